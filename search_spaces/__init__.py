@@ -1,0 +1,1 @@
+"""The space files that ship with the package."""

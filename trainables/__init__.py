@@ -1,0 +1,1 @@
+"""Example trainables: each is short enough to copy and change."""

@@ -1,0 +1,29 @@
+"""Hyperparameter sweeps for PyTorch. `docs/python.md` lists the public names."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tune.errors import InputError
+
+if TYPE_CHECKING:
+    from tune.driver.api import run
+    from tune.loop import fit
+    from tune.results import Result, load
+    from tune.trial import Trial
+
+__all__ = ["InputError", "Result", "Trial", "fit", "load", "run"]
+
+# Imported on first use, so that reading a space file pays for neither torch nor Ray.
+_HOMES = {
+    "run": "tune.driver.api",
+    "fit": "tune.loop",
+    "load": "tune.results",
+    "Result": "tune.results",
+    "Trial": "tune.trial",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tune' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,18 @@
+"""Errors that are shown as a message, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something that the user wrote is wrong. The message says what, and what to write. Exit code 2."""
+
+
+class SweepError(RuntimeError):
+    """The sweep cannot go on, for a reason outside the user's input. Exit code 1."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known word, with a leading space, or nothing."""
+    nearest = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

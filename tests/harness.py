@@ -1,0 +1,134 @@
+"""Runs a trainable in this process, or on real gloo ranks, with no Ray and no sweep folder."""
+
+import multiprocessing
+import pickle
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import cloudpickle
+import torch
+import torch.distributed as dist
+
+from tune.layout import TrialFolder
+from tune.messages import EpochDone, Exited, Job, Noticed, StepsLogged
+from tune.scoring import Rules, Standing
+from tune.trial import Team, attempt
+
+# The function under test, where `attempt` can import it.
+current = None
+
+
+@dataclass
+class Run:
+    """A link that remembers what it was sent."""
+
+    job: Job
+    halt_after: int | None = None
+    go_on: bool = True
+    messages: list = field(default_factory=list)
+    verdicts_asked: list = field(default_factory=list)
+
+    def send(self, message):
+        self.messages.append(message)
+
+    def verdict(self):
+        self.verdicts_asked.append(len(self.epochs))
+        return self.go_on
+
+    def halted(self):
+        return (
+            self.halt_after is not None and self.job.recorded_epochs + len(self.epochs) + 1 >= self.halt_after
+        )
+
+    def of(self, kind):
+        return [message for message in self.messages if isinstance(message, kind)]
+
+    @property
+    def epochs(self):
+        return self.of(EpochDone)
+
+    @property
+    def exited(self):
+        return self.of(Exited)[0]
+
+    @property
+    def notices(self):
+        return [message.text for message in self.of(Noticed)]
+
+    @property
+    def steps(self):
+        return [point for message in self.of(StepsLogged) for point in message.points]
+
+    def curve(self, name):
+        return [done.values[name] for done in self.epochs if name in done.values]
+
+    def path(self, epoch):
+        return TrialFolder(self.job.folder).epoch_checkpoint(epoch)
+
+    def checkpoint(self, epoch):
+        return torch.load(self.path(epoch), weights_only=True)
+
+
+def run_trial(
+    train, folder, params=None, *, epochs=3, metric="score", mode="max", rungs=(), workers=1,
+    halt_after=None, go_on=True, may_fail=False, device="cpu", **job_fields,
+):  # fmt: skip
+    """`train` is a function or a trainable's name. Returns rank 0's run."""
+    standing = Standing(Rules(metric, mode, epochs, rungs))
+    name = train if isinstance(train, str) else f"{__name__}:current"
+    job = Job(name, params or {}, standing, Path(folder), Path.cwd(), judged=bool(rungs))
+    run = Run(replace(job, **job_fields), halt_after, go_on)
+    run = (
+        _run_on_rank(train, run, Team(torch.device(device)))
+        if workers == 1
+        else _run_on_ranks(train, run, workers)
+    )
+    assert may_fail or run.exited.error is None, run.exited.traceback
+    return run
+
+
+def resume(train, run, **options):
+    """Goes on from the last checkpoint of a run that was halted."""
+    rules, standing = run.job.standing.rules, Standing(run.job.standing.rules)
+    for done in run.epochs:
+        standing.add(done.epoch, done.values)
+    latest = max(done.epoch for done in run.epochs if done.checkpoint)
+    return run_trial(
+        train, run.job.folder, run.job.params, epochs=rules.epochs, metric=rules.metric, standing=standing,
+        checkpoint=run.path(latest), recorded_epochs=run.epochs[-1].epoch, **options,
+    )  # fmt: skip
+
+
+def _run_on_rank(train, run, team):
+    global current
+    current = train
+    attempt(run.job, team, run)
+    return run
+
+
+def _rank_main(payload, rank, size, store, results):
+    train, run = pickle.loads(payload)
+    dist.init_process_group("gloo", init_method=store.as_uri(), rank=rank, world_size=size)
+    run = _run_on_rank(train, run, Team.join(torch.device("cpu")))
+    if rank == 0:
+        results.put(run)
+    if run.exited.error is None:
+        dist.barrier()
+
+
+def _run_on_ranks(train, run, size):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "torch._dynamo"])
+    run.job.folder.mkdir(parents=True, exist_ok=True)
+    store, results = run.job.folder / "rendezvous", context.Queue()
+    store.unlink(missing_ok=True)
+    payload = cloudpickle.dumps((train, run))
+    ranks = [context.Process(target=_rank_main, args=(payload, r, size, store, results)) for r in range(size)]
+    for rank in ranks:
+        rank.start()
+    try:
+        return results.get(timeout=240)
+    finally:
+        for rank in ranks:
+            rank.join(10)
+            rank.kill()

@@ -1,0 +1,72 @@
+"""Where things are in a sweep folder. `docs/sweep-folder.md` describes each file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class TrialFolder:
+    path: Path
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.txt"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def steps(self) -> Path:
+        return self.path / "steps.jsonl"
+
+    @property
+    def files(self) -> Path:
+        return self.path / "files"
+
+    @property
+    def working_checkpoints(self) -> Path:
+        return self.path / "epochs"
+
+    def epoch_checkpoint(self, epoch: int) -> Path:
+        return self.working_checkpoints / f"{epoch:04d}.pt"
+
+    def checkpoint(self, name: str = "best") -> Path:
+        return self.path / f"{name}.pt"
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    path: Path
+
+    @property
+    def header(self) -> Path:
+        return self.path / "sweep.json"
+
+    @property
+    def space(self) -> Path:
+        return self.path / "space.yaml"
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal.jsonl"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def mlflow_runs(self) -> Path:
+        return self.path / "mlflow.json"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.txt"
+
+    def lock(self, writer: str) -> Path:
+        return self.path / f".{writer}.lock"
+
+    def trial(self, number: int) -> TrialFolder:
+        return TrialFolder(self.path / "trials" / f"{number:04d}")

@@ -1,0 +1,54 @@
+"""The one rule for scores, rungs and divergence. Workers and the driver both apply it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Rules:
+    metric: str
+    mode: Literal["min", "max"]
+    epochs: int
+    rungs: tuple[int, ...] = ()
+    # None scores the best epoch. A number scores the mean of that many last values.
+    window: int | None = None
+
+    def cost(self, score: float) -> float:
+        """The score turned so that lower is better in both modes."""
+        return score if self.mode == "min" else -score
+
+    def divergence(self, values: Mapping[str, float]) -> str | None:
+        """Why an epoch with these values has diverged, if it has."""
+        for name, value in values.items():
+            if not math.isfinite(value) and (name == self.metric or name.lower().endswith("loss")):
+                return f"{name} is {value}"
+        return None
+
+
+@dataclass
+class Standing:
+    """A trial's score so far, built up epoch by epoch."""
+
+    rules: Rules
+    score: float | None = None
+    best_epoch: int | None = None
+    rung_scores: dict[int, float] = field(default_factory=dict)
+    recent: list[float] = field(default_factory=list)
+
+    def add(self, epoch: int, values: Mapping[str, float]) -> int | None:
+        """Counts an epoch. Returns the rung at which the trial is now to be judged, if there is one."""
+        rules = self.rules
+        value = values.get(rules.metric)
+        if value is None or not math.isfinite(value):
+            return None
+        if rules.window is not None:
+            self.recent = [*self.recent, value][-rules.window :]
+            self.score, self.best_epoch = math.fsum(self.recent) / len(self.recent), epoch
+        elif self.score is None or rules.cost(value) < rules.cost(self.score):
+            self.score, self.best_epoch = value, epoch
+        # A loop that validates rarely can pass several rungs at once. The highest one decides.
+        reached = [rung for rung in rules.rungs if rung <= epoch and rung not in self.rung_scores]
+        self.rung_scores.update(dict.fromkeys(reached, self.score))
+        return reached[-1] if reached and epoch < rules.epochs else None

@@ -1,0 +1,67 @@
+"""Runs a trainable once, and says how that ended."""
+
+import contextlib
+import logging
+import traceback
+from pathlib import Path
+from typing import Literal
+
+from tune.files import is_disk_full
+from tune.layout import TrialFolder
+from tune.messages import Exited, Job, Link
+from tune.redaction import redact
+from tune.trial.epochs import Epochs, Halted
+from tune.trial.importing import load_trainable
+from tune.trial.params import WatchedParams
+from tune.trial.seeds import seed_everything
+from tune.trial.surroundings import logging_to, torch_settings
+from tune.trial.team import Team
+from tune.trial.trial import Trial
+
+log = logging.getLogger("tune.trial")
+
+_LONGEST_ERROR = 1000
+
+
+def attempt(job: Job, team: Team, link: Link, reraise: bool = False) -> Exited:
+    """Sends how it ended down the link, and returns it. `reraise` then lets a debugger see the error."""
+    params = WatchedParams(job.params)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(logging_to(TrialFolder(job.folder).log, team.rank))
+            stack.enter_context(contextlib.chdir(job.workdir))
+            # Imported first: what a module sets or draws on import happens only once in a warm process.
+            train = load_trainable(job.trainable, job.workdir)
+            stack.enter_context(torch_settings(job.threads))
+            epochs = Epochs(job, team, link)
+            if team.rank == 0:
+                log.info("trial %d, from epoch %d: %s", job.number, epochs.current, job.params)
+            seed_everything(job.seed)
+            train(params, Trial(job, team, epochs))
+            values = epochs.finish()
+            exited = Exited("returned", team.rank, unread=tuple(params.unread()), values=values)
+        except Halted:
+            exited = Exited("halted", team.rank)
+        except (Exception, SystemExit) as error:
+            exited = _failure(error, team.rank)
+            log.error("%s", exited.traceback)
+            if reraise:
+                link.send(exited)
+                raise
+    link.send(exited)
+    return exited
+
+
+def _failure(error: BaseException, rank: int) -> Exited:
+    explained = traceback.TracebackException.from_exception(error)
+    while explained.stack and _is_ours(explained.stack[0].filename):
+        del explained.stack[0]
+    line = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if isinstance(error, SystemExit):
+        line = f"the trainable called sys.exit({error.code!r}). Use return to end a trial"
+    how: Literal["disk full", "raised"] = "disk full" if is_disk_full(error) else "raised"
+    return Exited(how, rank, redact(line)[:_LONGEST_ERROR], redact("".join(explained.format())))
+
+
+def _is_ours(filename: str) -> bool:
+    return Path(filename).parent == Path(__file__).parent or filename.startswith("<frozen")

@@ -1,0 +1,98 @@
+"""The object that a trainable is given. `docs/trainables.md` is its manual."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from tune.layout import TrialFolder
+from tune.messages import Job
+from tune.trial import sharding, wrapping
+from tune.trial.epochs import Epochs
+from tune.trial.tally import as_number, as_numbers
+from tune.trial.team import Team
+
+_CHECKPOINT_NAME = re.compile(r"\w[\w.@=+-]{0,99}")
+
+
+class Trial:
+    def __init__(self, job: Job, team: Team, epochs: Epochs) -> None:
+        self._job, self._team, self._epochs = job, team, epochs
+        self.number: int = job.number
+        self.seed: int = job.seed
+        self.device: torch.device = team.device
+        self.rank: int = team.rank
+        self.world_size: int = team.size
+        self.max_epochs: int = job.standing.rules.epochs
+        self.metric: str = job.standing.rules.metric
+        self.mode: str = job.standing.rules.mode
+        self.evaluating: bool = job.evaluating
+        self.options: Mapping[str, Any] = job.options
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in progress. During set-up, the one that comes next; in an evaluation, the loaded one."""
+        return self._epochs.current
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Plain values that are saved and restored with the checkpoint."""
+        return self._epochs.state
+
+    @property
+    def folder(self) -> Path:
+        """This trial's own place for files. They become its artifacts in MLflow."""
+        folder = TrialFolder(self._job.folder).files
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def epochs(self) -> Iterator[int]:
+        """1, 2, ..., until the trial is complete or stopped. Call it once."""
+        return self._epochs.loop()
+
+    def end_epoch(self) -> bool:
+        """For a framework that owns the loop: ends the epoch, and returns whether to go on."""
+        return self._epochs.end_by_call()
+
+    def report(self, values: Mapping[str, Any], weight: Any = None) -> None:
+        """The last value of a name in an epoch counts. With `weight`, values add up to a weighted mean."""
+        weight = None if weight is None else as_number(weight, "trial.report: weight")
+        self._epochs.report(as_numbers(values, "trial.report"), weight)
+
+    def log(self, values: Mapping[str, Any], step: int) -> None:
+        """Step metrics, from rank 0: shown, never scored."""
+        self._epochs.steps.add(as_numbers(values, "trial.log"), int(step))
+
+    def prepare(self, model: nn.Module, **ddp_options: Any) -> nn.Module:
+        """Moves the model to the device, and wraps it in DDP when there are several workers."""
+        return wrapping.wrap(model, self._team, ddp_options)
+
+    def unwrap(self, model: nn.Module) -> nn.Module:
+        """The model inside DDP and torch.compile."""
+        return wrapping.unwrap(model)
+
+    def keep(self, **things: Any) -> None:
+        """Puts each thing's state dict in the checkpoints, and loads it now if there is one to load."""
+        for name, thing in things.items():
+            self._epochs.kept.add(name, thing)
+
+    def save(self, name: str) -> None:
+        """Also keeps this epoch's checkpoint as `name`.pt, for as long as the trial's best is kept."""
+        if not _CHECKPOINT_NAME.fullmatch(name) or name.lower() == "best":
+            raise ValueError(
+                f"trial.save({name!r}): the name becomes a file's. Use letters, digits, _ and -, "
+                "and not best, which is the scored checkpoint"
+            )
+        self._epochs.save(name)
+
+    def shard(self, loader: Iterable[Any], even: bool = True) -> Any:
+        """This rank's share. `even` pads it to equal steps for training; pass False for validation."""
+        epochs = self._epochs
+        return sharding.shard(loader, self._team, even, self.seed, lambda: epochs.current)
+
+    def gather(self, value: Any) -> Any:
+        """All ranks' tensors or lists joined end to end; of any other value, a list with each rank's."""
+        return self._team.gather(value)

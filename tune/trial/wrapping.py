@@ -1,0 +1,83 @@
+"""Puts a model in DDP, and sees through that wrapper and torch.compile's."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from tune.trial.team import Team
+
+
+def wrap(model: nn.Module, team: Team, options: Mapping[str, Any]) -> nn.Module:
+    if isinstance(model, DistributedDataParallel):
+        model = model.module
+    model.to(team.device)
+    if team.size == 1 or not any(parameter.requires_grad for parameter in model.parameters()):
+        return model
+    device_ids = [team.device] if team.device.type == "cuda" else None
+    wrapper = DistributedDataParallel(model, device_ids=device_ids, forward_sync_buffers=False, **options)
+    if any(True for _ in model.buffers()):
+        wrapper.register_forward_hook(_share_buffers)
+    return wrapper
+
+
+def _share_buffers(wrapper: nn.Module, _inputs: Any, _output: Any) -> None:
+    """Copies rank 0's buffers to all ranks after a training pass, where DDP would do it before the next.
+
+    Validation then has no collective to hang in, whichever ranks run it, and all of them score
+    the batch-norm statistics that the checkpoint holds.
+    """
+    if not (torch.is_grad_enabled() and unwrap(wrapper).training):
+        return
+    by_type = defaultdict(list)
+    for buffer in wrapper.buffers():
+        # Through .data, or autograd would refuse the backward pass that follows.
+        by_type[buffer.dtype].append(buffer.data)
+    for buffers in by_type.values():
+        flat = torch.cat([buffer.flatten() for buffer in buffers])
+        dist.broadcast(flat, src=0)
+        for buffer, part in zip(buffers, flat.split([buffer.numel() for buffer in buffers]), strict=True):
+            buffer.copy_(part.view_as(buffer))
+
+
+def _inner_name(module: nn.Module) -> str | None:
+    if isinstance(module, DistributedDataParallel | nn.DataParallel):
+        return "module"
+    # By name, because importing the class costs a second.
+    return "_orig_mod" if type(module).__name__ == "OptimizedModule" else None
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    while name := _inner_name(model):
+        model = getattr(model, name)
+    return model
+
+
+def plain_state_dict(model: nn.Module) -> dict[str, Any]:
+    """The state dict that the model would have with no wrapper, at any depth."""
+    model = unwrap(model)
+    state = model.state_dict()
+    wrapped = _wrapped_paths(model)
+    return OrderedDict((_plain(key, wrapped), value) for key, value in state.items()) if wrapped else state
+
+
+def load_plain_state_dict(model: nn.Module, state: Mapping[str, Any]) -> None:
+    model = unwrap(model)
+    if wrapped := _wrapped_paths(model):
+        keys = {_plain(key, wrapped): key for key in model.state_dict()}
+        state = {keys.get(key, key): value for key, value in state.items()}
+    model.load_state_dict(state)
+
+
+def _wrapped_paths(model: nn.Module) -> set[str]:
+    modules = model.named_modules(remove_duplicate=False)
+    return {f"{path}.{name}" for path, module in modules if (name := _inner_name(module))}
+
+
+def _plain(key: str, wrapped: set[str]) -> str:
+    parts = key.split(".")
+    return ".".join(part for end, part in enumerate(parts, 1) if ".".join(parts[:end]) not in wrapped)

@@ -1,0 +1,45 @@
+"""One searched dimension, as a sampler sees it."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A `choice` is an index, an `int` is every whole number from `low` to `high`, a `float` is continuous."""
+
+    key: str  # unique, also across branches: optimizer[1].lr
+    path: str  # where the value goes in params: optimizer.lr
+    kind: Literal["float", "int", "choice"]
+    low: float
+    high: float
+    log: bool = False
+    weights: tuple[float, ...] | None = field(default=None, hash=False)
+
+    def at(self, u: float) -> float:
+        """The value at quantile `u`, from 0 to 1."""
+        if self.weights:
+            totals = list(accumulate(self.weights))
+            return self.nearest(bisect_right(totals, u * totals[-1]))
+        if self.kind == "float":
+            return self.nearest(self._between(self.low, self.high, u))
+        if self.log:
+            # Each whole number owns the half unit on either side, so that the ends get their full share.
+            return self.nearest(self._between(self.low - 0.5, self.high + 0.5, u))
+        return self.nearest(self.low + math.floor(u * (self.high - self.low + 1)))
+
+    def nearest(self, position: float) -> float:
+        inside = min(max(position, self.low), self.high)
+        return float(inside) if self.kind == "float" else round(inside)
+
+    def _between(self, low: float, high: float, u: float) -> float:
+        if self.log:
+            return math.exp((1 - u) * math.log(low) + u * math.log(high))
+        return (1 - u) * low + u * high
+
+
+Pick = Callable[[Axis], float]

@@ -1,0 +1,137 @@
+"""Warnings for spaces that are valid, but probably not what their writer meant."""
+
+import json
+import math
+import re
+from collections import Counter
+
+from tune.space.problems import Problems
+from tune.space.scales import Steps
+from tune.space.space import Space
+from tune.space.tree import Choice, Distribution, Fixed, Range
+from tune.space.values import MISSING
+from tune.space.writing import brief
+
+_LOWER_IS_BETTER = {
+    "loss",
+    "error",
+    "err",
+    "mse",
+    "rmse",
+    "mae",
+    "nll",
+    "perplexity",
+    "ppl",
+    "wer",
+    "cer",
+    "fid",
+}
+_HIGHER_IS_BETTER = {"accuracy", "acc", "f1", "auc", "auroc", "iou", "miou", "dice", "bleu", "psnr", "reward"}
+_TURNS_IT_ROUND = {"neg", "negative", "minus", "inv", "inverse", "drop", "gap", "delta", "reduction"}
+_WIDE_DECADES = 3
+
+
+def raise_doubts(space: Space, problems: Problems) -> None:
+    for node in space.params.distributions:
+        if isinstance(node, Range):
+            _scale(node, problems)
+            _reach(node, problems)
+        elif isinstance(node, Choice):
+            _options(node, problems)
+        _default(node, problems)
+    _mode(space, problems)
+    _size(space, problems)
+    _stopping(space, problems)
+    _first_trials(space, problems)
+
+
+def _scale(node: Range, problems: Problems) -> None:
+    for kind, log_kind in (("uniform", "loguniform"), ("int", "logint")):
+        if kind not in node.written or "step" in node.written or node.path.endswith("seed"):
+            continue
+        low, high = node.written[kind]
+        if low > 0 and (decades := math.log10(high) - math.log10(low)) > _WIDE_DECADES - 1e-9:
+            what = f"{decades:.0f} decades on a linear scale: 90% of the trials fall above {high / 10:g}"
+            problems.warn(node.keys, what, f"Write {{{log_kind}: {brief([low, high])}}}")
+
+
+def _reach(node: Range, problems: Problems) -> None:
+    if isinstance(node.scale, Steps):
+        low, high = node.written.get("uniform") or node.written["int"]
+        if (last := node.scale.value(node.axis.high)) != high:
+            steps = f"steps of {brief(node.written['step'])} from {brief(low)} end at {brief(last)}"
+            fix = f"End the range at {brief(last)}, or change the step."
+            problems.warn(node.keys, f"{brief(high)} is out of reach: {steps}", fix)
+
+
+def _options(node: Choice, problems: Problems) -> None:
+    counts = Counter(json.dumps(option, sort_keys=True) for option in node.written["choice"])
+    for text, count in counts.items():
+        if count > 1:
+            what = f"{brief(json.loads(text))} is listed {count} times"
+            problems.warn(node.keys, what, "List it once. To favour it, add weights.")
+    texts = [o.value for o in node.options if isinstance(o, Fixed) and isinstance(o.value, str)]
+    if any(isinstance(o, Fixed) and isinstance(o.value, float) for o in node.options):
+        for text in filter(re.compile(r"[-+.0-9][-+.,0-9eE ]*").fullmatch, texts):
+            problems.warn(
+                node.keys, f"{brief(text)} is text among numbers", "Write it as a number, unquoted."
+            )
+    if node.default is MISSING:
+        holders = [index for index, option in enumerate(node.options) if _has_default(option)]
+        if holders and holders[0] > 0:
+            what = "the baseline takes the first option, so the defaults in the others are not used"
+            problems.warn(node.keys, what, "Put your usual option first, or give the choice a default.")
+
+
+def _has_default(node: object) -> bool:
+    return any(isinstance(part, Distribution) and part.default is not MISSING for part in node.walk())  # type: ignore[attr-defined]
+
+
+def _default(node: Distribution, problems: Problems) -> None:
+    if node.default is not MISSING and node.distance(node.default) >= 1:
+        what = f"the default, {brief(node.default)}, is not among the values that are searched"
+        fix = "The baseline runs it anyway. Widen the search to include it, or change the default."
+        problems.warn((*node.keys, "default"), what, fix)
+
+
+def _mode(space: Space, problems: Problems) -> None:
+    name = re.sub("(?<=[a-z])(?=[A-Z])", "_", space.metric).lower()
+    words = {word if word == "f1" else word.rstrip("0123456789") for word in re.findall("[a-z0-9]+", name)}
+    lower, higher = words & _LOWER_IS_BETTER, words & _HIGHER_IS_BETTER
+    # dice_loss is a loss, whatever else it is.
+    usual = "min" if lower else "max" if higher else None
+    if usual and usual != space.mode and not words & _TURNS_IT_ROUND and not name.startswith("-"):
+        what = f"mode: {space.mode} looks for the {'highest' if usual == 'min' else 'lowest'} {space.metric}"
+        problems.warn(("mode",), what, f"Write mode: {usual}, unless that is what you want.")
+
+
+def _size(space: Space, problems: Problems) -> None:
+    size = space.params.size
+    if size == 1 and space.trials != 1:
+        fix = "Give a parameter a distribution, such as lr: {loguniform: [1e-4, 1]}"
+        problems.warn(("params",), "there is nothing to search: every parameter has one value", fix)
+    if size and space.sampler.type == "grid" and space.trials and size >= 2 * space.trials:
+        what = f"the grid has {size:,} configurations, and trials: {space.trials} covers only a part of it"
+        problems.warn(("trials",), what, "Leave trials out to run them all, or use sampler: qmc.")
+
+
+def _stopping(space: Space, problems: Problems) -> None:
+    # With one epoch and ASHA merely left at its default, nobody expects a trial to be stopped.
+    if space.asha and not space.rungs and space.epochs > 1:
+        what = (
+            f"no trial can be stopped: the first rung, epoch {space.asha.grace}, is not before the last epoch"
+        )
+        problems.warn(
+            ("asha", "grace"), what, f"Set grace below epochs ({space.epochs}), or write asha: false."
+        )
+
+
+def _first_trials(space: Space, problems: Problems) -> None:
+    for index, params in enumerate(space.first_trials):
+        if space.params.locate(params) is None:
+            fix = "It runs anyway, but the sampler cannot learn from it."
+            problems.warn(("first_trials", index), "these parameters lie outside the space", fix)
+    wanted = len(space.first_trials) + space.params.has_defaults
+    if space.first_trials and space.trials and wanted > space.trials:
+        what = f"trials: {space.trials} ends the sweep before all of the first trials have run"
+        problems.warn(("first_trials",), what, f"Write trials: {wanted}, or more.")

@@ -1,0 +1,67 @@
+"""`first_trials`: parameters to try before the sampler's, completed from the defaults."""
+
+from typing import Any
+
+from tune.errors import did_you_mean
+from tune.space.parameters import Parameters
+from tune.space.problems import Problems
+from tune.space.tree import Choice, Fixed, Group, Node
+from tune.space.values import flatten, plain, step_into
+from tune.space.writing import brief
+
+_EXAMPLE = "Write, for example: first_trials: [{lr: 0.1}, {lr: 0.01, width: 64}]"
+
+
+def complete_first_trials(entries: Any, params: Parameters, problems: Problems) -> list[dict[str, Any]]:
+    if not isinstance(entries, list):
+        problems.error(("first_trials",), f"expected a list of parameters, got {brief(entries)}", _EXAMPLE)
+        return []
+    trials = []
+    for index, entry in enumerate(entries):
+        keys = ("first_trials", index)
+        if not isinstance(entry, dict):
+            problems.error(keys, f"expected a mapping of parameters, got {brief(entry)}", _EXAMPLE)
+            continue
+        given = _nested(plain(entry), [params.root])
+        for path in _strangers(params.root, given):
+            nearest = did_you_mean(path, {node.path for node in params.root.walk()})
+            place = problems.place((*keys, next((key for key in entry if path.startswith(key)), "")))
+            fix = "Give only parameters that are under params, in the branch that this trial takes."
+            problems.error(keys, f"the space has no parameter {path}.{nearest}", fix, place)
+        trials.append(params.complete(given))
+    return trials
+
+
+def _nested(entry: dict[str, Any], nodes: list[Node]) -> dict[str, Any]:
+    """Turns `optimizer.lr` into nested keys, unless the space itself has that dotted name."""
+    groups = [group for node in nodes for group in _groups(node)]
+    names = {name for group in groups for name in group.parts}
+    nested: dict[str, Any] = {}
+    for path, value in entry.items():
+        name, rest = step_into(dict.fromkeys(names), path) or (path, "")
+        if rest:
+            value = {rest: value}
+        earlier = nested.get(name)
+        nested[name] = earlier | value if isinstance(earlier, dict) and isinstance(value, dict) else value
+    for name, value in nested.items():
+        if isinstance(value, dict) and name in names:
+            nested[name] = _nested(value, [group.parts[name] for group in groups if name in group.parts])
+    return nested
+
+
+def _groups(node: Node) -> list[Group]:
+    if isinstance(node, Choice):
+        return [group for option in node.options for group in _groups(option)]
+    return [node] if isinstance(node, Group) and not node.is_list else []
+
+
+def _strangers(node: Node | None, given: Any) -> list[str]:
+    if isinstance(node, Choice):
+        return _strangers(node.nearest(given), given)
+    if node is None or isinstance(node, Fixed) or not isinstance(given, dict):
+        return []
+    prefix = f"{node.path}." if node.path else ""
+    if not isinstance(node, Group):
+        return [prefix + path for path in flatten(given)] if hasattr(node, "scale") else []
+    found = [prefix + key for key in given if key not in node.parts]
+    return found + [path for key in given for path in _strangers(node.parts.get(key), given[key])]

@@ -1,0 +1,101 @@
+"""A space that has passed every check."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict
+
+from tune.space import bounds
+from tune.space.adopting import adopt
+from tune.space.first_trials import complete_first_trials
+from tune.space.grammar import build_tree
+from tune.space.parameters import Parameters
+from tune.space.problems import Place, Problems, Table
+from tune.space.references import check_references
+from tune.space.settings import Settings
+from tune.space.tree import Range
+from tune.space.validation import check_settings
+from tune.space.values import plain
+from tune.space.writing import to_yaml
+
+
+class Space(Settings):
+    model_config = ConfigDict(arbitrary_types_allowed=True, defer_build=True)
+
+    params: Parameters
+    first_trials: list[dict[str, Any]]
+    source: Path | None = None
+    warnings: tuple[str, ...] = ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Space) and self.params == other.params and self.to_data() == other.to_data()
+
+    @property
+    def rungs(self) -> tuple[int, ...]:
+        """The epochs at which ASHA may stop a trial."""
+        rungs: list[int] = []
+        while self.asha and (rung := self.asha.grace * self.asha.factor ** len(rungs)) < self.epochs:
+            rungs.append(rung)
+        return tuple(rungs)
+
+    def to_data(self) -> dict[str, Any]:
+        """The space as a file would hold it, with defaults, `extends` and the environment filled in."""
+        settings = Settings.model_construct(**{key: getattr(self, key) for key in Settings.model_fields})
+        data = settings.model_dump(exclude_none=True)
+        data |= {key: False for key in ("asha", "mlflow") if key not in data}
+        first_trials = {"first_trials": plain(self.first_trials)} if self.first_trials else {}
+        return data | {"params": self.params.to_data()} | first_trials
+
+    def to_yaml(self) -> str:
+        return to_yaml(self.to_data())
+
+    @staticmethod
+    def from_data(data: Mapping[str, Any]) -> "Space":
+        """The inverse of `to_data`. It looks at neither files nor the environment."""
+        problems = Problems(Place("space"))
+        problems.document = adopt(data, problems.home, problems)
+        return build_space(problems.document, problems)
+
+
+def build_space(document: Table, problems: Problems) -> Space:
+    settings = check_settings(document, problems)
+    before = problems.count
+    written = document.get("params", {})
+    params = Parameters(build_tree(written, problems), plain(written))
+    first_trials = []
+    # A parameter in error has no place in the tree, so what depends on it would give false alarms.
+    if problems.count == before:
+        check_references(params.root, problems)
+    if problems.count == before:
+        first_trials = complete_first_trials(document.get("first_trials", []), params, problems)
+    if settings:
+        _check_together(settings, params, problems)
+    problems.raise_errors()
+    assert settings is not None
+    return Space.model_construct(**dict(settings), params=params, first_trials=first_trials)
+
+
+def _check_together(settings: Settings, params: Parameters, problems: Problems) -> None:
+    is_grid = settings.sampler.type == "grid"
+    if (
+        settings.trials is None
+        and not is_grid
+        and not settings.limits.time
+        and settings.limits.target is None
+    ):
+        fix = "Write, for example: trials: 24. It may be left out with limits.time, limits.target or a grid."
+        problems.error(("trials",), "this key is missing, so the sweep would never end", fix)
+    if settings.score.window > settings.epochs:
+        what = (
+            f"the mean of the last {settings.score.window} epochs needs more than epochs: {settings.epochs}"
+        )
+        problems.warn(("score",), what, "Shorten the window, or train longer.")
+    if is_grid:
+        for node in params.distributions:
+            if isinstance(node, Range) and node.size() is None:
+                fix = "Write a choice, or a uniform range with a step; or use another sampler."
+                problems.error(node.keys, "the grid sampler cannot list a continuous range", fix)
+        if (params.size or 0) > bounds.GRID_SIZE:
+            what = f"the grid is past the limit of {bounds.GRID_SIZE:,} configurations"
+            problems.error(("sampler",), what, "Use sampler: qmc or tpe, or fewer values.")

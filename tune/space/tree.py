@@ -1,0 +1,241 @@
+"""The parameter tree. Every node can draw a value, find a value's place, and complete a partial value."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tune.space.axis import Axis, Pick
+from tune.space.problems import Keys
+from tune.space.scales import Scale
+from tune.space.values import MISSING, is_number, look_up, plain, same
+from tune.space.writing import inline
+
+REFERENCE = re.compile(r"\$\{params\.([^${}]+)\}")
+
+Positions = dict[Axis, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    keys: Keys  # where it is written in the space file
+    path: str  # where its value goes in params
+
+    def draw(self, pick: Pick) -> Any:
+        raise NotImplementedError
+
+    def locate(self, value: Any, params: Mapping[str, Any]) -> Positions | None:
+        """The positions that draw this value, which is part of `params`."""
+        raise NotImplementedError
+
+    def complete(self, given: Any = MISSING) -> Any:
+        """What is given, with defaults for the rest."""
+        return self.draw(lambda axis: axis.low) if given is MISSING else plain(given)
+
+    def distance(self, given: Any) -> float:
+        """0 if a partial value fits, more for each part that is out of range, infinite for another shape."""
+        raise NotImplementedError
+
+    def children(self) -> list["Node"]:
+        return []
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children():
+            yield from child.walk()
+
+    def size(self) -> int | None:
+        sizes = [child.size() for child in self.children()]
+        return None if None in sizes else math.prod(filter(None, sizes))
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed(Node):
+    value: Any
+
+    def draw(self, pick: Pick) -> Any:
+        return plain(self.value)
+
+    def locate(self, value: Any, params: Mapping[str, Any]) -> Positions | None:
+        return {} if same(value, self.value) else None
+
+    def distance(self, given: Any) -> float:
+        # Text names a branch, as in `type: SGD`. Other values only set it up.
+        return 0 if same(given, self.value) else math.inf if isinstance(self.value, str) else 2
+
+
+@dataclass(frozen=True, eq=False)
+class Reference(Node):
+    """Text with `${params.x}` in it. It stands for itself until the other values are drawn."""
+
+    text: str
+
+    def draw(self, pick: Pick) -> Any:
+        return self
+
+    def locate(self, value: Any, params: Mapping[str, Any]) -> Positions | None:
+        if any(look_up(params, path) is MISSING for path in REFERENCE.findall(self.text)):
+            return None
+        return {} if same(value, self.resolve(lambda path: look_up(params, path))) else None
+
+    def distance(self, given: Any) -> float:
+        return 0.5
+
+    def resolve(self, find: Callable[[str], Any]) -> Any:
+        if whole := REFERENCE.fullmatch(self.text):
+            return find(whole[1])
+        return REFERENCE.sub(lambda match: as_text(find(match[1])), self.text)
+
+
+@dataclass(frozen=True, eq=False)
+class Group(Node):
+    """A mapping or a list, whose parts are drawn one by one."""
+
+    parts: dict[Any, Node]
+    is_list: bool
+
+    def children(self) -> list[Node]:
+        return list(self.parts.values())
+
+    def draw(self, pick: Pick) -> Any:
+        return self._assemble({key: part.draw(pick) for key, part in self.parts.items()})
+
+    def locate(self, value: Any, params: Mapping[str, Any]) -> Positions | None:
+        given = self.split(value)
+        if given is None or given.keys() != self.parts.keys():
+            return None
+        positions: Positions = {}
+        for key, part in self.parts.items():
+            if (found := part.locate(given[key], params)) is None:
+                return None
+            positions.update(found)
+        return positions
+
+    def complete(self, given: Any = MISSING) -> Any:
+        if (known := {} if given is MISSING else self.split(given)) is None:
+            return plain(given)
+        filled = {key: part.complete(known.get(key, MISSING)) for key, part in self.parts.items()}
+        return self._assemble(filled | {key: plain(known[key]) for key in known if key not in filled})
+
+    def distance(self, given: Any) -> float:
+        if (known := self.split(given)) is None:
+            return math.inf
+        return sum(self.parts[key].distance(known[key]) if key in self.parts else 4 for key in known)
+
+    def split(self, value: Any) -> dict[Any, Any] | None:
+        """A value's parts, under the same keys as this group's. None if it has another shape."""
+        if self.is_list:
+            fits = isinstance(value, list | tuple) and len(value) == len(self.parts)
+            return dict(enumerate(value)) if fits else None
+        return dict(value) if isinstance(value, Mapping) else None
+
+    def _assemble(self, values: dict[Any, Any]) -> Any:
+        return list(values.values()) if self.is_list else values
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution(Node):
+    axis: Axis
+    written: dict[str, Any]  # the mapping in the space file
+
+    @property
+    def default(self) -> Any:
+        return self.written.get("default", MISSING)
+
+
+@dataclass(frozen=True, eq=False)
+class Range(Distribution):
+    scale: Scale
+
+    def draw(self, pick: Pick) -> Any:
+        return self.scale.value(self.axis.nearest(pick(self.axis)))
+
+    def locate(self, value: Any, params: Mapping[str, Any]) -> Positions | None:
+        if not is_number(value):
+            return None
+        position = self.axis.nearest(self.scale.position(value))
+        drawn = self.scale.value(position)
+        fits = math.isclose(drawn, value, rel_tol=1e-9) if isinstance(drawn, float) else drawn == value
+        return {self.axis: position} if fits else None
+
+    def complete(self, given: Any = MISSING) -> Any:
+        middle = self.draw(_middle)
+        value = self.default if given is MISSING else given
+        if value is MISSING:
+            return middle
+        return type(middle)(value) if is_number(value) and type(middle)(value) == value else plain(value)
+
+    def distance(self, given: Any) -> float:
+        return 0 if self.locate(given, {}) else 1 if is_number(given) else math.inf
+
+    def size(self) -> int | None:
+        return None if self.axis.kind == "float" else int(self.axis.high - self.axis.low) + 1
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(Distribution):
+    options: tuple[Node, ...]
+
+    def children(self) -> list[Node]:
+        return list(self.options)
+
+    def draw(self, pick: Pick) -> Any:
+        return self.options[int(self.axis.nearest(pick(self.axis)))].draw(pick)
+
+    def locate(self, value: Any, params: Mapping[str, Any]) -> Positions | None:
+        matches = []
+        for index, option in enumerate(self.options):
+            if (found := option.locate(value, params)) is not None:
+                matches.append({self.axis: index, **found})
+                # Between 1 and 1.0, the option of the value's own type wins.
+                if same(option.draw(found.__getitem__), value, exactly=True):
+                    return matches[-1]
+        return matches[0] if matches else None
+
+    def complete(self, given: Any = MISSING) -> Any:
+        value = self.default if given is MISSING else given
+        if value is MISSING:
+            return self.options[0].complete()
+        if named := self.named(value):
+            return named.complete()
+        option = self.nearest(value)
+        return option.complete(value) if option else plain(value)
+
+    def distance(self, given: Any) -> float:
+        return 0 if self.named(given) else min(option.distance(given) for option in self.options)
+
+    def nearest(self, given: Any) -> Node | None:
+        """The option that a partial value fits best. Among equals, that is the default's, then the first."""
+        distances = [option.distance(given) for option in self.options]
+        if (least := min(distances)) == math.inf:
+            return None
+        best = [option for option, distance in zip(self.options, distances, strict=True) if distance == least]
+        if len(best) > 1 and self.default is not MISSING and given is not self.default:
+            usual = self.named(self.default) or self.nearest(self.default)
+            return usual if usual in best else best[0]
+        return best[0]
+
+    def named(self, name: Any) -> Node | None:
+        """The branch that a word stands for, as `AdamW` does for `{type: AdamW, ...}`."""
+        if not isinstance(name, str) or any(isinstance(o, Fixed) and o.value == name for o in self.options):
+            return None
+        for option in self.options:
+            if isinstance(option, Group) and not option.is_list:
+                if any(isinstance(part, Fixed) and part.value == name for part in option.children()):
+                    return option
+        return None
+
+    def size(self) -> int | None:
+        sizes = [option.size() for option in self.options]
+        return None if None in sizes else sum(filter(None, sizes))
+
+
+def as_text(value: Any) -> str:
+    """A value as it reads inside a longer text."""
+    return str(value) if isinstance(value, str) or is_number(value) else inline(value)
+
+
+def _middle(axis: Axis) -> float:
+    middle = math.sqrt(axis.low) * math.sqrt(axis.high) if axis.log else axis.low / 2 + axis.high / 2
+    return float(f"{middle:.12g}") if axis.kind == "float" else math.ceil(middle - 0.5)

@@ -10,7 +10,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Axis:
-    """A `choice` is an index, an `int` is every whole number from `low` to `high`, a `float` is continuous."""
+    """A `choice` is an index, an `int` is each whole number from `low` to `high`, a `float` is any."""
 
     key: str  # unique, also across branches: optimizer[1].lr
     path: str  # where the value goes in params: optimizer.lr

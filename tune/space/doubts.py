@@ -77,14 +77,10 @@ def _options(node: Choice, problems: Problems) -> None:
                 node.keys, f"{brief(text)} is text among numbers", "Write it as a number, unquoted."
             )
     if node.default is MISSING:
-        holders = [index for index, option in enumerate(node.options) if _has_default(option)]
+        holders = [index for index, option in enumerate(node.options) if option.has_default()]
         if holders and holders[0] > 0:
             what = "the baseline takes the first option, so the defaults in the others are not used"
             problems.warn(node.keys, what, "Put your usual option first, or give the choice a default.")
-
-
-def _has_default(node: object) -> bool:
-    return any(isinstance(part, Distribution) and part.default is not MISSING for part in node.walk())  # type: ignore[attr-defined]
 
 
 def _default(node: Distribution, problems: Problems) -> None:
@@ -117,7 +113,8 @@ def _size(space: Space, problems: Problems) -> None:
 
 def _stopping(space: Space, problems: Problems) -> None:
     # With one epoch and ASHA merely left at its default, nobody expects a trial to be stopped.
-    if space.asha and not space.rungs and space.epochs > 1:
+    is_written = problems.place(("asha",)) != problems.home
+    if space.asha and not space.rungs and (space.epochs > 1 or is_written):
         what = (
             f"no trial can be stopped: the first rung, epoch {space.asha.grace}, is not before the last epoch"
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
+from itertools import pairwise
 from typing import Any
 
 from tune.errors import did_you_mean
@@ -105,7 +106,7 @@ def _choice(written: dict[str, Any], keys: Keys, path: str, problems: Problems) 
 
 def _axis_key(keys: Keys) -> str:
     text = ""
-    for before, key in zip(keys, keys[1:], strict=False):
+    for before, key in pairwise(keys):
         text = f"{text.removesuffix('.choice')}[{key}]" if before == "choice" else f"{text}.{key}"
     return text.removeprefix(".") or "params"
 

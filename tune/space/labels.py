@@ -30,7 +30,7 @@ def searched_values(node: Node, value: Any) -> dict[str, Any]:
 def telling_keys(choice: Choice, branch: Group) -> list[str]:
     """The keys whose fixed values tell a branch from the other options: a name if there is one."""
     others = [option for option in choice.options if option is not branch]
-    fixed = {key: part for key, part in branch.parts.items() if _is_constant(part)}
+    fixed = {key: part for key, part in branch.parts.items() if part.is_constant()}
     sharing = {key: sum(_has(other, key, part) for other in others) for key, part in fixed.items()}
     for key, part in fixed.items():
         if not sharing[key] and isinstance(part, Fixed) and isinstance(part.value, str):
@@ -38,11 +38,7 @@ def telling_keys(choice: Choice, branch: Group) -> list[str]:
     return [key for key in fixed if sharing[key] < len(others)]
 
 
-def _is_constant(node: Node) -> bool:
-    return all(isinstance(part, Fixed | Group) for part in node.walk())
-
-
 def _has(option: Node, key: str, part: Node) -> bool:
     if not isinstance(option, Group) or key not in option.parts:
         return False
-    return _is_constant(option.parts[key]) and option.parts[key].locate(part.complete(), {}) is not None
+    return option.parts[key].is_constant() and option.parts[key].locate(part.complete(), {}) is not None

@@ -8,8 +8,8 @@ from typing import Any
 from tune.space.axis import Axis, Pick
 from tune.space.labels import searched_values
 from tune.space.references import resolve_references
-from tune.space.tree import Distribution, Fixed, Group, Node, Reference
-from tune.space.values import MISSING, flatten, plain, same
+from tune.space.tree import Distribution, Node, Reference
+from tune.space.values import flatten, plain, same
 
 
 class Parameters:
@@ -19,7 +19,7 @@ class Parameters:
         nodes = list(root.walk())
         self.distributions = tuple(node for node in nodes if isinstance(node, Distribution))
         self.axes = tuple(node.axis for node in self.distributions)
-        self.has_defaults = any(node.default is not MISSING for node in self.distributions)
+        self.has_defaults = root.has_default()
         self._has_references = any(isinstance(node, Reference) for node in nodes)
 
     def __eq__(self, other: object) -> bool:
@@ -87,7 +87,7 @@ def _fixed(node: Node) -> Iterator[tuple[str, Any]]:
         yield node.path, node.text
     elif isinstance(node, Distribution):
         return
-    elif node.path and all(isinstance(part, Fixed | Group) for part in node.walk()):
+    elif node.path and node.is_constant():
         yield from flatten({node.path: node.complete()}).items()
     else:
         for child in node.children():

@@ -99,7 +99,7 @@ def _check_ends(kind: str, low: float, high: float) -> None:
             start = 1 if kind == "logint" else "1e-6" if high > 1e-5 else f"{high / 1000:g}"
             fix = f"To include zero, write: {{choice: [0, {{{kind}: [{start}, {brief(high)}]}}]}}"
         else:
-            fix = f"The ends are plain values, not exponents. Write, for example: {{{kind}: {RANGES[kind].example}}}"
+            fix = f"The ends are plain values, not exponents, as in {{{kind}: {RANGES[kind].example}}}"
         raise Unclear(f"a log range must start above 0, got {ends}", fix)
     if kind.endswith("uniform") and float(low) == float(high):
         raise Unclear(f"both ends are the same, got {ends}", f"To fix the value, write just {brief(low)}")

@@ -41,7 +41,7 @@ def read_file(path: Path, place: Place, problems: Problems, *, strict: bool = Tr
 
 
 def read(text: str, place: Place, problems: Problems, keys: Keys = (), *, strict: bool = True) -> Any:
-    """Without `strict`, unclear values are text, as they are to other tools."""
+    """Without `strict`, unclear values are text and `yes` is true, as they are to other tools."""
     if len(text) > bounds.FILE_BYTES:
         problems.stop(
             keys, f"longer than the limit of {bounds.FILE_BYTES:,} characters", "Shorten it.", place
@@ -88,7 +88,7 @@ class _Reader:
             return self.copy(self.anchors[event.anchor], event, keys)
         self.count(getattr(event, "value", None), event, keys)
         if event.tag is not None and event.tag not in _TAGS:
-            what = f"the tag {event.tag.replace(_STANDARD, '!!')} is not supported: a file holds only plain values"
+            what = f"the tag {event.tag.replace(_STANDARD, '!!')} is refused: a file holds plain values"
             self.problems.error(keys, what, "Remove the tag, or put text in quotes.", self.place(event))
         if isinstance(event, yaml.MappingStartEvent):
             value: Any = self.mapping(keys)
@@ -113,7 +113,9 @@ class _Reader:
                 return event.value
             self.problems.error(keys, unclear.args[0], unclear.args[1], self.place(event))
             return Unreadable()
-        if doubt := scalars.doubt(event.value):
+        if not self.strict and isinstance(value, str):
+            return scalars.SWITCH_WORDS.get(value.lower(), value)
+        if (self.strict or value is not None) and (doubt := scalars.doubt(event.value)):
             self.problems.warn(keys, *doubt, self.place(event))
         return float(value) if tag == "float" and type(value) is int else value
 

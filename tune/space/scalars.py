@@ -26,7 +26,7 @@ _CURLY_QUOTES = tuple("\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb")
 _INVISIBLE = re.compile("[\u00a0\u00ad\u2000-\u200b\u200e\u200f\u202f\u2060\u3000\ufeff]")
 _LONGEST_NUMBER = 300
 
-SWITCH_WORDS = ("yes", "no", "on", "off")
+SWITCH_WORDS = {"yes": True, "no": False, "on": True, "off": False}
 
 
 class Unclear(Exception):
@@ -73,7 +73,7 @@ def doubt(text: str) -> tuple[str, str] | None:
     if _IS_INT(text) and re.match("[-+]?0[0-9]", text):
         return f"{text} is read as the number {int(text)}", f'Write {int(text)}, or "{text}" for text.'
     if _IS_SUM(text):
-        fix = "Nothing is computed: write one number, or a list such as [1, 2]. If it is text, put it in quotes."
+        fix = "Nothing is computed: write one number, or a list such as [1, 2]. Put text in quotes."
         return f"{text} is read as text, not as a number", fix
     if _IS_CALL(text):
         return (

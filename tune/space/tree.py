@@ -45,6 +45,12 @@ class Node:
         for child in self.children():
             yield from child.walk()
 
+    def is_constant(self) -> bool:
+        return all(isinstance(node, Fixed | Group) for node in self.walk())
+
+    def has_default(self) -> bool:
+        return any(isinstance(node, Distribution) and node.default is not MISSING for node in self.walk())
+
     def size(self) -> int | None:
         sizes = [child.size() for child in self.children()]
         return None if None in sizes else math.prod(filter(None, sizes))
@@ -221,9 +227,9 @@ class Choice(Distribution):
         if not isinstance(name, str) or any(isinstance(o, Fixed) and o.value == name for o in self.options):
             return None
         for option in self.options:
-            if isinstance(option, Group) and not option.is_list:
-                if any(isinstance(part, Fixed) and part.value == name for part in option.children()):
-                    return option
+            parts = option.children() if isinstance(option, Group) and not option.is_list else []
+            if any(isinstance(part, Fixed) and part.value == name for part in parts):
+                return option
         return None
 
     def size(self) -> int | None:

@@ -35,7 +35,7 @@ def inline(value: Any) -> str:
 
 def brief(value: Any) -> str:
     """A value as a message quotes it."""
-    text = inline(value)
+    text = re.sub(r"(?<=[0-9])(?:\.0)?e(-?)\+?0?(?=[0-9]+([],}]|$))", r"e\1", inline(value))
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 

@@ -1,0 +1,52 @@
+"""Check a space file, and show what a sweep of it would do.
+
+usage: python -m tune.check space=FILE [key=value ...]
+
+  space=FILE    a path, a name in ./search_spaces/, or a shipped space such as lr.yaml
+  samples=N     how many sample trials to show (5)
+  json=true     print only a JSON list of the samples' params
+  run=true      also train one epoch on each branch, here, and estimate the sweep's time
+  schema=true   print only the JSON Schema of space files, for editors
+
+Any other word overrides a key of the space file: trials=50 'params.lr={loguniform: [1e-5, 1e-2]}'
+Exit code: 0 the space is valid, 1 the trainable failed under run=true, 2 bad input.
+"""
+
+import json
+import sys
+
+from tune.command import Words, run_command
+from tune.errors import InputError
+from tune.preview import describe, draw_trial, rehearse_branches
+from tune.redaction import redact
+from tune.space import load_space
+from tune.space.schema import schema_text
+
+
+def check(words: Words) -> int:
+    if words.flag("schema"):
+        words.refuse_rest()
+        print(schema_text(), end="")
+        return 0
+    source = words.required("space", "lr.yaml")
+    samples, as_json, run = words.count("samples"), words.flag("json"), words.flag("run")
+    samples = 5 if samples is None else samples
+    if as_json and run:
+        raise InputError("json=true prints only samples, so it cannot go with run=true. Keep one.")
+    space = load_space(source, words.rest())
+    if as_json:
+        # One by one, so that a million samples need no more memory than five.
+        for number in range(samples):
+            print("," if number else "[", json.dumps(draw_trial(space, number)))
+        print("]" if samples else "[]")
+    else:
+        for line in describe(space, samples):
+            print(redact(line))
+    sys.stdout.flush()
+    for warning in space.warnings:
+        print(f"Warning: {redact(warning)}", file=sys.stderr)
+    return 1 if run and not rehearse_branches(space) else 0
+
+
+if __name__ == "__main__":
+    run_command(check, __doc__)

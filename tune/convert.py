@@ -1,0 +1,29 @@
+"""Print a W&B sweep file, or a config of Hydra's Optuna sweeper, as a space file.
+
+usage: python -m tune.convert from=FILE [key=value ...] > space.yaml
+
+  from=FILE     the YAML or JSON file to convert
+
+Any other word sets a key of the new file. Give what the source lacks: trainable=train.py epochs=10
+What cannot be carried over is said on standard error, and in a comment.
+"""
+
+import sys
+from pathlib import Path
+
+from tune.command import Words, run_command
+from tune.foreign import convert_file
+
+
+def convert(words: Words) -> int:
+    draft = convert_file(Path(words.required("from", "sweep.yaml")), words.rest())
+    # YAML is UTF-8, whatever the terminal's encoding is.
+    sys.stdout.buffer.write(draft.to_yaml().encode(errors="replace"))
+    sys.stdout.flush()
+    for note in draft.notes:
+        print(note, file=sys.stderr)
+    return 0
+
+
+if __name__ == "__main__":
+    run_command(convert, __doc__)

@@ -1,0 +1,109 @@
+"""Trains one epoch on each branch of a space, to find what only running it can."""
+
+import math
+import os
+from collections.abc import Iterator
+from difflib import get_close_matches
+from itertools import islice
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from tune.preview.budget import expected_epochs, planned_trials
+from tune.preview.plan import duration, summary
+from tune.redaction import redact
+from tune.space import Axis, Parameters, Space
+from tune.space.tree import Choice, Fixed
+from tune.space.values import is_number
+
+if TYPE_CHECKING:
+    from tune.trial import Rehearsal
+
+_MOST_RUNS = 20
+
+
+def covering_params(params: Parameters) -> Iterator[dict[str, Any]]:
+    """The defaults, then as few variations of them as take every option that is not a mere number."""
+    nodes = {node.axis: node for node in params.distributions}
+    choices = [node for node in params.distributions if isinstance(node, Choice)]
+    untried = {
+        option
+        for choice in choices
+        for option in choice.options
+        if not (isinstance(option, Fixed) and is_number(option.value))
+    }
+
+    def pick(axis: Axis) -> float:
+        node = nodes[axis]
+        usual = (node.locate(node.complete(), {}) or {}).get(axis, axis.at(0.5))
+        if not isinstance(node, Choice):
+            return usual
+        order = [int(usual), *range(len(node.options))]
+        index = next((i for i in order if not untried.isdisjoint(node.options[i].walk())), int(usual))
+        untried.discard(node.options[index])
+        return index
+
+    yield params.draw(pick)
+    while untried:
+        yield params.draw(pick)
+
+
+def rehearse_branches(space: Space) -> bool:
+    """Prints what each run showed, and returns whether all were sound."""
+    from tune.trial import rehearse  # imports torch, which takes seconds
+
+    print("\nOne epoch on each branch, on one worker", flush=True)
+    branches, threads = covering_params(space.params), max(1, int(space.resources.cpus))
+    runs, faults = [], []
+    for params in islice(branches, _MOST_RUNS):
+        run = rehearse(
+            space.trainable,
+            params,
+            metric=space.metric,
+            epochs=space.epochs,
+            seed=space.seed,
+            threads=threads,
+        )
+        fault, remarks = _judge(run, space.metric)
+        outcome = "FAILED" if fault else f"ok, {duration(run.seconds)}"
+        details = [] if not fault or fault in faults else fault.splitlines()
+        lines = [
+            f"  {outcome:<12} {summary(space, params)}",
+            *(f"      {line}" for line in details + remarks),
+        ]
+        print(redact("\n".join(lines)), flush=True)
+        runs.append(run)
+        faults += [fault] if fault else []
+    if next(branches, None) is not None:
+        print(f"  Stopped after {_MOST_RUNS} runs, so some options were not tried.")
+    if not faults:
+        print(f"\n{_estimate(space, runs)}")
+    return not faults
+
+
+def _judge(run: "Rehearsal", metric: str) -> tuple[str | None, list[str]]:
+    """What would break a sweep, and what is only worth knowing."""
+    if run.error:
+        return run.traceback or run.error, []
+    remarks = [f"Warning: the first epoch never read {', '.join(run.unread)}"] if run.unread else []
+    if metric in run.values:
+        value = run.values[metric]
+        return None, [f"{metric} {value:.4g}" + ("" if math.isfinite(value) else ": diverged"), *remarks]
+    absent = f"the first epoch reported {', '.join(run.values) or 'nothing'}, but not {metric}"
+    meant = get_close_matches(metric, run.values, n=1, cutoff=0.8)
+    if meant := meant or [name for name in run.values if metric.lower() in name.lower()]:
+        return f"{absent}\nDid you mean metric: {meant[0]}?", remarks
+    return None, [f"Warning: {absent}. That is fine only if a later epoch does.", *remarks]
+
+
+def _estimate(space: Space, runs: list["Rehearsal"]) -> str:
+    # The first set-up pays for imports and data, which a warm worker does only once.
+    first, *later = (run.setup_seconds for run in runs)
+    setup = fmean(later or [0]) if space.warm else first
+    epoch = fmean(run.seconds for run in runs)
+    if (trials := planned_trials(space)) is None:
+        return f"A trial that is not stopped takes about {duration(setup + epoch * space.epochs)}."
+    total = first + setup * trials + epoch * expected_epochs(space, trials)
+    fitting = int((os.cpu_count() or 1) / (space.resources.cpus * space.resources.workers))
+    at_once = min(trials, space.concurrency or max(1, fitting))
+    side_by_side = f", or {duration(total / at_once)} with {at_once} trials at once" if at_once > 1 else ""
+    return f"Training takes about {duration(total)} one trial at a time{side_by_side}, plus Ray's start."

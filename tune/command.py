@@ -1,10 +1,14 @@
 """What the commands share: `key=value` words, `--help` and exit codes."""
 
+import os
 import sys
+import traceback
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NoReturn
 
 from tune.errors import InputError, SweepError, did_you_mean
+from tune.files import is_disk_full
 from tune.redaction import redact
 
 
@@ -68,15 +72,48 @@ def _split(word: str) -> tuple[str, str]:
     return key, value
 
 
-def run_command(command: Callable[[Words], int], usage: str | None) -> NoReturn:
+def run_command(command: Callable[[Words], int], usage: str | None, ends_children: bool = False) -> NoReturn:
     words = sys.argv[1:]
     if {"--help", "-h"} & set(words):
         print((usage or "").strip())
         sys.exit(0)
+    # Ray's messages are diverted while it runs, and it is still running when an error comes.
+    stderr = sys.stderr
     try:
-        sys.exit(command(Words(words)))
+        code = command(Words(words))
     except (InputError, SweepError) as error:
-        print(redact(str(error)), file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        print(redact(str(error)), file=stderr)
+        code = 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        sys.exit(130)
+        code = 130
+    except Exception as error:
+        if is_disk_full(error):
+            print("The disk is full. Make room, and try again.", file=stderr)
+        elif "ray" in sys.modules and ends_children:
+            print(redact(traceback.format_exc()), file=stderr)
+        else:
+            raise
+        code = 1
+    if "ray" in sys.modules and ends_children:
+        exit_with_children(code)
+    sys.exit(code)
+
+
+def exit_with_children(code: int) -> NoReturn:
+    """Ends this process and all that it started. Ray's own shutdown takes seconds, and has nothing to save."""
+    import psutil
+
+    for stream in (sys.__stdout__, sys.__stderr__):
+        with suppress(OSError, RuntimeError, AttributeError):
+            stream.flush()  # type: ignore[union-attr]
+    children: list[psutil.Process] = []
+    # Frozen first, so that none starts another behind our back.
+    while fresh := [child for child in psutil.Process().children(recursive=True) if child not in children]:
+        children += fresh
+        for child in fresh:
+            with suppress(psutil.Error):
+                child.suspend()
+    for child in children:
+        with suppress(psutil.Error):
+            child.kill()
+    os._exit(code)

@@ -64,6 +64,8 @@ class Exited:
     rank: int = 0
     error: str | None = None
     traceback: str | None = None
+    # It raised before it came to its loop.
+    in_setup: bool = False
     unread: tuple[str, ...] = ()
     # What an evaluation reported.
     values: dict[str, float] = field(default_factory=dict)

@@ -25,7 +25,7 @@ _LONGEST_ERROR = 1000
 
 def attempt(job: Job, team: Team, link: Link, reraise: bool = False) -> Exited:
     """Sends how it ended down the link, and returns it. `reraise` then lets a debugger see the error."""
-    params = WatchedParams(job.params)
+    params, epochs = WatchedParams(job.params), None
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(logging_to(TrialFolder(job.folder).log, team.rank))
@@ -43,7 +43,7 @@ def attempt(job: Job, team: Team, link: Link, reraise: bool = False) -> Exited:
         except Halted:
             exited = Exited("halted", team.rank)
         except (Exception, SystemExit) as error:
-            exited = _failure(error, team.rank)
+            exited = _failure(error, team.rank, in_setup=epochs is None or epochs.in_setup)
             log.error("%s", exited.traceback)
             if reraise:
                 link.send(exited)
@@ -52,7 +52,7 @@ def attempt(job: Job, team: Team, link: Link, reraise: bool = False) -> Exited:
     return exited
 
 
-def _failure(error: BaseException, rank: int) -> Exited:
+def _failure(error: BaseException, rank: int, in_setup: bool) -> Exited:
     explained = traceback.TracebackException.from_exception(error)
     while explained.stack and _is_ours(explained.stack[0].filename):
         del explained.stack[0]
@@ -60,7 +60,7 @@ def _failure(error: BaseException, rank: int) -> Exited:
     if isinstance(error, SystemExit):
         line = f"the trainable called sys.exit({error.code!r}). Use return to end a trial"
     how: Literal["disk full", "raised"] = "disk full" if is_disk_full(error) else "raised"
-    return Exited(how, rank, redact(line)[:_LONGEST_ERROR], redact("".join(explained.format())))
+    return Exited(how, rank, redact(line)[:_LONGEST_ERROR], redact("".join(explained.format())), in_setup)
 
 
 def _is_ours(filename: str) -> bool:

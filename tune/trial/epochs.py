@@ -51,6 +51,10 @@ class Epochs:
         self._at_break: tuple[_Part, dict[str, Any] | Exception | None] | None = None
         self._began = time.monotonic()
 
+    @property
+    def in_setup(self) -> bool:
+        return self._style is None
+
     def report(self, values: Mapping[str, Number], weight: Number | None) -> None:
         self._tally.add(values, weight)
         metric = self._rules.metric

@@ -1,0 +1,145 @@
+"""Joins the Ray cluster that is there, or starts one inside this process."""
+
+import contextlib
+import logging
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tune.errors import InputError
+
+Environment = Mapping[str, str | None]
+
+# Read by Ray in the driver. Those of Ray Train are passed on to its processes.
+_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Else a trainer's thread that outlives the cluster would start a new one.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
+    "RAY_TRAIN_ENABLE_WORKER_STRUCTURED_LOGGING": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",
+}
+# Nobody reads an embedded cluster's metrics and task events.
+_EMBEDDED_SETTINGS = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str | None
+    # Ray Train's and Ray Tune's own files. The sweep folder is the record, so these are thrown away.
+    scratch: Path
+    # What workers must put back, because Ray's processes were started with other values.
+    environment: Environment
+
+    def describe(self) -> str:
+        return "this machine" if self.address is None else f"the Ray cluster at {self.address}"
+
+
+@contextlib.contextmanager
+def connect() -> Iterator[Cluster]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(environment(_SETTINGS))
+        scratch = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True))
+        )
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            yield Cluster(sys.modules["ray"].get_runtime_context().gcs_address, scratch, {})
+        elif address := _running_cluster():
+            stack.enter_context(_joined(address))
+            yield Cluster(address, scratch, {})
+        else:
+            yield Cluster(None, scratch, stack.enter_context(embedded()))
+
+
+@contextlib.contextmanager
+def embedded(**options: object) -> Iterator[Environment]:
+    """Starts Ray on this machine, off the network. Yields the variables that workers must put back."""
+    # Ray asks cloud metadata addresses where it runs, even with usage statistics off. A proxy that
+    # refuses every connection keeps those requests on this machine.
+    with socket.socket() as closed_port:
+        closed_port.bind(("127.0.0.1", 0))
+        proxy = {
+            "http_proxy": f"http://127.0.0.1:{closed_port.getsockname()[1]}",
+            "no_proxy": "127.0.0.1,localhost",
+        }
+        # Despite its name, this makes Ray listen on loopback alone on any system. It is read on import.
+        loopback = {} if "ray" in sys.modules else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        before = {name: os.environ.get(name) for name in proxy}
+        with environment({**proxy, **loopback, **_EMBEDDED_SETTINGS, "RAY_USAGE_STATS_ENABLED": "0"}):
+            import ray
+
+            quiet = {"include_dashboard": False, "log_to_driver": False, "logging_level": logging.WARNING}
+            ray.init(address="local", **(quiet | options))
+        try:
+            yield before
+        finally:
+            ray.shutdown()
+
+
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[None]:
+    import ray
+
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.WARNING)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"RAY_ADDRESS={address}: {error}\n  Unset it to run on this machine.") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _running_cluster() -> str | None:
+    """RAY_ADDRESS, else the address that `ray start` left behind, if that cluster is still there."""
+    if address := os.environ.get("RAY_ADDRESS"):
+        if "://" in address:
+            raise InputError(
+                f"RAY_ADDRESS={address}: a sweep must start on a node of the cluster. Run it there."
+            )
+        if address not in ("auto", "local") and not _answers(address):
+            raise InputError(
+                f"RAY_ADDRESS={address}: nothing answers there. Unset it to run on this machine."
+            )
+        return None if address == "local" else address
+    temp = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp"
+    with contextlib.suppress(OSError):
+        address = Path(temp, "ray", "ray_current_cluster").read_text().strip()
+    return address if address and _answers(address) else None
+
+
+def _answers(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def environment(values: Environment) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    set_environment(values)
+    try:
+        yield
+    finally:
+        set_environment(before)
+
+
+def set_environment(values: Environment) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

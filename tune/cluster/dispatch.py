@@ -1,0 +1,143 @@
+"""Pairs the referee's jobs with slots, and carries letters between the two."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from tune.cluster.mailbox import HALT, Left, Lost
+from tune.cluster.pool import Pool
+from tune.cluster.slot import Slot
+from tune.driver.referee import Referee
+from tune.messages import Job
+
+# Lets the worker write where it hangs into the log before it is killed.
+_SECONDS_FOR_STACK_DUMP = 0.5
+
+
+@dataclass
+class _Assignment:
+    slot: Slot
+    job: Job
+    left: list[Left] = field(default_factory=list)
+    deadline: float = math.inf
+    halted: bool = False
+    # Its end is recorded, and Tune has yet to hear of it.
+    over: bool = False
+
+
+class Dispatcher:
+    """Its methods are called by Ray Tune's loop. `key` is Tune's id for one attempt at a trial."""
+
+    def __init__(self, pool: Pool, referee: Referee, lock: threading.RLock) -> None:
+        self.pool, self._referee, self._lock = pool, referee, lock
+        self._assignments: dict[str, _Assignment] = {}
+        self.error: Exception | None = None
+
+    @property
+    def aborted(self) -> bool:
+        ending = self._referee.ending
+        return self.error is not None or (ending is not None and ending.urgent)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._assignments)
+
+    @property
+    def done(self) -> bool:
+        with self._lock:
+            return self.aborted or not (self.busy or self._referee.demand())
+
+    def assign(self, key: str) -> tuple[Slot, Job] | None:
+        with self._guarded():
+            slot = self.pool.idle()
+            job = slot and self._referee.start(slot.number)
+            if slot is None or job is None:
+                return None
+            slot.busy = True
+            slot.send(job)
+            self._assignments[key] = _Assignment(slot, job)
+            return slot, job
+        return None
+
+    def start_clock(self, key: str) -> None:
+        """Until Tune listens, a trial may stand waiting for a verdict, which is not its fault."""
+        assignment = self._assignments.get(key)
+        if assignment and assignment.job.seconds_left is not None:
+            assignment.deadline = time.monotonic() + assignment.job.seconds_left + _SECONDS_FOR_STACK_DUMP
+
+    def deliver(self, key: str, letters: list[Any]) -> bool:
+        """Returns whether the attempt is over."""
+        with self._guarded():
+            assignment = self._assignments[key]
+            for letter in letters:
+                if not assignment.over and not self.aborted:
+                    self._deliver(assignment, letter)
+            if assignment.over:
+                del self._assignments[key]
+        return key not in self._assignments
+
+    def drop(self, key: str) -> None:
+        """The relay died, and letters may have died with it."""
+        if key in self._assignments:
+            self.deliver(key, [Lost("its line to the driver broke", retry=True)])
+
+    def tick(self) -> None:
+        with self._guarded():
+            if self.aborted:
+                return
+            self.pool.adjust(self._referee.demand())
+            for assignment in self._assignments.values():
+                if self._referee.ending and not assignment.halted:
+                    assignment.halted = True
+                    assignment.slot.send(HALT)
+                if time.monotonic() > assignment.deadline:
+                    assignment.deadline = math.inf
+                    limit = self._referee.space.limits.trial_time
+                    late = Lost(
+                        f"it ran past limits.trial_time ({limit:g}s). Its log shows where", retry=False
+                    )
+                    # By way of the mailbox, so that it comes after the epochs that are already there.
+                    self.pool.mailbox.post.remote([assignment.slot.number], (assignment.job.number, late))
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """Tune would take an error, such as a full disk, for the fault of one trial, and carry on."""
+        with self._lock:
+            try:
+                yield
+            except Exception as error:
+                self.error = self.error or error
+
+    def _deliver(self, assignment: _Assignment, letter: Any) -> None:
+        slot, number = assignment.slot, assignment.job.number
+        match letter:
+            case (int(addressee), Lost() as late):
+                if addressee == number:
+                    self._deliver(assignment, late)
+            case Lost(cause, retry):
+                assignment.over = True
+                slot.kill()
+                self._referee.lose(number, cause) if retry else self._referee.fail(number, cause)
+            case Left(exited) if exited.error and slot.size > 1 and (lost := slot.death()):
+                self._deliver(assignment, lost)
+            case Left(exited):
+                assignment.left.append(letter)
+                if exited.error or len(assignment.left) == slot.size:
+                    self._release(assignment)
+            case _:
+                verdict = self._referee.hear(number, letter)
+                if verdict is not None:
+                    slot.send(verdict)
+
+    def _release(self, assignment: _Assignment) -> None:
+        slot, left = assignment.slot, assignment.left
+        assignment.over, slot.busy = True, False
+        if not all(rank.reusable for rank in left):
+            slot.kill()
+        elif not self._referee.space.warm:
+            slot.retire()
+        self._referee.conclude(assignment.job.number, [rank.exited for rank in left])

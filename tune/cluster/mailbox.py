@@ -1,0 +1,63 @@
+"""The actor through which the driver and the workers talk. `ray.train.report` is too slow, and one-way."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.actor import ActorHandle
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tune.messages import Exited
+
+# The addresses: this one for new workers, `slot` for what a slot sends, `(slot, rank)` for a worker.
+LOBBY = "lobby"
+HALT, QUIT = "halt", "quit"
+
+
+@dataclass(frozen=True)
+class Arrived:
+    slot: int
+    rank: int
+    actor: ActorHandle
+    sees_folder: bool
+
+
+@dataclass(frozen=True)
+class Left:
+    """A worker is done with its trial, and has cleaned up."""
+
+    exited: Exited
+    reusable: bool
+
+
+@dataclass(frozen=True)
+class Lost:
+    cause: str
+    retry: bool
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self._letters: dict[Hashable, list[Any]] = defaultdict(list)
+        self._arrivals: dict[Hashable, asyncio.Event] = defaultdict(asyncio.Event)
+
+    async def post(self, addresses: list[Hashable], letter: Any) -> None:
+        for address in addresses:
+            self._letters[address].append(letter)
+            self._arrivals[address].set()
+
+    async def collect(self, address: Hashable) -> list[Any]:
+        """Waits for at least one letter, and takes all that are there."""
+        while not self._letters[address]:
+            self._arrivals[address].clear()
+            await self._arrivals[address].wait()
+        return self._letters.pop(address)
+
+
+def start_mailbox() -> Any:
+    beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    options = {"num_cpus": 0, "max_concurrency": 100_000, "scheduling_strategy": beside_driver}
+    return ray.remote(Mailbox).options(**options).remote()  # type: ignore[attr-defined]

@@ -1,0 +1,120 @@
+"""Keeps as many slots as there is work and room for."""
+
+import contextlib
+import itertools
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import ray
+
+from tune.cluster.capacity import SlotPlan, live_nodes
+from tune.cluster.connection import Cluster
+from tune.cluster.mailbox import LOBBY, Arrived, start_mailbox
+from tune.cluster.slot import Slot
+from tune.cluster.worker import Post
+from tune.errors import SweepError
+from tune.record.record import Record
+
+_MOST_FAILED_STARTS = 3
+_SECONDS_BETWEEN_NODE_COUNTS = 5
+_SECONDS_FOR_TRAINERS_TO_END = 90
+
+
+class Pool:
+    def __init__(
+        self, cluster: Cluster, plan: SlotPlan, record: Record, workdir: Path, warn: Callable[[str], None]
+    ) -> None:
+        self._cluster, self._plan, self._record = cluster, plan, record
+        self._workdir, self._warn = workdir, warn
+        self.mailbox = start_mailbox()
+        self._arrivals = self.mailbox.collect.remote(LOBBY)
+        self._slots: dict[int, Slot] = {}
+        self._numbers = itertools.count()
+        self._failed_starts = 0
+        self._counted_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """A trainer that is cut off can leak its resources, so each gets the time to end by itself."""
+        self.dismiss()
+        deadline = time.monotonic() + _SECONDS_FOR_TRAINERS_TO_END
+        for slot in self._slots.values():
+            slot.thread.join(max(0.0, deadline - time.monotonic()))
+        ray.kill(self.mailbox)
+
+    def dismiss(self) -> None:
+        with contextlib.suppress(Exception):  # Ray itself may be gone
+            for slot in self._in_service():
+                slot.kill() if slot.busy else slot.retire()
+
+    def idle(self) -> Slot | None:
+        return next((slot for slot in self._in_service() if slot.ready and not slot.busy), None)
+
+    def adjust(self, demand: int) -> None:
+        """`demand` is the number of trials that wait for a slot."""
+        self._welcome()
+        self._bury()
+        if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_NODE_COUNTS:
+            self._plan, self._counted_at = self._plan.fitted(live_nodes()), time.monotonic()
+        slots = self._in_service()
+        free = sorted((slot for slot in slots if not slot.busy), key=lambda slot: not slot.ready)
+        for slot in free[demand:]:
+            slot.retire()
+        # At least one is asked for even if nothing fits now, for a lost node may come back.
+        for _ in range(min(demand - len(free), max(1, self._plan.slots) - len(slots))):
+            self._start()
+
+    def _in_service(self) -> list[Slot]:
+        return [slot for slot in self._slots.values() if not slot.retired]
+
+    def _start(self) -> None:
+        number, record = next(self._numbers), self._record
+        import_path = [entry for entry in sys.path if entry]
+        environment = self._cluster.environment
+        post = Post(
+            self.mailbox,
+            number,
+            record.folder,
+            record.space.trainable,
+            self._workdir,
+            import_path,
+            environment,
+        )
+        self._slots[number] = Slot(post, self._plan, self._cluster.scratch)
+
+    def _welcome(self) -> None:
+        if not ray.wait([self._arrivals], timeout=0)[0]:
+            return
+        arrivals: list[Arrived] = ray.get(self._arrivals)
+        self._arrivals = self.mailbox.collect.remote(LOBBY)
+        for arrived in arrivals:
+            if not arrived.sees_folder:
+                raise SweepError(
+                    f"A worker on another node cannot see {self._record.folder.path}. "
+                    "Set output to a folder that every node has mounted."
+                )
+            if slot := self._slots.get(arrived.slot):
+                slot.workers[arrived.rank] = arrived.actor
+                if slot.ready:
+                    self._failed_starts = 0
+
+    def _bury(self) -> None:
+        for slot in [slot for slot in self._slots.values() if not slot.thread.is_alive()]:
+            del self._slots[slot.number]
+            if slot.retired or slot.ready:
+                continue
+            print(f"Slot {slot.number} did not start: {slot.error}", file=sys.stderr)
+            if "WorkerGroupStartupTimeoutError" in repr(getattr(slot.error, "controller_failure", None)):
+                if not any(other.ready for other in self._in_service()):
+                    self._warn(f"Waiting for {self._plan.describe_one()} to be free on the cluster.")
+                continue
+            self._failed_starts += 1
+            if self._failed_starts >= _MOST_FAILED_STARTS * max(1, min(2, self._plan.slots)):
+                raise SweepError(
+                    f"Workers keep dying before their first trial. See {self._record.folder.log}"
+                )

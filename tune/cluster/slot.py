@@ -1,0 +1,97 @@
+"""One slot: a TorchTrainer whose `fit()` runs on a thread of the driver for as long as the slot lives."""
+
+import contextlib
+import threading
+import uuid
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.actor import ActorHandle
+from ray.exceptions import GetTimeoutError, RayActorError, RayError
+from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train.torch import TorchConfig, TorchTrainer
+
+from tune.cluster.capacity import SlotPlan
+from tune.cluster.mailbox import QUIT, Lost
+from tune.cluster.worker import Post, serve
+
+
+class Slot:
+    def __init__(self, post: Post, plan: SlotPlan, scratch: Path) -> None:
+        self.number, self.size = post.slot, plan.workers
+        self.workers: dict[int, ActorHandle] = {}
+        self.busy = False
+        self.retired = False
+        self.error: Exception | None = None
+        self._mailbox = post.mailbox
+        self.thread = threading.Thread(target=self._fit, args=[post, plan, scratch], daemon=True)
+        self.thread.start()
+
+    @property
+    def ready(self) -> bool:
+        return len(self.workers) == self.size
+
+    def send(self, letter: Any) -> None:
+        self._mailbox.post.remote([(self.number, rank) for rank in range(self.size)], letter)
+
+    def retire(self) -> None:
+        """The workers return, so the trainer ends in order and frees its resources."""
+        self.retired = True
+        self.send(QUIT)
+
+    def kill(self) -> None:
+        """A trainer cannot be cancelled, but it cleans up after its workers' death. Works on a hung one too."""
+        self.retire()
+        for worker in self.workers.values():
+            ray.kill(worker)
+
+    def death(self) -> Lost | None:
+        """Asks the workers themselves, for when one's error may be only the echo of another's death."""
+        try:
+            ray.get([worker.__ray_ready__.remote() for worker in self.workers.values()], timeout=5)
+        except GetTimeoutError:
+            return None
+        except RayError as error:
+            return _lost(error)
+        return None
+
+    def _fit(self, post: Post, plan: SlotPlan, scratch: Path) -> None:
+        try:
+            _trainer(post, plan, scratch).fit()
+        except Exception as error:
+            self.error = error
+            with contextlib.suppress(Exception):  # Ray itself may be gone
+                self._mailbox.post.remote([self.number], _lost(error))
+
+
+def _trainer(post: Post, plan: SlotPlan, scratch: Path) -> TorchTrainer:
+    threads = str(max(1, int(plan.cpus)))
+    return TorchTrainer(
+        serve,
+        train_loop_config={"post": post},
+        torch_config=TorchConfig(backend="nccl" if plan.gpus and plan.workers > 1 else "gloo"),
+        scaling_config=ScalingConfig(
+            num_workers=plan.workers,
+            use_gpu=plan.gpus > 0,
+            resources_per_worker={"CPU": plan.cpus} | ({"GPU": plan.gpus} if plan.gpus else {}),
+        ),
+        run_config=RunConfig(
+            name=f"slot-{post.slot}-{uuid.uuid4().hex[:8]}",
+            storage_path=str(scratch),
+            # The pool replaces a slot. Ray Train's own retries would start a worker that nobody expects.
+            failure_config=FailureConfig(
+                max_failures=0, controller_failure_limit=0, max_preemption_failures=0
+            ),
+            worker_runtime_env={"env_vars": {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}},
+        ),
+    )
+
+
+def _lost(error: Exception) -> Lost:
+    text = str(error)
+    if "OutOfMemoryError" in type(error).__name__ or "running low on memory" in text:
+        return Lost("out of memory: Ray ended the worker to save its node", retry=False)
+    if isinstance(error, RayActorError) or "died" in text or "health check failed" in text.lower():
+        return Lost("a worker died (it was killed or crashed, or its node was lost)", retry=True)
+    return Lost(f"its slot broke: {text.strip().splitlines()[-1][:300]}", retry=True)

@@ -1,0 +1,136 @@
+"""The loop that each TorchTrainer worker runs: it serves trial after trial."""
+
+import contextlib
+import gc
+import importlib
+import sys
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+import ray.train.torch
+import torch
+
+from tune.cluster.connection import Environment, set_environment
+from tune.cluster.mailbox import HALT, LOBBY, QUIT, Arrived, Left
+from tune.layout import SweepFolder, TrialFolder
+from tune.messages import Exited, Job, Message
+from tune.trial import Team, attempt
+from tune.trial.importing import load_trainable
+from tune.trial.surroundings import printing_to
+
+_GIGABYTE = 2**30
+
+
+@dataclass(frozen=True)
+class Post:
+    """Where a worker stands, and whom it serves."""
+
+    mailbox: Any
+    slot: int
+    folder: SweepFolder
+    trainable: str
+    workdir: Path
+    import_path: list[str]
+    environment: Environment
+
+
+class MailLink:
+    def __init__(self, post: Post, rank: int) -> None:
+        self._mailbox, self._slot, self._address = post.mailbox, post.slot, (post.slot, rank)
+        self._letters: deque[Any] = deque()
+        self._halted = False
+        self._next = self._mailbox.collect.remote(self._address)
+
+    def post(self, address: Any, letter: Any) -> None:
+        # Waited for, because an async actor may otherwise take calls out of order.
+        ray.get(self._mailbox.post.remote([address], letter))
+
+    def send(self, message: Message) -> None:
+        # The end of a trial is announced by `serve`, after the clean-up.
+        if not isinstance(message, Exited):
+            self.post(self._slot, message)
+
+    def receive(self) -> Any:
+        while not self._letters:
+            self._collect()
+        return self._letters.popleft()
+
+    def verdict(self) -> bool:
+        return self.receive() is True
+
+    def halted(self) -> bool:
+        if ray.wait([self._next], timeout=0)[0]:
+            self._collect()
+        return self._halted
+
+    def _collect(self) -> None:
+        letters = ray.get(self._next)
+        self._next = self._mailbox.collect.remote(self._address)
+        self._halted |= HALT in letters
+        self._letters.extend(letter for letter in letters if letter != HALT)
+
+
+def serve(config: dict[str, Post]) -> None:
+    post = config["post"]
+    set_environment(post.environment)
+    del sys.argv[1:]
+    sys.path += [entry for entry in post.import_path if entry not in sys.path]
+    team = Team.join(ray.train.torch.get_device())
+    link = MailLink(post, team.rank)
+    if sees_folder := post.folder.header.exists():
+        _warm_up(post)
+    link.post(LOBBY, Arrived(post.slot, team.rank, ray.get_runtime_context().current_actor, sees_folder))
+    settled_memory = None
+    while (job := link.receive()) != QUIT:
+        exited = _run(job, team, link)
+        if exited.error and team.size > 1:
+            # The other ranks may be stuck in a collective, so nothing that could wait for them is safe.
+            link.post(post.slot, Left(exited, reusable=False))
+            continue
+        healthy = _clean_up(team.device)
+        memory, machine = psutil.Process().memory_info().rss, psutil.virtual_memory()
+        settled_memory = settled_memory or memory
+        share = machine.total * job.threads / (psutil.cpu_count() or 1)
+        leaky = leaks(memory - settled_memory, share, machine.available / machine.total)
+        link.post(post.slot, Left(exited, reusable=healthy and not leaky))
+
+
+def leaks(grown: float, share: float, free_fraction: float) -> bool:
+    """Whether a worker's growth since its first trial is a danger, given its share of the machine's bytes."""
+    return grown > max(_GIGABYTE, share / 8) or (grown > _GIGABYTE / 4 and free_fraction < 0.15)
+
+
+def _run(job: Job, team: Team, link: MailLink) -> Exited:
+    with printing_to(TrialFolder(job.folder).log, hang_after=job.seconds_left):
+        return attempt(job, team, link)
+
+
+def _warm_up(post: Post) -> None:
+    """Pays for the imports before any trial's clock runs. The first trial will report an error here."""
+    gc.disable()
+    with (
+        contextlib.suppress(Exception, SystemExit),
+        printing_to(post.folder.log),
+        contextlib.chdir(post.workdir),
+    ):
+        load_trainable(post.trainable, post.workdir)
+        importlib.import_module("torch._dynamo")  # the first optimizer does
+    # Imported modules never become garbage, and walking them would cost every collection 0.1 s.
+    gc.freeze()
+    gc.enable()
+
+
+def _clean_up(device: torch.device) -> bool:
+    """Frees the trial's memory and loader processes. False if the device was left broken."""
+    gc.collect()
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+            torch.cuda.empty_cache()
+    except RuntimeError:
+        return False
+    return True

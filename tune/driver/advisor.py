@@ -1,0 +1,44 @@
+"""Warns, once each, of signs that the trainable and the space file do not fit together."""
+
+from collections.abc import Callable, Sequence
+
+from tune.messages import Exited
+from tune.record.state import TrialState
+from tune.search.outcome import missing_metric
+from tune.space import Space
+
+# A parameter may be read only for some values of another, so one trial is no proof.
+_TRIALS_TO_CALL_UNREAD = 3
+
+
+class Advisor:
+    def __init__(self, space: Space, warn: Callable[[str], None]) -> None:
+        self._space, self._warn = space, warn
+        self._said: set[str] = set()
+        self._seen_an_epoch = False
+        self._unread: dict[str, int] = {}
+        self._read: set[str] = set()
+
+    def say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._warn(text)
+
+    def after_epoch(self, trial: TrialState) -> None:
+        first, self._seen_an_epoch = not self._seen_an_epoch, True
+        if first and len(trial.epochs) == 1 and self._space.metric not in trial.epochs[0].values:
+            self.say(f"After epoch 1: {missing_metric(trial)} That is fine if it is validated only later.")
+
+    def after_trial(self, trial: TrialState, exits: Sequence[Exited]) -> None:
+        unread = set.intersection(*(set(exited.unread) for exited in exits))
+        for path in self._space.params.searched(trial.params):
+            if not any(path == other or path.startswith((f"{other}.", f"{other}[")) for other in unread):
+                self._read.add(path)
+            elif trial.status == "completed" or path in self._unread:
+                self._unread[path] = self._unread.get(path, 0) + 1
+        self.name_unread(_TRIALS_TO_CALL_UNREAD)
+
+    def name_unread(self, trials: int = 1) -> None:
+        for path, count in self._unread.items():
+            if count >= trials and path not in self._read:
+                self.say(f"params.{path} is searched, but the loop never reads it.")

@@ -1,0 +1,85 @@
+"""The engine for sweeps. Ray runs on a thread, so that the main one always answers a signal."""
+
+import contextlib
+import threading
+import time
+
+from tune.driver.conduct import Launching
+from tune.search.endings import Ending
+from tune.terminal.noise import diverted_to
+
+# After a signal, the time for results that are on their way to be recorded.
+_LAST_RESULTS_SECONDS = 1.5
+
+
+class RayEngine:
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._over = threading.Event()
+        self._released = threading.Event()
+        self._error: BaseException | None = None
+        self._interrupted_at: float | None = None
+        self._quiet = contextlib.ExitStack()
+
+    def run(self, launching: Launching) -> None:
+        view, referee = launching.view, launching.referee
+        self._quiet.enter_context(diverted_to(referee.record.folder.log, echo=view.verbosity > 1))
+        self._thread = threading.Thread(target=self._work, args=[launching], name="sweep", daemon=True)
+        self._thread.start()
+        with view.live():
+            while not self._over.wait(0.25):
+                if self._interrupted_at is not None:
+                    referee.ending = Ending("interrupted")
+                    if not launching.begun or time.monotonic() - self._interrupted_at > _LAST_RESULTS_SECONDS:
+                        return
+                with launching.lock:
+                    view.refresh(referee.record, referee.seconds)
+        if self._error is not None and self._interrupted_at is None:
+            raise self._error
+
+    def interrupt(self) -> None:
+        self._interrupted_at = time.monotonic()
+
+    def release(self) -> None:
+        """Gives back what it started. A process that is about to exit can skip this."""
+        self._released.set()
+        if self._thread is not None:
+            self._thread.join()
+        self._quiet.close()
+
+    def _work(self, launching: Launching) -> None:
+        # An embedded Ray dies with the thread that started it, so this one stays until it is released.
+        with contextlib.ExitStack() as held:
+            try:
+                _sweep(launching, held)
+            except BaseException as error:
+                self._error = error
+            self._over.set()
+            self._released.wait()
+
+
+def _sweep(launching: Launching, held: contextlib.ExitStack) -> None:
+    # Each import takes a second or more, and is made as late as it can be, while other processes start.
+    from tune.cluster.connection import connect
+
+    cluster = held.enter_context(connect())
+    from tune.cluster.capacity import plan_slots
+
+    record = launching.referee.record
+    plan = plan_slots(record.space)
+    launching.view.note(f"Running on {cluster.describe()}: {plan.describe()}.")
+    from tune.cluster.pool import Pool
+
+    launching.begin()
+    pool = held.enter_context(
+        Pool(cluster, plan, record, launching.opened.launch.workdir, launching.view.warn)
+    )
+    with launching.lock:
+        pool.adjust(0 if launching.closed else launching.referee.demand())
+    from tune.cluster.dispatch import Dispatcher
+    from tune.cluster.tuner import run_tuner
+
+    try:
+        run_tuner(Dispatcher(pool, launching.referee, launching.lock), cluster)
+    finally:
+        pool.dismiss()

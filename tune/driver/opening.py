@@ -1,0 +1,155 @@
+"""Finds or makes the folder that a command will work in, and holds it."""
+
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tune.driver import extending
+from tune.errors import InputError
+from tune.files import replace_text, sync_folder
+from tune.layout import SweepFolder
+from tune.record.header import Header, Kind, Launch, read_header, write_header
+from tune.record.locks import holding
+from tune.record.provenance import describe_launch
+from tune.record.record import Record
+from tune.redaction import redact
+from tune.space import Space, load_space
+from tune.tracking.address import tracking_uri
+
+Source = str | Path | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: Kind
+    source: Source | None
+    words: Sequence[str] = ()
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    resume: str | Path | None = None
+    # Turns the space that was read into the one to run.
+    shape: Callable[[Space], Space] = lambda space: space
+
+    def load(self, source: Source) -> Space:
+        return self.shape(load_space(source, self.words, self.overrides))
+
+
+@dataclass
+class Opened:
+    record: Record
+    launch: Launch
+    # With its password, which the folder never holds.
+    mlflow_uri: str | None
+    resumed: bool
+    notes: list[str]
+    warnings: list[str]
+
+    def commit(self) -> None:
+        """Called once the launch is sure to go ahead, so that a refused resume changes nothing."""
+        if self.resumed:
+            self.record.header.launches.append(self.launch)
+            _write_space(self.record.folder, self.record.space)
+            write_header(self.record.folder, self.record.header)
+
+
+@contextmanager
+def open_sweep(request: Request) -> Iterator[Opened]:
+    space = None if request.source is None else request.load(request.source)
+    earlier = _find_earlier(request, space)
+    if earlier is not None:
+        read_header(earlier)
+        with holding(earlier.lock("driver"), patience=2):
+            yield _reopen(earlier, request, space)
+        return
+    if space is None:
+        nothing = (
+            "There is nothing to resume, and space= is missing" if request.resume else "space= is missing"
+        )
+        raise InputError(f"{nothing}.\n  Write, for example: space=lr.yaml")
+    uri = tracking_uri(space)
+    folder = _new_folder(space)
+    with holding(folder.lock("driver"), patience=2):
+        launch = describe_launch(space.trainable, Path.cwd(), uri)
+        folder.journal.touch()
+        _write_space(folder, space)
+        write_header(folder, Header(id=uuid.uuid4().hex, kind=request.kind, launches=[launch]))
+        record = Record(folder.path)
+        notes = ["There is nothing to resume, so this is a new start."] if request.resume else []
+        try:
+            yield Opened(record, launch, uri, False, notes, list(space.warnings))
+        except InputError:
+            if not folder.journal.stat().st_size:
+                shutil.rmtree(folder.path)
+            raise
+
+
+def _reopen(folder: SweepFolder, request: Request, space: Space | None) -> Opened:
+    record = Record(folder.path)
+    if record.header.kind != request.kind:
+        command = "tune.train" if record.header.kind == "single" else "tune.sweep"
+        raise InputError(f"{folder.path} was made by {command}. Write: python -m {command} resume=...")
+    workdir = Path.cwd()
+    if space is None:
+        trainable, workdir = record.find_trainable()
+        with chdir(workdir):
+            space = request.load(record.space.to_data() | {"trainable": trainable})
+    extending.check_comparable(record, space, workdir, request.source, request.words)
+    uri = tracking_uri(space, earlier=record.header.launches)
+    launch = describe_launch(space.trainable, workdir, uri)
+    warnings = [*space.warnings, *extending.doubts(record, space, launch)]
+    record.space = space
+    record.reload()
+    record.state.abandon()
+    return Opened(record, launch, uri, True, [], warnings)
+
+
+def _find_earlier(request: Request, space: Space | None) -> SweepFolder | None:
+    if request.resume is None:
+        return None
+    if request.resume != "last":
+        return SweepFolder(Path(request.resume).expanduser().absolute())
+    if space is not None:
+        headers = _root(space.output).joinpath(space.name).glob("*/sweep.json")
+    else:
+        words = dict(word.split("=", 1) for word in request.words) | dict(request.overrides)
+        headers = _root(str(words.get("output", "sweeps"))).glob("*/*/sweep.json")
+    launches = []
+    for path in headers:
+        # A damaged one is an error: passing over it would quietly resume the wrong sweep.
+        header = read_header(SweepFolder(path.parent))
+        if header.kind == request.kind:
+            launches.append((header.launches[-1].time, path.parent))
+    return SweepFolder(max(launches)[1]) if launches else None
+
+
+def _root(output: str) -> Path:
+    if "://" in output and not output.startswith("file://"):
+        raise InputError(f"output: {output} is not a folder. Mount the storage, and write its path.")
+    return Path(output.removeprefix("file://")).expanduser().absolute()
+
+
+def _new_folder(space: Space) -> SweepFolder:
+    parent, stamp = _root(space.output) / space.name, time.strftime("%Y-%m-%d_%H-%M-%S")
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        for count in range(1, 1000):
+            path = parent / (stamp if count == 1 else f"{stamp}_{count}")
+            with suppress(FileExistsError):
+                path.mkdir()
+                sync_folder(parent)
+                return SweepFolder(path)
+        raise FileExistsError(17, "too many sweeps started in this second")
+    except OSError as error:
+        raise InputError(f"output: cannot write in {parent}: {error.strerror}. Write output=FOLDER") from None
+
+
+def _write_space(folder: SweepFolder, space: Space) -> None:
+    if space.mlflow and space.mlflow.uri:
+        space = space.model_copy(
+            update={"mlflow": space.mlflow.model_copy(update={"uri": redact(space.mlflow.uri)})}
+        )
+    replace_text(folder.space, space.to_yaml())

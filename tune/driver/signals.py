@@ -1,0 +1,37 @@
+"""Ctrl-C and SIGTERM: the first asks for an orderly stop, the second does not wait for it."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Self
+
+# `timeout` and some job schedulers signal both the process and its group, which is one request.
+_SAME_REQUEST_SECONDS = 0.1
+
+
+class Signals:
+    def __init__(self, on_first: Callable[[], None], on_second: Callable[[int], None]) -> None:
+        self.received: int | None = None
+        self._on_first, self._on_second = on_first, on_second
+        self._first_at = 0.0
+        self._before: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._before = {
+                kind: signal.signal(kind, self._handle) for kind in (signal.SIGINT, signal.SIGTERM)
+            }
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for kind, handler in self._before.items():
+            signal.signal(kind, handler or signal.SIG_DFL)
+
+    def _handle(self, kind: int, _frame: FrameType | None) -> None:
+        if self.received is None:
+            self.received, self._first_at = kind, time.monotonic()
+            self._on_first()
+        elif time.monotonic() - self._first_at > _SAME_REQUEST_SECONDS:
+            self._on_second(kind)

@@ -1,0 +1,100 @@
+"""A sweep folder, opened for reading."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tune.errors import InputError
+from tune.layout import FORMAT, SweepFolder
+from tune.record import checkpoints
+from tune.record.header import read_header
+from tune.record.journal import Journal
+from tune.record.locks import is_held
+from tune.record.state import SweepState, TrialState
+from tune.scoring import Rules
+from tune.space import Space, read_data
+
+
+def rules_of(space: Space) -> Rules:
+    window = None if space.score.kind == "best" else space.score.window
+    return Rules(space.metric, space.mode, space.epochs, space.rungs, window)
+
+
+class Record:
+    def __init__(self, path: Path | str) -> None:
+        self.folder = SweepFolder(Path(path).expanduser().absolute())
+        self.header = read_header(self.folder)
+        try:
+            self.space = Space.from_data(read_data(self.folder.space))
+        except InputError as error:
+            raise InputError(f"{self.folder.space} is damaged. Restore it from a copy.\n{error}") from None
+        self.reload()
+
+    @classmethod
+    def as_it_stands(cls, path: Path | str) -> "Record":
+        """For onlookers: trials count as running only while a driver holds the folder."""
+        record = cls(path)
+        if not record.is_driven():
+            record.refresh()
+            record.state.abandon()
+        return record
+
+    def is_driven(self) -> bool:
+        return is_held(self.folder.lock("driver"))
+
+    def reload(self) -> None:
+        self.state = SweepState(rules_of(self.space))
+        self.journal = Journal(self.folder.journal)
+        self.refresh()
+
+    def refresh(self) -> None:
+        for event in self.journal.read_on():
+            self.state.apply(event)
+
+    def find_trainable(self) -> tuple[str, Path]:
+        """The trainable and the folder to run it in: as at the last launch, or here if the project has moved."""
+        trainable, workdir = self.space.trainable, self.header.launches[-1].workdir
+        if workdir.is_dir():
+            return trainable, workdir
+        if Path(trainable).is_relative_to(workdir):
+            trainable = str(Path.cwd() / Path(trainable).relative_to(workdir))
+        return trainable, Path.cwd()
+
+    def checkpoints(self, trial: TrialState) -> dict[str, Path]:
+        return checkpoints.existing(self.folder.trial(trial.number), trial)
+
+    def mlflow_runs(self) -> dict[str, Any]:
+        """What the MLflow writer has noted: `experiment_id`, `run_id`, and run ids under `trials`."""
+        try:
+            return dict(json.loads(self.folder.mlflow_runs.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def summary(self) -> dict[str, Any]:
+        runs, best = self.mlflow_runs(), self.state.best
+        trials = [self._summarise(trial, runs.get("trials", {})) for trial in self.state.trials]
+        return {
+            "format": FORMAT,
+            "status": self.state.status,
+            "reason": self.state.reason,
+            "metric": self.space.metric,
+            "mode": self.space.mode,
+            "seconds": round(self.state.seconds, 3),
+            "mlflow_run_id": runs.get("run_id"),
+            "best": None if best is None else trials[best.number],
+            "trials": trials,
+        }
+
+    def _summarise(self, trial: TrialState, run_ids: dict[str, str]) -> dict[str, Any]:
+        checkpoint = self.checkpoints(trial).get("best")
+        return {
+            "number": trial.number,
+            "status": trial.status,
+            "params": trial.params,
+            "score": trial.score,
+            "best_epoch": trial.best_epoch,
+            "epochs": len(trial.epochs),
+            "checkpoint": checkpoint and checkpoint.relative_to(self.folder.path).as_posix(),
+            "error": trial.error,
+            "mlflow_run_id": run_ids.get(str(trial.number)),
+        }

@@ -1,0 +1,67 @@
+"""Writes a sweep folder. First the journal, then the files that follow from it."""
+
+import json
+from collections.abc import Callable
+
+from tune.files import replace_text
+from tune.record import checkpoints
+from tune.record.events import Closed, Ended, Event, Launched, Started, Trained
+from tune.record.journal import storable_values
+from tune.record.record import Record
+from tune.record.state import TrialState
+
+
+class Recorder:
+    """Only for the holder of the folder's driver lock."""
+
+    def __init__(self, record: Record, listener: Callable[[Event], None] = lambda event: None) -> None:
+        self.record = record
+        self._listener = listener
+
+    def write(self, *events: Event) -> None:
+        self.record.journal.append(events)
+        for event in events:
+            self.record.state.apply(event)
+            self._follow(event)
+            self._listener(event)
+
+    def write_summary(self) -> None:
+        replace_text(self.record.folder.summary, json.dumps(self.record.summary(), indent=1) + "\n")
+
+    def tidy(self) -> None:
+        """Finishes whatever a crash left half done. No trial may be running."""
+        for trial in self.record.state.trials:
+            self._put_away(trial, write_metrics=not trial.finished)
+
+    def _follow(self, event: Event) -> None:
+        state, folder = self.record.state, self.record.folder
+        match event:
+            case Launched():
+                folder.summary.unlink(missing_ok=True)
+                self.tidy()
+            case Started(number):
+                folder.trial(number).path.mkdir(parents=True, exist_ok=True)
+                folder.trial(number).metrics.unlink(missing_ok=True)
+                checkpoints.withdraw(folder.trial(number), state.trials[number])
+            case Trained(number):
+                checkpoints.drop_superseded(folder.trial(number), state.trials[number])
+            case Ended(number):
+                self._put_away(state.trials[number], write_metrics=True)
+                keep = self.record.space.checkpoints.keep
+                for displaced in state.ranked[keep : keep + 1]:
+                    checkpoints.discard(folder.trial(displaced.number), displaced)
+            case Closed():
+                for trial in state.unfinished.values():
+                    self._put_away(trial, write_metrics=True)
+
+    def _put_away(self, trial: TrialState, write_metrics: bool) -> None:
+        folder, single = self.record.folder.trial(trial.number), self.record.header.kind == "single"
+        kept = self.record.state.ranked[: self.record.space.checkpoints.keep]
+        if single or not trial.finished or any(trial is other for other in kept):
+            checkpoints.publish(folder, trial, resumable=not trial.finished or trial.status == "failed")
+        else:
+            checkpoints.discard(folder, trial)
+        if trial.epochs and (write_metrics or not folder.metrics.exists()):
+            folder.path.mkdir(parents=True, exist_ok=True)
+            rows = ({"epoch": done.epoch, "values": storable_values(done.values)} for done in trial.epochs)
+            replace_text(folder.metrics, "".join(json.dumps(row) + "\n" for row in rows))

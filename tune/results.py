@@ -1,0 +1,85 @@
+"""`tune.load`: a sweep's results, read from its folder. Needs neither Ray nor torch."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tune.record.record import Record
+from tune.space import flatten
+
+if TYPE_CHECKING:
+    import optuna
+    import pandas
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    number: int
+    status: str
+    params: dict[str, Any]
+    score: float | None
+    best_epoch: int | None
+    # How many epochs were recorded, which is also the number of the last one.
+    epochs: int
+    checkpoint: Path | None
+    error: str | None
+    mlflow_run_id: str | None
+    folder: Path = field(repr=False)
+    # The files that exist, by name: best, and those of `trial.save`.
+    checkpoints: dict[str, Path] = field(repr=False)
+    # For each metric, its values by epoch.
+    curves: dict[str, dict[int, float]] = field(repr=False)
+
+
+class Result:
+    def __init__(self, record: Record) -> None:
+        self._record, summary = record, record.summary()
+        self.folder: Path = record.folder.path
+        self.status: str = summary["status"]
+        self.metric: str = summary["metric"]
+        self.mode: str = summary["mode"]
+        self.mlflow_run_id: str | None = summary["mlflow_run_id"]
+        self.trials: list[TrialResult] = [self._trial(entry) for entry in summary["trials"]]
+        self.best: TrialResult | None = summary["best"] and self.trials[summary["best"]["number"]]
+
+    def __repr__(self) -> str:
+        return f"Result({self.folder}, {self.status}, {len(self.trials)} trials, best={self.best})"
+
+    def dataframe(self) -> "pandas.DataFrame":
+        """One row for each trial, with its parameters under `params.` and their dotted paths."""
+        import pandas
+
+        columns = ["number", "status", "score", "best_epoch", "epochs", "checkpoint", "error"]
+        rows = [{c: getattr(t, c) for c in columns} | flatten({"params": t.params}) for t in self.trials]
+        return pandas.DataFrame(rows, columns=None if rows else columns).set_index("number")
+
+    def curves(self) -> "pandas.DataFrame":
+        """One row for each trial and epoch, and a column for each metric."""
+        import pandas
+
+        epochs = [done for trial in self._record.state.trials for done in trial.epochs]
+        levels = [[done.number for done in epochs], [done.epoch for done in epochs]]
+        index = pandas.MultiIndex.from_arrays(levels, names=["number", "epoch"])
+        return pandas.DataFrame([done.values for done in epochs], index=index)
+
+    def study(self) -> "optuna.Study":
+        """An in-memory Optuna study with the same trial numbers, for Optuna's plots and importances."""
+        from tune.search.export import as_study
+
+        return as_study(self._record.space, self._record.state)
+
+    def _trial(self, entry: dict[str, Any]) -> TrialResult:
+        trial = self._record.state.trials[entry["number"]]
+        checkpoints = self._record.checkpoints(trial)
+        curves: dict[str, dict[int, float]] = {}
+        for done in trial.epochs:
+            for name, value in done.values.items():
+                curves.setdefault(name, {})[done.epoch] = value
+        folder = self._record.folder.trial(trial.number).path
+        entry = entry | {"checkpoint": checkpoints.get("best")}
+        return TrialResult(**entry, folder=folder, checkpoints=checkpoints, curves=curves)
+
+
+def load(folder: str | Path) -> Result:
+    """Also works while the sweep runs, and after it was killed."""
+    return Result(Record.as_it_stands(folder))

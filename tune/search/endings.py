@@ -1,0 +1,50 @@
+"""Why a sweep ends before its trials run out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tune.record.events import SweepStatus
+from tune.record.state import SweepState, TrialState
+from tune.search.outcome import cause_of
+from tune.space import Space
+
+FAILURES_TO_GIVE_UP = 3
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: SweepStatus
+    reason: str | None = None
+
+    @property
+    def urgent(self) -> bool:
+        """Whether epochs in progress are given up. A budget waits for them."""
+        return self.status != "completed"
+
+
+def out_of_time(space: Space, seconds: float) -> bool:
+    return space.limits.time is not None and seconds >= space.limits.time
+
+
+def budget_spent(space: Space, state: SweepState, seconds: float) -> Ending | None:
+    """A budget ends a sweep only once it has a winner to show."""
+    best, target, cost = state.best, space.limits.target, state.rules.cost
+    if best is None or best.score is None:
+        return None
+    if target is not None and cost(best.score) <= cost(target):
+        return Ending("completed", f"Trial {best.number} reached limits.target ({target:g}).")
+    if out_of_time(space, seconds):
+        return Ending(
+            "completed", f"The sweep used up limits.time ({space.limits.time:g}s), over all launches."
+        )
+    return None
+
+
+def hopeless(first_ended: Sequence[TrialState]) -> Ending | None:
+    """Given the first trials that ended in this launch, sees whether all broke in the same way."""
+    if len(first_ended) != FAILURES_TO_GIVE_UP or any(trial.status == "diverged" for trial in first_ended):
+        return None
+    causes = {trial.error and cause_of(trial.error) for trial in first_ended}
+    if len(causes) > 1 or None in causes:
+        return None
+    return Ending("failed", f"The first {FAILURES_TO_GIVE_UP} trials all failed in the same way.")

@@ -1,0 +1,63 @@
+"""A sweep as an Optuna study for people: with the user's names and values, not the sampler's indices."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState as OptunaState
+
+from tune.record.state import SweepState, TrialState
+from tune.search.study import new_study
+from tune.space import Space
+
+
+def as_study(space: Space, state: SweepState) -> optuna.Study:
+    searched = [
+        {path: _choosable(value) for path, value in space.params.searched(trial.params).items()}
+        for trial in state.trials
+    ]
+    seen = defaultdict(list)
+    for settings in searched:
+        for path, value in settings.items():
+            seen[path].append(value)
+    distributions = {path: _distribution(space, path, values) for path, values in seen.items()}
+    study = new_study(space)
+    for trial, settings in zip(state.trials, searched, strict=True):
+        outcome = _outcome(trial)
+        study.add_trial(
+            optuna.trial.create_trial(
+                state=outcome,
+                value=None if outcome is OptunaState.FAIL else trial.score,
+                params=settings,
+                distributions={path: distributions[path] for path in settings},
+                intermediate_values={
+                    e.epoch: e.values[space.metric] for e in trial.epochs if space.metric in e.values
+                },
+                user_attrs={"status": trial.status},
+            )
+        )
+    return study
+
+
+def _outcome(trial: TrialState) -> OptunaState:
+    """Complete for each trial that can win, stopped or not, so that Optuna names the same best score."""
+    if trial.can_win:
+        return OptunaState.COMPLETE
+    return OptunaState.FAIL if trial.score is None else OptunaState.PRUNED
+
+
+def _choosable(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, list | dict) else value
+
+
+def _distribution(space: Space, path: str, values: list[Any]) -> BaseDistribution:
+    axes = [axis for axis in space.params.axes if axis.path == path and axis.kind != "choice"]
+    if not axes or any(type(value) not in (int, float) for value in values):
+        return CategoricalDistribution(list(dict.fromkeys(values)))
+    low, high = min(values), max(values)
+    log = low > 0 and all(axis.log for axis in axes)
+    if all(type(value) is int for value in values):
+        return IntDistribution(low, high, log=log)
+    return FloatDistribution(low, high, log=log)

@@ -1,0 +1,58 @@
+"""The trials that are still to start: interrupted ones first, then retries, then new ones."""
+
+import sys
+from functools import cached_property
+
+from tune.record.events import Proposed
+from tune.record.record import Record
+from tune.record.state import TrialState
+from tune.search.proposer import Proposer, configurations
+
+
+class Queue:
+    def __init__(self, record: Record, retry_failed: bool) -> None:
+        self._record = record
+        self._single = record.header.kind == "single"
+        trials = record.state.trials
+        retried = {trial.retry_of for trial in trials}
+        failed = [trial for trial in trials if trial.status == "failed" and trial.number not in retried]
+        self._retries = failed if retry_failed or self._single else []
+        self._new = self._count_new()
+        # Interrupted trials that this launch will not try again.
+        self.set_aside: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self._interrupted()) + len(self._retries) + self._new
+
+    def take(self) -> TrialState | Proposed | None:
+        """A trial to go on with, or a new one, which must be recorded before the next call."""
+        if interrupted := self._interrupted():
+            return interrupted[0]
+        if self._retries:
+            failed = self._retries.pop(0)
+            # In a sweep a failed trial has lost its checkpoints, so its retry is a new trial.
+            number = len(self._record.state.trials)
+            return failed if self._single else Proposed(number, failed.params, "retry", failed.number)
+        proposed = self._proposer.propose() if self._new else None
+        self._new = self._new - 1 if proposed else 0
+        return proposed
+
+    @cached_property
+    def _proposer(self) -> Proposer:
+        return Proposer(self._record.space, self._record.state)
+
+    def _interrupted(self) -> list[TrialState]:
+        unfinished = self._record.state.unfinished.values()
+        return [t for t in unfinished if t.status == "interrupted" and t.number not in self.set_aside]
+
+    def _count_new(self) -> int:
+        space = self._record.space
+        had = [trial for trial in self._record.state.trials if trial.origin != "retry"]
+        wanted = sys.maxsize // 2 if space.trials is None else space.trials - len(had)
+        if (size := configurations(space)) is not None:
+            # Trials from before a change of ranges may lie outside the space, and use none of it up.
+            inside = sum(
+                trial.origin != "sampled" or space.params.locate(trial.params) is not None for trial in had
+            )
+            wanted = min(wanted, size - inside)
+        return max(0, wanted)

@@ -1,0 +1,53 @@
+"""The samplers of a space file. Each suggestion depends only on the record, the seed and the number."""
+
+import random
+from typing import Any, Protocol
+
+from tune.record.state import SweepState
+from tune.space import Space
+
+
+class Sampler(Protocol):
+    def suggest(self, state: SweepState, number: int) -> dict[str, Any] | None:
+        """Parameters for trial `number`, or None to have them drawn at random."""
+
+
+def make_sampler(space: Space) -> Sampler | None:
+    """None for the grid, which is walked in order."""
+    match space.sampler.type:
+        case "grid":
+            return None
+        case "random":
+            return RandomSampler()
+        case "qmc":
+            return QuasiRandomSampler(space)
+    # Imported here, so that the plan is on the screen before Optuna has loaded.
+    from tune.search.study import OptunaSampler
+
+    return OptunaSampler(space)
+
+
+class RandomSampler:
+    def suggest(self, state: SweepState, number: int) -> None:
+        return None
+
+
+class QuasiRandomSampler:
+    """Spreads trials evenly over all axes. Optuna's leaves choices and conditional ranges to chance."""
+
+    def __init__(self, space: Space) -> None:
+        from scipy.stats import qmc
+
+        self._params = space.params
+        options = space.sampler.options
+        sequence = qmc.Halton if options.get("qmc_type") == "halton" else qmc.Sobol
+        seed = random.Random(space.seed).getrandbits(32)
+        self._engine = sequence(
+            max(1, len(self._params.axes)), scramble=options.get("scramble", True), rng=seed
+        )
+
+    def suggest(self, state: SweepState, number: int) -> dict[str, Any]:
+        index = sum(trial.origin == "sampled" for trial in state.trials[:number])
+        engine = self._engine.reset().fast_forward(index) if index else self._engine.reset()
+        quantiles = dict(zip(self._params.axes, engine.random(1)[0].tolist(), strict=False))
+        return self._params.draw(lambda axis: axis.at(quantiles[axis]))

@@ -1,0 +1,32 @@
+"""Runs a sweep, or carries one on.
+
+  python -m tune.sweep space=lr.yaml
+  python -m tune.sweep space=lr.yaml trials=50 resources.workers=2 'params.lr={loguniform: [1e-4, 1]}'
+  python -m tune.sweep resume=last trials=40
+
+space=FILE         a path, a name in ./search_spaces/, or the name of a shipped space
+resume=last        carry on the newest sweep, or start one if there is none; or resume=FOLDER
+retry_failed=true  with resume: run the failed trials' parameters again
+verbosity=1        0 prints only warnings and the result; 2 adds each epoch and Ray's own messages
+KEY=VALUE          sets any key of the space file, by its dotted path
+
+Exit code: 0 there is a winner; 1 there is none; 2 bad input; 130 or 143 interrupted.
+"""
+
+from tune.command import Words, run_command
+
+
+def sweep(words: Words) -> int:
+    from tune.driver.conduct import conduct
+    from tune.driver.on_ray import RayEngine
+    from tune.driver.opening import Request, open_sweep
+    from tune.terminal.view import View
+
+    source, resume = words.text("space"), words.text("resume")
+    retry_failed, view = words.flag("retry_failed"), View(words.count("verbosity"))
+    with open_sweep(Request("sweep", source, words.rest(), resume=resume)) as opened:
+        return conduct(opened, RayEngine(), view, retry_failed=retry_failed, owns_process=True)
+
+
+if __name__ == "__main__":
+    run_command(sweep, __doc__, ends_children=True)

@@ -1,0 +1,143 @@
+"""The plan, one line for each event, and the ending: all plain text made from the record."""
+
+import shlex
+from collections import Counter
+
+from tune.record.events import Ended, Event, Trained
+from tune.record.record import Record
+from tune.record.state import TrialState
+from tune.redaction import redact
+from tune.search.outcome import by_cause
+from tune.search.proposer import planned_trials
+from tune.terminal import words
+from tune.tracking.address import browse_command, is_server
+
+_MOST_CAUSES = 3
+_TRACEBACK_LINES = 12
+
+
+def plan(record: Record, resumed: bool) -> list[str]:
+    space, state, planned = record.space, record.state, planned_trials(record.space)
+    goal = f"{'highest' if space.mode == 'max' else 'lowest'} {space.metric}"
+    epochs = words.count(space.epochs, "epoch")
+    if record.header.kind == "single":
+        lines = [f"Training {space.name} for {epochs}", f"  Params   {words.settings(space.params.fixed())}"]
+    else:
+        trials = "trials" if planned is None else words.count(planned, "trial")
+        searched = ", ".join(dict.fromkeys(axis.path for axis in space.params.axes)) or "nothing"
+        rungs = ", ".join(map(str, space.rungs))
+        stopping = f"1 in {space.asha.factor} goes on after epoch {rungs}" if space.asha and rungs else "off"
+        lines = [
+            f"Sweep {space.name}: {trials} of up to {epochs}, for the {goal}",
+            f"  Search   {space.sampler.type} over {searched}",
+            f"  ASHA     {stopping}",
+        ]
+    lines.append(f"  Folder   {words.path(record.folder.path)}")
+    if planned is not None and space.trials is not None and planned < space.trials:
+        lines.append(
+            f"The space has only {words.count(planned, 'configuration')}, so not {space.trials} trials."
+        )
+    if resumed:
+        lines.append(f"Resuming: {len(state.finished)} finished, {len(state.unfinished)} to carry on.")
+    return lines
+
+
+def of_epoch(record: Record, event: Trained) -> str:
+    values = "  ".join(f"{name} {words.score(value)}" for name, value in event.values.items())
+    trial = "" if record.header.kind == "single" else f"trial {event.number}  "
+    return f"{trial}epoch {event.epoch}/{record.space.epochs}  {values}  {event.seconds:.1f}s"
+
+
+def of_end(record: Record, event: Ended) -> str:
+    trial, planned = record.state.trials[event.number], planned_trials(record.space)
+    done = len(record.state.finished)
+    line = (
+        f"[{done}{'' if planned is None else f'/{max(planned, done)}'}] trial {trial.number} {trial.status}"
+    )
+    if trial.error:
+        return f"{line}: {trial.error.splitlines()[0]}"
+    settings = words.settings(record.space.params.searched(trial.params))
+    lead = "  (best so far)" if trial is record.state.best else ""
+    epochs = words.count(len(trial.epochs), "epoch")
+    return f"{line} after {epochs}: {record.space.metric} {words.score(trial.score)}  {settings}{lead}"
+
+
+def is_trouble(event: Event) -> bool:
+    return isinstance(event, Ended) and event.error is not None and event.status != "diverged"
+
+
+def ending(record: Record, mlflow_uri: str | None) -> list[str]:
+    state = record.state
+    single = record.header.kind == "single"
+    chosen = next(iter(state.trials), None) if single else state.best
+    lines = [state.reason] if state.reason else []
+    if single:
+        lines += _single_result(record, chosen) if chosen else []
+    else:
+        lines += _winner(record, chosen) if chosen else ["No trial has a score that can win."]
+        lines += _savings(record) + _troubles(record, with_traceback=state.status == "failed" or not chosen)
+    places = {}
+    if chosen and (checkpoint := record.checkpoints(chosen).get("best")):
+        places["Checkpoint"] = words.path(checkpoint)
+    if mlflow_uri and (runs := record.mlflow_runs()).get("run_id"):
+        page = f"#/experiments/{runs['experiment_id']}/runs/{runs['run_id']}"
+        server = f"{redact(mlflow_uri).rstrip('/')}/{page}"
+        places["Browse"] = server if is_server(mlflow_uri) else browse_command(mlflow_uri)
+    if state.status in ("interrupted", "failed") and (
+        state.unfinished or single or not state.trials or state.reason
+    ):
+        command = "tune.train" if single else "tune.sweep"
+        places["Resume"] = shlex.join(["python", "-m", command, f"resume={words.path(record.folder.path)}"])
+    return lines + [f"{label:<11} {place}" for label, place in places.items()]
+
+
+def _winner(record: Record, best: TrialState) -> list[str]:
+    space, baseline = record.space, record.state.baseline
+    line = f"Best of {len(record.state.trials)}: trial {best.number}, {_result(record, best)}"
+    if baseline is best:
+        line += " (your defaults)"
+    elif baseline is not None:
+        whole = baseline.status == "completed"
+        line += f" (your defaults: {words.score(baseline.score) if whole else baseline.status})"
+    searched = space.params.searched(best.params)
+    width = max(map(len, searched), default=0)
+    return [line, *(f"  {path:<{width}}  {words.value(value, 80)}" for path, value in searched.items())]
+
+
+def _single_result(record: Record, trial: TrialState) -> list[str]:
+    line = f"{trial.status.capitalize()} after {words.count(len(trial.epochs), 'epoch')}"
+    if trial.error:
+        return [f"{line}: {trial.error}"]
+    return [line if trial.score is None else f"{line}: {_result(record, trial)}"]
+
+
+def _result(record: Record, trial: TrialState) -> str:
+    window = record.space.score.window
+    mean = f", as the mean of the last {window}" if window > 1 else ""
+    return f"{record.space.metric} {words.score(trial.score)} at epoch {trial.best_epoch}{mean}"
+
+
+def _savings(record: Record) -> list[str]:
+    trials, epochs = record.state.trials, record.space.epochs
+    counts, sentences = Counter(trial.status for trial in trials), []
+    if counts["stopped"]:
+        saved = sum(epochs - len(trial.epochs) for trial in trials if trial.status == "stopped")
+        share = saved / (epochs * len(trials))
+        sentences.append(
+            f"ASHA stopped {words.count(counts['stopped'], 'trial')} and saved {share:.0%} of the epochs."
+        )
+    others = ("diverged", "failed", "interrupted", "running")
+    sentences += [f"{counts[status]} {status}." for status in others if counts[status]]
+    return [" ".join(sentences)] if sentences else []
+
+
+def _troubles(record: Record, with_traceback: bool) -> list[str]:
+    """Divergence is a normal result of a search, and is explained only when there is no other."""
+    trials = [trial for trial in record.state.trials if trial.status != "diverged" or not record.state.best]
+    lines = []
+    for index, (trial, count) in enumerate(by_cause(trials)[:_MOST_CAUSES]):
+        lines.append(f"  {words.count(count, 'trial')}: {trial.error}")
+        if with_traceback and trial.traceback and index == 0:
+            lines += [f"    {line}" for line in trial.traceback.splitlines()[-_TRACEBACK_LINES:]]
+        lines.append(f"    See {words.path(record.folder.trial(trial.number).log)}")
+    return lines

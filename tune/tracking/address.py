@@ -1,0 +1,55 @@
+"""Which MLflow store a sweep goes to."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from tune.errors import InputError
+from tune.record.header import Launch
+from tune.redaction import HIDDEN, redact
+from tune.space import Space
+
+_SQLITE = "sqlite:///"
+
+
+def tracking_uri(space: Space, earlier: Sequence[Launch] = ()) -> str | None:
+    """The space's URI; else the one that this sweep used before; else the environment's; else mlflow.db here."""
+    if space.mlflow is None:
+        return None
+    from_environment = os.environ.get("MLFLOW_TRACKING_URI")
+    used = next((launch.mlflow_uri for launch in reversed(earlier) if launch.mlflow_uri), None)
+    if used and (file := sqlite_file(used)) and not file.parent.is_dir():
+        used = None  # the project has moved
+    uri = space.mlflow.uri or used or from_environment or f"{_SQLITE}mlflow.db"
+    if HIDDEN in uri:
+        if not from_environment or redact(from_environment) != uri:
+            raise InputError(
+                f"mlflow.uri: the password in {uri} is not stored with the sweep.\n"
+                "  Give the whole URI again, in MLFLOW_TRACKING_URI or as mlflow.uri=..., or write mlflow=false"
+            )
+        uri = from_environment
+    if uri.startswith("file:") or ("://" not in uri and not uri.startswith("databricks")):
+        raise InputError(
+            f"mlflow.uri: {uri} is neither a server nor a database.\n"
+            "  Write, for example, http://localhost:5000 or sqlite:///mlflow.db"
+        )
+    file = sqlite_file(uri)
+    return uri if file is None else f"{_SQLITE}{file.expanduser().absolute()}"
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://"))
+
+
+def browse_command(uri: str) -> str:
+    """Works from any folder, also when the environment that holds MLflow is not activated."""
+    beside_python = Path(sys.executable).with_name("mlflow")
+    on_path = shutil.which("mlflow") == str(beside_python) or not beside_python.exists()
+    return shlex.join(["mlflow" if on_path else str(beside_python), "ui", "--backend-store-uri", redact(uri)])

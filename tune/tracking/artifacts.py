@@ -1,0 +1,73 @@
+"""Uploads a sweep's files. Checkpoints go only when the sweep ends, since until then they may be displaced."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from tune.record.record import Record
+from tune.record.state import TrialState
+from tune.redaction import redact
+from tune.tracking.runs import Run, Runs
+
+_UPLOADED = "tune.uploaded"
+_CHECKPOINTS = "tune.checkpoints"
+_LONGEST_LOG = 2**21
+
+
+def sync_parent(runs: Runs, run: Run, record: Record) -> None:
+    state, mark = record.state, str(len(record.header.launches))
+    if run.tags.get(_UPLOADED) != mark:
+        for path in (record.folder.space, record.folder.header):
+            runs.client.log_artifact(run.id, str(path))
+        runs.log(run, [], {}, {_UPLOADED: mark})
+    best = state.best or (state.trials[0] if record.header.kind == "single" and state.trials else None)
+    if state.status != "running":
+        found = record.checkpoints(best) if best else {}
+        mark = f"{best.number}/{len(best.epochs)}" if best and "best" in found else None
+        _sync_checkpoints(runs, run, {name: found[name] for name in found if name == "best"}, mark)
+        if best is not None:
+            runs.client.log_dict(run.id, best.params, "best_params.json")
+
+
+def sync_trial(runs: Runs, run: Run, record: Record, trial: TrialState) -> None:
+    folder, mark = record.folder.trial(trial.number), f"{len(trial.attempts)}/{trial.status}"
+    if trial.status != "running" and run.tags.get(_UPLOADED) != mark:
+        if folder.log.exists():
+            runs.client.log_text(run.id, redact(_tail(folder.log)), "log.txt")
+        if folder.files.is_dir():
+            runs.client.log_artifacts(run.id, str(folder.files), "files")
+        runs.log(run, [], {}, {_UPLOADED: mark})
+    if record.state.status != "running":
+        # An interrupted trial's checkpoint is for resuming, which needs only the sweep folder.
+        found = record.checkpoints(trial) if trial.finished or trial is record.state.best else {}
+        _sync_checkpoints(runs, run, found, str(len(trial.epochs)) if found else None)
+
+
+def _sync_checkpoints(runs: Runs, run: Run, wanted: dict[str, Path], mark: str | None) -> None:
+    if run.tags.get(_CHECKPOINTS) == mark:
+        return
+    repository = get_artifact_repository(run.artifact_uri)
+    for name, path in wanted.items():
+        with _named(path, f"{name}.pt") as named:
+            repository.log_artifact(str(named))
+    for stored in repository.list_artifacts():
+        if stored.path.endswith(".pt") and stored.path.removesuffix(".pt") not in wanted:
+            repository.delete_artifacts(stored.path)
+    runs.log(run, [], {}, {_CHECKPOINTS: mark})
+
+
+@contextmanager
+def _named(path: Path, name: str) -> Iterator[Path]:
+    """An artifact takes its file's name, and after a crash a checkpoint is still under its epoch's."""
+    with TemporaryDirectory() as scratch:
+        Path(scratch, name).symlink_to(path)
+        yield Path(scratch, name)
+
+
+def _tail(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _LONGEST_LOG))
+        return file.read().decode(errors="replace")

@@ -1,0 +1,146 @@
+"""Makes MLflow show what the record holds. Repeating a sync, after a crash at any point, adds nothing."""
+
+import math
+from typing import Any
+
+from mlflow.entities import Metric
+
+from tune.record.record import Record
+from tune.record.state import TrialState
+from tune.record.steps import read_steps
+from tune.space import flatten
+from tune.tracking import artifacts
+from tune.tracking.runs import PARENT, Run, Runs, milliseconds
+from tune.tracking.store import Store
+
+# KILLED looks like FAILED in the UI, so a trial that ASHA stopped is FINISHED, with a tag.
+_STATUS = {
+    "running": "RUNNING",
+    "completed": "FINISHED",
+    "stopped": "FINISHED",
+    "diverged": "FAILED",
+    "failed": "FAILED",
+    "interrupted": "KILLED",
+}
+# Set last, so a run that has it is whole up to that point.
+_SYNCED = "tune.synced"
+
+
+class Mirror:
+    def __init__(self, store: Store, record: Record) -> None:
+        self._record, self._runs = record, Runs(store, record)
+        self._epochs_sent: dict[int, int] = {}
+        self._steps_sent: dict[int, int] = {}
+        self._leads_sent = 0
+
+    def sync(self) -> None:
+        record, state = self._record, self._record.state
+        name = f"{record.space.name} {record.folder.path.name}"
+        parent = self._runs.get(PARENT, name, record.header.launches[0].time)
+        if parent.deleted:
+            return
+        children = []
+        for trial in state.trials:
+            if trial.attempts:
+                run = self._runs.get(str(trial.number), _run_name(trial), trial.attempts[0].began)
+                if not run.deleted:
+                    self._sync_trial(trial, run)
+                    children.append((trial, run))
+        self._sync_parent(parent)
+        self._runs.note(with_ids=True)
+        # Last, so that a store that refuses files still gets every number.
+        artifacts.sync_parent(self._runs, parent, record)
+        for trial, run in children:
+            artifacts.sync_trial(self._runs, run, record, trial)
+
+    def _sync_trial(self, trial: TrialState, run: Run) -> None:
+        state = self._record.state
+        scored = trial.finished or (state.status != "running" and trial is state.best)
+        stage = f"{trial.status}/{len(trial.attempts)}/{scored}"
+        mark = f"{stage}/{len(trial.epochs)}"
+        if run.tags.get(_SYNCED) == mark and trial.status != "running":
+            return
+        first = trial.number not in self._epochs_sent
+        metrics = self._new_metrics(trial)
+        if scored and trial.score is not None and trial.best_epoch is not None:
+            last = trial.epochs[-1]
+            metrics += [
+                _metric(*pair, last.time, last.epoch) for pair in _scores(trial.score, trial.best_epoch)
+            ]
+        tags = {
+            "trial": trial.number,
+            "status": trial.status,
+            "error": trial.error,
+            "traceback": trial.traceback and trial.traceback[-5000:],
+            "group": self._record.space.group,
+        }
+        self._runs.log(run, metrics, flatten(trial.params) if first else {}, tags)
+        if not run.tags.get(_SYNCED, "running/1/False").startswith(stage):
+            self._runs.set_status(run, _STATUS[trial.status], trial.attempts[-1].ended or state.latest)
+        self._runs.log(run, [], {}, {_SYNCED: mark})
+
+    def _new_metrics(self, trial: TrialState) -> list[Metric]:
+        names, number = self._runs.metric_names, trial.number
+        epochs = trial.epochs[self._epochs_sent.get(number, 0) :]
+        self._epochs_sent[number] = len(trial.epochs)
+        names.reserve([self._record.space.metric, *(name for done in epochs for name in done.values)])
+        metrics = [
+            _metric(names.of("epoch", name), value, done.time, done.epoch)
+            for done in epochs
+            for name, value in done.values.items()
+        ]
+        # Step metrics wait for the sweep's first epoch, whose names come first.
+        if trial.status != "running" or any(other.epochs for other in self._record.state.trials):
+            path = self._record.folder.trial(number).steps
+            steps, self._steps_sent[number] = read_steps(path, self._steps_sent.get(number, 0))
+            metrics += [
+                _metric(names.of("step", step.name), step.value, step.time, step.step) for step in steps
+            ]
+        return metrics
+
+    def _sync_parent(self, run: Run) -> None:
+        record, state, space = self._record, self._record.state, self._record.space
+        stage = f"{state.status}/{len(record.header.launches)}"
+        mark = f"{stage}/{len(state.leads)}"
+        if run.tags.get(_SYNCED) == mark:
+            return
+        metrics = [
+            _metric(*pair, lead.time, step)
+            for step, lead in enumerate(state.leads[self._leads_sent :], self._leads_sent + 1)
+            if lead is not None
+            for pair in _scores(lead.score, lead.best_epoch)
+        ]
+        self._leads_sent = len(state.leads)
+        best, launch = state.best, record.header.launches[-1]
+        # The best parameters are tags, because an extended sweep can have a new winner, and a parameter is for ever.
+        tags: dict[str, Any] = dict.fromkeys(key for key in run.tags if key.startswith("best."))
+        if best is not None:
+            tags |= {f"best.{path}": "null" if v is None else v for path, v in flatten(best.params).items()}
+        tags |= {
+            "best_trial": best and best.number,
+            "status": state.status,
+            "group": space.group,
+            "folder": str(record.folder.path),
+            "mlflow.source.name": launch.command,
+            "mlflow.source.git.commit": launch.git and launch.git.commit,
+        }
+        self._runs.log(
+            run, metrics, {"metric": space.metric, "mode": space.mode, "epochs": space.epochs}, tags
+        )
+        if not run.tags.get(_SYNCED, "").startswith(stage):
+            self._runs.set_status(run, _STATUS[state.status], state.latest)
+        self._runs.log(run, [], {}, {_SYNCED: mark})
+
+
+def _run_name(trial: TrialState) -> str:
+    return f"trial {trial.number}" + (" (defaults)" if trial.origin == "defaults" else "")
+
+
+def _scores(score: float, best_epoch: int) -> list[tuple[str, float]]:
+    return [("score", score), ("best_epoch", best_epoch)]
+
+
+def _metric(name: str, value: float, time: float, step: int) -> Metric:
+    """With the record's own time, by which MLflow knows a point that it already has."""
+    # Infinity would be stored as 1.8e308, and flatten the chart.
+    return Metric(name, value if math.isfinite(value) else math.nan, milliseconds(time), step)

@@ -1,0 +1,60 @@
+"""Fits the user's names and values to MLflow's rules, where one bad name loses a whole batch."""
+
+import hashlib
+import json
+import re
+from typing import Any
+
+from tune.redaction import redact
+
+_LONGEST_NAME = 230
+_LONGEST_VALUE = 5900
+
+
+def _cleaned(name: str) -> str:
+    allowed = re.sub(r"[^\w\-. :/]", "_", name.replace("@", "_at_"))
+    # A name must also pass for a tidy relative path.
+    parts = [part if part.strip(".") else "_" for part in allowed.split("/")]
+    return re.sub(r"^\.\.", "__", "/".join(parts))[:_LONGEST_NAME].rstrip("/")
+
+
+def _fingerprinted(name: str) -> str:
+    return f"{_cleaned(name)}-{hashlib.sha256(name.encode(errors='backslashreplace')).hexdigest()[:6]}"
+
+
+def key(name: str) -> str:
+    """For parameters and tags."""
+    return name if _cleaned(name) == name else _fingerprinted(name)
+
+
+def text(value: Any) -> str:
+    whole = redact(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    whole = whole.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+    return (
+        whole if len(whole) <= _LONGEST_VALUE else f"{whole[:_LONGEST_VALUE]}... (whole in the sweep folder)"
+    )
+
+
+class MetricNames:
+    """Gives each metric its own name in MLflow: the user's spelling, where that is allowed and free."""
+
+    OURS = ("score", "best_epoch")
+
+    def __init__(self, given: dict[str, str]) -> None:
+        self.given = given
+
+    def of(self, kind: str, name: str) -> str:
+        """`kind` is epoch or step: the same name may be reported and logged, with different steps."""
+        entry = f"{kind} {name}"
+        if entry not in self.given:
+            taken, plain = {*self.OURS, *self.given.values()}, _cleaned(name)
+            candidates = [plain, f"{plain}_{kind}"] if plain == name else [plain]
+            self.given[entry] = next(
+                (c for c in candidates if c not in taken), f"{_fingerprinted(name)}_{kind}"
+            )
+        return self.given[entry]
+
+    def reserve(self, names: list[str]) -> None:
+        """Names epoch metrics, those that need no change first."""
+        for name in sorted(names, key=lambda name: _cleaned(name) != name):
+            self.of("epoch", name)

@@ -1,0 +1,91 @@
+"""Finds a sweep's runs in MLflow, and makes those that are missing. Never two for one trial."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from mlflow.entities import Metric, Param, RunTag, ViewType
+
+from tune.files import replace_text
+from tune.record.record import Record
+from tune.tracking import names
+from tune.tracking.store import Store
+
+PARENT = "sweep"
+
+
+@dataclass
+class Run:
+    id: str
+    artifact_uri: str
+    tags: dict[str, str]
+    deleted: bool = False
+
+
+class Runs:
+    def __init__(self, store: Store, record: Record) -> None:
+        self._record, self._experiment = record, store.open()
+        self.client = store.client
+        self._noted = record.mlflow_runs()
+        self.metric_names = names.MetricNames(dict(self._noted.get("metric_names", {})))
+        # MLflow is asked, not our own notes: a crash may have come between making a run and noting it.
+        self._runs = {run.tags["tune.run"]: run for run in self._search()}
+
+    def get(self, role: str, name: str, began: float) -> Run:
+        """`role` is a trial's number, or PARENT."""
+        if role not in self._runs:
+            tags = {"tune.sweep": self._record.header.id, "tune.run": role}
+            if role != PARENT:
+                tags["mlflow.parentRunId"] = self._runs[PARENT].id
+            made = self.client.create_run(self._experiment, milliseconds(began), tags, run_name=name)
+            self._runs[role] = Run(made.info.run_id, made.info.artifact_uri, tags)
+        return self._runs[role]
+
+    def log(self, run: Run, metrics: list[Metric], params: dict[str, Any], tags: dict[str, Any]) -> None:
+        self.note()  # first, so that a metric keeps its name after a crash
+        texts = {names.key(key): names.text(value) for key, value in tags.items() if value is not None}
+        changed = {key: value for key, value in texts.items() if run.tags.get(key) != value}
+        if metrics or params or changed:
+            self.client.log_batch(
+                run.id,
+                metrics,
+                [Param(names.key(key), names.text(value)) for key, value in params.items()],
+                [RunTag(key, value) for key, value in changed.items()],
+            )
+        run.tags.update(changed)
+        for key in (run.tags.keys() & map(names.key, tags)) - texts.keys():
+            self.client.delete_tag(run.id, key)
+            del run.tags[key]
+
+    def set_status(self, run: Run, status: str, ended: float) -> None:
+        if status == "RUNNING":
+            self.client.update_run(run.id, status)
+        else:
+            self.client.set_terminated(run.id, status, milliseconds(ended))
+
+    def note(self, with_ids: bool = False) -> None:
+        """Keeps `mlflow.json` current, for the summary and for the next writer."""
+        notes = self._noted | {"metric_names": dict(self.metric_names.given)}
+        if with_ids:
+            trials = {role: run.id for role, run in self._runs.items() if role != PARENT}
+            notes |= {"experiment_id": self._experiment, "run_id": self._runs[PARENT].id, "trials": trials}
+        if notes != self._noted:
+            replace_text(self._record.folder.mlflow_runs, json.dumps(notes, indent=1) + "\n")
+            self._noted = notes
+
+    def _search(self) -> list[Run]:
+        found, page = [], None
+        ours = f"tags.`tune.sweep` = '{self._record.header.id}'"
+        while page is None or page.token:
+            page = self.client.search_runs(
+                [self._experiment], ours, ViewType.ALL, page_token=page and page.token
+            )
+            found += page
+        return [
+            Run(run.info.run_id, run.info.artifact_uri, run.data.tags, run.info.lifecycle_stage != "active")
+            for run in found
+        ]
+
+
+def milliseconds(time: float) -> int:
+    return round(time * 1000)

@@ -1,0 +1,88 @@
+"""Opens an MLflow store and its experiment, and says in plain words why that fails."""
+
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+import mlflow
+from mlflow import MlflowClient
+from mlflow.entities import Experiment
+from mlflow.exceptions import MlflowException
+
+from tune.errors import InputError
+from tune.record.locks import holding
+from tune.tracking.address import is_server, sqlite_file
+
+_WAYS_OUT = "\n  Correct mlflow.uri or MLFLOW_TRACKING_URI, or write mlflow=false to run without it."
+
+
+class Unreachable(Exception):
+    def __init__(self, message: str, slow: bool) -> None:
+        super().__init__(message)
+        self.slow = slow
+
+
+class Store:
+    client: MlflowClient
+
+    def __init__(self, uri: str, experiment: str) -> None:
+        self.uri, self._name = uri, experiment
+        self._file = sqlite_file(uri)
+        self.experiment_id: str | None = None
+
+    def open(self) -> str:
+        """Returns the experiment's id."""
+        if self.experiment_id is None:
+            try:
+                with self._alone():
+                    mlflow.set_tracking_uri(self.uri)
+                    self.client = MlflowClient(self.uri)
+                    experiment = self._experiment()
+            except Exception as error:
+                raise Unreachable(explain(error) + _WAYS_OUT, slow="Read timed out" in str(error)) from None
+            self._check(experiment)
+            self.experiment_id = experiment.experiment_id
+        return str(self.experiment_id)
+
+    def _alone(self) -> AbstractContextManager[None]:
+        """Processes that set up one SQLite file at the same time crash each other."""
+        if self._file is None:
+            return nullcontext()
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        return holding(Path(f"{self._file}.lock"), patience=120)
+
+    def _experiment(self) -> Experiment:
+        if found := self.client.get_experiment_by_name(self._name):
+            return found
+        # Left to itself, MLflow would put artifacts in whatever folder is the current one.
+        location = None if self._file is None else (self._file.parent / "mlruns").as_uri()
+        try:
+            return self.client.get_experiment(self.client.create_experiment(self._name, location))
+        except MlflowException:
+            if found := self.client.get_experiment_by_name(self._name):  # another sweep was faster
+                return found
+            raise
+
+    def _check(self, experiment: Experiment) -> None:
+        other_name = "write mlflow.experiment=NEW_NAME"
+        if experiment.lifecycle_stage != "active":
+            raise InputError(
+                f"the experiment {self._name} was deleted, and MLflow keeps its name taken.\n"
+                f"  Restore it (mlflow experiments restore -x {experiment.experiment_id}), or {other_name}"
+            )
+        if experiment.artifact_location.startswith("mlflow-artifacts:") and not is_server(self.uri):
+            raise InputError(
+                f"the experiment {self._name} was made through a server, and takes artifacts only from there.\n"
+                f"  Write that server's address as mlflow.uri, or {other_name}"
+            )
+
+
+def explain(error: Exception) -> str:
+    text = str(error)
+    if "Read timed out" in text:
+        return "it is slow to answer."
+    if any(
+        sign in text
+        for sign in ("Connection refused", "NameResolutionError", "ConnectTimeout", "Connection aborted")
+    ):
+        return "nothing answers there."
+    return (text.strip() or type(error).__name__).splitlines()[0][:300]

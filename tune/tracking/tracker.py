@@ -1,0 +1,125 @@
+"""The driver's handle on the MLflow writer. A process can be left behind when a server hangs; a thread cannot."""
+
+import contextlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+from tune.errors import InputError
+from tune.layout import SweepFolder
+from tune.record.record import Record
+from tune.redaction import redact
+
+_SETTINGS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    # By default one call to a server that is down blocks for four minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+_SECONDS_TO_ANSWER = 45
+_SECONDS_WHEN_HURRIED = 6
+
+
+class Tracker:
+    """With no URI it does nothing."""
+
+    def __init__(
+        self, record: Record, uri: str | None, warn: Callable[[str], None], must_answer: bool
+    ) -> None:
+        self._record, self._uri, self._warn, self._must_answer = record, uri, warn, must_answer
+        self._writer: subprocess.Popen[str] | None = None
+        self._answered, self._settled = threading.Event(), threading.Event()
+        self._refusal: str | None = None
+        self._following = False
+        self._troubled = False
+        self.up_to_date = uri is None
+
+    def __enter__(self) -> Self:
+        if self._uri is not None:
+            self._writer = subprocess.Popen(
+                [sys.executable, "-P", "-m", "tune.tracking.writer"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+                env={"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", **os.environ, **_SETTINGS},
+                # Out of reach of Ctrl-C, since it has the interruption to record.
+                start_new_session=True,
+            )
+            threading.Thread(target=self._listen, daemon=True).start()
+            mlflow, space = self._record.space.mlflow, self._record.space
+            # Down a pipe, so that a password is on no command line.
+            self._tell(uri=self._uri, experiment=(mlflow and mlflow.experiment) or space.name)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._writer is not None:
+            self._writer.kill()
+            self._writer.wait()
+            with contextlib.suppress(OSError):
+                self._writer.stdin.close()  # type: ignore[union-attr]
+
+    def check(self) -> None:
+        """Waits until the store has been opened. Raises if the user has to change something."""
+        if self._writer is not None and not self._answered.wait(_SECONDS_TO_ANSWER):
+            self._trouble("it is slow to answer")
+        if self._refusal:
+            raise InputError(self._refusal)
+
+    def follow(self, folder: SweepFolder) -> None:
+        self._following = True
+        self._tell(folder=str(folder.path))
+
+    def finish(self, hurried: Callable[[], bool] = lambda: False) -> None:
+        """Waits for the writer to catch up, but not for a store that fails or crawls."""
+        if self._writer is None or not self._following:
+            return
+        self._tell(finish=True)
+        began, patience = time.monotonic(), self._patience()
+        while not self._settled.wait(0.05):
+            if time.monotonic() - began > (_SECONDS_WHEN_HURRIED if hurried() else patience):
+                break
+        if not self.up_to_date:
+            command = shlex.join(["python", "-m", "tune.report", f"sweep={self._record.folder.path}"])
+            self._warn(
+                f"MLflow is not up to date. The sweep folder has everything; to catch up, run: {command}"
+            )
+
+    def _patience(self) -> float:
+        record = self._record
+        kept = [path for trial in record.state.trials for path in record.checkpoints(trial).values()]
+        return 20 + 0.2 * len(record.state.trials) + sum(path.stat().st_size for path in kept) / 2e6
+
+    def _tell(self, **fields: Any) -> None:
+        if self._writer is not None and self._writer.stdin is not None:
+            with contextlib.suppress(OSError):  # it died, which `_listen` reports
+                print(json.dumps(fields), file=self._writer.stdin, flush=True)
+
+    def _listen(self) -> None:
+        assert self._writer is not None and self._writer.stdout is not None
+        with self._writer.stdout as replies:
+            for line in replies:
+                news, detail = json.loads(line)
+                if news == "refused" or (news == "absent" and self._must_answer):
+                    self._refusal = f"mlflow: {redact(str(self._uri))}: {detail}"
+                elif news in ("absent", "slow", "failed"):
+                    self._trouble(detail)
+                self.up_to_date = news == "finished"
+                self._answered.set()
+        self._answered.set()
+        self._settled.set()
+
+    def _trouble(self, detail: str) -> None:
+        if not self._troubled:
+            self._troubled = True
+            cause = detail.splitlines()[0].rstrip(".")
+            self._warn(
+                f"MLflow at {redact(str(self._uri))}: {cause}. Training goes on, and MLflow will catch up."
+            )

@@ -1,0 +1,98 @@
+"""The process that writes to MLflow. `tracker` starts it, and they talk in lines of JSON."""
+
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+from typing import TYPE_CHECKING, Any, TextIO
+
+from tune.errors import InputError
+from tune.record.locks import holding
+from tune.record.record import Record
+from tune.redaction import redact
+
+if TYPE_CHECKING:
+    from tune.tracking.store import Store
+
+_SECONDS_BETWEEN_SYNCS = 1.0
+_SECONDS_AFTER_A_FAILURE = 3.0
+_SECONDS_TO_OUTLIVE_THE_DRIVER = 3
+
+
+class Writer:
+    def __init__(self, replies: TextIO) -> None:
+        self._replies = replies
+        self._orders: queue.Queue[dict[str, Any]] = queue.Queue()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def run(self) -> None:
+        from tune.tracking.store import Store, Unreachable
+
+        store = Store(**self._orders.get())
+        try:
+            store.open()
+            self._reply("ready")
+        except InputError as error:
+            return self._reply("refused", str(error))
+        except Unreachable as error:
+            self._reply("slow" if error.slow else "absent", str(error))
+        if folder := self._orders.get().get("folder"):
+            record = Record(folder)
+            with holding(record.folder.lock("mlflow"), patience=60):
+                self._follow(store, record)
+        return None
+
+    def _follow(self, store: "Store", record: Record) -> None:
+        from tune.tracking.mirror import Mirror
+        from tune.tracking.store import explain
+
+        os.nice(5)  # training comes first
+        mirror, last_round, pause = None, False, 0.0
+        while not last_round:
+            try:
+                # Both orders that can still come mean that the driver is done: finish, or its death.
+                last_round = self._orders.get(timeout=pause) is not None
+            except queue.Empty:
+                pass
+            try:
+                record.refresh()
+                if last_round:
+                    record.state.abandon()
+                mirror = mirror or Mirror(store, record)
+                mirror.sync()
+                self._reply("finished" if last_round else "synced")
+                pause = _SECONDS_BETWEEN_SYNCS
+            except Exception as error:
+                # A call that failed may still have had its effect, so the next mirror asks what is there.
+                mirror, pause = None, _SECONDS_AFTER_A_FAILURE
+                self._reply("failed", explain(error))
+
+    def _listen(self) -> None:
+        for line in sys.stdin:
+            self._orders.put(json.loads(line))
+        # The driver was killed. There is just the time to show its runs as ended.
+        signal.alarm(_SECONDS_TO_OUTLIVE_THE_DRIVER)
+        self._orders.put({})
+
+    def _reply(self, news: str, detail: str = "") -> None:
+        try:
+            print(json.dumps([news, redact(detail)]), file=self._replies, flush=True)
+        except BrokenPipeError:
+            pass
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the driver says when to end
+    # Whatever a library prints must not get into the replies.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    try:
+        Writer(replies).run()
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -94,6 +94,7 @@ def run_tuner(dispatcher: Dispatcher, cluster: Cluster) -> None:
             storage_path=str(cluster.scratch),
             callbacks=[_Clock(dispatcher)],
             stop=_Abort(dispatcher),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),
     )

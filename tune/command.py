@@ -37,8 +37,8 @@ class Words:
             raise InputError(f"{key}= is missing.{typo}\n  Write, for example: {key}={example}")
         return value
 
-    def flag(self, key: str) -> bool:
-        value = self.text(key) or "false"
+    def flag(self, key: str, default: bool = False) -> bool:
+        value = self.text(key) or str(default)
         if value.lower() not in ("true", "false"):
             raise InputError(f"{key}={value}: write {key}=true or {key}=false")
         return value.lower() == "true"

@@ -8,6 +8,10 @@ from typing import Any, Literal, Protocol
 from tune.scoring import Standing
 
 
+def threads_for(cpus: float) -> int:
+    return max(1, int(cpus))
+
+
 @dataclass(frozen=True)
 class Job:
     """One attempt at a trial: from its start, or from a checkpoint."""

@@ -3,13 +3,16 @@
 import contextlib
 import logging
 import os
+import secrets
 import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from tune.cluster.forking import fork_server
 from tune.errors import InputError
 
 Environment = Mapping[str, str | None]
@@ -29,8 +32,14 @@ _SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",
 }
-# Nobody reads an embedded cluster's metrics and task events.
-_EMBEDDED_SETTINGS = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
+_EMBEDDED_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Nobody reads these metrics and task events, and no task could use a worker started in advance.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def connect() -> Iterator[Cluster]:
+def connect(threads: int) -> Iterator[Cluster]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(environment(_SETTINGS))
         scratch = Path(
@@ -58,32 +67,40 @@ def connect() -> Iterator[Cluster]:
             stack.enter_context(_joined(address))
             yield Cluster(address, scratch, {})
         else:
-            yield Cluster(None, scratch, stack.enter_context(embedded()))
+            yield Cluster(None, scratch, stack.enter_context(embedded(threads)))
 
 
 @contextlib.contextmanager
-def embedded(**options: object) -> Iterator[Environment]:
+def embedded(threads: int = 1, forking: bool = True, **options: Any) -> Iterator[Environment]:
     """Starts Ray on this machine, off the network. Yields the variables that workers must put back."""
-    # Ray asks cloud metadata addresses where it runs, even with usage statistics off. A proxy that
-    # refuses every connection keeps those requests on this machine.
-    with socket.socket() as closed_port:
+    with contextlib.ExitStack() as stack:
+        # Ray asks cloud metadata addresses where it runs, even with usage statistics off. A proxy that
+        # refuses every connection keeps those requests on this machine.
+        closed_port = stack.enter_context(socket.socket())
         closed_port.bind(("127.0.0.1", 0))
-        proxy = {
-            "http_proxy": f"http://127.0.0.1:{closed_port.getsockname()[1]}",
-            "no_proxy": "127.0.0.1,localhost",
-        }
+        proxy = f"http://127.0.0.1:{closed_port.getsockname()[1]}"
+        proxies = {"http_proxy": proxy, "no_proxy": "127.0.0.1,localhost"}
+        before = {name: os.environ.get(name) for name in proxies}
         # Despite its name, this makes Ray listen on loopback alone on any system. It is read on import.
         loopback = {} if "ray" in sys.modules else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        before = {name: os.environ.get(name) for name in proxy}
-        with environment({**proxy, **loopback, **_EMBEDDED_SETTINGS, "RAY_USAGE_STATS_ENABLED": "0"}):
+        _provide_token()
+        runtime = stack.enter_context(fork_server(threads)) if forking else {}
+        with environment({**proxies, **loopback, **_EMBEDDED_SETTINGS}):
             import ray
 
             quiet = {"include_dashboard": False, "log_to_driver": False, "logging_level": logging.WARNING}
-            ray.init(address="local", **(quiet | options))
-        try:
-            yield before
-        finally:
-            ray.shutdown()
+            ray.init(address="local", runtime_env=runtime, **(quiet | options))
+        stack.callback(ray.shutdown)
+        yield before
+
+
+def _provide_token() -> None:
+    """Ray would make this same file on its first start, and announce that on the terminal from C++."""
+    with contextlib.suppress(OSError):
+        path = Path.home() / ".ray" / "auth_token"
+        path.parent.mkdir(exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            file.write(secrets.token_hex(32))
 
 
 @contextlib.contextmanager

@@ -85,7 +85,7 @@ class Pool:
             import_path,
             environment,
         )
-        self._slots[number] = Slot(post, self._plan, self._cluster.scratch)
+        self._slots[number] = Slot(post, self._plan, self._cluster)
 
     def _welcome(self) -> None:
         if not ray.wait([self._arrivals], timeout=0)[0]:

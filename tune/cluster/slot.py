@@ -1,9 +1,10 @@
 """One slot: a TorchTrainer whose `fit()` runs on a thread of the driver for as long as the slot lives."""
 
 import contextlib
+import shlex
+import sys
 import threading
 import uuid
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -13,19 +14,21 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from tune.cluster.capacity import SlotPlan
+from tune.cluster.connection import Cluster
 from tune.cluster.mailbox import QUIT, Lost
 from tune.cluster.worker import Post, serve
+from tune.messages import threads_for
 
 
 class Slot:
-    def __init__(self, post: Post, plan: SlotPlan, scratch: Path) -> None:
+    def __init__(self, post: Post, plan: SlotPlan, cluster: Cluster) -> None:
         self.number, self.size = post.slot, plan.workers
         self.workers: dict[int, ActorHandle] = {}
         self.busy = False
         self.retired = False
         self.error: Exception | None = None
         self._mailbox = post.mailbox
-        self.thread = threading.Thread(target=self._fit, args=[post, plan, scratch], daemon=True)
+        self.thread = threading.Thread(target=self._fit, args=[post, plan, cluster], daemon=True)
         self.thread.start()
 
     @property
@@ -56,17 +59,20 @@ class Slot:
             return _lost(error)
         return None
 
-    def _fit(self, post: Post, plan: SlotPlan, scratch: Path) -> None:
+    def _fit(self, post: Post, plan: SlotPlan, cluster: Cluster) -> None:
         try:
-            _trainer(post, plan, scratch).fit()
+            _trainer(post, plan, cluster).fit()
         except Exception as error:
             self.error = error
             with contextlib.suppress(Exception):  # Ray itself may be gone
                 self._mailbox.post.remote([self.number], _lost(error))
 
 
-def _trainer(post: Post, plan: SlotPlan, scratch: Path) -> TorchTrainer:
-    threads = str(max(1, int(plan.cpus)))
+def _trainer(post: Post, plan: SlotPlan, cluster: Cluster) -> TorchTrainer:
+    threads = str(threads_for(plan.cpus))
+    runtime: dict[str, Any] = {"env_vars": {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}}
+    if plan.gpus and cluster.address is None:
+        runtime["py_executable"] = shlex.quote(sys.executable)  # CUDA is safest in a process that is no fork
     return TorchTrainer(
         serve,
         train_loop_config={"post": post},
@@ -78,12 +84,12 @@ def _trainer(post: Post, plan: SlotPlan, scratch: Path) -> TorchTrainer:
         ),
         run_config=RunConfig(
             name=f"slot-{post.slot}-{uuid.uuid4().hex[:8]}",
-            storage_path=str(scratch),
+            storage_path=str(cluster.scratch),
             # The pool replaces a slot. Ray Train's own retries would start a worker that nobody expects.
             failure_config=FailureConfig(
                 max_failures=0, controller_failure_limit=0, max_preemption_failures=0
             ),
-            worker_runtime_env={"env_vars": {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}},
+            worker_runtime_env=runtime,
         ),
     )
 

@@ -27,8 +27,8 @@ class _DirectLink:
 
 
 class InProcessEngine:
-    def __init__(self, device: str | None = None, reraise: bool = False) -> None:
-        self._device, self._reraise = device, reraise
+    def __init__(self, device: str | None = None) -> None:
+        self._device = device
         self._running = False
 
     def run(self, launching: Launching) -> None:
@@ -42,7 +42,7 @@ class InProcessEngine:
             launching.view.note(f"Running in this process, on {team.device}.")
             del sys.argv[1:]
             while job := launching.referee.start(slot=0):
-                attempt(job, team, _DirectLink(launching.referee, job.number), self._reraise)
+                attempt(job, team, _DirectLink(launching.referee, job.number), reraise=True)
         finally:
             self._running = False
 

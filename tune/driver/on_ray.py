@@ -5,6 +5,7 @@ import threading
 import time
 
 from tune.driver.conduct import Launching
+from tune.messages import threads_for
 from tune.search.endings import Ending
 from tune.terminal.noise import diverted_to
 
@@ -62,10 +63,10 @@ def _sweep(launching: Launching, held: contextlib.ExitStack) -> None:
     # Each import takes a second or more, and is made as late as it can be, while other processes start.
     from tune.cluster.connection import connect
 
-    cluster = held.enter_context(connect())
+    record = launching.referee.record
+    cluster = held.enter_context(connect(threads_for(record.space.resources.cpus)))
     from tune.cluster.capacity import plan_slots
 
-    record = launching.referee.record
     plan = plan_slots(record.space)
     launching.view.note(f"Running on {cluster.describe()}: {plan.describe()}.")
     from tune.cluster.pool import Pool

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.driver.advisor import Advisor
-from tune.messages import EpochDone, Exited, Job, Noticed, StepsLogged
+from tune.messages import EpochDone, Exited, Job, Noticed, StepsLogged, threads_for
 from tune.record.events import Closed, Ended, Launched, Proposed, Started, Trained
 from tune.record.recorder import Recorder
 from tune.record.state import TrialState
@@ -153,7 +153,7 @@ class Referee:
             workdir=self._workdir,
             number=trial.number,
             seed=space.seed,
-            threads=max(1, int(space.resources.cpus)),
+            threads=threads_for(space.resources.cpus),
             checkpoint_every=space.checkpoints.every,
             checkpoint=checkpoint,
             recorded_epochs=len(trial.epochs),

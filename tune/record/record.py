@@ -60,6 +60,17 @@ class Record:
             trainable = str(Path.cwd() / Path(trainable).relative_to(workdir))
         return trainable, Path.cwd()
 
+    def pick(self, number: int | None) -> TrialState:
+        """The trial with that number, or by default the winner."""
+        trials = self.state.trials
+        if number is None and (best := self.state.best):
+            return best
+        if number is None and (self.header.kind == "sweep" or not trials):
+            raise InputError(f"{self.folder.path} has no winner. Name a trial with trial=N.")
+        if (number or 0) >= len(trials):
+            raise InputError(f"trial={number}: the sweep has {len(trials)} trials, numbered from 0.")
+        return trials[number or 0]
+
     def checkpoints(self, trial: TrialState) -> dict[str, Path]:
         return checkpoints.existing(self.folder.trial(trial.number), trial)
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Mapping
 
 from tune.record.events import Ended, Event, Trained
 from tune.record.record import Record
@@ -60,6 +61,11 @@ def of_end(record: Record, event: Ended) -> str:
     lead = "  (best so far)" if trial is record.state.best else ""
     epochs = words.count(len(trial.epochs), "epoch")
     return f"{line} after {epochs}: {record.space.metric} {words.score(trial.score)}  {settings}{lead}"
+
+
+def of_values(values: Mapping[str, float]) -> list[str]:
+    width = max(map(len, values), default=0)
+    return [f"  {name:<{width}}  {words.score(value)}" for name, value in values.items()]
 
 
 def is_trouble(event: Event) -> bool:

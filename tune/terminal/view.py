@@ -11,7 +11,7 @@ from rich.text import Text
 from tune.record.events import Ended, Event, Trained
 from tune.record.record import Record
 from tune.terminal import lines
-from tune.terminal.board import board
+from tune.terminal.board import board, leaderboard
 from tune.terminal.words import harmless
 
 
@@ -34,6 +34,9 @@ class View:
     @property
     def is_terminal(self) -> bool:
         return self._out.is_terminal and not self._out.is_dumb_terminal
+
+    def say(self, texts: Iterable[str]) -> None:
+        self._print(self._out, texts)
 
     def note(self, text: str) -> None:
         if self.verbosity:
@@ -58,6 +61,9 @@ class View:
             self.note(lines.of_epoch(record, event))
         elif isinstance(event, Ended) and not single and (self._live is None or lines.is_trouble(event)):
             self.note(lines.of_end(record, event))
+
+    def show_leaderboard(self, record: Record, rows: int) -> None:
+        self._out.print(leaderboard(record, rows, self._out.width), soft_wrap=False)
 
     def show_ending(self, record: Record, mlflow_uri: str | None) -> None:
         self._print(self._out, ["", *lines.ending(record, mlflow_uri)])

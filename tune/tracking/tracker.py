@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import shlex
 import subprocess
@@ -77,12 +78,12 @@ class Tracker:
         self._following = True
         self._tell(folder=str(folder.path))
 
-    def finish(self, hurried: Callable[[], bool] = lambda: False) -> None:
+    def finish(self, hurried: Callable[[], bool] = lambda: False, patient: bool = False) -> None:
         """Waits for the writer to catch up, but not for a store that fails or crawls."""
         if self._writer is None or not self._following:
             return
         self._tell(finish=True)
-        began, patience = time.monotonic(), self._patience()
+        began, patience = time.monotonic(), math.inf if patient else self._patience()
         while not self._settled.wait(0.05):
             if time.monotonic() - began > (_SECONDS_WHEN_HURRIED if hurried() else patience):
                 break

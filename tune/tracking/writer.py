@@ -6,6 +6,7 @@ import queue
 import signal
 import sys
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 from tune.errors import InputError
@@ -51,11 +52,9 @@ class Writer:
         os.nice(5)  # training comes first
         mirror, last_round, pause = None, False, 0.0
         while not last_round:
-            try:
+            with suppress(queue.Empty):
                 # Both orders that can still come mean that the driver is done: finish, or its death.
                 last_round = self._orders.get(timeout=pause) is not None
-            except queue.Empty:
-                pass
             try:
                 record.refresh()
                 if last_round:
@@ -77,10 +76,8 @@ class Writer:
         self._orders.put({})
 
     def _reply(self, news: str, detail: str = "") -> None:
-        try:
+        with suppress(BrokenPipeError):
             print(json.dumps([news, redact(detail)]), file=self._replies, flush=True)
-        except BrokenPipeError:
-            pass
 
 
 def main() -> None:

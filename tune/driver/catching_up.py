@@ -1,0 +1,43 @@
+"""Redoes what follows from the record, for a sweep that was killed or whose MLflow was away."""
+
+import os
+from collections.abc import Callable
+
+from tune.errors import InputError
+from tune.record.locks import holding
+from tune.record.record import Record
+from tune.record.recorder import Recorder
+from tune.space import Space
+from tune.tracking.address import tracking_uri
+from tune.tracking.tracker import Tracker
+
+
+def catch_up(
+    record: Record, uri: str | None, tracked: bool, warn: Callable[[str], None]
+) -> tuple[str | None, bool]:
+    """Returns MLflow's URI, and whether MLflow is now up to date."""
+    if record.is_driven() or not os.access(record.folder.path, os.W_OK):
+        return record.header.launches[-1].mlflow_uri, True
+    with holding(record.folder.lock("driver"), patience=2):
+        record.refresh()
+        record.state.abandon()
+        recorder, caught_up = Recorder(record), True
+        recorder.tidy()
+        try:
+            uri = _store(record, uri) if tracked else None
+            with Tracker(record, uri, warn, must_answer=True) as tracker:
+                tracker.check()
+                tracker.follow(record.folder)
+                tracker.finish(patient=True)
+            caught_up = tracker.up_to_date
+        except InputError as error:
+            warn(str(error))
+            caught_up = False
+        recorder.write_summary()
+    return uri, caught_up
+
+
+def _store(record: Record, uri: str | None) -> str | None:
+    data = record.space.to_data()
+    space = Space.from_data(data | {"mlflow": (data["mlflow"] or {}) | {"uri": uri}}) if uri else record.space
+    return tracking_uri(space, record.header.launches)

@@ -1,0 +1,65 @@
+"""Scores a kept checkpoint, or writes its predictions or its weights.
+
+  python -m tune.evaluate sweep=FOLDER
+  python -m tune.evaluate sweep=FOLDER trial=17 checkpoint=last loader=test predictions=test.csv
+
+sweep=FOLDER      the folder of a sweep, or of a tune.train run
+trial=N           by default the winner
+checkpoint=best   or a name that was given to trial.save
+loader=NAME       score only this loader
+predictions=FILE  write the predictions, as .csv or .pt (tune.fit does; an own loop reads trial.options)
+export=FILE       only write the weights, as a bare state dict
+device=auto       cpu, cuda:1, ...; auto is the GPU with the most free memory, else the CPU
+json=true         print only a JSON object of the values
+"""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+
+from tune.command import Words, run_command
+from tune.errors import SweepError
+
+
+def evaluate_command(words: Words) -> int:
+    from tune.evaluation import check_writable, evaluate, export_weights, find_checkpoint
+    from tune.record.journal import storable_values
+    from tune.record.record import Record
+    from tune.terminal.lines import of_values
+    from tune.terminal.view import View
+
+    folder, number = words.required("sweep", "sweeps/lr/2026-12-25_10-31-07"), words.count("trial")
+    name, loader, device = words.text("checkpoint") or "best", words.text("loader"), words.text("device")
+    files = {word: Path(path).absolute() for word in ("predictions", "export") if (path := words.text(word))}
+    as_json, view = words.flag("json"), View()
+    words.refuse_rest()
+    record = Record.as_it_stands(folder)
+    trial, checkpoint = find_checkpoint(record, number, name.removesuffix(".pt"))
+    for word, path in files.items():
+        check_writable(word, path)
+    if export := files.pop("export", None):
+        export_weights(checkpoint, export)
+        if not files and not loader and not as_json:
+            view.say([f"Weights     {export}"])
+            return 0
+
+    del sys.argv[1:]
+    with contextlib.redirect_stdout(sys.stderr):  # the trainable's prints are not the result
+        values = evaluate(record, trial, checkpoint, device, files | ({"loader": loader} if loader else {}))
+    # A hand-written loop may score all its loaders, whichever is asked for.
+    values = {key: value for key, value in values.items() if key.startswith(f"{loader}/")} or values
+    if "predictions" in files and not files["predictions"].exists():
+        raise SweepError('The trainable wrote no predictions. Write them to trial.options["predictions"].')
+    if not values and not files:
+        raise SweepError("The trainable reported nothing. Score and report under `if trial.evaluating:`.")
+    if as_json:
+        print(json.dumps(storable_values(values)))
+    else:
+        heading = f"Trial {trial.number}, {checkpoint.stem} checkpoint"
+        view.say([heading, *of_values(values), *(f"Predictions {path}" for path in files.values())])
+    return 0
+
+
+if __name__ == "__main__":
+    run_command(evaluate_command, __doc__)

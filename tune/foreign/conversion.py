@@ -1,6 +1,7 @@
 """Reads another tool's file, has its converter fill a draft, and checks the result as a space."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
 from tune.foreign.draft import Draft
@@ -12,14 +13,15 @@ from tune.space.loading import apply_words
 from tune.space.problems import Place, Problems, Table
 from tune.space.reading import read_file
 from tune.space.space import build_space
+from tune.space.substitution import substitute
 
-# What a source may lack: an example that also stands in for it while the rest is checked, and what it is.
+# What a source may lack, with an example that also stands in for it while the rest is checked.
 _NEEDED = {
-    "trainable": ("train.py", "the file or module that has train(params, trial)"),
-    "metric": ("val/score", "the reported name that trials are compared by"),
+    "trainable": ("train.py", "where train(params, trial) is"),
+    "metric": ("val/score", "the name that trials are compared by"),
     "mode": ("min", "min or max"),
     "trials": (24, "how many trials to run"),
-    "epochs": (1000, "the most epochs that a trial trains"),
+    "epochs": (10, "the most epochs that a trial trains"),
 }
 
 
@@ -44,13 +46,13 @@ def _check(draft: Draft) -> None:
     missing = [key for key in _NEEDED if key not in draft.document and _is_needed(key, draft.document)]
     for key in missing:
         example, meaning = _NEEDED[key]
-        example = 10 if key == "epochs" else example
-        draft.note((), f"TO DO: add {key}, {meaning}. You can give it to tune.convert, as in {key}={example}")
-    whole = draft.problems.document = Table()
-    for key, value in draft.document.items():
-        whole.put(key, value, draft.document.places[key])
+        draft.note((), f"TO DO: add {key} ({meaning}), or convert with a word such as {key}={example}")
+    whole = draft.problems.document = deepcopy(draft.document)
     for key in missing:
         whole.put(key, _NEEDED[key][0], draft.problems.home)
+    if "epochs" in missing:
+        whole["epochs"] = 10**9  # so that no warning rests on the example
+    substitute(whole, draft.problems)
     space = build_space(whole, draft.problems)
     raise_doubts(space, draft.problems)
     draft.notes += [f"Warning: {warning}" for warning in draft.problems.warnings]

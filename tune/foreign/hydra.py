@@ -17,7 +17,9 @@ _INTERPOLATION = re.compile(r"\$\{([^{}]*)\}")
 
 
 def convert_hydra(source: Table, draft: Draft) -> None:
-    at: Keys = ("hydra", "sweeper") if "hydra" in source else ("sweeper",) if "sweeper" in source else ()
+    # The block is under hydra, or in a file of the hydra/sweeper group it is the whole file.
+    is_global = isinstance(source.get("hydra"), Table)
+    at: Keys = ("hydra", "sweeper") if is_global else ("sweeper",) if "sweeper" in source else ()
     sweeper = look_up(source, ".".join(map(str, at)))
     if not isinstance(sweeper, Table):
         draft.problems.stop(at, "expected the sweeper's settings here", "Give the file that has its params.")
@@ -40,7 +42,7 @@ def convert_hydra(source: Table, draft: Draft) -> None:
     draft.put(("asha",), False, was="Hydra's sweeper stops no trial early")
     _sampler(source, sweeper.get("sampler"), (*at, "sampler"), draft)
     draft.drop_others(sweeper, _CARRIED | {"defaults"}, at)
-    if len(at) == 2:
+    if is_global:
         draft.drop_others(source["hydra"], {"sweeper", "mode"}, at[:1])
     others = [key for key in source if at and key not in (at[0], "defaults", "optimized_metric")]
     others += [f"defaults {inline(entry)}" for entry in _defaults(source) if not _is_hydras_own(entry)]

@@ -42,6 +42,8 @@ def convert_wandb(source: Table, draft: Draft) -> None:
 
 def _metric(metric: Any, draft: Draft) -> None:
     if metric is None:
+        draft.put(("mode",), "min")
+        draft.note((), "the sweep names no metric, so mode is min, W&B's default. Check it.", ("mode",))
         return
     if not isinstance(metric, Table):
         what = f"expected a name and a goal, got {brief(metric)}"
@@ -97,8 +99,9 @@ def _stopping(rule: Any, draft: Draft) -> None:
 def _first_bands(rule: Table, eta: float) -> list[int]:
     if "max_iter" not in rule:
         return [int(rule["min_iter"])] if is_number(rule.get("min_iter")) and rule["min_iter"] >= 1 else []
-    band, count, bands = rule["max_iter"], rule.get("s"), []
-    if is_number(band) and is_number(count):
+    band = rule["max_iter"]
+    bands: list[int] = []
+    if is_number(band) and is_number(rule.get("s")):
         while len(bands) < min(rule["s"], 100) and (band := band / eta) >= 1:
             bands.append(int(band))
     return bands[::-1]

@@ -67,7 +67,7 @@ def rehearse_branches(space: Space) -> bool:
         outcome = "FAILED" if fault else f"ok, {duration(run.seconds)}"
         details = [] if not fault or fault in faults else fault.splitlines()
         lines = [
-            f"  {outcome:<12} {summary(space, params)}",
+            f"  {outcome:<13} {summary(space, params)}",
             *(f"      {line}" for line in details + remarks),
         ]
         print(redact("\n".join(lines)), flush=True)

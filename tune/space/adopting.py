@@ -40,6 +40,8 @@ def _scalar(value: Any, keys: Keys, place: Place, problems: Problems) -> Any:
         return os.fspath(value)
     if isinstance(value, float) and math.isnan(value):
         problems.error(keys, "NaN cannot be a value, because it equals nothing", "Pass None.", place)
+    elif isinstance(value, int) and abs(value) > 1e298:
+        problems.error(keys, "this whole number is too large", "Pass a float, or text.", place)
     elif value is None or type(value) in (bool, int, float, str):
         return value
     else:

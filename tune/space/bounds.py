@@ -3,7 +3,7 @@
 FILE_BYTES = 1_000_000
 DEPTH = 40
 # Counted after aliases and references are expanded.
-VALUES = 50_000
+VALUES = 40_000
 CHARACTERS = 5_000_000
 SEARCHED_PARAMETERS = 2_000
 GRID_SIZE = 1_000_000

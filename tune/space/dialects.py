@@ -12,6 +12,6 @@ def dialect_of(data: Any) -> Literal["W&B", "Hydra"] | None:
         return "Hydra"
     if "optuna_sweeper" in str(data.get("_target_")) or {"direction", "n_trials"} <= data.keys():
         return "Hydra"
-    if "parameters" in data and "params" not in data and data.keys() & {"method", "program", "metric"}:
+    if "parameters" in data and not data.keys() & {"params", "mode", "extends"}:
         return "W&B"
     return None

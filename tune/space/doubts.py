@@ -8,7 +8,7 @@ from collections import Counter
 from tune.space.problems import Problems
 from tune.space.scales import Steps
 from tune.space.space import Space
-from tune.space.tree import Choice, Distribution, Fixed, Range
+from tune.space.tree import Choice, Distribution, Range
 from tune.space.values import MISSING
 from tune.space.writing import brief
 
@@ -70,12 +70,6 @@ def _options(node: Choice, problems: Problems) -> None:
         if count > 1:
             what = f"{brief(json.loads(text))} is listed {count} times"
             problems.warn(node.keys, what, "List it once. To favour it, add weights.")
-    texts = [o.value for o in node.options if isinstance(o, Fixed) and isinstance(o.value, str)]
-    if any(isinstance(o, Fixed) and isinstance(o.value, float) for o in node.options):
-        for text in filter(re.compile(r"[-+.0-9][-+.,0-9eE ]*").fullmatch, texts):
-            problems.warn(
-                node.keys, f"{brief(text)} is text among numbers", "Write it as a number, unquoted."
-            )
     if node.default is MISSING:
         holders = [index for index, option in enumerate(node.options) if option.has_default()]
         if holders and holders[0] > 0:

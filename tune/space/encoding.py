@@ -14,7 +14,6 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_COMMENT = re.compile(r"(^|\s)#[^\"']*$|^\s*#.*")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -33,14 +32,19 @@ def read_text(path: Path, place: Place, problems: Problems) -> str:
     except UnicodeDecodeError:
         problems.stop((), "this is not a text file, or it is cut short", "Save it again as UTF-8.", place)
     # Ctrl-Z is how some Windows tools end a file.
-    lines = re.split("\r*\n|\r", text.lstrip("\ufeff").rstrip("\x1a"))
+    lines = re.split("\r{0,2}\n|\r", text.lstrip("\ufeff").rstrip("\x1a"))
     for number, line in enumerate(lines, 1):
         # Which legacy code page it is cannot be known, but in a comment that does not matter.
-        if _UNDECODED.search(line) and _UNDECODED.search(_COMMENT.sub("", line)):
+        if _UNDECODED.search(line) and _UNDECODED.search(_without_comment(line)):
             problems.stop(
                 (), "this line is not UTF-8 text", "Save the file again as UTF-8.", place.on(number)
             )
     return _UNDECODED.sub("?", "\n".join(lines))
+
+
+def _without_comment(line: str) -> str:
+    code = f" {line}".partition(" #")[0]
+    return line if code.count('"') % 2 or code.count("'") % 2 else code
 
 
 def _encoding(content: bytes) -> str:

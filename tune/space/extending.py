@@ -1,6 +1,5 @@
 """Finds a space file, and reads it on top of the files that it extends."""
 
-import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from tune.errors import did_you_mean
 from tune.space import bounds
 from tune.space.grammar import MODIFIERS, kind_of
+from tune.space.paths import is_file, typed_path
 from tune.space.problems import Place, Problems, Table
 from tune.space.reading import read_file
 from tune.space.scalars import Unclear
@@ -23,8 +23,8 @@ def find_space(name: str, folder: Path, but: Path | None = None) -> Path:
     homes = [folder, Path("search_spaces"), *map(Path, shipped)]
     for home in homes:
         for suffix in _SUFFIXES:
-            path = home / (os.path.expanduser(name) + suffix)  # noqa: PTH111 - Path's raises on unknown users
-            if os.path.isfile(path) and path.resolve() != but:  # noqa: PTH113 - Path's raises on long names
+            path = home / typed_path(name + suffix)
+            if is_file(path) and path.resolve() != but:
                 return path
     known = sorted(
         {path.name for home in homes[1:] for end in _SUFFIXES[1:] for path in home.glob(f"*{end}")}
@@ -51,8 +51,7 @@ def extend(document: Table, problems: Problems, below: tuple[Path, ...] = ()) ->
     try:
         if not isinstance(name, str) or not name:
             raise Unclear(f"expected one file, got {brief(name)}", "Write, for example: extends: base.yaml")
-        folder = Path(place.origin).parent if place.file else Path()
-        path = _find_base(name, folder, place.file)
+        path = _find_base(name, place.file)
         if path.resolve() in below:
             loop = " -> ".join(file.name for file in (*below, path))
             raise Unclear(f"these files extend each other: {loop}", "Remove one extends.")
@@ -65,7 +64,10 @@ def extend(document: Table, problems: Problems, below: tuple[Path, ...] = ()) ->
     return base
 
 
-def _find_base(name: str, folder: Path, child: Path | None) -> Path:
+def _find_base(name: str, child: Path | None) -> Path:
+    folder = child.parent if child else Path()
+    if folder.is_relative_to(Path.cwd()):
+        folder = folder.relative_to(Path.cwd())  # shorter in messages
     try:
         # So that a user's own lr.yaml can extend the shipped lr.yaml.
         return find_space(name, folder, but=child)

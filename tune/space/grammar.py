@@ -1,14 +1,14 @@
 """Builds the parameter tree from what is written under `params`."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any
 
 from tune.errors import did_you_mean
 from tune.space import bounds
 from tune.space.axis import Axis
-from tune.space.problems import Keys, Problems, dotted
+from tune.space.lookalikes import IF_MEANT, check_mapping, check_value
+from tune.space.problems import Keys, Problems, Unreadable, dotted
 from tune.space.ranges import RANGES, build_range
 from tune.space.tree import REFERENCE, Choice, Distribution, Fixed, Group, Node, Reference
 from tune.space.values import is_number
@@ -21,15 +21,6 @@ KINDS: dict[str, tuple[str, ...]] = {
     "literal": (),
 }
 MODIFIERS = {modifier for modifiers in KINDS.values() for modifier in modifiers}
-
-_OTHER_NAMES = {
-    **dict.fromkeys(("values", "choices", "categorical", "grid", "grid_search", "options"), "choice"),
-    **dict.fromkeys(("randint", "integer", "int_uniform", "qrandint"), "int"),
-    **dict.fromkeys(("float", "range", "interval", "quniform"), "uniform"),
-    **dict.fromkeys(("log", "log_uniform_values", "qloguniform", "logfloat"), "loguniform"),
-    "lograndint": "logint",
-}
-_IF_MEANT = "To pass this mapping to the trainable as it is, write {literal: ...} around it."
 
 
 def kind_of(value: Any) -> str | None:
@@ -44,26 +35,32 @@ def build_tree(params: Any, problems: Problems) -> Node:
             ("params",), what, "Indent the parameters under it, as in  lr: {loguniform: [1e-4, 1]}"
         )
         params = {}
+    if (searched := _count_searched(params)) > bounds.SEARCHED_PARAMETERS:
+        what = f"{searched:,} searched parameters are past the limit of {bounds.SEARCHED_PARAMETERS:,}"
+        problems.stop(("params",), what, "Fix some of them.")
     root = _build(params, ("params",), problems)
     if isinstance(root, Choice) and not all(isinstance(o, Group) and not o.is_list for o in root.options):
         what = "each option of a choice right under params must be a mapping of parameters"
         problems.error(
             ("params", "choice"), what, "Give the choice a name, as in  width: {choice: [64, 128]}"
         )
-    searched = [node for node in root.walk() if isinstance(node, Distribution)]
-    if len(searched) > bounds.SEARCHED_PARAMETERS:
-        what = f"{len(searched):,} searched parameters are past the limit of {bounds.SEARCHED_PARAMETERS:,}"
-        problems.stop(("params",), what, "Fix some of them.")
     seen = set()
-    for node in searched:
+    for node in (node for node in root.walk() if isinstance(node, Distribution)):
         if node.axis.key in seen:
             problems.error(node.keys, "two parameters have this dotted path", "Rename one of them.")
         seen.add(node.axis.key)
     return root
 
 
+def _count_searched(value: Any) -> int:
+    if not isinstance(value, dict | list) or (kind := kind_of(value)) == "literal":
+        return 0
+    return bool(kind) + sum(map(_count_searched, value.values() if isinstance(value, dict) else value))
+
+
 def _build(value: Any, keys: Keys, problems: Problems) -> Node:
     path = dotted(keys[1:])
+    check_value(value, keys, problems)
     if isinstance(value, str) and REFERENCE.search(value):
         return Reference(keys, path, value)
     if isinstance(value, list):
@@ -72,10 +69,14 @@ def _build(value: Any, keys: Keys, problems: Problems) -> Node:
     if not isinstance(value, dict):
         return Fixed(keys, path, value)
     if (kind := kind_of(value)) is None:
-        if len(keys) > 1:
-            _refuse_lookalike(value, keys, problems)
+        if "" in value:
+            problems.error(keys, "a parameter has no name", "Write a name before the colon.")
+        elif len(keys) > 1:
+            check_mapping(value, keys, KINDS, problems)
         parts = {key: _build(item, (*keys, key), problems) for key, item in value.items()}
         return Group(keys, path, parts, is_list=False)
+    if isinstance(value[kind], Unreadable):
+        return Fixed(keys, path, None)
     _refuse_strangers(kind, value, keys, problems)
     if kind == "literal":
         return Fixed(keys, path, value[kind])
@@ -123,24 +124,5 @@ def _refuse_strangers(kind: str, written: dict[str, Any], keys: Keys, problems: 
             fix = f"For a log scale, write {{log{kind}: {brief(written[kind])}}}"
         else:
             takes = f"It takes {', '.join(KINDS[kind])}." if KINDS[kind] else ""
-            fix = f"{did_you_mean(key, KINDS[kind])} {takes} {_IF_MEANT}"
+            fix = f"{did_you_mean(key, KINDS[kind])} {takes} {IF_MEANT}"
         problems.error((*keys, key), f"{key} cannot stand beside {kind}", fix)
-
-
-def _refuse_lookalike(written: dict[str, Any], keys: Keys, problems: Problems) -> None:
-    """A misspelt distribution is a valid mapping, and would be passed on unsearched."""
-    names = [key for key in written if key not in MODIFIERS]
-    if len(names) == 1 and isinstance(written[names[0]], list):
-        name = names[0].lower()
-        # Short words are near to too much: `init` and `norm` are honest names.
-        near = get_close_matches(name, KINDS, n=1, cutoff=0.82) if name not in ("init", "hint") else []
-        scrambled = [kind for kind in KINDS if sorted(kind) == sorted(name)]
-        if meant := _OTHER_NAMES.get(name) or next(iter(scrambled + near), None):
-            what = f"{names[0]} is not a distribution. Did you mean {meant}?"
-            problems.error(keys, what, f"Write {{{meant}: {brief(written[names[0]])}}}. {_IF_MEANT}")
-        return
-    for low, high in (("min", "max"), ("low", "high"), ("lower", "upper")):
-        if {low, high} <= set(names) <= {low, high, "distribution", "type", "log", "q"}:
-            ends = brief([written[low], written[high]])
-            fix = f"Write {{uniform: {ends}}}, or loguniform, int or logint. {_IF_MEANT}"
-            problems.error(keys, f"{low} and {high} do not make a range here", fix)

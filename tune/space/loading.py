@@ -49,13 +49,14 @@ def apply_words(document: Table, words: Sequence[str], problems: Problems) -> No
     for word in words:
         key, _, text = word.partition("=")
         keys = tuple(key.lstrip("+").split("."))
-        if not text.strip():
+        value = read(text, _COMMAND_LINE, problems, keys)
+        if value is None and text.strip().lower() not in ("null", "~"):
             fix = f"Write the value right after {key}=, with no space. For no value, write {key}=null"
             problems.error(keys, "there is no value", fix, _COMMAND_LINE)
         elif key == "extends":
             problems.error(keys, "this cannot be overridden", "Write it in the space file.", _COMMAND_LINE)
         else:
-            override(document, key, read(text, _COMMAND_LINE, problems, keys), _COMMAND_LINE, problems)
+            override(document, key, value, _COMMAND_LINE, problems)
 
 
 def _open(source: str | Path | Mapping[str, Any]) -> tuple[Table, Problems]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tune.errors import did_you_mean
 from tune.space import bounds
-from tune.space.grammar import KINDS, MODIFIERS, kind_of
+from tune.space.grammar import KINDS, kind_of
 from tune.space.problems import Place, Problems, Table
 from tune.space.scalars import Unclear
 from tune.space.values import step_into
@@ -52,15 +52,16 @@ def _set_setting(table: Table, path: str, value: Any, place: Place) -> None:
 
 def _replace(container: Any, path: str, value: Any, place: Place) -> bool:
     """Sets what already exists, in every branch that has it. Returns whether there was any."""
-    kind, step = kind_of(container), step_into(container, path)
-    if kind == "literal" and step is None:
+    kind = kind_of(container)
+    if kind == "literal" and path != kind:
         return _replace(container[kind], path, value, place)
-    if kind == "choice" and isinstance(container[kind], list) and step is None:
-        replaced = [_replace(option, path, _copy(value), place) for option in container[kind]]
-        if any(replaced):
+    if kind == "choice" and isinstance(container[kind], list):
+        # `default` and `weights` are the choice's own, unless a branch has a parameter of that name.
+        is_own = path == kind or path in KINDS[kind]
+        branches = [option for option in container[kind] if not (is_own and kind_of(option))]
+        if sum(_replace(branch, path, _copy(value), place) for branch in branches):
             return True
-    if kind and path in MODIFIERS:
-        step = path, ""
+    step = (path, "") if kind and path in KINDS[kind] else step_into(container, path)
     if step is None:
         return False
     key, rest = step

@@ -82,7 +82,7 @@ def _positive(written: dict[str, Any], name: str, kind: str) -> float | None:
         raise Unclear(
             f"{name} must be a {number} above 0, got {brief(value)}", f"Write, for example: {name}: 2"
         )
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def _check_ends(kind: str, low: float, high: float) -> None:

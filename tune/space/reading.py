@@ -2,8 +2,9 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
@@ -66,7 +67,7 @@ def _is_json(text: str) -> bool:
 
 class _Reader:
     def __init__(self, text: str, home: Place, problems: Problems, strict: bool, is_json: bool) -> None:
-        self.events = yaml.parse(text, Loader=_PARSER)
+        self.events: Iterator[Any] = yaml.parse(text, Loader=_PARSER)
         self.home, self.problems, self.strict, self.is_json = home, problems, strict, is_json
         self.anchors: dict[str, Any] = {}
         self.values = self.characters = 0
@@ -82,10 +83,10 @@ class _Reader:
 
     def value(self, event: Any, keys: Keys) -> Any:
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self.anchors:
-                what = f"*{event.anchor} names no anchor that is complete above it"
-                self.stop(event, keys, what, f"Mark a value with &{event.anchor}, or put text in quotes.")
-            return self.copy(self.anchors[event.anchor], event, keys)
+            if (name := str(event.anchor)) not in self.anchors:
+                what = f"*{name} names no anchor that is complete above it"
+                self.stop(event, keys, what, f"Mark a value with &{name}, or put text in quotes.")
+            return self.copy(self.anchors[name], event, keys)
         self.count(getattr(event, "value", None), event, keys)
         if event.tag is not None and event.tag not in _TAGS:
             what = f"the tag {event.tag.replace(_STANDARD, '!!')} is refused: a file holds plain values"
@@ -186,5 +187,5 @@ class _Reader:
     def place(self, event: Any) -> Place:
         return self.home.on(event.start_mark.line + 1)
 
-    def stop(self, event: Any, keys: Keys, what: str, fix: str) -> Any:
+    def stop(self, event: Any, keys: Keys, what: str, fix: str) -> NoReturn:
         self.problems.stop(keys, what, fix, self.place(event))

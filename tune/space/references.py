@@ -1,6 +1,7 @@
 """`${params.x}`: checked when a space is read, and filled in for each trial."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from tune.errors import did_you_mean
@@ -11,6 +12,10 @@ from tune.space.values import MISSING, look_up, step_into
 
 # What one value adds to the size of a trial's parameters, in characters, so that both bounds are one sum.
 _VALUE = bounds.CHARACTERS // bounds.VALUES
+_TOO_LARGE = (
+    "with references expanded, the parameters are past the limits on size and nesting",
+    "Refer to single values, and to them directly.",
+)
 
 
 def resolve_references(params: Any) -> Any:
@@ -31,42 +36,57 @@ def resolve_references(params: Any) -> Any:
 
 def check_references(root: Node, problems: Problems) -> None:
     """Every reference must have a target in every trial, with no loop and no runaway growth."""
-    references = [node for node in root.walk() if isinstance(node, Reference)]
     targets: dict[Node, list[Node]] = {}
-    for reference in references:
+    count = 0
+    for reference in (node for node in root.walk() if isinstance(node, Reference)):
         targets[reference] = []
         for path in REFERENCE.findall(reference.text):
             found = list(_targets(root, path, reference))
             targets[reference] += filter(None, found)
-            if not any(found):
-                nearest = did_you_mean(f"params.{path}", {f"params.{node.path}" for node in root.walk()})
-                fix = nearest or "Give the full dotted path of a parameter that is written in params."
-                problems.error(reference.keys, f"${{params.{path}}} names no parameter", fix)
-            elif not all(found):
-                what = f"${{params.{path}}} exists only in some branches of a choice"
-                problems.error(reference.keys, what, "Move the reference into those branches.")
-    sizes: dict[Node, int] = {}
-    heights: dict[Node, int] = {}
+            if not all(found):
+                _report_absence(reference, path, any(found), root, problems)
+            if (count := count + len(found)) > bounds.VALUES:
+                problems.stop(reference.keys, *_TOO_LARGE)
+    if targets:
+        _check_growth(root, targets, problems)
 
-    def measure(node: Node, chain: list[Node]) -> None:
-        if node in sizes:
-            return
+
+def _report_absence(reference: Node, path: str, in_some: bool, root: Node, problems: Problems) -> None:
+    if in_some:
+        what = f"${{params.{path}}} exists only in some branches of a choice"
+        problems.error(reference.keys, what, "Move the reference into those branches.")
+    else:
+        names = {node.path for node in islice(root.walk(), bounds.SEARCHED_PARAMETERS)} - {reference.path}
+        fix = did_you_mean(path, names) or "Give the full dotted path of a parameter."
+        problems.error(reference.keys, f"${{params.{path}}} names no parameter", fix)
+
+
+def _check_growth(root: Node, targets: dict[Node, list[Node]], problems: Problems) -> None:
+    measured: dict[Node, tuple[int, int]] = {}
+
+    def measure(node: Node, chain: list[Node]) -> tuple[int, int]:
+        """The size and the depth of a node once its references are expanded."""
         if node in chain:
             loop = " -> ".join(f"params.{link.path}" for link in [*chain[chain.index(node) :], node])
             problems.stop(node.keys, f"references form a loop: {loop}", "Give one of them a value.")
-        parts = targets.get(node) or node.children()
-        if len(chain) <= 2 * bounds.DEPTH:
-            for part in parts:
-                measure(part, [*chain, node])
-            own = len(str(node.value)) if isinstance(node, Fixed) else len(getattr(node, "text", ""))
-            sizes[node] = max(own, _VALUE) + sum(sizes[part] for part in parts)
-            heights[node] = 1 + max((heights[part] for part in parts), default=0)
-        if heights.get(node, bounds.DEPTH + 1) > bounds.DEPTH or sizes[node] > 2 * bounds.CHARACTERS:
-            what = "with references expanded, the parameters are past the limits on size and nesting"
-            problems.stop(node.keys, what, "Refer to single values, and to them directly.")
+        if len(chain) > bounds.DEPTH:
+            problems.stop(node.keys, *_TOO_LARGE)
+        if node not in measured:
+            parts = [measure(part, [*chain, node]) for part in targets.get(node) or node.children()]
+            own = (
+                str(node.value)
+                if isinstance(node, Fixed)
+                else node.text
+                if isinstance(node, Reference)
+                else ""
+            )
+            size = max(len(own), _VALUE) + sum(size for size, _ in parts)
+            measured[node] = size, 1 + max((depth for _, depth in parts), default=0)
+        if measured[node][0] > 2 * bounds.CHARACTERS or measured[node][1] > bounds.DEPTH:
+            problems.stop(node.keys, *_TOO_LARGE)
+        return measured[node]
 
-    if references:
-        measure(root, [])
+    measure(root, [])
 
 
 def _targets(node: Node, path: str, reference: Reference) -> Iterator[Node | None]:

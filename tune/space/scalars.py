@@ -13,6 +13,7 @@ _WORDS: dict[str, Any] = {
 _DIGITS = "[0-9]+(?:_[0-9]+)*"
 _NUMBER = rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?"
 _IS_INT = re.compile(rf"[-+]?{_DIGITS}").fullmatch
+_IS_PADDED = re.compile("[-+]?0[0-9]+").fullmatch
 _IS_FLOAT = re.compile(_NUMBER).fullmatch
 _IS_PREFIXED = re.compile("0x[0-9a-fA-F]+|0o[0-7]+").fullmatch
 _IS_INFINITY = re.compile(r"[-+]?\.(inf|Inf|INF)").fullmatch
@@ -21,6 +22,11 @@ _HAS_GROUPS = re.compile(r"[-+]?[0-9]{1,3}([ '\u2019][0-9]{3})+([.,][0-9]+)?").f
 _IS_TUPLE = re.compile(rf"\(\s*{_NUMBER}\s*(,.*)?|{_NUMBER}\s*\)|\([^()]*,[^()]*\)|\(\w+|\w+\)").fullmatch
 _IS_SUM = re.compile(rf"{_NUMBER}(\s*%|(\s*(\*\*?|[/^;\u00d7]|,\s)\s*{_NUMBER}|\s+{_NUMBER})+)").fullmatch
 _IS_CALL = re.compile(r"(\w+\.)?(q?(log_?)?uniform|choice|q?(log)?randint|range|interval)\(.*").fullmatch
+_HAS_TAIL = re.compile(rf"({_NUMBER}|[Tt]rue|[Ff]alse|null)\s*(#.*|//.*|[,;])").fullmatch
+_IS_NEAR_NUMBER = re.compile(
+    r"[-+]?(([0-9.]+ ?)?[eE] ?-[-+ .0-9]+|[0-9.]+[eE]-|inf|Inf|infinity|Infinity)"
+).fullmatch
+_IS_BARE_LIST = re.compile(r"[\w.+-]+(,[\w.+-]+)+,?|\w+,").fullmatch
 _DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"))
 _CURLY_QUOTES = tuple("\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb")
 _INVISIBLE = re.compile("[\u00a0\u00ad\u2000-\u200b\u200e\u200f\u202f\u2060\u3000\ufeff]")
@@ -41,7 +47,7 @@ def resolve(text: str) -> Any:
     if len(text) > _LONGEST_NUMBER:
         return text
     # A number copied from a paper or a slide often has a typographic minus.
-    digits = text.translate(_DASHES)
+    digits = text if text.isascii() else text.translate(_DASHES)
     if _IS_INT(digits):
         return int(digits)
     if _IS_PREFIXED(digits):
@@ -70,11 +76,20 @@ def doubt(text: str) -> tuple[str, str] | None:
         return None
     if not text:
         return "there is no value, so it is null", "Write null if you mean that, or check the indentation."
-    if _IS_INT(text) and re.match("[-+]?0[0-9]", text):
+    if _IS_PADDED(text):
         return f"{text} is read as the number {int(text)}", f'Write {int(text)}, or "{text}" for text.'
+    if _IS_FLOAT(text):
+        return None
+    if _IS_NEAR_NUMBER(text):
+        return (
+            f"{text} is read as text, not as a number",
+            "Write a number such as 1e-4, or .inf for infinity.",
+        )
     if _IS_SUM(text):
         fix = "Nothing is computed: write one number, or a list such as [1, 2]. Put text in quotes."
         return f"{text} is read as text, not as a number", fix
+    if _IS_BARE_LIST(text):
+        return f"{text} is read as one text, commas and all", "Write {choice: [a, b]}, or put text in quotes."
     if _IS_CALL(text):
         return (
             f"{text} is read as text, and is not searched",
@@ -90,6 +105,9 @@ def _refuse_habits(text: str) -> None:
         raise Unclear("None is Python's word, and is text in YAML", f"Write null. {as_text}")
     if text.lower() == ".nan":
         raise Unclear("NaN cannot be a value, because it equals nothing", "Write null.")
+    if tail := _HAS_TAIL(text):
+        fix = f"Write just {tail[1]}. A comment starts with a space and #. {as_text}"
+        raise Unclear(f"{text} has {tail[2][:2].strip()!r} stuck to its value", fix)
     if _HAS_COMMA(text):
         fix = f"Write decimals with a point (0.001), thousands as 1_000, and lists as [1, 2]. {as_text}"
         raise Unclear(f"{text} has a comma in a number", fix)

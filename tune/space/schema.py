@@ -46,7 +46,9 @@ def _schema() -> dict[str, Any]:
 
 def _setting(rule: dict[str, Any]) -> dict[str, Any]:
     """Any setting may also come from the environment."""
-    notes = {key: rule.pop(key) for key in ("description", "examples", "default") if key in rule}
+    notes: dict[str, Any] = {
+        key: rule.pop(key) for key in ("description", "examples", "default") if key in rule
+    }
     rule.pop("title", None)
     if not isinstance(notes.get("default"), str | int | float):
         notes.pop("default", None)

@@ -9,6 +9,7 @@ import yaml
 from tune.space import scalars
 from tune.space.problems import Keys, Place, Problems
 
+_IS_SPLIT = re.compile("[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?").fullmatch
 _COMMA_FIX = "Write decimals with a point (0.001) and thousands as 1_000. Put a space after each list comma."
 
 
@@ -65,8 +66,7 @@ def _touch(left: Any, right: Any) -> bool:
 
 
 def _split_number(left: Any, right: Any) -> bool:
-    whole = re.fullmatch("[-+]?[0-9]+", _unquoted(left) or "")
-    return bool(whole and re.fullmatch("[0-9]+([eE][-+]?[0-9]+)?", right.value) and _touch(left, right))
+    return bool(_unquoted(left) and _touch(left, right) and _IS_SPLIT(f"{left.value},{right.value}"))
 
 
 def _is_switch(event: Any) -> bool:

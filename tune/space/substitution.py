@@ -11,7 +11,7 @@ from tune.space.grammar import kind_of
 from tune.space.problems import Keys, Problems, Table, Unreadable
 from tune.space.scalars import Unclear
 from tune.space.tree import as_text
-from tune.space.values import look_up
+from tune.space.values import MISSING, look_up
 
 _ANY = re.compile(r"\$\{([^${}]*)\}")
 _ENVIRONMENT = re.compile(r"env:(\w+)(?:,(.*))?")
@@ -73,7 +73,8 @@ def _value(name: str, keys: Keys, document: Table, typed: bool) -> Any:
         raise Unclear(
             f"${{{name}}} is not a reference", f"For an environment variable, write ${{env:{last}}}"
         )
-    nearest = did_you_mean(name, [f"params.{key}" for key in _keys(document.get("params"))])
+    is_parameter = look_up(document, f"params.{name}") is not MISSING
+    nearest = f"Did you mean params.{name}?" if is_parameter else did_you_mean(name, _SHARED_SETTINGS)
     raise Unclear(f"${{{name}}} is not a reference", f"{nearest} {_FORMS}")
 
 
@@ -88,7 +89,3 @@ def _environment(name: str, fallback: str | None, keys: Keys) -> str:
     if "${" in value:
         raise Unclear(f"the environment variable {name} holds a reference", "Set it to a plain value.")
     return value
-
-
-def _keys(params: Any) -> list[str]:
-    return list(params) if isinstance(params, dict) else []

@@ -4,11 +4,13 @@ import re
 
 import yaml
 
+from tune.space import bounds
+
 _CAUSES = [
     (r"^ *\t", "a tab in the indentation", "Indent with spaces."),
     (
-        r"^ *[\u00a0\u2000-\u200b\u202f\u3000]",
-        "a non-breaking space in the indentation",
+        r"[\u00a0\u2000-\u200b\u202f\u3000]",
+        "a non-breaking or invisible space",
         "Type plain spaces.",
     ),
     (r"[\u2018\u201c\u201d\u201e]", "curly quotes, which are not quotes to YAML", 'Type plain quotes: "'),
@@ -16,9 +18,13 @@ _CAUSES = [
     (r"^\s*```", "a Markdown code fence", "Delete the line."),
     (r"^\s*(//|/\*)|,\s*//", "a comment in JavaScript's style", "Start comments with #."),
     (r'"[^"]*\\[^"\\nt]', "a backslash inside double quotes", "Use single quotes, or forward slashes."),
-    (r"[\[{][^\"']*\$\{", "a reference inside [ ] or { } with no quotes", 'Write it as "${params.width}".'),
+    (
+        r"(\[|(?<!\$)\{)[^\"']*\$\{",
+        "a reference inside [ ] or { } with no quotes",
+        'Write it as "${params.width}".',
+    ),
     (r"\uff1a", "a full-width colon", "Type a plain colon and a space."),
-    (r"(^\s*|[{,]\s*)[\w.]+:[^\s/\\]", "no space after a colon", "Write key: value"),
+    (r"(^|,|(?<!\$)\{)\s*[\w.]+:[^\s/\\]", "no space after a colon", "Write key: value"),
     (r"^\s*[\w.]+\s*=", "= where YAML has a colon", "Write key: value"),
     (
         r"^\s*[\w.]+: +[^\s\[{\"'][^:]*: ",
@@ -42,6 +48,8 @@ def explain(error: yaml.YAMLError, text: str) -> tuple[int, str, str]:
     found = min(error.problem_mark.line, len(lines) - 1)
     started = min(error.context_mark.line, found) if error.context_mark else found
     context = error.context or ""
+    if "depth" in (error.problem or ""):  # libyaml's own limit, met while it looks ahead
+        return found + 1, f"nested deeper than the limit of {bounds.DEPTH} levels", "Flatten it."
     # A parser often notices a fault only on the next line.
     for index in dict.fromkeys((found, max(found - 1, 0), started)):
         code = lines[index][:1000].split(" #")[0]

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tune.errors import did_you_mean
+from tune.space.paths import is_file, typed_path
 from tune.space.scalars import Unclear
 
 _FORMS = "Write a module (my_project.train) or a .py file, with :name if the function is not train."
@@ -25,7 +26,7 @@ def find_trainable(written: str, folder: Path) -> str:
         raise Unclear(f"{target} is neither a module's name nor a .py file", _FORMS)
     if target != "tune.fit" and not _module_exists(target):
         parent, _, last = target.rpartition(".")
-        if os.path.isfile(folder / f"{target}.py"):  # noqa: PTH113 - Path's raises on long names
+        if is_file(folder / f"{target}.py"):
             fix = f"For the file beside the space file, write {target}.py{colon}{function}"
         elif parent and not colon and (spec := _spec(parent)) and not spec.submodule_search_locations:
             fix = f"For a function in {parent}, write {parent}:{last}"
@@ -36,8 +37,8 @@ def find_trainable(written: str, folder: Path) -> str:
 
 
 def _find_file(name: str, folder: Path) -> str:
-    path = os.path.normpath(folder.absolute() / os.path.expanduser(name.replace("\\", "/")))  # noqa: PTH111
-    if not os.path.isfile(path):  # noqa: PTH113
+    path = os.path.normpath(folder.absolute() / typed_path(name))
+    if not is_file(Path(path)):
         nearest = did_you_mean(name, (file.name for file in folder.glob("*.py")))
         raise Unclear(
             f"there is no file {path}.{nearest}", f"A relative path starts from {folder.absolute()}"

@@ -34,7 +34,7 @@ class Node:
         return self.draw(lambda axis: axis.low) if given is MISSING else plain(given)
 
     def distance(self, given: Any) -> float:
-        """0 if a partial value fits, more for each part that is out of range, infinite for another shape."""
+        """Under 1 if a partial value fits, more for each part out of range, infinite for another shape."""
         raise NotImplementedError
 
     def children(self) -> list["Node"]:
@@ -67,8 +67,13 @@ class Fixed(Node):
         return {} if same(value, self.value) else None
 
     def distance(self, given: Any) -> float:
+        if same(given, self.value):
+            return 0 if same(given, self.value, exactly=True) else 1e-6
         # Text names a branch, as in `type: SGD`. Other values only set it up.
-        return 0 if same(given, self.value) else math.inf if isinstance(self.value, str) else 2
+        return math.inf if isinstance(self.value, str) else 2
+
+    def complete(self, given: Any = MISSING) -> Any:
+        return plain(self.value if given is MISSING or same(given, self.value) else given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +91,7 @@ class Reference(Node):
         return {} if same(value, self.resolve(lambda path: look_up(params, path))) else None
 
     def distance(self, given: Any) -> float:
-        return 0.5
+        return 1e-6
 
     def resolve(self, find: Callable[[str], Any]) -> Any:
         if whole := REFERENCE.fullmatch(self.text):
@@ -212,11 +217,13 @@ class Choice(Distribution):
         return 0 if self.named(given) else min(option.distance(given) for option in self.options)
 
     def nearest(self, given: Any) -> Node | None:
-        """The option that a partial value fits best. Among equals, that is the default's, then the first."""
+        """The option that a partial value fits best. A whole fit wins a tie, then the default's option."""
         distances = [option.distance(given) for option in self.options]
         if (least := min(distances)) == math.inf:
             return None
         best = [option for option, distance in zip(self.options, distances, strict=True) if distance == least]
+        if len(best) > 1:
+            best = [option for option in best if option.locate(given, {}) is not None] or best
         if len(best) > 1 and self.default is not MISSING and given is not self.default:
             usual = self.named(self.default) or self.nearest(self.default)
             return usual if usual in best else best[0]

@@ -1,5 +1,7 @@
 """Checks the settings of a space file, and puts pydantic's findings into this project's words."""
 
+import re
+import unicodedata
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -73,10 +75,14 @@ def _wrong(error: Any, problems: Problems) -> None:
         rule = "some text" if error["type"] == "string_too_short" else rule
         what = f"expected {rule}, got {brief(got)}"
         if error["type"] == "literal_error" and isinstance(got, str):
-            options = [word.strip(",") for word in rule.split() if word != "or"]
-            start = [option for option in options if got.lower().startswith(option)]
-            nearest = did_you_mean(start[0] if start else got.lower(), options)
+            word = unicodedata.normalize("NFKC", got).lower()
+            options = [option.strip(",") for option in rule.split() if option != "or"]
+            nearest = did_you_mean(next(filter(word.startswith, options), word), options)
             what += f".{nearest}" if nearest else ""
+        elif isinstance(got, str) and re.fullmatch("[-+.0-9e]*[0-9]|true|false", got):
+            fix = f"Remove the quotes: {keys[-1]}: {got}"
+        elif error["type"] == "string_type" and isinstance(got, bool | float):
+            fix = "Put it in quotes."
     problems.error(keys, what, fix or "Correct the value.")
 
 

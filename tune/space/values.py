@@ -25,6 +25,13 @@ def plain(value: Any) -> Any:
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
+def count_values(value: Any) -> int:
+    """Keys count too, as they do when a file is read."""
+    if isinstance(value, dict):
+        return 1 + len(value) + sum(map(count_values, value.values()))
+    return 1 + sum(map(count_values, value)) if isinstance(value, list) else 1
+
+
 def is_number(value: Any) -> bool:
     if isinstance(value, float):
         return math.isfinite(value)

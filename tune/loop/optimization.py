@@ -19,12 +19,14 @@ class Optimization:
     def __init__(self, loop: Loop, schedule: Schedule, scaler: torch.GradScaler) -> None:
         self._loop, self.schedule, self._scaler = loop, schedule, scaler
         self._trainable = [parameter for parameter in loop.model.parameters() if parameter.requires_grad]
-        self._wrapped: Any = loop.trial.prepare(loop.model, **loop.settings.ddp)
-        self._without_sync = getattr(self._wrapped, "no_sync", contextlib.nullcontext)
+        model: Any = loop.model
         if options := loop.settings.compile:
             # Or a warm worker's earlier models would use up the compiler's allowance of recompilations.
             torch.compiler.reset()
-            self._wrapped = torch.compile(self._wrapped, **({} if options is True else options))
+            # Inside DDP: from outside it, the compiler skips a model of torch's own layers.
+            model = torch.compile(model, **({} if options is True else options))
+        self._wrapped = loop.trial.prepare(model, **loop.settings.ddp)
+        self._without_sync = getattr(self._wrapped, "no_sync", contextlib.nullcontext)
 
     def backward(self, batches: list[Any]) -> Iterator[Outcome]:
         """Leaves the gradients that one batch with all of these rows would have given."""

@@ -1,4 +1,7 @@
 import os
+import shutil
+
+import pytest
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -6,6 +9,44 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     HF_HUB_DISABLE_TELEMETRY="1",
     GLOO_SOCKET_IFNAME="lo" if os.uname().sysname == "Linux" else "lo0",
+    # Never a cluster that happens to run on this machine, and never beyond loopback.
+    RAY_ADDRESS="local",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
 )
-for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
-    os.environ.pop(name, None)
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"shared_ray", "empty_store"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session")
+def shared_ray():
+    """One Ray for every `tune.run` in the tests. Its CPUs are logical, so any machine will do."""
+    from tune.cluster.connection import embedded
+
+    with embedded(num_cpus=8):
+        yield
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    from mlflow import MlflowClient
+
+    path = tmp_path_factory.mktemp("store") / "mlflow.db"
+    MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.fixture
+def store(empty_store, tmp_path):
+    """The URI of a new SQLite store at tmp_path/mlflow.db, without the seconds that setting one up takes."""
+    return f"sqlite:///{shutil.copy(empty_store, tmp_path)}"
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

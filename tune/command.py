@@ -100,7 +100,7 @@ def run_command(command: Callable[[Words], int], usage: str | None, ends_childre
 
 
 def exit_with_children(code: int) -> NoReturn:
-    """Ends this process and all that it started. Ray's own shutdown takes seconds, and has nothing to save."""
+    """Ends this process and all that it started. Ray's own shutdown takes seconds, and saves nothing."""
     import psutil
 
     for stream in (sys.__stdout__, sys.__stderr__):

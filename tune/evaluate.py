@@ -36,8 +36,8 @@ def evaluate_command(words: Words) -> int:
     words.refuse_rest()
     record = Record.as_it_stands(folder)
     trial, checkpoint = find_checkpoint(record, number, name.removesuffix(".pt"))
-    for word, path in files.items():
-        check_writable(word, path)
+    for word, file in files.items():
+        check_writable(word, file)
     if export := files.pop("export", None):
         export_weights(checkpoint, export)
         if not files and not loader and not as_json:

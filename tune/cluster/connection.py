@@ -88,8 +88,10 @@ def embedded(threads: int = 1, forking: bool = True, **options: Any) -> Iterator
         with environment({**proxies, **loopback, **_EMBEDDED_SETTINGS}):
             import ray
 
-            quiet = {"include_dashboard": False, "log_to_driver": False, "logging_level": logging.WARNING}
-            ray.init(address="local", runtime_env=runtime, **(quiet | options))
+            options.setdefault("include_dashboard", False)
+            ray.init(
+                "local", runtime_env=runtime, log_to_driver=False, logging_level=logging.WARNING, **options
+            )
         stack.callback(ray.shutdown)
         yield before
 

@@ -54,7 +54,7 @@ class Dispatcher:
     def assign(self, key: str) -> tuple[Slot, Job] | None:
         with self._guarded():
             slot = self.pool.idle()
-            job = slot and self._referee.start(slot.number)
+            job = self._referee.start(slot.number) if slot else None
             if slot is None or job is None:
                 return None
             slot.busy = True

@@ -60,4 +60,4 @@ class Mailbox:
 def start_mailbox() -> Any:
     beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     options = {"num_cpus": 0, "max_concurrency": 100_000, "scheduling_strategy": beside_driver}
-    return ray.remote(Mailbox).options(**options).remote()  # type: ignore[attr-defined]
+    return ray.remote(Mailbox).options(**options).remote()

@@ -44,7 +44,7 @@ class Slot:
         self.send(QUIT)
 
     def kill(self) -> None:
-        """A trainer cannot be cancelled, but it cleans up after its workers' death. Works on a hung one too."""
+        """A trainer cannot be cancelled, but it cleans up once its workers, hung or not, are dead."""
         self.retire()
         for worker in self.workers.values():
             ray.kill(worker)

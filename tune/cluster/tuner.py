@@ -1,4 +1,4 @@
-"""Runs the search through Ray Tune: a searcher that suggests when a slot is free, and ASHA as its scheduler."""
+"""Runs the search through Ray Tune: its searcher suggests when a slot is free, its scheduler is ASHA."""
 
 import time
 from typing import Any

@@ -18,7 +18,7 @@ def run(
     verbosity: int = 1,
     **overrides: Any,
 ) -> Result:
-    """Runs a sweep. `space` is a file, a name or a mapping; `overrides` set its keys by their dotted paths."""
+    """Runs a sweep. `space` is a file, a name or a mapping; `overrides` set its keys by dotted path."""
     engine = RayEngine()
     try:
         with open_sweep(Request("sweep", space, overrides=overrides, resume=resume)) as opened:

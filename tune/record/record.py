@@ -52,7 +52,7 @@ class Record:
             self.state.apply(event)
 
     def find_trainable(self) -> tuple[str, Path]:
-        """The trainable and the folder to run it in: as at the last launch, or here if the project has moved."""
+        """The trainable and the folder to run it in: as at the last launch, or here if that has moved."""
         trainable, workdir = self.space.trainable, self.header.launches[-1].workdir
         if workdir.is_dir():
             return trainable, workdir

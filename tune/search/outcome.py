@@ -24,7 +24,8 @@ def settled(trial: TrialState) -> Ended | None:
 def missing_metric(trial: TrialState) -> str:
     metric = trial.standing.rules.metric
     names = list(dict.fromkeys(name for done in trial.epochs for name in done.values))
-    return f"metric is {metric}, but the loop reported {', '.join(names) or 'nothing'}.{did_you_mean(metric, names)}"
+    reported = ", ".join(names) or "nothing"
+    return f"metric is {metric}, but the loop reported {reported}.{did_you_mean(metric, names)}"
 
 
 def cause_of(error: str) -> str:

@@ -42,7 +42,9 @@ def quietly() -> Iterator[None]:
 
 def new_study(space: Space) -> optuna.Study:
     with quietly():
-        return optuna.create_study(study_name=space.name, direction=f"{space.mode}imize")
+        return optuna.create_study(
+            study_name=space.name, direction="minimize" if space.mode == "min" else "maximize"
+        )
 
 
 class OptunaSampler:

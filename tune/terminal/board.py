@@ -1,7 +1,5 @@
 """The live view: progress, running trials and the leaderboard."""
 
-from collections.abc import Sequence
-
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -55,7 +53,7 @@ def _progress(record: Record, seconds: float, running: bool) -> RenderableType:
     return line
 
 
-def _table(record: Record, sections: dict[str, Sequence[TrialState]], width: int) -> RenderableType:
+def _table(record: Record, sections: dict[str, list[TrialState]], width: int) -> RenderableType:
     space = record.space
     if not any(sections.values()):
         return Text()

@@ -125,7 +125,7 @@ def _result(record: Record, trial: TrialState) -> str:
 
 def _savings(record: Record) -> list[str]:
     trials, epochs = record.state.trials, record.space.epochs
-    counts, sentences = Counter(trial.status for trial in trials), []
+    counts, sentences = Counter(str(trial.status) for trial in trials), []
     if counts["stopped"]:
         saved = sum(epochs - len(trial.epochs) for trial in trials if trial.status == "stopped")
         share = saved / (epochs * len(trials))

@@ -26,5 +26,5 @@ class _Log(io.TextIOBase):
 @contextlib.contextmanager
 def diverted_to(path: Path, echo: bool) -> Iterator[None]:
     log = _Log(path, sys.stderr if echo else None)
-    with contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):  # type: ignore[type-var]
+    with contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
         yield

@@ -24,7 +24,7 @@ class _Console(Console):
 class View:
     def __init__(self, verbosity: int | None = None, diverted: bool = True) -> None:
         self.verbosity = 1 if verbosity is None else verbosity
-        # While Ray runs, sys.stdout is the sweep's log. Otherwise a loop's own progress bar may stand in for it.
+        # While Ray runs, sys.stdout is the sweep's log. Otherwise it may be a loop's own progress bar.
         out, err = (sys.stdout, sys.stderr) if diverted else (None, None)
         self._out = _Console(file=out, soft_wrap=True, force_jupyter=False)
         self._err = _Console(file=err, stderr=True, soft_wrap=True, force_jupyter=False)

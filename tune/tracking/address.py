@@ -16,7 +16,7 @@ _SQLITE = "sqlite:///"
 
 
 def tracking_uri(space: Space, earlier: Sequence[Launch] = ()) -> str | None:
-    """The space's URI; else the one that this sweep used before; else the environment's; else mlflow.db here."""
+    """The space's URI; else the one that this sweep has used; else the environment's; else ./mlflow.db."""
     if space.mlflow is None:
         return None
     from_environment = os.environ.get("MLFLOW_TRACKING_URI")
@@ -28,7 +28,7 @@ def tracking_uri(space: Space, earlier: Sequence[Launch] = ()) -> str | None:
         if not from_environment or redact(from_environment) != uri:
             raise InputError(
                 f"mlflow.uri: the password in {uri} is not stored with the sweep.\n"
-                "  Give the whole URI again, in MLFLOW_TRACKING_URI or as mlflow.uri=..., or write mlflow=false"
+                "  Give the whole URI in MLFLOW_TRACKING_URI or as mlflow.uri=..., or write mlflow=false"
             )
         uri = from_environment
     if uri.startswith("file:") or ("://" not in uri and not uri.startswith("databricks")):

@@ -1,4 +1,4 @@
-"""Uploads a sweep's files. Checkpoints go only when the sweep ends, since until then they may be displaced."""
+"""Uploads a sweep's files. Checkpoints go only at its end, since until then they may be displaced."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,8 +26,8 @@ def sync_parent(runs: Runs, run: Run, record: Record) -> None:
     best = state.best or (state.trials[0] if record.header.kind == "single" and state.trials else None)
     if state.status != "running":
         found = record.checkpoints(best) if best else {}
-        mark = f"{best.number}/{len(best.epochs)}" if best and "best" in found else None
-        _sync_checkpoints(runs, run, {name: found[name] for name in found if name == "best"}, mark)
+        whose = f"{best.number}/{len(best.epochs)}" if best and "best" in found else None
+        _sync_checkpoints(runs, run, {name: found[name] for name in found if name == "best"}, whose)
         if best is not None:
             runs.client.log_dict(run.id, best.params, "best_params.json")
 

@@ -112,7 +112,7 @@ class Mirror:
         ]
         self._leads_sent = len(state.leads)
         best, launch = state.best, record.header.launches[-1]
-        # The best parameters are tags, because an extended sweep can have a new winner, and a parameter is for ever.
+        # Tags, because an extended sweep can have a new winner, and MLflow's parameters cannot change.
         tags: dict[str, Any] = dict.fromkeys(key for key in run.tags if key.startswith("best."))
         if best is not None:
             tags |= {f"best.{path}": "null" if v is None else v for path, v in flatten(best.params).items()}

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag, ViewType
@@ -74,12 +75,12 @@ class Runs:
             self._noted = notes
 
     def _search(self) -> list[Run]:
-        found, page = [], None
         ours = f"tags.`tune.sweep` = '{self._record.header.id}'"
-        while page is None or page.token:
-            page = self.client.search_runs(
-                [self._experiment], ours, ViewType.ALL, page_token=page and page.token
-            )
+        search = partial(self.client.search_runs, [self._experiment], ours, ViewType.ALL)
+        page = search()
+        found = list(page)
+        while page.token:
+            page = search(page_token=page.token)
             found += page
         return [
             Run(run.info.run_id, run.info.artifact_uri, run.data.tags, run.info.lifecycle_stage != "active")

@@ -71,7 +71,7 @@ class Store:
             )
         if experiment.artifact_location.startswith("mlflow-artifacts:") and not is_server(self.uri):
             raise InputError(
-                f"the experiment {self._name} was made through a server, and takes artifacts only from there.\n"
+                f"the experiment {self._name} was made through a server, and takes files only from it.\n"
                 f"  Write that server's address as mlflow.uri, or {other_name}"
             )
 

@@ -1,4 +1,4 @@
-"""The driver's handle on the MLflow writer. A process can be left behind when a server hangs; a thread cannot."""
+"""The driver's handle on the MLflow writer. Unlike a thread, a process can be ended when a server hangs."""
 
 import contextlib
 import json

@@ -1,0 +1,162 @@
+"""Ways to run a sweep in a test: simulated with no process, on the shared Ray, or as a user's command."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import yaml
+
+from tune.driver.opening import Request, open_sweep
+from tune.driver.referee import Referee
+from tune.layout import TrialFolder
+from tune.messages import EpochDone, Exited
+from tune.record.record import Record
+from tune.record.recorder import Recorder
+
+SETTINGS = {"metric": "score", "mode": "max", "trials": 4, "epochs": 3, "mlflow": False}
+ONE_RANGE = {"x": {"uniform": [0, 1]}}
+
+
+class Crash(Exception):
+    pass
+
+
+def space_in(folder, **settings):
+    return {
+        "trainable": "trainables.digits",
+        "output": str(folder),
+        "params": ONE_RANGE,
+        **SETTINGS,
+        **settings,
+    }
+
+
+def simulate(
+    folder, curve, *, resume=None, crash_after=None, retry_failed=False, warn=lambda text: None, **settings
+):
+    """The real referee, sampler and record, with `curve(params, epoch)` for a worker.
+
+    `curve` gives the score, a dict of values, or None. A checkpoint holds its trial's number and epoch.
+    With `crash_after`, the driver dies when that many events are in the journal, before their effects.
+    """
+    with open_sweep(Request("sweep", space_in(folder, **settings), resume=resume)) as opened:
+        journal, append = opened.record.journal, opened.record.journal.append
+
+        def append_or_crash(events):
+            append(events)
+            if crash_after is not None and journal._lines >= crash_after:
+                raise Crash
+
+        journal.append = append_or_crash
+        recorder = Recorder(opened.record)
+        referee = Referee(recorder, Path.cwd(), warn, retry_failed)
+        try:
+            opened.commit()
+            referee.open(time.time())
+            while job := referee.start(slot=0):
+                _work(referee, job, curve)
+            referee.close()
+            recorder.write_summary()
+        except Crash:
+            pass
+    return Record.as_it_stands(opened.record.folder.path)
+
+
+def _work(referee, job, curve):
+    rules = job.standing.rules
+    for epoch in range(job.recorded_epochs + 1, rules.epochs + 1):
+        try:
+            values = curve(job.params, epoch)
+        except (ArithmeticError, LookupError) as error:
+            return referee.conclude(
+                job.number, [Exited("raised", error=repr(error), traceback="Traceback ...")]
+            )
+        values = values if isinstance(values, dict) else {} if values is None else {rules.metric: values}
+        checkpoint = TrialFolder(job.folder).epoch_checkpoint(epoch)
+        checkpoint.parent.mkdir(exist_ok=True)
+        checkpoint.write_text(f"{job.number}/{epoch}")
+        verdict = referee.hear(job.number, EpochDone(epoch, values, 0.01, checkpoint=True))
+        if verdict is False or rules.divergence(values) or referee.ending:
+            break
+    return referee.conclude(job.number, [Exited("returned")])
+
+
+def outcomes(record):
+    return [(trial.params, trial.status, trial.score, len(trial.epochs)) for trial in record.state.trials]
+
+
+def write_project(folder, code, params=None, **settings):
+    """A user's train.py and space.yaml. Returns the space's path."""
+    folder.mkdir(parents=True, exist_ok=True)
+    imports = "import os, signal, sys, time\nfrom pathlib import Path\nimport torch\nfrom torch import nn\n"
+    (folder / "train.py").write_text(imports + textwrap.dedent(code))
+    space = {"trainable": "train.py", **SETTINGS, "params": params or ONE_RANGE, **settings}
+    (folder / "space.yaml").write_text(yaml.safe_dump(space, sort_keys=False))
+    return folder / "space.yaml"
+
+
+class Command:
+    """`python -m tune.NAME WORDS`, with a Ray of its own. Its processes are known by a mark in their environment."""
+
+    def __init__(self, name, *words, cwd, env=(), python=sys.executable, prefix=()):
+        self.cwd, self._mark = Path(cwd), uuid.uuid4().hex
+        self._log = self.cwd / f"output-{self._mark}.txt"
+        # Ray's processes overwrite their environment with their title, unless told not to.
+        env = os.environ | {"RAY_ADDRESS": "local", "TEST_MARK": self._mark, "SPT_NOENV": "1"} | dict(env)
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*prefix, python, "-m", f"tune.{name}", *map(str, words)],
+                cwd=cwd, env=env, stdout=log, stderr=log, stdin=subprocess.DEVNULL, start_new_session=True,
+            )  # fmt: skip
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def finish(self, code=0, timeout=600):
+        try:
+            assert self.process.wait(timeout) == code, self.output
+        finally:
+            self.process.kill()
+        return self
+
+    def processes(self):
+        found = psutil.process_iter(["environ", "status", "cmdline"])
+        marked = [p for p in found if (p.info["environ"] or {}).get("TEST_MARK") == self._mark]
+        return [p for p in marked if p.info["status"] != psutil.STATUS_ZOMBIE]
+
+    def wait_until(self, condition, timeout=400):
+        def met():
+            assert self.process.poll() is None, self.output
+            return condition()
+
+        return wait_for(met, timeout)
+
+
+def wait_for(condition, timeout=120):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+def newest(folder):
+    return max(Path(folder).glob("sweeps/*/*/sweep.json"), default=Path(folder, "none", "yet")).parent
+
+
+def summary(folder):
+    return json.loads((newest(folder) / "summary.json").read_text())
+
+
+def journal(folder, kind):
+    """The events of one kind, read without the product's code."""
+    path = newest(folder) / "journal.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [event for event in map(json.loads, lines) if event["event"] == kind]

@@ -102,7 +102,7 @@ def write_project(folder, code, params=None, **settings):
 
 
 class Command:
-    """`python -m tune.NAME WORDS`, with a Ray of its own. Its processes are known by a mark in their environment."""
+    """`python -m tune.NAME WORDS`, with a Ray of its own. A mark in the environment tells its processes."""
 
     def __init__(self, name, *words, cwd, env=(), python=sys.executable, prefix=()):
         self.cwd, self._mark = Path(cwd), uuid.uuid4().hex

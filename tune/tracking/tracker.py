@@ -52,7 +52,7 @@ class Tracker:
                 text=True,
                 env={"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", **os.environ, **_SETTINGS},
                 # Out of reach of Ctrl-C, since it has the interruption to record.
-                start_new_session=True,
+                process_group=0,
             )
             threading.Thread(target=self._listen, daemon=True).start()
             mlflow, space = self._record.space.mlflow, self._record.space

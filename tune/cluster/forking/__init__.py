@@ -38,7 +38,7 @@ def fork_server(threads: int) -> Iterator[dict[str, str]]:
             pass_fds=[listener.fileno()],
             # Any other way of counting GPUs starts CUDA, which a fork could then not use.
             env=os.environ | settings | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
-            start_new_session=True,
+            process_group=0,
         )
         listener.close()
         with server:

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import tune
 from trainables import fashion, fashion_data
 from tune.layout import TrialFolder
-from tune.messages import Job, Message
+from tune.messages import Job
 from tune.scoring import Rules, Standing
 from tune.trial import Team, Trial, attempt
 
@@ -70,24 +71,14 @@ def by_hand(params: dict[str, Any], trial: Trial) -> None:
             trial.report({f"{name}/loss": total / rows, f"{name}/accuracy": correct / rows})
 
 
-class Unheard:
-    def send(self, message: Message) -> None:
-        pass
-
-    def verdict(self) -> bool:
-        return True
-
-    def halted(self) -> bool:
-        return False
-
-
 def run(function: str, params: dict[str, Any]) -> tuple[float, dict[str, torch.Tensor]]:
     """The CPU seconds of a whole trial, set-up included, and its final weights."""
+    link: Any = SimpleNamespace(send=lambda message: None, halted=lambda: False)
     with tempfile.TemporaryDirectory() as folder:
         standing = Standing(Rules("val/accuracy", "max", EPOCHS))
         job = Job(f"benchmarks.fit_speed:{function}", params, standing, Path(folder), Path.cwd())
         began = time.process_time()
-        attempt(job, Team(), Unheard(), reraise=True)
+        attempt(job, Team(), link, reraise=True)
         seconds = time.process_time() - began
         return seconds, torch.load(TrialFolder(Path(folder)).epoch_checkpoint(EPOCHS))["model"]
 

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 from tune.errors import InputError, did_you_mean
 
 _USUAL_TARGETS = ("target", "label", "labels")
+_CPU = torch.device("cpu")
 
 
 def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
@@ -32,13 +33,15 @@ def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def to_device(batch: Any, device: torch.device) -> Any:
-    if device.type == "cpu":
+    if device == _CPU:
         return batch
     return map_tensors(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"), batch)
 
 
 def count_rows(batch: Any) -> int:
     """The length of the batch's first tensor, or of its first list of plain values."""
+    if type(batch) is list and batch and getattr(batch[0], "ndim", 0):  # what a DataLoader usually gives
+        return batch[0].shape[0]
     if getattr(batch, "ndim", 0) or _is_column(batch):
         return len(batch)
     if isinstance(batch, PackedSequence):

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 
+from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from tune.loop.state import Loop
@@ -19,19 +20,19 @@ class ProgressBars:
             MofNCompleteColumn(),
             TimeRemainingColumn(compact=True),
             TextColumn("{task.fields[values]}", markup=False),
-            refresh_per_second=1 / _SECONDS_BETWEEN_UPDATES,
-            transient=True,
         )
+        self._live = Live()
 
     def on_start(self, loop: Loop) -> None:
         self._epochs = self._bars.add_task("epoch", total=loop.trial.max_epochs, values="")
         self._batches = self._bars.add_task("  step", total=self._steps, values="")
-        self._bars.start()
 
     def on_epoch_start(self, loop: Loop) -> None:
         title = f"epoch ({loop.stage})" if loop.stage else "epoch"
         self._bars.update(self._epochs, description=title, completed=loop.epoch - 1)
         self._bars.reset(self._batches, values="")
+        self._live = Live(self._bars, refresh_per_second=1 / _SECONDS_BETWEEN_UPDATES, transient=True)
+        self._live.start(refresh=True)
 
     def on_step(self, loop: Loop) -> None:
         self._bars.advance(self._batches)
@@ -42,9 +43,11 @@ class ProgressBars:
     def on_epoch_end(self, loop: Loop) -> None:
         shown = {name: loop.values[name] for name in (loop.trial.metric, "train/loss") if name in loop.values}
         self._bars.update(self._epochs, completed=loop.epoch, values=_line(shown))
+        # The bars make way, because the command is about to print the epoch's line.
+        self._live.stop()
 
     def on_end(self, loop: Loop) -> None:
-        self._bars.stop()
+        self._live.stop()
 
 
 def _line(values: Mapping[str, float]) -> str:

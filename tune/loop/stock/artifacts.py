@@ -24,7 +24,7 @@ log = logging.getLogger("tune.fit")
 
 @dataclass
 class Images:
-    """Draws the first inputs of a loader as the model gets them, augmented, to `images/`."""
+    """Draws the first batch of a loader as the model gets them, augmented, to `images/`."""
 
     loader: str = "train"
     count: int = 32
@@ -33,7 +33,9 @@ class Images:
     def on_epoch_end(self, loop: Loop) -> None:
         if loop.trial.rank or not (loop.epoch % self.every == 0 if self.every else loop.epoch == 1):
             return
-        batch = loop.task.prepare(next(iter(loop.data.in_order(self.loader))), self.loader == "train")
+        training = self.loader == "train"
+        loader = loop.data.for_training() if training else loop.data.in_order(self.loader)
+        batch = loop.task.prepare(next(iter(loader)), training)
         images = loop.task.layout.first_input(batch)
         if not torch.is_tensor(images) or images.ndim != 4 or images.shape[1] not in (1, 3):
             raise InputError("Images: the first input must have the shape (n, 1 or 3, height, width)")

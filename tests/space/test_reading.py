@@ -88,6 +88,7 @@ def test_an_unclear_value_is_refused_with_its_line_and_cause(here, value, cause)
         ("params:\n  x=1\n  y: 2", "s.yaml:7: = where"),
         ("params:\n  x: 1\n  x: 2", "s.yaml:8: params.x: this key is given twice, on lines 7 and 8"),
         ("params: {}\n---\nseed: 1", "s.yaml:8: a second YAML document"),
+        ("// one\n// two\n// three\nparams: {}", "s.yaml:6: a comment in JavaScript's style"),
         ("params: &p\n  x: *p", "no anchor"),
     ],
 )
@@ -133,9 +134,17 @@ def test_all_errors_come_at_once_in_order_and_each_has_a_fix(here):
           a: 0,001
           b: {loguniform: [0, 0.1]}
           c: {uniform: [None, 1]}
+          d: ${params.e}
         warm: maybe
     """).splitlines()
-    subjects = ["6: trails", "8: params.a", "9: params.b", "10: params.c.uniform.0", "11: warm"]
+    subjects = [
+        "6: trails",
+        "8: params.a",
+        "9: params.b",
+        "10: params.c.uniform.0",
+        "11: params.d",
+        "12: warm",
+    ]
     assert [line.split(": ")[:2] for line in lines[::2]] == [f"s.yaml:{s}".split(": ") for s in subjects]
     assert all(line.startswith("  ") and line.strip() for line in lines[1::2])
 

@@ -71,9 +71,11 @@ def test_trials_may_be_left_out_when_something_else_ends_the_sweep(here, word):
     assert here.load("params: {x: {int: [1, 3]}}", "trials=null", word).trials is None
 
 
-def test_mode_is_never_guessed(here):
-    with pytest.raises(InputError, match="mode: this key is missing"):
-        load_space({"trainable": "train.py", "metric": "loss", "trials": 1, "epochs": 1})
+def test_every_missing_key_is_named_and_mode_is_never_guessed(here):
+    with pytest.raises(InputError) as caught:
+        load_space({"metric": "loss"})
+    for key in ("trainable", "mode", "trials", "epochs"):
+        assert f"{key}: this key is missing" in str(caught.value)
 
 
 def test_a_trainable_is_found_without_being_imported(here):

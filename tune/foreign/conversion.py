@@ -10,9 +10,9 @@ from tune.foreign.wandb import convert_wandb
 from tune.space.dialects import dialect_of
 from tune.space.doubts import raise_doubts
 from tune.space.loading import apply_words
-from tune.space.problems import Place, Problems, Table
+from tune.space.problems import Place, Problems
 from tune.space.reading import read_file
-from tune.space.space import build_space
+from tune.space.space import build_space, needs_trials
 from tune.space.substitution import substitute
 
 # What a source may lack, with an example that also stands in for it while the rest is checked.
@@ -43,7 +43,8 @@ def convert_file(path: Path, words: Sequence[str] = ()) -> Draft:
 
 
 def _check(draft: Draft) -> None:
-    missing = [key for key in _NEEDED if key not in draft.document and _is_needed(key, draft.document)]
+    absent = [key for key in _NEEDED if key not in draft.document]
+    missing = [key for key in absent if key != "trials" or needs_trials(draft.document)]
     for key in missing:
         example, meaning = _NEEDED[key]
         draft.note((), f"TO DO: add {key} ({meaning}), or convert with a word such as {key}={example}")
@@ -56,11 +57,3 @@ def _check(draft: Draft) -> None:
     space = build_space(whole, draft.problems)
     raise_doubts(space, draft.problems)
     draft.notes += [f"Warning: {warning}" for warning in draft.problems.warnings]
-
-
-def _is_needed(key: str, document: Table) -> bool:
-    """A grid or a limit ends a sweep without `trials`."""
-    sampler, limits = document.get("sampler"), document.get("limits")
-    is_grid = (sampler.get("type") if isinstance(sampler, dict) else sampler) == "grid"
-    is_limited = isinstance(limits, dict) and limits.keys() & {"time", "target"}
-    return key != "trials" or not (is_grid or is_limited)

@@ -41,6 +41,7 @@ def raise_doubts(space: Space, problems: Problems) -> None:
         _default(node, problems)
     _mode(space, problems)
     _size(space, problems)
+    _window(space, problems)
     _stopping(space, problems)
     _first_trials(space, problems)
 
@@ -103,6 +104,12 @@ def _size(space: Space, problems: Problems) -> None:
     if size and space.sampler.type == "grid" and space.trials and size >= 2 * space.trials:
         what = f"the grid has {size:,} configurations, and trials: {space.trials} covers only a part of it"
         problems.warn(("trials",), what, "Leave trials out to run them all, or use sampler: qmc.")
+
+
+def _window(space: Space, problems: Problems) -> None:
+    if space.score.window > space.epochs:
+        what = f"the mean of the last {space.score.window} epochs needs more than epochs: {space.epochs}"
+        problems.warn(("score",), what, "Shorten the window, or train longer.")
 
 
 def _stopping(space: Space, problems: Problems) -> None:

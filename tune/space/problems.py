@@ -75,10 +75,6 @@ class Problems:
             raise InputError("\n".join(messages + more))
 
     @property
-    def count(self) -> int:
-        return len(self._errors)
-
-    @property
     def warnings(self) -> tuple[str, ...]:
         return tuple(_in_order(self._warnings))
 

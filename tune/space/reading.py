@@ -181,7 +181,7 @@ class _Reader:
             )
         if self.values > bounds.VALUES or self.characters > bounds.CHARACTERS:
             limit = f"{bounds.VALUES:,} keys and values, or {bounds.CHARACTERS:,} characters"
-            what = f"with aliases expanded, this is past the limit of {limit}"
+            what = f"this is past the limit of {limit}, counting any aliases in full"
             self.stop(event, keys[:3], what, "Keep data in files of its own, and pass their paths.")
 
     def place(self, event: Any) -> Place:

@@ -16,7 +16,7 @@ from tune.space.references import check_references
 from tune.space.settings import Settings
 from tune.space.tree import Range
 from tune.space.validation import check_settings
-from tune.space.values import plain
+from tune.space.values import MISSING, look_up, plain
 from tune.space.writing import to_yaml
 
 
@@ -60,42 +60,32 @@ class Space(Settings):
 
 def build_space(document: Table, problems: Problems) -> Space:
     settings = check_settings(document, problems)
-    before = problems.count
     written = document.get("params", {})
     params = Parameters(build_tree(written, problems), plain(written))
-    first_trials = []
-    # A parameter in error has no place in the tree, so what depends on it would give false alarms.
-    if problems.count == before:
-        check_references(params.root, problems)
-    if problems.count == before:
-        first_trials = complete_first_trials(document.get("first_trials", []), params, problems)
-    if settings:
-        _check_together(settings, params, problems)
+    check_references(params.root, problems)
+    first_trials = complete_first_trials(document.get("first_trials", []), params, problems)
+    if needs_trials(document):
+        fix = "Write, for example: trials: 24. It may be left out with limits.time, limits.target or a grid."
+        problems.error(("trials",), "this key is missing, so the sweep would never end", fix)
+    if settings and settings.sampler.type == "grid":
+        _check_grid(params, problems)
     problems.raise_errors()
     assert settings is not None
     return Space.model_construct(**dict(settings), params=params, first_trials=first_trials)
 
 
-def _check_together(settings: Settings, params: Parameters, problems: Problems) -> None:
-    is_grid = settings.sampler.type == "grid"
-    if (
-        settings.trials is None
-        and not is_grid
-        and not settings.limits.time
-        and settings.limits.target is None
-    ):
-        fix = "Write, for example: trials: 24. It may be left out with limits.time, limits.target or a grid."
-        problems.error(("trials",), "this key is missing, so the sweep would never end", fix)
-    if settings.score.window > settings.epochs:
-        what = (
-            f"the mean of the last {settings.score.window} epochs needs more than epochs: {settings.epochs}"
-        )
-        problems.warn(("score",), what, "Shorten the window, or train longer.")
-    if is_grid:
-        for node in params.distributions:
-            if isinstance(node, Range) and node.size() is None:
-                fix = "Write a choice, or a uniform range with a step; or use another sampler."
-                problems.error(node.keys, "the grid sampler cannot list a continuous range", fix)
-        if (params.size or 0) > bounds.GRID_SIZE:
-            what = f"the grid is past the limit of {bounds.GRID_SIZE:,} configurations"
-            problems.error(("sampler",), what, "Use sampler: qmc or tpe, or fewer values.")
+def needs_trials(document: Table) -> bool:
+    """Whether nothing that is written would end the sweep."""
+    endings = [look_up(document, path) for path in ("trials", "limits.time", "limits.target")]
+    is_grid = "grid" in (document.get("sampler"), look_up(document, "sampler.type"))
+    return not is_grid and all(ending is None or ending is MISSING for ending in endings)
+
+
+def _check_grid(params: Parameters, problems: Problems) -> None:
+    for node in params.distributions:
+        if isinstance(node, Range) and node.size() is None:
+            fix = "Write a choice, or a uniform range with a step; or use another sampler."
+            problems.error(node.keys, "the grid sampler cannot list a continuous range", fix)
+    if (params.size or 0) > bounds.GRID_SIZE:
+        what = f"the grid is past the limit of {bounds.GRID_SIZE:,} configurations"
+        problems.error(("sampler",), what, "Use sampler: qmc or tpe, or fewer values.")

@@ -50,8 +50,9 @@ def explain(error: yaml.YAMLError, text: str) -> tuple[int, str, str]:
     context = error.context or ""
     if "depth" in (error.problem or ""):  # libyaml's own limit, met while it looks ahead
         return found + 1, f"nested deeper than the limit of {bounds.DEPTH} levels", "Flatten it."
-    # A parser often notices a fault only on the next line.
-    for index in dict.fromkeys((found, max(found - 1, 0), started)):
+    # A parser often notices a fault only on the next line. A // comment passes for text even longer.
+    comments = [index for index, line in enumerate(lines[:found]) if line.lstrip().startswith("//")]
+    for index in dict.fromkeys((*comments[:1], found, max(found - 1, 0), started)):
         code = lines[index][:1000].split(" #")[0]
         for pattern, what, fix in _CAUSES:
             if not code.startswith("#") and re.search(pattern, code):

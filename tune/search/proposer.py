@@ -3,7 +3,7 @@
 import json
 import random
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from tune.record.events import Origin, Proposed
@@ -57,17 +57,16 @@ class Proposer:
             # Defaults that a resume brings are one more trial. The baseline stays the first.
             if identity(params) not in self._seen:
                 return Proposed(number, params, "listed" if origin == "defaults" and number else origin)
-        for params in self._candidates(number):
+        # The grid comes last: it is the grid sampler, and what random draws have left of a small space.
+        for params in chain(self._draws(number), self._grid):
             if identity(params) not in self._seen:
                 return Proposed(number, params, "sampled")
         return None
 
-    def _candidates(self, number: int) -> Iterator[Params]:
+    def _draws(self, number: int) -> Iterator[Params]:
         if self._sampler is not None:
             suggestion = self._sampler.suggest(self._state, number)
             if suggestion is not None:
                 yield suggestion
             rng = random.Random(f"{self._space.seed}/{number}")
             yield from islice(iter(lambda: self._space.params.sample(rng), None), _REDRAWS)
-        # The grid, or what random draws have left of a small space.
-        yield from self._grid

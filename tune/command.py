@@ -19,6 +19,11 @@ class Words:
         self._pairs = [_split(word) for word in words]
         self._known: list[str] = []
 
+    def repeats(self, key: str) -> list[str]:
+        """Takes the values after the first, of a word that may be given several times."""
+        places = [place for place, (name, value) in enumerate(self._pairs) if name == key and value][1:]
+        return [self._pairs.pop(place)[1] for place in reversed(places)][::-1]
+
     def text(self, key: str) -> str | None:
         self._known.append(key)
         values = [value for name, value in self._pairs if name == key]

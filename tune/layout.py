@@ -65,6 +65,30 @@ class SweepFolder:
     def log(self) -> Path:
         return self.path / "log.txt"
 
+    @property
+    def reruns(self) -> Path:
+        return self.path / "reruns"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def description(self) -> Path:
+        return self.path / "report.md"
+
+    @property
+    def table(self) -> Path:
+        return self.path / "trials.csv"
+
+    @property
+    def best_space(self) -> Path:
+        return self.path / "best.yaml"
+
+    @property
+    def next_space(self) -> Path:
+        return self.path / "next.yaml"
+
     def lock(self, writer: str) -> Path:
         return self.path / f".{writer}.lock"
 

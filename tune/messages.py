@@ -33,6 +33,8 @@ class Job:
     evaluating: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     seconds_left: float | None = None
+    # For a rerun, the number of the trial that it repeats.
+    repeats: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
-"""Shows a sweep's results, and brings MLflow up to date. Works on a running sweep too.
+"""Shows a sweep's results, writes its report, and brings MLflow up to date. Works on a running sweep too.
 
   python -m tune.report sweep=FOLDER
+  python -m tune.report sweep=FOLDER sweep=OTHER    compares them, and writes ./comparison.html
 
-sweep=FOLDER    the sweep's folder
-top=10          how many trials the leaderboard shows
-mlflow.uri=URI  the store to bring up to date, if not the sweep's own
-mlflow=false    leave MLflow alone
+sweep=FOLDER             the sweep's folder
+top=10                   how many trials the leaderboard shows
+mlflow.uri=URI           the store to bring up to date, if not the sweep's own
+mlflow.register_as=NAME  log the winner as an MLflow model, and register it under this name
+mlflow=false             leave MLflow alone
 """
 
 from tune.command import Words, run_command
@@ -13,16 +15,28 @@ from tune.command import Words, run_command
 
 def report(words: Words) -> int:
     from tune.driver.catching_up import catch_up
+    from tune.driver.presenting import compare, present
     from tune.record.record import Record
     from tune.terminal.view import View
+    from tune.tracking.registrar import check_request, register
 
-    folder, top = words.required("sweep", "sweeps/lr/2026-12-25_10-31-07"), words.count("top")
+    others, view = words.repeats("sweep"), View()
+    folder = words.required("sweep", "sweeps/lr/2026-12-25_10-31-07")
+    if others:
+        words.refuse_rest()
+        view.say(compare([Record.as_it_stands(path) for path in (folder, *others)]))
+        return 0
+    top, name = words.count("top"), words.text("mlflow.register_as")
     uri, tracked = words.text("mlflow.uri"), words.flag("mlflow", default=True)
     words.refuse_rest()
-    record, view = Record.as_it_stands(folder), View()
+    record = Record.as_it_stands(folder)
+    if name is not None:
+        check_request(record, name, tracked=tracked and bool(uri or record.space.mlflow))
+    findings = present(record, view.warn)
     uri, caught_up = catch_up(record, uri, tracked, view.warn)
+    model = register(record, uri, view.warn, name) if caught_up and not record.is_driven() else None
     view.show_leaderboard(record, 10 if top is None else top)
-    view.show_ending(record, uri)
+    view.show_ending(record, uri, findings, model)
     return 0 if caught_up and (record.state.best or record.state.status == "running") else 1
 
 

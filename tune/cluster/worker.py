@@ -70,7 +70,9 @@ class MailLink:
     def _collect(self) -> None:
         letters = ray.get(self._next)
         self._next = self._mailbox.collect.remote(self._address)
-        self._halted |= HALT in letters
+        for letter in letters:
+            # A budget halts the search, but reruns may follow it.
+            self._halted = letter == HALT or (self._halted and not isinstance(letter, Job))
         self._letters.extend(letter for letter in letters if letter != HALT)
 
 

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 from tune.command import exit_with_children
 from tune.driver.opening import Opened
+from tune.driver.presenting import present
+from tune.driver.programme import Programme
 from tune.driver.referee import DISK_FULL, Referee
 from tune.driver.signals import Signals
 from tune.errors import InputError, SweepError
@@ -15,6 +17,7 @@ from tune.files import is_disk_full
 from tune.record.recorder import Recorder
 from tune.search.endings import Ending
 from tune.terminal.view import View
+from tune.tracking.registrar import register
 from tune.tracking.tracker import Tracker
 
 
@@ -62,7 +65,12 @@ def conduct(
     """Returns the exit code."""
     record = opened.record
     recorder = Recorder(record, view.show_event)
-    referee = Referee(recorder, opened.launch.workdir, view.warn, retry_failed, options)
+    if record.space.confirm or record.space.audit:
+        referee: Referee = Programme(
+            recorder, opened.launch.workdir, view.warn, retry_failed, view.show_rerun
+        )
+    else:
+        referee = Referee(recorder, opened.launch.workdir, view.warn, retry_failed, options)
     view.show_plan(record, opened.resumed, opened.notes, opened.warnings)
 
     def give_up(kind: int) -> None:
@@ -80,9 +88,11 @@ def conduct(
             if signals.received:
                 referee.ending = Ending("interrupted", f"Stopped by {signal.Signals(signals.received).name}.")
             _close(launching, recorder)
+        findings = present(record, view.warn)
         tracker.finish(hurried=lambda: signals.received is not None)
         _write_summary(recorder, view)
-        view.show_ending(record, opened.mlflow_uri)
+        model = register(record, opened.mlflow_uri, view.warn, hurried=lambda: signals.received is not None)
+        view.show_ending(record, opened.mlflow_uri, findings, model)
     if surprise is not None:
         raise surprise
     if record.state.status == "interrupted" and signals.received:

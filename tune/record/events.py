@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 Status = Literal["running", "completed", "stopped", "diverged", "failed", "interrupted"]
 SweepStatus = Literal["running", "completed", "failed", "interrupted"]
-Origin = Literal["defaults", "listed", "sampled", "retry"]
+Origin = Literal["defaults", "listed", "sampled", "retry", "confirm", "audit", "test"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +25,8 @@ class Proposed(Event):
     params: dict[str, Any]
     origin: Origin
     retry_of: int | None = None
+    # Only reruns have a seed of their own.
+    seed: int | None = None
 
 
 @dataclass(frozen=True)

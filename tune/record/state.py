@@ -25,6 +25,7 @@ class TrialState:
     origin: Origin
     standing: Standing
     retry_of: int | None = None
+    seed: int | None = None
     status: Status = "interrupted"
     error: str | None = None
     traceback: str | None = None
@@ -106,13 +107,13 @@ class SweepState:
         if isinstance(event, events.Launched):
             self.abandon()
             self.status, self.reason = "running", None
-        elif self.latest:
+        elif self.latest and self.status != "completed":  # reruns take none of the search's time
             self.seconds += max(0.0, event.time - self.latest)
         self.latest = event.time
         match event:
-            case events.Proposed(number, params, origin, retry_of):
+            case events.Proposed(number, params, origin, retry_of, seed):
                 trial = self.unfinished[number] = TrialState(
-                    number, params, origin, Standing(self.rules), retry_of
+                    number, params, origin, Standing(self.rules), retry_of, seed
                 )
                 self.trials.append(trial)
             case events.Started(number, slot):

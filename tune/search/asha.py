@@ -20,3 +20,12 @@ def judge(state: SweepState, trial: TrialState, rung: int, factor: float) -> Jud
 def is_judged(trial: TrialState) -> bool:
     """The defaults are the baseline, so they run to the last epoch."""
     return trial.origin != "defaults"
+
+
+def why_stopped(trial: TrialState) -> str | None:
+    if trial.status != "stopped":
+        return None
+    verdict = trial.verdicts[-1]
+    # With the digits that it takes to tell the two apart.
+    digits = next((n for n in range(4, 17) if f"{verdict.score:.{n}g}" != f"{verdict.cutoff:.{n}g}"), 17)
+    return f"{verdict.score:.{digits}g} at rung {verdict.rung}, cut-off {verdict.cutoff:.{digits}g}"

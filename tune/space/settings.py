@@ -159,9 +159,26 @@ class Checkpoints(Section):
     every: Count = _key("Epochs between the checkpoints for resuming.", 1, 1)
 
 
+class Confirm(Section):
+    top: Count = _key("How many of the best trials are trained again.", 3, 3)
+    seeds: Whole = _key("Fresh seeds for each of them, and for the defaults.", 3, 3, ge=2, le=1000)
+
+
+class Audit(Section):
+    trials: Count = _key("How many stopped trials are trained again, to the end.", 8, 8)
+
+
 class Mlflow(Section):
     uri: Text | None = _key("The tracking server or store.", "http://localhost:5000", None)
     experiment: Text | None = _key("The experiment. By default, the sweep's name.", "digits", None)
+    register_as: Text | None = _key("Logs the winner as a model, registered under this name.", "digits", None)
+
+    @field_validator("register_as")
+    @classmethod
+    def _model_can_be_registered(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"\w[\w.-]{0,199}", name):
+            raise ValueError(f"{brief(name)} cannot be a model's name\nUse letters, digits, _, - and dots.")
+        return name
 
 
 class Settings(Section):
@@ -191,6 +208,12 @@ class Settings(Section):
     checkpoints: Checkpoints = _key("What is kept on disk.", {"keep": 3}, Checkpoints())
     mlflow: Annotated[Mlflow | None, BeforeValidator(_switch, json_schema_input_type=Mlflow | bool)] = _key(
         "Where the sweep is tracked. false turns it off.", {"uri": "http://localhost:5000"}, Mlflow()
+    )
+    confirm: Annotated[Confirm | None, BeforeValidator(_switch, json_schema_input_type=Confirm | bool)] = (
+        _key("After the search, trains the finalists on fresh seeds.", {"top": 3, "seeds": 3}, None)
+    )
+    audit: Annotated[Audit | None, BeforeValidator(_switch, json_schema_input_type=Audit | bool)] = _key(
+        "After the search, trains a sample of the stopped trials to the end.", {"trials": 8}, None
     )
     group: Text | None = _key("A tag that ties sweeps together in MLflow.", "ablations", None)
 

@@ -4,14 +4,17 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping
 
+from tune.answers.findings import Findings
 from tune.record.events import Ended, Event, Trained
 from tune.record.record import Record
 from tune.record.state import TrialState
 from tune.redaction import redact
+from tune.search.asha import why_stopped
 from tune.search.outcome import by_cause
 from tune.search.proposer import planned_trials
-from tune.terminal import words
-from tune.tracking.address import browse_command, is_server
+from tune.terminal import closing, words
+from tune.tracking import leaderboard
+from tune.tracking.address import LOCAL_UI, browse_command, is_server
 
 _MOST_CAUSES = 3
 _TRACEBACK_LINES = 12
@@ -60,7 +63,8 @@ def of_end(record: Record, event: Ended) -> str:
     settings = words.settings(record.space.params.searched(trial.params))
     lead = "  (best so far)" if trial is record.state.best else ""
     epochs = words.count(len(trial.epochs), "epoch")
-    return f"{line} after {epochs}: {record.space.metric} {words.score(trial.score)}  {settings}{lead}"
+    score = why_stopped(trial) or words.score(trial.score)
+    return f"{line} after {epochs}: {record.space.metric} {score}  {settings}{lead}"
 
 
 def of_values(values: Mapping[str, float]) -> list[str]:
@@ -72,7 +76,9 @@ def is_trouble(event: Event) -> bool:
     return isinstance(event, Ended) and event.error is not None and event.status != "diverged"
 
 
-def ending(record: Record, mlflow_uri: str | None) -> list[str]:
+def ending(
+    record: Record, mlflow_uri: str | None, findings: Findings | None = None, model: str | None = None
+) -> list[str]:
     state = record.state
     single = record.header.kind == "single"
     chosen = next(iter(state.trials), None) if single else state.best
@@ -81,16 +87,27 @@ def ending(record: Record, mlflow_uri: str | None) -> list[str]:
         lines += _single_result(record, chosen) if chosen else []
     else:
         lines += _winner(record, chosen) if chosen else ["No trial has a score that can win."]
-        lines += _savings(record) + _troubles(record, with_traceback=state.status == "failed" or not chosen)
+        lines += savings(record) + _troubles(record, with_traceback=state.status == "failed" or not chosen)
+        lines += closing.of_findings(findings) if findings else []
     places = {}
     if chosen and (checkpoint := record.checkpoints(chosen).get("best")):
         places["Checkpoint"] = words.path(checkpoint)
+    if findings and findings.checkpoint:
+        places["Checkpoint"] = words.path(findings.checkpoint)
+    if model:
+        places["Model"] = model
+    if findings and record.folder.report.exists():
+        places["Report"] = words.path(record.folder.report)
     if mlflow_uri and (runs := record.mlflow_runs()).get("run_id"):
         page = f"#/experiments/{runs['experiment_id']}/runs/{runs['run_id']}"
+        page = page if single else leaderboard.page(record, runs["experiment_id"])
         server = f"{redact(mlflow_uri).rstrip('/')}/{page}"
         places["Browse"] = server if is_server(mlflow_uri) else browse_command(mlflow_uri)
-    if state.status in ("interrupted", "failed") and (
-        state.unfinished or single or not state.trials or state.reason
+        if not is_server(mlflow_uri):
+            places["then open"] = f"{LOCAL_UI}/{page}"
+    if (findings and findings.owed and state.status != "running") or (
+        state.status in ("interrupted", "failed")
+        and (state.unfinished or single or not state.trials or state.reason)
     ):
         command = "tune.train" if single else "tune.sweep"
         places["Resume"] = shlex.join(["python", "-m", command, f"resume={words.path(record.folder.path)}"])
@@ -99,7 +116,7 @@ def ending(record: Record, mlflow_uri: str | None) -> list[str]:
 
 def _winner(record: Record, best: TrialState) -> list[str]:
     space, baseline = record.space, record.state.baseline
-    line = f"Best of {len(record.state.trials)}: trial {best.number}, {_result(record, best)}"
+    line = f"Best of {len(record.state.trials)}: trial {best.number}, {result(record, best)}"
     if baseline is best:
         line += " (your defaults)"
     elif baseline is not None:
@@ -114,16 +131,16 @@ def _single_result(record: Record, trial: TrialState) -> list[str]:
     line = f"{trial.status.capitalize()} after {words.count(len(trial.epochs), 'epoch')}"
     if trial.error:
         return [f"{line}: {trial.error}"]
-    return [line if trial.score is None else f"{line}: {_result(record, trial)}"]
+    return [line if trial.score is None else f"{line}: {result(record, trial)}"]
 
 
-def _result(record: Record, trial: TrialState) -> str:
+def result(record: Record, trial: TrialState) -> str:
     window = record.space.score.window
     mean = f", as the mean of the last {window}" if window > 1 else ""
     return f"{record.space.metric} {words.score(trial.score)} at epoch {trial.best_epoch}{mean}"
 
 
-def _savings(record: Record) -> list[str]:
+def savings(record: Record) -> list[str]:
     trials, epochs = record.state.trials, record.space.epochs
     counts, sentences = Counter(str(trial.status) for trial in trials), []
     if counts["stopped"]:

@@ -8,9 +8,11 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from tune.answers.findings import Findings
 from tune.record.events import Ended, Event, Trained
 from tune.record.record import Record
-from tune.terminal import lines
+from tune.record.reruns import Reruns
+from tune.terminal import closing, lines
 from tune.terminal.board import board, leaderboard
 from tune.terminal.words import harmless
 
@@ -62,11 +64,22 @@ class View:
         elif isinstance(event, Ended) and not single and (self._live is None or lines.is_trouble(event)):
             self.note(lines.of_end(record, event))
 
+    def show_rerun(self, reruns: Reruns, event: Event) -> None:
+        self.restore_cursor()  # the board is the search's, which is over
+        if line := closing.of_rerun(reruns, event):
+            self.note(line)
+
     def show_leaderboard(self, record: Record, rows: int) -> None:
         self._out.print(leaderboard(record, rows, self._out.width), soft_wrap=False)
 
-    def show_ending(self, record: Record, mlflow_uri: str | None) -> None:
-        self._print(self._out, ["", *lines.ending(record, mlflow_uri)])
+    def show_ending(
+        self,
+        record: Record,
+        mlflow_uri: str | None,
+        findings: Findings | None = None,
+        model: str | None = None,
+    ) -> None:
+        self._print(self._out, ["", *lines.ending(record, mlflow_uri, findings, model)])
 
     @contextlib.contextmanager
     def live(self) -> Iterator[None]:

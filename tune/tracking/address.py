@@ -13,6 +13,9 @@ from tune.redaction import HIDDEN, redact
 from tune.space import Space
 
 _SQLITE = "sqlite:///"
+LOCAL_UI = "http://127.0.0.1:5000"
+# Left to itself the UI starts sixteen processes, and fetches a catalogue of language models.
+_LEAN = ["env", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false", "MLFLOW_MODEL_CATALOG_URI="]
 
 
 def tracking_uri(space: Space, earlier: Sequence[Launch] = ()) -> str | None:
@@ -52,4 +55,5 @@ def browse_command(uri: str) -> str:
     """Works from any folder, also when the environment that holds MLflow is not activated."""
     beside_python = Path(sys.executable).with_name("mlflow")
     on_path = shutil.which("mlflow") == str(beside_python) or not beside_python.exists()
-    return shlex.join(["mlflow" if on_path else str(beside_python), "ui", "--backend-store-uri", redact(uri)])
+    program = "mlflow" if on_path else str(beside_python)
+    return shlex.join([*_LEAN, program, "ui", "--backend-store-uri", redact(uri), "--workers", "1"])

@@ -8,9 +8,11 @@ from mlflow.entities import Metric
 from tune.record.record import Record
 from tune.record.state import TrialState
 from tune.record.steps import read_steps
+from tune.search.asha import why_stopped
 from tune.space import flatten
-from tune.tracking import artifacts
+from tune.tracking import artifacts, leaderboard
 from tune.tracking.runs import PARENT, Run, Runs, milliseconds
+from tune.tracking.showcase import Showcase
 from tune.tracking.store import Store
 
 # KILLED looks like FAILED in the UI, so a trial that ASHA stopped is FINISHED, with a tag.
@@ -29,6 +31,7 @@ _SYNCED = "tune.synced"
 class Mirror:
     def __init__(self, store: Store, record: Record) -> None:
         self._record, self._runs = record, Runs(store, record)
+        self._showcase = Showcase(self._runs, record, store.open())
         self._epochs_sent: dict[int, int] = {}
         self._steps_sent: dict[int, int] = {}
         self._leads_sent = 0
@@ -48,10 +51,12 @@ class Mirror:
                     children.append((trial, run))
         self._sync_parent(parent)
         self._runs.note(with_ids=True)
+        self._showcase.sync_view(parent)
         # Last, so that a store that refuses files still gets every number.
         artifacts.sync_parent(self._runs, parent, record)
         for trial, run in children:
             artifacts.sync_trial(self._runs, run, record, trial)
+        self._showcase.sync_report(parent)
 
     def _sync_trial(self, trial: TrialState, run: Run) -> None:
         state = self._record.state
@@ -70,6 +75,8 @@ class Mirror:
         tags = {
             "trial": trial.number,
             "status": trial.status,
+            "stopped": why_stopped(trial),
+            leaderboard.ORDER: leaderboard.order_of(trial) if scored else None,
             "error": trial.error,
             "traceback": trial.traceback and trial.traceback[-5000:],
             "group": self._record.space.group,

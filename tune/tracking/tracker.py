@@ -17,7 +17,7 @@ from tune.layout import SweepFolder
 from tune.record.record import Record
 from tune.redaction import redact
 
-_SETTINGS = {
+SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # By default one call to a server that is down blocks for four minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -50,7 +50,7 @@ class Tracker:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 text=True,
-                env={"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", **os.environ, **_SETTINGS},
+                env={"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", **os.environ, **SETTINGS},
                 # Out of reach of Ctrl-C, since it has the interruption to record.
                 process_group=0,
             )

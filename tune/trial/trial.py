@@ -21,7 +21,7 @@ _CHECKPOINT_NAME = re.compile(r"\w[\w.@=+-]{0,99}")
 class Trial:
     def __init__(self, job: Job, team: Team, epochs: Epochs) -> None:
         self._job, self._team, self._epochs = job, team, epochs
-        self.number: int = job.number
+        self.number: int = job.number if job.repeats is None else job.repeats
         self.seed: int = job.seed
         self.device: torch.device = team.device
         self.rank: int = team.rank

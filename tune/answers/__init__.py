@@ -1,0 +1,1 @@
+"""What a sweep's record says about the user's questions. Pure functions: no process, no file, no clock."""

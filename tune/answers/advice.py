@@ -1,0 +1,114 @@
+"""What the trials say about the space: a bound in the way, an idle parameter, a region that diverges."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from tune.answers.dimensions import Dimension
+from tune.answers.importance import Importance
+from tune.answers.widening import widened
+from tune.record.state import SweepState
+
+# `python -m benchmarks.advice_rates` measures what these thresholds catch, and how often they err.
+NOISY_FIT = 0.3
+_MATTERS = 0.1
+_EDGE = 0.15
+_IDLE_SHARE, _IDLE_FIT, _IDLE_TRIALS = 0.005, 0.6, 20
+_FEWEST_DIVERGED, _CHANCE = 3, 0.05
+
+
+@dataclass(frozen=True)
+class Crowded:
+    dimension: Dimension
+    high: bool
+    # None at a bound that is natural, such as a dropout of 0.
+    wider: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Idle:
+    dimension: Dimension
+
+
+@dataclass(frozen=True)
+class Diverging:
+    dimension: Dimension
+    trials: int
+    # The range diverges from this value outwards. For a choice it is the option's index.
+    start: float
+    high: bool = True
+
+
+Advice = Crowded | Idle | Diverging
+
+
+def advise(
+    state: SweepState,
+    dimensions: Sequence[Dimension],
+    merits: Mapping[int, float],
+    importance: Importance | None,
+) -> list[Advice]:
+    diverged = {trial.number for trial in state.finished if trial.status == "diverged"}
+    advice: list[Advice] = []
+    for dimension in dimensions:
+        values = {number: value for number, value in dimension.values.items() if number in merits}
+        regions = list(_diverging(dimension, values, diverged, _CHANCE / len(dimensions)))
+        advice += regions
+        if importance is None or not values or importance.fit < NOISY_FIT:
+            continue
+        if crowded := _crowded(dimension, values, merits, importance):
+            advice.append(crowded)
+        elif not regions and _is_idle(dimension, values, importance):
+            advice.append(Idle(dimension))
+    return sorted(advice, key=lambda item: [Crowded, Diverging, Idle].index(type(item)))
+
+
+def _crowded(
+    dimension: Dimension, values: Mapping[int, float], merits: Mapping[int, float], importance: Importance
+) -> Crowded | None:
+    """A sampler that learns gathers its trials anywhere on an idle range, so the crowd alone is no proof."""
+    if dimension.options or {"normal", "lognormal"} & dimension.node.written.keys() or len(values) < 8:
+        return None
+    if importance.shares[dimension] < _MATTERS * len(values) / len(merits):
+        return None
+    best = sorted(values, key=lambda number: -merits[number])[: min(10, max(3, len(values) // 6))]
+    centre = median(dimension.fraction(values[number]) for number in best)
+    high = centre > 0.5
+    places = centre, importance.peaks[dimension]
+    if all((1 - place if high else place) <= _EDGE for place in places):
+        return Crowded(dimension, high, widened(dimension, high))
+    return None
+
+
+def _is_idle(dimension: Dimension, values: Mapping[int, float], importance: Importance) -> bool:
+    """Only where the other parameters explain the ranking well, and this one was really varied."""
+    if importance.fit < _IDLE_FIT or len(values) < _IDLE_TRIALS:
+        return False
+    if dimension.options:
+        # An option with parameters of its own may be level with the others on average, and best at its best.
+        plain = all(option.is_constant() for option in dimension.node.children())
+        tried = [sum(value == index for value in values.values()) for index in range(len(dimension.options))]
+        varied = plain and min(tried) >= 3
+    else:
+        varied = dimension.fraction(max(values.values())) - dimension.fraction(min(values.values())) > 0.6
+    return varied and importance.shares[dimension] < _IDLE_SHARE
+
+
+def _diverging(
+    dimension: Dimension, values: Mapping[int, float], diverged: set[int], chance: float
+) -> Iterator[Diverging]:
+    """Regions in which every trial diverged, and too many for that to be chance."""
+    healthy = {value for number, value in values.items() if number not in diverged}
+    broken = [value for number, value in values.items() if number in diverged]
+    if not healthy:
+        return
+    if dimension.options:
+        regions = [([v for v in broken if v == option], True) for option in sorted({*broken} - healthy)]
+    else:
+        low, high = min(healthy), max(healthy)
+        regions = [([v for v in broken if v > high], True), ([v for v in broken if v < low], False)]
+    for inside, upper in regions:
+        by_chance = math.prod((len(broken) - drawn) / (len(values) - drawn) for drawn in range(len(inside)))
+        if len(inside) >= _FEWEST_DIVERGED and by_chance * max(2, len(dimension.options)) < chance:
+            yield Diverging(dimension, len(inside), min(inside) if upper else max(inside), upper)

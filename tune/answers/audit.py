@@ -1,0 +1,97 @@
+"""Stopped trials, trained to the end: did their early ranks predict their late ones?"""
+
+import random
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from statistics import StatisticsError, correlation
+
+from tune.record.reruns import Rerun, Reruns
+from tune.record.state import SweepState, TrialState
+from tune.scoring import Standing
+from tune.space import Space
+
+_FEWEST_CURVES = 5
+_PREDICTIVE = 0.5
+
+
+@dataclass(frozen=True)
+class Audit:
+    # Each stopped trial of the sample, with its full run.
+    pairs: list[tuple[TrialState, TrialState]]
+    # Those whose full run beat the sweep's winner, the best first.
+    missed: list[tuple[TrialState, TrialState]]
+    # How many whole curves there are: the sample's, and the completed trials'.
+    curves: int
+    # By epoch, Spearman's correlation of the scores so far with the final ones. Empty with too few curves.
+    agreement: dict[int, float]
+    # The first epoch at which stopping is safe. It is the last epoch if it never is, and None if unknown.
+    grace: int | None
+
+
+def wanted_for_audit(space: Space, state: SweepState) -> list[Rerun]:
+    """A random sample. The order is fixed for each trial, so that a larger sample contains a smaller one."""
+    if space.audit is None:
+        return []
+    stopped = [trial.number for trial in state.finished if trial.status == "stopped"]
+    stopped.sort(key=lambda number: random.Random(f"audit/{space.seed}/{number}").random())
+    return [Rerun("audit", number, space.seed) for number in stopped[: space.audit.trials]]
+
+
+def audit(space: Space, state: SweepState, reruns: Reruns) -> Audit | None:
+    """None until every run of it has ended."""
+    wanted, ended, best = wanted_for_audit(space, state), reruns.ended(), state.best
+    if not wanted or any(rerun not in ended for rerun in wanted):
+        return None
+    # An earlier audit's runs count too.
+    pairs = [(state.trials[rerun.trial], run) for rerun, run in ended.items() if rerun.origin == "audit"]
+    pairs.sort(key=lambda pair: pair[1].rank_key() if pair[1].can_win else (float("inf"),))
+    missed = [
+        (trial, run)
+        for trial, run in pairs
+        if run.can_win and (best is None or run.rank_key()[0] < best.rank_key()[0])
+    ]
+    whole = [run for _, run in pairs] + state.finished
+    curves = [_costs_so_far(run) for run in whole if run.status == "completed"]
+    if len(curves) < _FEWEST_CURVES:
+        return Audit(pairs, missed, len(curves), {}, None)
+    final, agreement, safe = [curve[space.epochs] for curve in curves], {}, []
+    for epoch in range(1, space.epochs):
+        if all(epoch in curve for curve in curves):
+            early = [curve[epoch] for curve in curves]
+            agreement[epoch] = _spearman(early, final)
+            # The best of all must get past a rung that stood here.
+            ahead = sum(cost < early[final.index(min(final))] for cost in early)
+            passes = ahead < len(curves) / (space.asha.factor if space.asha else 1)
+            if agreement[epoch] >= _PREDICTIVE and (passes or not missed):
+                safe.append(epoch)
+    present = space.asha.grace if space.asha else 1
+    # A trial that was missed shows that its rung came too early, whatever the other curves say.
+    earliest = max([present, *(len(trial.epochs) + 1 for trial, _ in missed[:1])])
+    grace = next((epoch for epoch in safe if epoch >= earliest), space.epochs)
+    if not missed and grace == min((epoch for epoch in agreement if epoch >= present), default=None):
+        grace = present  # a loop that validates rarely is judged later than its rung anyway
+    return Audit(pairs, missed, len(curves), agreement, grace)
+
+
+def _costs_so_far(run: TrialState) -> dict[int, float]:
+    """From the first epoch with a score to the sweep's last, also for a loop that ended itself sooner."""
+    rules = run.standing.rules
+    standing, values, costs = Standing(rules), {done.epoch: done.values for done in run.epochs}, {}
+    for epoch in range(1, rules.epochs + 1):
+        standing.add(epoch, values.get(epoch, {}))
+        if standing.score is not None:
+            costs[epoch] = rules.cost(standing.score)
+    return costs
+
+
+def _spearman(early: list[float], final: list[float]) -> float:
+    try:
+        return correlation(_ranks(early), _ranks(final))
+    except StatisticsError:
+        # If all end level there is nothing to get wrong. If all start level, the start says nothing.
+        return float(len(set(final)) == 1)
+
+
+def _ranks(values: list[float]) -> list[float]:
+    ordered = sorted(values)
+    return [bisect_left(ordered, value) + bisect_right(ordered, value) for value in values]

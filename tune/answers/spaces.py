@@ -1,0 +1,121 @@
+"""The two space files that a sweep leaves: the chosen configuration, and a better space around it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tune.answers.advice import Advice, Crowded, Diverging, Idle
+from tune.answers.findings import Findings
+from tune.record.record import Record
+from tune.redaction import redact
+from tune.space.fixing import with_fixed_params
+from tune.space.labels import telling_keys
+from tune.space.ranges import RANGES
+from tune.space.tree import Choice, Group, Node, Range
+from tune.space.values import MISSING, is_number, plain
+
+
+def best_space(findings: Findings) -> dict[str, Any]:
+    assert findings.choice is not None
+    data = with_fixed_params(_settings(findings.record), findings.choice.params)
+    del data["sampler"]
+    return data
+
+
+def next_space(findings: Findings) -> dict[str, Any]:
+    assert findings.choice is not None
+    space, data = findings.record.space, _settings(findings.record)
+    data.pop("first_trials", None)
+    if space.limits.target is not None and (space.trials or space.limits.time):
+        del data["limits"]["target"]  # the new defaults may reach it at once
+    data["params"] = _revised(space.params.root, data["params"], findings.choice.params, findings.advice)
+    if findings.audit and findings.audit.grace and space.asha:
+        grace = findings.audit.grace
+        data["asha"] = data["asha"] | {"grace": grace} if grace < space.epochs else False
+    return data
+
+
+def _settings(record: Record) -> dict[str, Any]:
+    data = record.space.to_data() | {"trainable": record.find_trainable()[0]}
+    if data["mlflow"] and "uri" in data["mlflow"]:
+        data["mlflow"]["uri"] = redact(data["mlflow"]["uri"])
+    return {key: value for key, value in data.items() if value != {} or key in ("params", "limits")}
+
+
+def _revised(node: Node, written: Any, best: Any, advice: Sequence[Advice]) -> Any:
+    """`best` is the chosen trial's value here, or MISSING in a branch that it did not take."""
+    if isinstance(node, Group):
+        given = node.split(best) or {}
+        parts = {
+            k: _revised(part, written[k], given.get(k, MISSING), advice) for k, part in node.parts.items()
+        }
+        return list(parts.values()) if node.is_list else parts
+    own = [item for item in advice if item.dimension.node is node]
+    if isinstance(node, Range):
+        return _range(dict(written), best if is_number(best) else MISSING, own)
+    if isinstance(node, Choice):
+        return _choice(node, dict(written), best, own, advice)
+    return written
+
+
+def _range(written: dict[str, Any], best: Any, own: Sequence[Advice]) -> Any:
+    kind = next(kind for kind in RANGES if kind in written)
+    if best is not MISSING and any(isinstance(item, Idle) for item in own):
+        return best
+    ends = list(written[kind])
+    for item in own:
+        if isinstance(item, Crowded) and item.wider:
+            ends = list(item.wider)
+    for item in own:
+        if isinstance(item, Diverging) and not kind.endswith("normal"):
+            ends = _cut(ends, item)
+    if best is not MISSING:
+        written["default"] = best
+    return written | {kind: ends}
+
+
+def _cut(ends: list[float], region: Diverging) -> list[float]:
+    """Ends the range at the last value that trained, unless that would leave nothing of it."""
+    values = region.dimension.values.values()
+    if region.high:
+        cut = [ends[0], min(ends[1], max(value for value in values if value < region.start))]
+    else:
+        cut = [max(ends[0], min(value for value in values if value > region.start)), ends[1]]
+    if (
+        isinstance(cut[region.high], float)
+        and cut[region.high]
+        and "step" not in region.dimension.node.written
+    ):
+        unit = 10.0 ** (math.floor(math.log10(abs(cut[region.high]))) - 2)
+        outwards = math.ceil if region.high else math.floor
+        cut[region.high] = float(f"{outwards(cut[region.high] / unit) * unit:.3g}")
+    return cut if cut[0] < cut[1] else ends
+
+
+def _choice(
+    node: Choice, written: dict[str, Any], best: Any, own: Sequence[Advice], advice: Sequence[Advice]
+) -> Any:
+    taken = None if best is MISSING else node.nearest(best)
+    options = {
+        index: _revised(option, written["choice"][index], best if option is taken else MISSING, advice)
+        for index, option in enumerate(node.options)
+        if option is taken or not any(isinstance(item, Diverging) and item.start == index for item in own)
+    }
+    if taken is not None and node.path and any(isinstance(item, Idle) for item in own):
+        return options[node.options.index(taken)]
+    if "weights" in written:
+        written["weights"] = [written["weights"][index] for index in options]
+    if best is not MISSING:
+        written["default"] = _default(node, taken, best)
+    elif len(options) < len(node.options):
+        written.pop("default", None)
+    return written | {"choice": list(options.values())}
+
+
+def _default(node: Choice, taken: Node | None, best: Any) -> Any:
+    """A branch's name where it has one, so that its own defaults say the rest."""
+    if isinstance(taken, Group) and not taken.is_list:
+        for key in telling_keys(node, taken):
+            if node.named(name := taken.parts[key].complete()) is taken:
+                return name
+    return plain(best)

@@ -1,0 +1,89 @@
+"""A search and then its reruns, as one referee, so that the same warm slots serve both."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from tune.answers.decision import owed
+from tune.driver.referee import Referee
+from tune.driver.rerunning import RerunReferee
+from tune.messages import EpochDone, Exited, Job, Noticed, StepsLogged
+from tune.record.events import Closed, Event
+from tune.record.recorder import Recorder
+from tune.record.reruns import Reruns
+from tune.search.endings import Ending
+
+
+class Programme(Referee):
+    """For a space with `confirm` or `audit`. The search is closed in its record before any rerun starts."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        workdir: Path,
+        warn: Callable[[str], None],
+        retry_failed: bool = False,
+        listener: Callable[[Reruns, Event], None] = lambda reruns, event: None,
+    ) -> None:
+        super().__init__(recorder, workdir, warn, retry_failed)
+        self._reruns = reruns = Reruns(self.record)
+        if retry_failed:
+            reruns.void = {run.number for run in reruns.state.finished if run.status == "failed"}
+        self._sequel = RerunReferee(self.record, reruns, workdir, warn, partial(listener, reruns))
+        self._searching = True
+
+    def check_budget(self) -> None:
+        if self._searching:
+            super().check_budget()
+
+    def demand(self) -> int:
+        """It counts reruns that cannot start yet, or their slots would be given back in the meantime."""
+        if not self._searching:
+            self.ending = self.ending or self._sequel.ending
+            return 0 if self.ending else max(self._sequel.demand(), self._sequel.confirming)
+        own, confirm, audit = super().demand(), self.space.confirm, self.space.audit
+        if self.ending and self.ending.urgent:
+            return own
+        if own or self._is_training():
+            return own + (confirm.top * confirm.seeds if confirm else 0) + (audit.trials if audit else 0)
+        return (
+            0 if self._queue.set_aside or not self.record.state.best else len(owed(self.record, self._reruns))
+        )
+
+    def start(self, slot: int) -> Job | None:
+        if self._searching and super().demand():
+            if job := super().start(slot):
+                return job
+        if self._searching and not self._is_training() and self.demand():
+            super().close()
+            self._recorder.write_summary()
+            self._searching, self.ending = False, None
+            self._sequel.open(round(time.time(), 3))
+        return None if self._searching or self.ending else self._sequel.start(slot)
+
+    def hear(self, number: int, message: EpochDone | StepsLogged | Noticed) -> bool | None:
+        return (super() if self._searching else self._sequel).hear(number, message)
+
+    def conclude(self, number: int, exits: Sequence[Exited]) -> None:
+        (super() if self._searching else self._sequel).conclude(number, exits)
+
+    def lose(self, number: int, cause: str) -> None:
+        (super() if self._searching else self._sequel).lose(number, cause)
+
+    def fail(self, number: int, cause: str) -> None:
+        (super() if self._searching else self._sequel).fail(number, cause)
+
+    def close(self) -> None:
+        if self._searching:
+            return super().close()
+        self._sequel.close()
+        if self._reruns.state.status != "completed":
+            ending = self.ending or Ending(
+                "failed", f"Some reruns could not be resumed. See their logs in {self._reruns.folder.path}"
+            )
+            self._recorder.write(Closed(ending.status, ending.reason))
+        return None
+
+    def _is_training(self) -> bool:
+        return any(trial.status == "running" for trial in self.record.state.unfinished.values())

@@ -1,0 +1,132 @@
+"""The findings in words. The terminal, the report and MLflow all say them the same way."""
+
+from collections import Counter
+
+from tune.answers.advice import NOISY_FIT, Crowded, Diverging, Idle
+from tune.answers.audit import Audit
+from tune.answers.confirmation import Confirmation, Finalist
+from tune.answers.findings import Findings
+from tune.answers.importance import trials_needed
+from tune.record.state import TrialState
+from tune.terminal import words
+
+_MOST_NAMED = 4
+
+
+def name(trial: TrialState) -> str:
+    return "your defaults" if trial.origin == "defaults" else f"trial {trial.number}"
+
+
+def gain(findings: Findings) -> str | None:
+    best, baseline = findings.record.state.best, findings.record.state.baseline
+    if best is None or best.score is None or baseline is None:
+        return None
+    if best is baseline:
+        return "No trial beat your defaults."
+    if baseline.status != "completed" or baseline.score is None:
+        return f"The trial with your defaults has no final score to compare with ({baseline.status})."
+    if best.score == baseline.score:
+        return "That is level with your defaults."
+    difference = words.score(abs(best.score - baseline.score))
+    return f"That is {difference} better than your defaults, which scored {words.score(baseline.score)}."
+
+
+def advice(findings: Findings) -> list[str]:
+    effects, sentences = findings.importance, []
+    for item in findings.advice:
+        if isinstance(item, Crowded):
+            sentences.append(_crowded(item))
+        elif isinstance(item, Diverging):
+            sentences.append(_diverging(item))
+    if effects is None and findings.dimensions and findings.merits:
+        have, need = len(findings.merits), trials_needed(findings.dimensions, findings.merits)
+        sentences.append(f"Too few trials to tell what mattered: {have}, and it takes about {need}.")
+    elif effects is not None and effects.fit < NOISY_FIT:
+        sentences.append(
+            "No parameter clearly explains the scores: noise may outweigh them, or trials are few."
+        )
+    elif effects is not None and len(effects.shares) > 1:
+        idle = [item.dimension.label for item in findings.advice if isinstance(item, Idle)]
+        idle[_MOST_NAMED:] = [f"{len(idle) - _MOST_NAMED} more"] if len(idle) > _MOST_NAMED else []
+        first = f"{next(iter(effects.shares)).label} mattered most."
+        sentences.append(f"{first} {_listed(idle)} made no difference that shows." if idle else first)
+    return sentences
+
+
+def _crowded(item: Crowded) -> str:
+    side, bound = "upper" if item.high else "lower", words.value(item.dimension.bound(item.high))
+    fact = f"The best trials crowd the {side} bound of {item.dimension.label} ({bound})."
+    return f"{fact} Try {words.value(item.wider[0])} to {words.value(item.wider[1])}." if item.wider else fact
+
+
+def _diverging(item: Diverging) -> str:
+    label, options = item.dimension.label, item.dimension.options
+    if options:
+        return f"All {item.trials} trials with {label} {words.value(options[int(item.start)])} diverged."
+    side = "more" if item.high else "less"
+    return f"All {item.trials} trials with {label} of {words.value(item.start)} or {side} diverged."
+
+
+def mean_and_spread(finalist: Finalist) -> str:
+    lost = Counter(run.status for run in finalist.runs if run.score is None)
+    parts = [] if finalist.mean is None else [words.score(finalist.mean)]
+    if finalist.spread is not None:
+        parts[0] += f" ± {words.score(finalist.spread)}"
+    return ", ".join(parts + [f"{words.count(count, 'seed')} {status}" for status, count in lost.items()])
+
+
+def verdict(confirmed: Confirmation) -> list[str]:
+    if confirmed.choice is None:
+        return ["No finalist trained on every seed, so none is confirmed."]
+    sentences = [f"Use {name(confirmed.choice.trial)}."]
+    if confirmed.identical:
+        return [
+            *sentences,
+            "Warning: the seeds gave identical curves, so the noise is unknown. "
+            "If the trainable sets a seed of its own, use trial.seed there.",
+        ]
+    return sentences + [
+        f"The lead over {name(lead.over.trial)}, {words.score(lead.size)}, is "
+        f"{'larger than' if lead.clear else 'within'} the noise ({words.score(lead.noise)})."
+        for lead in confirmed.leads
+    ]
+
+
+def test(findings: Findings) -> list[str]:
+    run = findings.test
+    if run is None:
+        return []
+    if not run.epochs:
+        return [f"The test set could not be scored: {run.error}"]
+    if not (values := run.epochs[0].values):
+        return ["There is no test score: the trainable reports nothing under `if trial.evaluating:`."]
+    # The search has seen the other names, so they are no news.
+    seen = {key for done in findings.record.state.trials[run.retry_of or 0].epochs for key in done.values}
+    values = {key: value for key, value in values.items() if key not in seen} or values
+    return [f"Scored once: {', '.join(f'{key} {words.score(value)}' for key, value in values.items())}."]
+
+
+def audit(findings: Findings, audited: Audit) -> list[str]:
+    space, first = findings.record.space, f"Audit: of {words.count(len(audited.pairs), 'stopped trial')}"
+    first += f" trained to the end, {len(audited.missed) or 'none'} beat the winner"
+    if audited.missed:
+        trial, run = audited.missed[0]
+        first += f" (trial {trial.number}: {words.score(run.score)})"
+    if audited.grace is None or not audited.agreement:
+        return [f"{first}.", f"{words.count(audited.curves, 'whole curve')} are too few to suggest a grace."]
+    present = space.asha.grace if space.asha else 1
+    epoch = min((epoch for epoch in audited.agreement if epoch >= present), default=max(audited.agreement))
+    second = f"Ranks at epoch {epoch} and at the end correlate by {audited.agreement[epoch]:.2f}."
+    if audited.grace >= space.epochs:
+        return [f"{first}.", f"{second} No epoch is safe to stop at: use asha: false."]
+    return [f"{first}.", f"{second} {'Keep' if audited.grace == present else 'Use'} grace: {audited.grace}."]
+
+
+def pending(findings: Findings) -> list[str]:
+    if not findings.owed or findings.record.state.status == "running":
+        return []
+    return [f"To confirm or audit the sweep, {words.count(findings.owed, 'more run')} must end."]
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

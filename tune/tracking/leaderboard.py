@@ -1,0 +1,97 @@
+"""The saved view that opens a sweep in MLflow's UI as a leaderboard.
+
+MLflow does not document its format, so `tests/results/test_browser.py` opens it in a browser.
+"""
+
+import json
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tune.record.record import Record
+from tune.record.state import TrialState
+from tune.space import flatten
+from tune.tracking import names
+
+ORDER = "tune.score_order"
+# An experiment's tag may be as short as 5,000 characters.
+_LONGEST_VIEW = 5000
+_MOST_COLUMNS, _MOST_SCATTERS = 12, 4
+
+
+def view_key(record: Record) -> str:
+    return record.header.id[:12]
+
+
+def page(record: Record, experiment_id: str) -> str:
+    return f"#/experiments/{experiment_id}/runs?viewStateShareKey={view_key(record)}"
+
+
+def order_of(trial: TrialState) -> str:
+    """Text that sorts as the trials rank. MLflow sorts by one key only, and knows nothing of our ties."""
+    if not trial.can_win:
+        return "z"
+    cost, epoch, number = trial.rank_key()
+    (bits,) = struct.unpack(">Q", struct.pack(">d", cost + 0.0))
+    return f"{bits ^ (2**64 - 1 if cost < 0 else 2**63):016x}-{epoch:09d}-{number:09d}"
+
+
+def saved_view(record: Record, parent_id: str, metric_name: Callable[[str], str]) -> str:
+    paths = dict.fromkeys(path for trial in record.state.trials[:100] for path in _columns(record, trial))
+    everywhere = [
+        names.key(axis.path)
+        for axis in record.space.params.axes
+        if axis.key == axis.path and names.key(axis.path) in paths
+    ]
+    for most in range(_MOST_COLUMNS, -1, -1):
+        view = _view(record, parent_id, metric_name(record.space.metric), [*paths][:most], everywhere[:most])
+        if len(text := json.dumps(view)) <= _LONGEST_VIEW:
+            break
+    return text
+
+
+def _columns(record: Record, trial: TrialState) -> Iterator[str]:
+    logged = flatten(trial.params)
+    for path in flatten(record.space.params.searched(trial.params)):
+        # A value in a list is logged with its list.
+        while path and path not in logged:
+            path = path[: max(0, path.rfind("."), path.rfind("["))]
+        if path:
+            yield names.key(path)
+
+
+def _view(
+    record: Record, parent: str, metric: str, paths: list[str], everywhere: list[str]
+) -> dict[str, Any]:
+    score = {"type": "METRIC", "key": "score"}
+    charts: list[dict[str, Any]] = [{"type": "LINE", "metricKey": metric, "xAxisKey": "step"}]
+    # MLflow's parallel coordinates would invent values for a parameter that a trial lacks.
+    if everywhere:
+        charts.append({"type": "PARALLEL", "selectedParams": everywhere, "selectedMetrics": ["score"]})
+    charts += [
+        {"type": "SCATTER", "xaxis": {"type": "PARAM", "key": path}, "yaxis": score}
+        for path in paths[:_MOST_SCATTERS]
+    ]
+    by_score = _score_finds_the_winner(record)
+    columns = ["metrics.`score`", "metrics.`best_epoch`", *(f"params.`{path}`" for path in paths)]
+    return {
+        "searchFilter": f"tags.mlflow.parentRunId = '{parent}'",
+        "orderByKey": "metrics.`score`" if by_score else f"tags.`{ORDER}`",
+        "orderByAsc": record.space.mode == "min" or not by_score,
+        "selectedColumns": [*columns, "tags.`status`", "tags.`stopped`"],
+        "runsHiddenMode": "SHOW_ALL",
+        "compareRunSections": [{"uuid": "sweep", "name": "Sweep", "display": True, "isReordered": True}],
+        "compareRunCharts": [
+            {"uuid": f"chart-{index}", "metricSectionId": "sweep", "runsCountToCompare": 100, **chart}
+            for index, chart in enumerate(charts)
+        ],
+    }
+
+
+def _score_finds_the_winner(record: Record) -> bool:
+    """It does not if there is a tie, or a better score of a trial that cannot win."""
+    best, cost = record.state.best, record.state.rules.cost
+    if best is None or best.score is None:
+        return True
+    others = (trial.score for trial in record.state.trials if trial is not best)
+    return all(score is None or cost(score) > cost(best.score) for score in others)

@@ -1,0 +1,23 @@
+"""Travels inside each logged model, and runs it there. So it imports nothing from this package."""
+
+from typing import Any
+
+import torch
+from mlflow.models import set_model
+from mlflow.pyfunc.model import PythonModel
+
+
+class ExportedProgram(PythonModel):
+    def load_context(self, context: Any) -> None:
+        program = torch.export.load(context.artifacts["program"])
+        self._names, self._module = list(program.example_inputs[0][0]), program.module()
+
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
+        # MLflow would take annotations here for the model's signature.
+        arrays = model_input if isinstance(model_input, dict) else {self._names[0]: model_input}
+        with torch.no_grad():
+            output = self._module({name: torch.tensor(arrays[name]) for name in self._names})
+        return output.numpy() if torch.is_tensor(output) else {k: v.numpy() for k, v in output.items()}
+
+
+set_model(ExportedProgram())

@@ -1,0 +1,77 @@
+"""Gets a trained model, and an input for it, out of a trainable: it is run up to its first forward pass."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import nn
+from torch.utils.hooks import RemovableHandle
+
+from tune.messages import Job, Message
+from tune.trial.devices import choose_device
+from tune.trial.epochs import Epochs, Halted
+from tune.trial.importing import load_trainable
+from tune.trial.params import WatchedParams
+from tune.trial.seeds import seed_everything
+from tune.trial.team import Team
+from tune.trial.trial import Trial
+
+
+@dataclass
+class Call(BaseException):
+    """Unwinds the trainable before it has trained a step or scored a batch."""
+
+    model: nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class _OneEpoch:
+    def send(self, message: Message) -> None:
+        pass
+
+    def verdict(self) -> bool:
+        return False
+
+    def halted(self) -> bool:
+        return True
+
+
+class _Watched(Trial):
+    def __init__(self, job: Job, team: Team, epochs: Epochs) -> None:
+        super().__init__(job, team, epochs)
+        self._models: dict[str, nn.Module] = {}
+        self._hooks: list[RemovableHandle] = []
+
+    def keep(self, **things: Any) -> None:
+        super().keep(**things)
+        for name, thing in things.items():
+            if isinstance(thing, nn.Module):
+                self._models[name] = self.unwrap(thing)
+                self._hooks.append(
+                    self._models[name].register_forward_pre_hook(self._called, with_kwargs=True)
+                )
+
+    def _called(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        # With val/ema/accuracy as the metric, the weights that won are those kept as ema.
+        names = [name for name in self._models if f"/{name}/" in self.metric] + ["model", *self._models]
+        if model is next(self._models[name] for name in names if name in self._models):
+            for hook in self._hooks:
+                hook.remove()
+            raise Call(model, args, kwargs)
+
+
+def capture(job: Job) -> Call:
+    """Tries an evaluation first. A trainable that has no code for one is started on its next epoch."""
+    team = Team(choose_device("cpu"))
+    with contextlib.chdir(job.workdir):
+        train = load_trainable(job.trainable, job.workdir)
+        for attempt in (replace(job, evaluating=True), job):
+            seed_everything(job.seed)
+            try:
+                train(WatchedParams(job.params), _Watched(attempt, team, Epochs(attempt, team, _OneEpoch())))
+            except Call as call:
+                return call
+            except Halted:
+                pass
+    raise ValueError("the trainable never called a model that it gave to trial.keep")

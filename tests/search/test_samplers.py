@@ -1,0 +1,83 @@
+"""One contract for every sampler."""
+
+import math
+from collections import Counter
+from statistics import median
+
+import pytest
+
+from tests.sweeps import outcomes, simulate
+
+SAMPLERS = ["tpe", "random", "qmc", pytest.param("gp", marks=pytest.mark.slow), "cmaes", "grid"]
+LEARNING = [{"type": "tpe"}, {"type": "cmaes"}, pytest.param({"type": "gp"}, marks=pytest.mark.slow)]
+CONDITIONAL = {
+    "layers": {"int": [1, 3]},
+    "dropout": {"uniform": [0, 0.5], "step": 0.1},
+    "optimizer": {
+        "choice": [
+            {"type": "SGD", "lr": {"uniform": [0.5, 1], "step": 0.25}, "momentum": 0.9},
+            {"type": "AdamW", "lr": {"choice": [0.001, 0.01]}},
+        ]
+    },
+}
+
+
+def conditional_curve(params, epoch):
+    return params["layers"] + params["dropout"] * epoch - params["optimizer"]["lr"]
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_trials_are_in_the_space_all_different_and_set_by_the_seed(tmp_path, sampler):
+    def run(**settings):
+        return simulate(tmp_path, conditional_curve, params=CONDITIONAL, sampler=sampler, trials=14, **settings)
+
+    whole = run()
+    drawn = [trial.params for trial in whole.state.trials]
+    assert len(set(map(repr, drawn))) == 14
+    for params in drawn:
+        assert type(params["layers"]) is int and params["dropout"] in (0, 0.1, 0.2, 0.3, 0.4, 0.5)
+        rates = {"SGD": (0.5, 0.75, 1), "AdamW": (0.001, 0.01)}[params["optimizer"]["type"]]
+        assert params["optimizer"]["lr"] in rates
+        assert ("momentum" in params["optimizer"]) == (params["optimizer"]["type"] == "SGD")
+    assert outcomes(run()) == outcomes(whole)
+    assert (outcomes(run(seed=1)) == outcomes(whole)) == (sampler == "grid")
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_a_resume_does_not_change_what_is_drawn(tmp_path, sampler):
+    step = {"step": 0.25} if sampler == "grid" else {}
+    params = {name: {"uniform": [0, 1], **step} for name in "xy"}
+
+    def run(folder, **settings):
+        def curve(p, epoch):
+            return math.nan if p["y"] > 0.9 else p["x"] * epoch - p["y"]
+
+        return simulate(tmp_path / folder, curve, params=params, sampler=sampler, trials=18, **settings)
+
+    for events in (30, 75, 85):
+        assert run("parts", crash_after=events, resume="last").state.status == "interrupted"
+    assert outcomes(run("parts", resume="last")) == outcomes(run("whole"))
+
+
+@pytest.mark.parametrize("sampler", LEARNING)
+@pytest.mark.parametrize(("mode", "sign"), [("max", 1), ("min", -1)])
+def test_the_search_closes_in_and_avoids_what_diverges(tmp_path, sampler, mode, sign):
+    def curve(params, epoch):
+        # The region that diverges looks best at first.
+        if params["x"] > 0.6:
+            return sign if epoch == 1 else math.nan
+        return -sign * abs(params["x"] - 0.2)
+
+    params, trials = {"x": {"uniform": [0, 1]}, "y": {"uniform": [0, 1]}}, 20 if sampler["type"] == "gp" else 50
+    record = simulate(tmp_path, curve, params=params, sampler=sampler, mode=mode, trials=trials)
+    late = record.state.trials[trials // 2 :]
+    # Random draws would give 0.4 and 0.3.
+    assert sum(trial.status == "diverged" for trial in late) / len(late) <= 0.2
+    assert median(abs(trial.params["x"] - 0.2) for trial in late) < 0.15
+
+
+def test_qmc_spreads_evenly_over_ranges_and_choices(tmp_path):
+    params = {"x": {"uniform": [0, 1]}, "kind": {"choice": ["a", "b"]}}
+    trials = simulate(tmp_path, lambda p, e: 0, params=params, sampler="qmc", trials=16, epochs=1).state.trials
+    assert sorted(int(trial.params["x"] * 16) for trial in trials) == list(range(16))
+    assert Counter(trial.params["kind"] for trial in trials) == {"a": 8, "b": 8}

@@ -1,0 +1,141 @@
+"""What a record becomes in a real MLflow store."""
+
+import math
+from pathlib import Path
+
+import pytest
+from mlflow import MlflowClient
+
+from tests.sweeps import simulate
+from tune import InputError
+from tune.record.steps import StepWriter
+from tune.tracking.mirror import Mirror
+from tune.tracking.store import Store
+
+PARAMS = {"x": {"choice": [0.5, 0.1, 2, 0, 0.7, 0.8, 0.9]}, "net": {"note": "n" * 9000, "sizes": [1, 2]}}
+SWEEP = {"params": PARAMS, "metric": "val/acc", "sampler": "grid", "trials": 5, "checkpoints": {"keep": 2}}
+
+
+def curve(params, epoch):
+    accuracy = math.inf if params["x"] == 2 else params["x"] - abs(epoch - 2)
+    return {"val/acc": accuracy, "hit@3": 1 / params["x"], "hit#3": -1}
+
+
+def mirrored(record, store):
+    Mirror(Store(store, "test"), record).sync()
+    return record.summary()
+
+
+def contents(client):
+    runs = client.search_runs([client.get_experiment_by_name("test").experiment_id], order_by=["run_name"])
+    return [
+        (
+            run.info.run_name if "trial" in run.info.run_name else "parent",
+            run.info.status,
+            run.data.params,
+            {key: str([(m.step, m.value) for m in history(client, run, key)]) for key in run.data.metrics},
+            sorted(file.path for file in client.list_artifacts(run.info.run_id)),
+        )
+        for run in runs
+    ]
+
+
+def history(client, run, key):
+    return sorted(client.get_metric_history(run.info.run_id, key), key=lambda metric: metric.step)
+
+
+def download(client, run_id, folder):
+    return Path(client.download_artifacts(run_id, "best.pt", str(folder))).read_text()
+
+
+def test_a_parent_with_the_winner_and_a_child_for_each_trial(tmp_path, store):
+    record, client = simulate(tmp_path, curve, group="ablations", **SWEEP), MlflowClient(store)
+    StepWriter(record.folder.trial(0).steps).add([("hit@3", 100, 7.0), ("lr", 100, 0.1)])
+    summary = mirrored(record, store)
+
+    parent = client.get_run(summary["mlflow_run_id"])
+    assert (parent.info.status, parent.data.metrics) == ("FINISHED", {"score": 0.7, "best_epoch": 2})
+    assert parent.data.tags.items() >= {"best.x": "0.7", "best_trial": "4", "group": "ablations"}.items()
+    assert download(client, parent.info.run_id, tmp_path) == "4/2"
+    assert "space.yaml" in [file.path for file in client.list_artifacts(parent.info.run_id)]
+
+    runs = [client.get_run(trial["mlflow_run_id"]) for trial in summary["trials"]]
+    assert {run.data.tags["mlflow.parentRunId"] for run in runs} == {parent.info.run_id}
+    assert [(run.info.status, run.data.tags["status"], run.data.metrics.get("score")) for run in runs] == [
+        ("FINISHED", "completed", 0.5),
+        ("FINISHED", "stopped", -0.9),
+        ("FAILED", "diverged", None),
+        ("FAILED", "failed", None),
+        ("FINISHED", "completed", 0.7),
+    ]
+    assert "ZeroDivisionError" in runs[3].data.tags["error"] and runs[3].data.tags["traceback"]
+    assert [(m.step, m.value) for m in history(client, runs[0], "val/acc")] == [(1, -0.5), (2, 0.5), (3, -0.5)]
+    assert runs[0].data.metrics.items() >= {"hit_at_3": 2, "hit_3": -1, "lr": 0.1, "hit_at_3_step": 7}.items()
+    assert runs[0].data.params["net.sizes"] == "[1, 2]" and 5000 < len(runs[0].data.params["net.note"]) <= 6000
+    assert summary["trials"][0]["params"]["net"]["note"] == "n" * 9000
+    assert [download(client, runs[n].info.run_id, tmp_path) for n in (0, 4)] == ["0/2", "4/2"]
+
+
+def test_an_extension_moves_the_winner_and_the_kept_checkpoints(tmp_path, store):
+    first, client = mirrored(simulate(tmp_path, curve, **SWEEP), store), MlflowClient(store)
+    more = mirrored(simulate(tmp_path, curve, resume="last", **SWEEP | {"trials": 7}), store)
+    parent = client.get_run(first["mlflow_run_id"])
+    assert (parent.data.tags["best.x"], parent.data.metrics["score"]) == ("0.9", 0.9)
+    assert download(client, more["mlflow_run_id"], tmp_path) == "6/2"
+    with_checkpoint = [name.split()[-1] for name, *_, files in contents(client) if "best.pt" in files]
+    assert sorted(with_checkpoint) == ["5", "6", "parent"]
+
+
+def test_a_writer_that_fails_after_any_call_leaves_no_gap_and_no_double(tmp_path, store):
+    record, client = simulate(tmp_path, curve, **SWEEP), MlflowClient(store)
+    mirrored(record, store)
+    expected = contents(client)
+    client.rename_experiment(client.get_experiment_by_name("test").experiment_id, "whole")
+
+    class Flaky:
+        """The call goes through, and its answer is lost."""
+
+        def __init__(self, calls):
+            self.calls = calls
+
+        def __getattr__(self, name):
+            def call(*args, **kwargs):
+                result = getattr(client, name)(*args, **kwargs)
+                self.calls -= 1
+                if not self.calls:
+                    raise ConnectionError
+                return result
+
+            return call
+
+    flaky, failures = Store(store, "test"), 0
+    flaky.open()
+    for calls in range(2, 200):
+        flaky.client = Flaky(calls)
+        try:
+            Mirror(flaky, record).sync()
+            break
+        except ConnectionError:
+            failures += 1
+    assert failures > 5 and contents(client) == expected
+
+
+def test_runs_are_live_and_go_on_after_a_crash(tmp_path, store):
+    record, client = simulate(tmp_path, curve, crash_after=6, **SWEEP), MlflowClient(store)
+    record.reload()
+    run_id = mirrored(record, store)["trials"][0]["mlflow_run_id"]
+    run = client.get_run(run_id)
+    assert (run.info.status, len(history(client, run, "val/acc"))) == ("RUNNING", 2)
+    record.state.abandon()
+    mirrored(record, store)
+    assert {status for _, status, *_ in contents(client)} == {"KILLED"}
+    assert mirrored(simulate(tmp_path, curve, resume="last", **SWEEP), store)["trials"][0]["mlflow_run_id"] == run_id
+    assert [metric.step for metric in history(client, run, "val/acc")] == [1, 2, 3]
+    assert (client.get_run(run_id).info.status, len(contents(client))) == ("FINISHED", 6)
+
+
+def test_a_deleted_experiment_is_refused_with_a_way_out(store):
+    client = MlflowClient(store)
+    client.delete_experiment(client.create_experiment("test"))
+    with pytest.raises(InputError, match=r"(?s)test was deleted.*mlflow.experiment=NEW_NAME"):
+        Store(store, "test").open()

@@ -10,11 +10,12 @@ from tune.answers.importance import Importance
 from tune.answers.widening import widened
 from tune.record.state import SweepState
 
-# `python -m benchmarks.advice_rates` measures what these thresholds catch, and how often they err.
+# `python -m benchmarks.answer_rates` measures what these thresholds catch, and how often they err.
 NOISY_FIT = 0.3
 _MATTERS = 0.1
-_EDGE = 0.15
-_IDLE_SHARE, _IDLE_FIT, _IDLE_TRIALS = 0.005, 0.6, 20
+# How near to a bound, as a share of the range: the best trials' median, and the fitted curve's peak.
+_CROWD, _PEAK = 0.2, 0.1
+_IDLE_SHARE, _IDLE_FIT, _IDLE_TRIALS = 0.01, 0.5, 20
 _FEWEST_DIVERGED, _CHANCE = 3, 0.05
 
 
@@ -75,8 +76,7 @@ def _crowded(
     best = sorted(values, key=lambda number: -merits[number])[: min(10, max(3, len(values) // 6))]
     centre = median(dimension.fraction(values[number]) for number in best)
     high = centre > 0.5
-    places = centre, importance.peaks[dimension]
-    if all((1 - place if high else place) <= _EDGE for place in places):
+    if abs(high - centre) <= _CROWD and abs(high - importance.peaks[dimension]) <= _PEAK:
         return Crowded(dimension, high, widened(dimension, high))
     return None
 

@@ -1,11 +1,12 @@
 """Stopped trials, trained to the end: did their early ranks predict their late ones?"""
 
-import random
 from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import StatisticsError, correlation
 
-from tune.record.reruns import Rerun, Reruns
+from tune.answers.merit import merits
+from tune.record.reruns import Rerun
 from tune.record.state import SweepState, TrialState
 from tune.scoring import Standing
 from tune.space import Space
@@ -29,17 +30,20 @@ class Audit:
 
 
 def wanted_for_audit(space: Space, state: SweepState) -> list[Rerun]:
-    """A random sample. The order is fixed for each trial, so that a larger sample contains a smaller one."""
+    """Spread evenly from the worst start to the best. A random sample would often have no slow starter."""
     if space.audit is None:
         return []
+    merit = merits(state)
     stopped = [trial.number for trial in state.finished if trial.status == "stopped"]
-    stopped.sort(key=lambda number: random.Random(f"audit/{space.seed}/{number}").random())
-    return [Rerun("audit", number, space.seed) for number in stopped[: space.audit.trials]]
+    stopped.sort(key=lambda number: (merit.get(number, 0), number))
+    # Places 0, 4, 2, 6, 1, ... of 8, so that a larger sample contains a smaller one.
+    places = sorted(range(len(stopped)), key=lambda place: f"{place:032b}"[::-1])
+    return [Rerun("audit", stopped[place], space.seed) for place in places[: space.audit.trials]]
 
 
-def audit(space: Space, state: SweepState, reruns: Reruns) -> Audit | None:
+def audit(space: Space, state: SweepState, ended: Mapping[Rerun, TrialState]) -> Audit | None:
     """None until every run of it has ended."""
-    wanted, ended, best = wanted_for_audit(space, state), reruns.ended(), state.best
+    wanted, best = wanted_for_audit(space, state), state.best
     if not wanted or any(rerun not in ended for rerun in wanted):
         return None
     # An earlier audit's runs count too.

@@ -1,10 +1,11 @@
 """The finalists on fresh seeds: whether the winner's lead is larger than the noise, and what to use."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from tune.record.reruns import Rerun, Reruns
+from tune.record.reruns import Rerun
 from tune.record.state import SweepState, TrialState
 from tune.space import Space
 
@@ -73,9 +74,9 @@ def wanted_for_confirmation(space: Space, state: SweepState) -> list[Rerun]:
     return [Rerun("confirm", trial.number, seed) for trial in trials for seed in seeds]
 
 
-def confirmation(space: Space, state: SweepState, reruns: Reruns) -> Confirmation | None:
+def confirmation(space: Space, state: SweepState, ended: Mapping[Rerun, TrialState]) -> Confirmation | None:
     """None until every run of it has ended."""
-    wanted, ended = wanted_for_confirmation(space, state), reruns.ended()
+    wanted = wanted_for_confirmation(space, state)
     if space.confirm is None or not wanted or any(rerun not in ended for rerun in wanted):
         return None
     finalists = [

@@ -19,7 +19,7 @@ class Checkpoint(NamedTuple):
 
 def chosen_trial(record: Record, reruns: Reruns) -> TrialState | None:
     """The confirmation's choice where there is one, else the sweep's winner."""
-    confirmed = confirmation(record.space, record.state, reruns)
+    confirmed = confirmation(record.space, record.state, reruns.ended())
     return confirmed.choice.trial if confirmed and confirmed.choice else record.state.best
 
 
@@ -39,7 +39,7 @@ def chosen_checkpoint(record: Record, reruns: Reruns) -> Checkpoint | None:
 
 
 def wanted_for_test(record: Record, reruns: Reruns) -> list[Rerun]:
-    confirmed = confirmation(record.space, record.state, reruns)
+    confirmed = confirmation(record.space, record.state, reruns.ended())
     kept = chosen_checkpoint(record, reruns) if confirmed and confirmed.choice else None
     return [Rerun("test", kept.trial.number, kept.seed)] if kept else []
 

@@ -27,7 +27,7 @@ def gain(findings: Findings) -> str | None:
         return f"The trial with your defaults has no final score to compare with ({baseline.status})."
     if best.score == baseline.score:
         return "That is level with your defaults."
-    difference = words.score(abs(best.score - baseline.score))
+    difference = words.difference(abs(best.score - baseline.score), best.score)
     return f"That is {difference} better than your defaults, which scored {words.score(baseline.score)}."
 
 
@@ -71,7 +71,7 @@ def mean_and_spread(finalist: Finalist) -> str:
     lost = Counter(run.status for run in finalist.runs if run.score is None)
     parts = [] if finalist.mean is None else [words.score(finalist.mean)]
     if finalist.spread is not None:
-        parts[0] += f" ± {words.score(finalist.spread)}"
+        parts[0] += f" ± {words.difference(finalist.spread, finalist.mean)}"
     return ", ".join(parts + [f"{words.count(count, 'seed')} {status}" for status, count in lost.items()])
 
 
@@ -86,8 +86,8 @@ def verdict(confirmed: Confirmation) -> list[str]:
             "If the trainable sets a seed of its own, use trial.seed there.",
         ]
     return sentences + [
-        f"The lead over {name(lead.over.trial)}, {words.score(lead.size)}, is "
-        f"{'larger than' if lead.clear else 'within'} the noise ({words.score(lead.noise)})."
+        f"The lead over {name(lead.over.trial)}, {words.difference(lead.size, lead.over.mean)}, is "
+        f"{'larger than' if lead.clear else 'within'} the noise ({words.difference(lead.noise, lead.over.mean)})."
         for lead in confirmed.leads
     ]
 

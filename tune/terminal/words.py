@@ -21,6 +21,11 @@ def score(value: float | None) -> str:
     return f"{value:.4f}" if 0.01 <= abs(value) < 1000 or value == 0 else f"{value:.4g}"
 
 
+def difference(value: float, beside: float | None) -> str:
+    """With the decimals of the score that it stands beside, unless it would vanish in them."""
+    return f"{value:.4f}" if 0.01 <= abs(beside or 0) < 1000 and 1e-4 <= value < 1000 else f"{value:.3g}"
+
+
 def value(value: Any, width: int = 40) -> str:
     if isinstance(value, float):
         return f"{value:.3g}" if abs(value) < 100 else f"{value:.6g}"

@@ -1,8 +1,8 @@
 """Gets a trained model, and an input for it, out of a trainable: it is run up to its first forward pass."""
 
 import contextlib
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from torch import nn
 from torch.utils.hooks import RemovableHandle
@@ -17,13 +17,14 @@ from tune.trial.team import Team
 from tune.trial.trial import Trial
 
 
-@dataclass
-class Call(BaseException):
-    """Unwinds the trainable before it has trained a step or scored a batch."""
-
+class Call(NamedTuple):
     model: nn.Module
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+
+
+class _Called(BaseException):
+    """Unwinds the trainable before it has trained a step or scored a batch."""
 
 
 class _OneEpoch:
@@ -58,7 +59,7 @@ class _Watched(Trial):
         if model is next(self._models[name] for name in names if name in self._models):
             for hook in self._hooks:
                 hook.remove()
-            raise Call(model, args, kwargs)
+            raise _Called(Call(model, args, kwargs))
 
 
 def capture(job: Job) -> Call:
@@ -70,8 +71,8 @@ def capture(job: Job) -> Call:
             seed_everything(job.seed)
             try:
                 train(WatchedParams(job.params), _Watched(attempt, team, Epochs(attempt, team, _OneEpoch())))
-            except Call as call:
-                return call
+            except _Called as called:
+                return called.args[0]
             except Halted:
                 pass
     raise ValueError("the trainable never called a model that it gave to trial.keep")

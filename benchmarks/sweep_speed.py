@@ -58,7 +58,9 @@ def measure(words: list[str], folder: Path) -> Measurement:
     }
     began, peak = time.time(), 0
     with output.open("w") as log:
-        run = subprocess.Popen([sys.executable, "-m", *words], cwd=folder, env=environment, stdout=log, stderr=log)
+        run = subprocess.Popen(
+            [sys.executable, "-m", *words], cwd=folder, env=environment, stdout=log, stderr=log
+        )
     while run.poll() is None:
         peak = max(peak, memory(run.pid))
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -46,7 +46,9 @@ COUNTING = """
 )
 def test_bad_input_exits_2_before_ray_or_torch_load(here, words, message):
     name, *rest = words.split()
-    run = subprocess.run([sys.executable, "-X", "importtime", "-m", f"tune.{name}", *rest], capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", f"tune.{name}", *rest], capture_output=True, text=True
+    )
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert run.returncode == 2 and message in run.stderr and "Traceback" not in run.stderr
     assert "tune.command" in imported and not imported & {"ray", "torch", "mlflow"}
@@ -70,7 +72,10 @@ def test_one_run_raises_into_the_debugger_resumes_and_is_evaluated(here):
     words = [f"sweep={newest(here)}", "checkpoint=last", "loader=val", "json=true"]
     printed = subprocess.check_output([sys.executable, "-m", "tune.evaluate", *words])
     assert json.loads(printed) == {"val/weight": 4}
-    assert "has best, last. Did you mean last?" in Command("evaluate", words[0], "checkpoint=lst", cwd=here).finish(2).output
+    assert (
+        "has best, last. Did you mean last?"
+        in Command("evaluate", words[0], "checkpoint=lst", cwd=here).finish(2).output
+    )
 
 
 @pytest.mark.slow

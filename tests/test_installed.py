@@ -57,7 +57,9 @@ def install(folder, source):
 def on_a_terminal(command, cwd):
     ours, theirs = pty.openpty()
     env = os.environ | {"TERM": "xterm", "COLUMNS": "100", "PYTHONPATH": ""}
-    with subprocess.Popen(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs) as run:
+    with subprocess.Popen(
+        command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs
+    ) as run:
         os.close(theirs)
         shown = b""
         try:
@@ -92,7 +94,9 @@ def test_from_a_wheel_the_winner_in_mlflow_reproduces_its_score(clone, tmp_path)
     model = network(best["params"]["width"]).eval()
     model.load_state_dict(torch.load(checkpoint, weights_only=True)["model"])
     pixels, labels = splits()["val"][:]
-    assert (model(pixels).argmax(1) == labels).double().mean().item() == pytest.approx(best["score"], abs=1e-12)
+    assert (model(pixels).argmax(1) == labels).double().mean().item() == pytest.approx(
+        best["score"], abs=1e-12
+    )
 
 
 def test_from_a_git_url_the_readmes_own_script_is_swept(clone, tmp_path):
@@ -101,7 +105,9 @@ def test_from_a_git_url_the_readmes_own_script_is_swept(clone, tmp_path):
     options = {"cwd": project, "python": python, "env": {"PYTHONPATH": ""}}
     Command("sweep", "space=lr.yaml", "trials=2", "mlflow=false", "output=shipped", **options).finish()
 
-    for name, text in re.findall(r"```\w+\n# (\w+\.(?:py|yaml))\n(.*?)```", (ROOT / "README.md").read_text(), re.S):
+    for name, text in re.findall(
+        r"```\w+\n# (\w+\.(?:py|yaml))\n(.*?)```", (ROOT / "README.md").read_text(), re.S
+    ):
         (project / name).write_text(text)
     commit_all(project)
     Command("sweep", "space=space.yaml", "trials=6", "mlflow=false", **options).finish()

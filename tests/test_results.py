@@ -7,7 +7,10 @@ import pytest
 import tune
 from tests.sweeps import simulate
 
-PARAMS = {"x": {"loguniform": [0.01, 1]}, "net": {"choice": [{"type": "a", "sizes": {"choice": [[1], [2]]}}, None]}}
+PARAMS = {
+    "x": {"loguniform": [0.01, 1]},
+    "net": {"choice": [{"type": "a", "sizes": {"choice": [[1], [2]]}}, None]},
+}
 
 
 def curve(params, epoch):

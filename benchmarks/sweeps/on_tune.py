@@ -64,7 +64,9 @@ def main(way: str) -> None:
             tune.with_resources(trainer_for_each_trial, tune.PlacementGroupFactory([{"driver": 1}]))
             if recipe
             else plain_trial,
-            param_space={k: (tune.loguniform if k in LOG_SCALE else tune.uniform)(*RANGES[k]) for k in RANGES},
+            param_space={
+                k: (tune.loguniform if k in LOG_SCALE else tune.uniform)(*RANGES[k]) for k in RANGES
+            },
             tune_config=tune.TuneConfig(
                 metric="accuracy",
                 mode="max",

@@ -137,7 +137,9 @@ def test_two_workers_are_real_ddp_and_survive_each_others_faults(shared_ray, her
     assert (hangs.status, hangs.epochs) == ("failed", 1) and "limits.trial_time" in hangs.error
     assert 'train.py", line 16 in train' in (hangs.folder / "log.txt").read_text()
     assert (died.status, died.epochs, len(set(seen(died, "pid")))) == ("completed", 3, 2)
-    (rows0, weights0, backend), (rows1, weights1, _) = (torch.load(fine.folder / f"files/{r}.rank") for r in (0, 1))
+    (rows0, weights0, backend), (rows1, weights1, _) = (
+        torch.load(fine.folder / f"files/{r}.rank") for r in (0, 1)
+    )
     assert backend == "gloo" and len(rows0) == len(rows1) and sorted(rows0 + rows1) == list(range(8))
     torch.testing.assert_close(weights0, weights1, rtol=0, atol=0)
     torch.testing.assert_close(torch.load(died.folder / "files/1.rank")[1], weights0, rtol=0, atol=0)
@@ -188,7 +190,9 @@ def test_cold_workers_and_leaky_ones_are_replaced(shared_ray, here):
                 hoard.append(torch.ones(int(Path("bytes").read_text()), dtype=torch.uint8))
             trial.report({"score": 1, "pid": os.getpid()})
         """
-    (here / "bytes").write_text(str(int(1.1 * max(2**30, psutil.virtual_memory().total / os.cpu_count() / 8))))
+    (here / "bytes").write_text(
+        str(int(1.1 * max(2**30, psutil.virtual_memory().total / os.cpu_count() / 8)))
+    )
     leaky = tune.run(write_project(here, code, **kinds("a", "leaks", "b"), concurrency=1)).trials
     assert seen(leaky[0], "pid") == seen(leaky[1], "pid") != seen(leaky[2], "pid")
     cold = tune.run(write_project(here, code, **kinds("a", "b"), concurrency=1), warm=False).trials
@@ -217,7 +221,11 @@ def test_a_time_limit_ends_in_order_and_a_broken_resume_loses_nothing(shared_ray
 
     (here / "needed").unlink()
     broken = tune.run(resume="last", trials=1, limits={"time": "1h"})
-    assert (broken.status, broken.best.status, broken.best.epochs) == ("failed", "interrupted", first.best.epochs)
+    assert (broken.status, broken.best.status, broken.best.epochs) == (
+        "failed",
+        "interrupted",
+        first.best.epochs,
+    )
 
     (here / "needed").touch()
     (here / "hurry").touch()

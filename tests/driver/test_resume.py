@@ -17,7 +17,9 @@ def curve(params, epoch):
 
 
 def checkpoints(record):
-    return {p.relative_to(record.folder.path).as_posix(): p.read_text() for p in record.folder.path.rglob("*.pt")}
+    return {
+        p.relative_to(record.folder.path).as_posix(): p.read_text() for p in record.folder.path.rglob("*.pt")
+    }
 
 
 def test_a_crash_after_any_event_changes_nothing(tmp_path):
@@ -45,7 +47,9 @@ def test_more_trials_extend_a_finished_sweep_that_was_moved(tmp_path):
 
 def test_a_wider_range_keeps_the_history_and_is_searched(tmp_path):
     first = simulate(tmp_path, lambda p, e: p["x"], trials=12)
-    wider = simulate(tmp_path, lambda p, e: p["x"], trials=30, params={"x": {"uniform": [0, 5]}}, resume="last")
+    wider = simulate(
+        tmp_path, lambda p, e: p["x"], trials=30, params={"x": {"uniform": [0, 5]}}, resume="last"
+    )
     assert wider.folder == first.folder
     assert wider.state.best.score > 1
 
@@ -65,7 +69,10 @@ def test_more_choices_add_only_the_new_configurations(tmp_path):
         ("score=last", "score: was best, is now last"),
         ("seed=1", "seed: was 0, is now 1"),
         ("params.batch=64", "params.batch: was 32, is now 64"),
-        ("trainable=trainables.digits:score", "trainable: was trainables.digits, is now trainables.digits:score"),
+        (
+            "trainable=trainables.digits:score",
+            "trainable: was trainables.digits, is now trainables.digits:score",
+        ),
     ],
 )
 def test_an_incomparable_change_is_refused_with_a_command_that_works(tmp_path, word, difference):
@@ -77,7 +84,9 @@ def test_an_incomparable_change_is_refused_with_a_command_that_works(tmp_path, w
     assert before == {path: path.read_bytes() for path in before}
     _, _, _, space, *words = shlex.split(str(refusal.value).splitlines()[-1])
     suggested = load_space(space.removeprefix("space="), words)
-    assert [first["x"] for first in suggested.first_trials] == [t.params["x"] for t in record.state.leaders(3)]
+    assert [first["x"] for first in suggested.first_trials] == [
+        t.params["x"] for t in record.state.leaders(3)
+    ]
     assert suggested.first_trials[0]["batch"] == (64 if "batch" in word else 32)
 
 

@@ -70,7 +70,12 @@ class Ordeal:
                 self.sweep.process.kill()
 
     def _launch(self, trials):
-        words = ["space=space.yaml", "resume=last", f"trials={trials}", f"mlflow={{uri: '{self.server.uri}'}}"]
+        words = [
+            "space=space.yaml",
+            "resume=last",
+            f"trials={trials}",
+            f"mlflow={{uri: '{self.server.uri}'}}",
+        ]
         self.sweep = Command("sweep", *words, cwd=self.here)
         return self.sweep
 
@@ -78,7 +83,9 @@ class Ordeal:
         # Twice, as the first may have been on its way when the last fault struck.
         for _ in range(2):
             now = time.time() + 0.3
-            self.sweep.wait_until(lambda now=now: any(e["time"] > now for e in journal(self.here, "trained")[-1:]))
+            self.sweep.wait_until(
+                lambda now=now: any(e["time"] > now for e in journal(self.here, "trained")[-1:])
+            )
         time.sleep(self.random.uniform(0, 0.6))
 
     def _kill_driver(self, starting=False):
@@ -127,7 +134,9 @@ class Ordeal:
         for event in epochs:
             witness = newest(self.here) / f"trials/{event['number']:04d}/files/witness"
             begun = [line.split() for line in witness.read_text().splitlines()]
-            trained_again = any(int(epoch) == event["epoch"] and float(at) > event["time"] + 0.002 for epoch, at in begun)
+            trained_again = any(
+                int(epoch) == event["epoch"] and float(at) > event["time"] + 0.002 for epoch, at in begun
+            )
             if trained_again or event["values"]["steps"] != 3 * event["epoch"]:
                 lost.add((event["number"], event["epoch"]))
         runs = client.search_runs(["1"], max_results=50_000)
@@ -148,7 +157,10 @@ class Ordeal:
             trials = [{k: v for k, v in trial.items() if k != "mlflow_run_id"} for trial in result["trials"]]
             return [*trials, {name: tensor.tolist() for name, tensor in weights.items()}]
 
-        return sum(ours != theirs for ours, theirs in zip(ending(self.here), ending(self.folder / "peace"), strict=True))
+        return sum(
+            ours != theirs
+            for ours, theirs in zip(ending(self.here), ending(self.folder / "peace"), strict=True)
+        )
 
 
 def main(count, seed=0):

@@ -83,7 +83,9 @@ def test_a_full_disk_stops_the_sweep_and_it_can_be_resumed(shared_ray, here, cap
     import tune
 
     (here / "sweeps").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", here / "sweeps"], check=False).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=2m", "none", here / "sweeps"], check=False
+    ).returncode:
         pytest.skip("mounting a small disk needs root")
     code = """
         def train(params, trial):

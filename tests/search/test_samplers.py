@@ -29,7 +29,9 @@ def conditional_curve(params, epoch):
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_trials_are_in_the_space_all_different_and_set_by_the_seed(tmp_path, sampler):
     def run(**settings):
-        return simulate(tmp_path, conditional_curve, params=CONDITIONAL, sampler=sampler, trials=14, **settings)
+        return simulate(
+            tmp_path, conditional_curve, params=CONDITIONAL, sampler=sampler, trials=14, **settings
+        )
 
     whole = run()
     drawn = [trial.params for trial in whole.state.trials]
@@ -68,7 +70,10 @@ def test_the_search_closes_in_and_avoids_what_diverges(tmp_path, sampler, mode, 
             return sign if epoch == 1 else math.nan
         return -sign * abs(params["x"] - 0.2)
 
-    params, trials = {"x": {"uniform": [0, 1]}, "y": {"uniform": [0, 1]}}, 20 if sampler["type"] == "gp" else 50
+    params, trials = (
+        {"x": {"uniform": [0, 1]}, "y": {"uniform": [0, 1]}},
+        20 if sampler["type"] == "gp" else 50,
+    )
     record = simulate(tmp_path, curve, params=params, sampler=sampler, mode=mode, trials=trials)
     late = record.state.trials[trials // 2 :]
     # Random draws would give 0.4 and 0.3.
@@ -78,6 +83,8 @@ def test_the_search_closes_in_and_avoids_what_diverges(tmp_path, sampler, mode, 
 
 def test_qmc_spreads_evenly_over_ranges_and_choices(tmp_path):
     params = {"x": {"uniform": [0, 1]}, "kind": {"choice": ["a", "b"]}}
-    trials = simulate(tmp_path, lambda p, e: 0, params=params, sampler="qmc", trials=16, epochs=1).state.trials
+    trials = simulate(
+        tmp_path, lambda p, e: 0, params=params, sampler="qmc", trials=16, epochs=1
+    ).state.trials
     assert sorted(int(trial.params["x"] * 16) for trial in trials) == list(range(16))
     assert Counter(trial.params["kind"] for trial in trials) == {"a": 8, "b": 8}

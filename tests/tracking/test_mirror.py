@@ -69,9 +69,15 @@ def test_a_parent_with_the_winner_and_a_child_for_each_trial(tmp_path, store):
         ("FINISHED", "completed", 0.7),
     ]
     assert "ZeroDivisionError" in runs[3].data.tags["error"] and runs[3].data.tags["traceback"]
-    assert [(m.step, m.value) for m in history(client, runs[0], "val/acc")] == [(1, -0.5), (2, 0.5), (3, -0.5)]
+    assert [(m.step, m.value) for m in history(client, runs[0], "val/acc")] == [
+        (1, -0.5),
+        (2, 0.5),
+        (3, -0.5),
+    ]
     assert runs[0].data.metrics.items() >= {"hit_at_3": 2, "hit_3": -1, "lr": 0.1, "hit_at_3_step": 7}.items()
-    assert runs[0].data.params["net.sizes"] == "[1, 2]" and 5000 < len(runs[0].data.params["net.note"]) <= 6000
+    assert (
+        runs[0].data.params["net.sizes"] == "[1, 2]" and 5000 < len(runs[0].data.params["net.note"]) <= 6000
+    )
     assert summary["trials"][0]["params"]["net"]["note"] == "n" * 9000
     assert [download(client, runs[n].info.run_id, tmp_path) for n in (0, 4)] == ["0/2", "4/2"]
 
@@ -129,7 +135,10 @@ def test_runs_are_live_and_go_on_after_a_crash(tmp_path, store):
     record.state.abandon()
     mirrored(record, store)
     assert {status for _, status, *_ in contents(client)} == {"KILLED"}
-    assert mirrored(simulate(tmp_path, curve, resume="last", **SWEEP), store)["trials"][0]["mlflow_run_id"] == run_id
+    assert (
+        mirrored(simulate(tmp_path, curve, resume="last", **SWEEP), store)["trials"][0]["mlflow_run_id"]
+        == run_id
+    )
     assert [metric.step for metric in history(client, run, "val/acc")] == [1, 2, 3]
     assert (client.get_run(run_id).info.status, len(contents(client))) == ("FINISHED", 6)
 

@@ -33,7 +33,10 @@ def test_two_sweeps_start_at_once_on_a_new_store(here):
 
 def test_a_wrong_uri_is_said_before_any_training(shared_ray, here):
     space = write_project(here, GATED)
-    wrong = {f"http://127.0.0.1:{free_port()}": "nothing answers there", "localhost:5000": "neither a server nor"}
+    wrong = {
+        f"http://127.0.0.1:{free_port()}": "nothing answers there",
+        "localhost:5000": "neither a server nor",
+    }
     for uri, message in wrong.items():
         with pytest.raises(tune.InputError, match=message):
             tune.run(space, mlflow={"uri": uri})
@@ -65,13 +68,20 @@ def test_a_frozen_server_holds_nothing_up_and_is_caught_up_later(shared_ray, her
         assert "python -m tune.report sweep=" in printed
 
         server.send(signal.SIGCONT)
-        assert "is not stored with the sweep" in Command("report", f"sweep={newest(here)}", cwd=here).finish(1).output
+        assert (
+            "is not stored with the sweep"
+            in Command("report", f"sweep={newest(here)}", cwd=here).finish(1).output
+        )
         env = {"MLFLOW_TRACKING_URI": uri, "MLFLOW_HTTP_REQUEST_TIMEOUT": "60"}
         printed += Command("report", f"sweep={newest(here)}", cwd=here, env=env).finish().output
         runs = client.search_runs(["1"])
         assert [run.info.status for run in runs] == ["FINISHED"] * 5
         for trial in summary(here)["trials"]:
-            assert sorted(m.step for m in client.get_metric_history(trial["mlflow_run_id"], "loss")) == [1, 2, 3]
+            assert sorted(m.step for m in client.get_metric_history(trial["mlflow_run_id"], "loss")) == [
+                1,
+                2,
+                3,
+            ]
         fetched = client.download_artifacts(summary(here)["mlflow_run_id"], "best.pt", str(here))
         assert open(fetched, "rb").read() == result.best.checkpoint.read_bytes()  # noqa: SIM115, PTH123
 

@@ -100,7 +100,7 @@ def _provide_token() -> None:
     """Ray would make this same file on its first start, and announce that on the terminal from C++."""
     with contextlib.suppress(OSError):
         path = Path.home() / ".ray" / "auth_token"
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(mode=0o700, exist_ok=True)
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
             file.write(secrets.token_hex(32))
 

@@ -79,7 +79,8 @@ class Meter:
                 self._unread.append((name, value.sum(dtype=torch.float32), 1, value.numel()))
             else:
                 self._unread.append((name, value, rows, rows))
-        if len(self._unread) > _MOST_UNREAD:
+        # Small tensors that are held on the CPU pin the heap between large ones, and it grows by gigabytes.
+        if len(self._unread) > _MOST_UNREAD or self._trial.device.type == "cpu":
             self._read()
 
     def _read(self) -> None:

@@ -25,8 +25,11 @@ def as_number(value: Any, what: str) -> Number:
     if isinstance(value, torch.Tensor | np.ndarray | np.generic):
         if math.prod(value.shape) != 1:
             raise TypeError(f"{what} has the shape {tuple(value.shape)}. Reduce it, for example with .mean()")
-        # The copy guards against a running total that the loop goes on changing in place.
-        return value.detach().clone() if isinstance(value, torch.Tensor) else float(value.item())
+        if isinstance(value, torch.Tensor) and not value.is_cpu:
+            # The copy guards against a running total that the loop goes on changing in place.
+            return value.detach().clone()
+        # Small tensors that are held on the CPU pin the heap between large ones, and it grows by gigabytes.
+        return float(value.item())
     if not hasattr(value, "__float__"):
         raise TypeError(f"{what} must be a number or a one-element tensor, got {value!r:.80}")
     return float(value)

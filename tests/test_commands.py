@@ -108,3 +108,10 @@ def test_a_single_run_takes_its_parameters_from_defaults_words_a_config_or_a_tri
     assert chosen(f"sweep={record.folder.path}", "trial=2") == record.state.trials[2].params
     with pytest.raises(tune.InputError, match="the sweep has 4 trials"):
         chosen(f"sweep={record.folder.path}", "trial=4")
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    words = [sys.executable, "-m", "tune.check", "space=lr.yaml", "json=true", "samples=5000"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        run.stdout.close()
+        assert run.stderr.read() == b""

@@ -14,7 +14,7 @@ from tune import Trial
 @cache  # workers stay warm, so this runs once in each, not once in each trial
 def splits() -> dict[str, Dataset]:
     pixels, labels = load_digits(return_X_y=True)
-    digits = TensorDataset(torch.tensor(pixels / 16, dtype=torch.float32), torch.tensor(labels))
+    digits = TensorDataset(torch.tensor((pixels - 5) / 8, dtype=torch.float32), torch.tensor(labels))
     parts = random_split(digits, [0.6, 0.2, 0.2], generator=torch.Generator().manual_seed(0))
     return dict(zip(["train", "val", "test"], parts, strict=True))
 
@@ -32,7 +32,8 @@ def train(params: dict[str, Any], trial: Trial) -> None:
     for _ in trial.epochs():
         model.train()
         for pixels, labels in batches:
-            loss = nn.functional.cross_entropy(model(pixels.to(trial.device)), labels.to(trial.device))
+            logits = model(pixels.to(trial.device))
+            loss = nn.functional.cross_entropy(logits, labels.to(trial.device), label_smoothing=0.1)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -86,6 +86,9 @@ def run_command(command: Callable[[Words], int], usage: str | None, ends_childre
         code = 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         code = 130
+    except BrokenPipeError:  # a reader such as `head` has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        code = 141
     except Exception as error:
         if is_disk_full(error):
             print("The disk is full. Make room, and try again.", file=stderr)

@@ -48,7 +48,8 @@ class MetricNames:
         entry = f"{kind} {name}"
         if entry not in self.given:
             taken, plain = {*self.OURS, *self.given.values()}, _cleaned(name)
-            candidates = [plain, f"{plain}_{kind}"] if plain == name else [plain]
+            twin = f"{'step' if kind == 'epoch' else 'epoch'} {name}" in self.given
+            candidates = [plain, f"{plain}_{kind}"] if plain == name or twin else [plain]
             self.given[entry] = next(
                 (c for c in candidates if c not in taken), f"{_fingerprinted(name)}_{kind}"
             )

@@ -167,6 +167,9 @@ def slow_starters(seed: int, **settings: Any) -> Outcomes:
     }
 
 
+OBJECTIVES = optimum_inside, optimum_beyond, diverging_region, only_noise, finalists, slow_starters
+
+
 def rates(objective: Callable[..., Outcomes], seeds: Iterable[int], **settings: Any) -> dict[str, float]:
     outcomes = defaultdict(list)
     for seed in seeds:
@@ -179,7 +182,7 @@ def main() -> None:
     # Not the seeds that the thresholds were chosen on, which are those below 1,000.
     seeds = range(1000, 1000 + int(sys.argv[1] if sys.argv[1:] else 200))
     print(f"{len(seeds)} sweeps of {TRIALS} trials for each figure\n{'':<58}  tpe  random")
-    for objective in optimum_inside, optimum_beyond, diverging_region, only_noise, finalists, slow_starters:
+    for objective in OBJECTIVES:
         tpe, uniform = (rates(objective, seeds, sampler=sampler) for sampler in ("tpe", "random"))
         for name in tpe:
             print(f"{name:<58}{tpe[name]:>5.0%}{uniform[name]:>8.0%}", flush=True)

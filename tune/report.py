@@ -8,9 +8,14 @@ top=10                   how many trials the leaderboard shows
 mlflow.uri=URI           the store to bring up to date, if not the sweep's own
 mlflow.register_as=NAME  log the winner as an MLflow model, and register it under this name
 mlflow=false             leave MLflow alone
+
+To confirm the winner or audit early stopping: python -m tune.sweep resume=FOLDER confirm=true audit=true
 """
 
+import shlex
+
 from tune.command import Words, run_command
+from tune.errors import InputError
 
 
 def report(words: Words) -> int:
@@ -22,6 +27,9 @@ def report(words: Words) -> int:
 
     others, view = words.repeats("sweep"), View()
     folder = words.required("sweep", "sweeps/lr/2026-12-25_10-31-07")
+    if training := [word for word in words.rest() if word.startswith(("confirm", "audit"))]:
+        command = shlex.join(["python", "-m", "tune.sweep", f"resume={folder}", *training])
+        raise InputError(f"{training[0]}: that trains, and tune.report only reads.\n  Write: {command}")
     if others:
         words.refuse_rest()
         view.say(compare([Record.as_it_stands(path) for path in (folder, *others)]))
@@ -34,7 +42,7 @@ def report(words: Words) -> int:
         check_request(record, name, tracked=tracked and bool(uri or record.space.mlflow))
     findings = present(record, view.warn)
     uri, caught_up = catch_up(record, uri, tracked, view.warn)
-    model = register(record, uri, view.warn, name) if caught_up and not record.is_driven() else None
+    model = register(record, uri, view.note, view.warn, name) if caught_up and not record.is_driven() else None
     view.show_leaderboard(record, 10 if top is None else top)
     view.show_ending(record, uri, findings, model)
     return 0 if caught_up and (record.state.best or record.state.status == "running") else 1

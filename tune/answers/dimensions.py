@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from tune.record.state import TrialState
@@ -21,7 +22,7 @@ class Dimension:
     # By trial number: a range's value, or the index of a choice's option.
     values: dict[int, float] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def options(self) -> list[str]:
         """Empty for a range."""
         return option_names(self.node) if isinstance(self.node, Choice) else []

@@ -1,13 +1,14 @@
 """The two space files that a sweep leaves: the chosen configuration, and a better space around it."""
 
-import math
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
 from tune.answers.advice import Advice, Crowded, Diverging, Idle
 from tune.answers.findings import Findings
 from tune.record.record import Record
 from tune.redaction import redact
+from tune.space import Space
 from tune.space.fixing import with_fixed_params
 from tune.space.labels import telling_keys
 from tune.space.ranges import RANGES
@@ -19,7 +20,7 @@ def best_space(findings: Findings) -> dict[str, Any]:
     assert findings.choice is not None
     data = with_fixed_params(_settings(findings.record), findings.choice.params)
     del data["sampler"]
-    return data
+    return _shortened(data)
 
 
 def next_space(findings: Findings) -> dict[str, Any]:
@@ -32,14 +33,22 @@ def next_space(findings: Findings) -> dict[str, Any]:
     if findings.audit and findings.audit.grace and space.asha:
         grace = findings.audit.grace
         data["asha"] = data["asha"] | {"grace": grace} if grace < space.epochs else False
-    return data
+    return _shortened(data)
 
 
 def _settings(record: Record) -> dict[str, Any]:
     data = record.space.to_data() | {"trainable": record.find_trainable()[0]}
     if data["mlflow"] and "uri" in data["mlflow"]:
         data["mlflow"]["uri"] = redact(data["mlflow"]["uri"])
-    return {key: value for key, value in data.items() if value != {} or key in ("params", "limits")}
+    return data
+
+
+def _shortened(data: dict[str, Any]) -> dict[str, Any]:
+    """Without the settings that are as they would be anyway."""
+    required = {key: data[key] for key in ("trainable", "metric", "mode", "epochs")}
+    usual = Space.from_data(required | {"trials": 1}).to_data()
+    stated = {*required, "trials", "name", "params"}
+    return {key: value for key, value in data.items() if key in stated or value != usual.get(key)}
 
 
 def _revised(node: Node, written: Any, best: Any, advice: Sequence[Advice]) -> Any:
@@ -65,7 +74,10 @@ def _range(written: dict[str, Any], best: Any, own: Sequence[Advice]) -> Any:
     ends = list(written[kind])
     for item in own:
         if isinstance(item, Crowded) and item.wider:
-            ends = list(item.wider)
+            far = not item.high
+            # The half that is given up must not hold the new default.
+            holds_best = best is not MISSING and not item.wider[0] <= best <= item.wider[1]
+            ends[item.high], ends[far] = item.wider[item.high], ends[far] if holds_best else item.wider[far]
     for item in own:
         if isinstance(item, Diverging) and not kind.endswith("normal"):
             ends = _cut(ends, item)
@@ -81,14 +93,9 @@ def _cut(ends: list[float], region: Diverging) -> list[float]:
         cut = [ends[0], min(ends[1], max(value for value in values if value < region.start))]
     else:
         cut = [max(ends[0], min(value for value in values if value > region.start)), ends[1]]
-    if (
-        isinstance(cut[region.high], float)
-        and cut[region.high]
-        and "step" not in region.dimension.node.written
-    ):
-        unit = 10.0 ** (math.floor(math.log10(abs(cut[region.high]))) - 2)
-        outwards = math.ceil if region.high else math.floor
-        cut[region.high] = float(f"{outwards(cut[region.high] / unit) * unit:.3g}")
+    if isinstance(end := cut[region.high], float) and "step" not in region.dimension.node.written:
+        outwards = Context(prec=3, rounding=ROUND_CEILING if region.high else ROUND_FLOOR)
+        cut[region.high] = float(outwards.create_decimal(repr(end)))
     return cut if cut[0] < cut[1] else ends
 
 

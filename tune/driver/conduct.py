@@ -79,6 +79,9 @@ def conduct(
             exit_with_children(128 + kind)
         raise KeyboardInterrupt
 
+    def hurried() -> bool:
+        return signals.received is not None
+
     tracker = Tracker(record, opened.mlflow_uri, view.warn, must_answer=not opened.resumed)
     with tracker, Signals(engine.interrupt, give_up) as signals:
         launching = Launching(opened, referee, tracker, view)
@@ -89,9 +92,9 @@ def conduct(
                 referee.ending = Ending("interrupted", f"Stopped by {signal.Signals(signals.received).name}.")
             _close(launching, recorder)
         findings = present(record, view.warn)
-        tracker.finish(hurried=lambda: signals.received is not None)
+        tracker.finish(hurried)
         _write_summary(recorder, view)
-        model = register(record, opened.mlflow_uri, view.warn, hurried=lambda: signals.received is not None)
+        model = register(record, opened.mlflow_uri, view.note, view.warn, hurried=hurried)
         view.show_ending(record, opened.mlflow_uri, findings, model)
     if surprise is not None:
         raise surprise

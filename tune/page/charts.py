@@ -46,10 +46,10 @@ def _curve(trial: TrialState, most: int = 100) -> list[Point]:
     points = [
         (e.epoch, e.values[metric]) for e in trial.epochs if math.isfinite(e.values.get(metric, math.nan))
     ]
-    every = math.ceil(len(points) / most)
-    return [
-        p for index, p in enumerate(points) if index % every == 0 or p[0] in (trial.best_epoch, points[-1][0])
-    ]
+    if len(points) <= most:
+        return points
+    best = [point for point in points if point[0] == trial.best_epoch]
+    return sorted({*points[:: math.ceil(len(points) / most)], *best, points[-1]})
 
 
 def clock(record: Record) -> dict[float, float]:
@@ -76,14 +76,20 @@ def _scored_by(trial: TrialState) -> Trained:
     return next(done for done in trial.epochs if done.epoch == trial.best_epoch)
 
 
-def time_ruler(seconds: float) -> tuple[Ruler, float, str]:
+def time_ruler(start: float, seconds: float) -> tuple[Ruler, float, str]:
     """A ruler in the unit that suits, the seconds in that unit, and its name."""
     unit, name = (3600, "hours") if seconds > 14400 else (60, "minutes") if seconds > 240 else (1, "seconds")
-    return Ruler(0, seconds / unit), unit, name
+    return Ruler(min(start, seconds) / unit, seconds / unit), unit, f"{name} since the launch"
+
+
+def _time_of_trials(state: SweepState, elapsed: dict[float, float]) -> tuple[Ruler, float, str]:
+    """From the first trial on, since the start-up could fill the chart of a short sweep."""
+    began = (elapsed[trial.attempts[0].began] for trial in state.trials if trial.attempts)
+    return time_ruler(min(began, default=0), state.seconds)
 
 
 def progress(record: Record, elapsed: dict[float, float]) -> Plot:
-    ruler, unit, name = time_ruler(record.state.seconds)
+    ruler, unit, name = _time_of_trials(record.state, elapsed)
     plot = Plot("Best score against time", ruler, _scores(record)).frame(name)
     plot.line([(seconds / unit, score) for seconds, score in best_so_far(record, elapsed)], "lead")
     for trial, style in styled(record.state):
@@ -151,12 +157,11 @@ def parallel(findings: Findings) -> Plot:
 
 
 def timeline(record: Record, elapsed: dict[float, float]) -> Plot:
-    state, (ruler, unit, name) = record.state, time_ruler(record.state.seconds)
+    state, (ruler, unit, name) = record.state, _time_of_trials(record.state, elapsed)
     slots: Sequence[int] = sorted({attempt.slot for trial in state.trials for attempt in trial.attempts})
     rows = Ruler(-0.5, len(slots) - 0.5, names=[f"slot {slot}" for slot in reversed(slots)])
-    plot = Plot("Timeline of the slots", ruler, rows, 1140, 72 + min(420, 26 * max(1, len(slots)))).frame(
-        name
-    )
+    plot = Plot("Timeline of the slots", ruler, rows, 1140, 76 + min(420, 26 * max(1, len(slots))))
+    plot.frame(name)
     height = 0.7 * (plot.floor - 22) / max(1, len(slots))
     for trial, style in styled(state):
         for attempt in trial.attempts:

@@ -26,18 +26,8 @@ def check_alike(records: Sequence[Record]) -> None:
 
 def rows(sweeps: Sequence[Findings]) -> list[list[str]]:
     """The headings, then a row for each sweep."""
-    table = [
-        [
-            "sweep",
-            "status",
-            "trials",
-            "epochs",
-            "time",
-            sweeps[0].record.space.metric,
-            "on fresh seeds",
-            "use",
-        ]
-    ]
+    metric = sweeps[0].record.space.metric
+    table = [["sweep", "status", "trials", "epochs", "time", metric, "on fresh seeds", "use"]]
     for findings in sweeps:
         record, state, choice = findings.record, findings.record.state, findings.choice
         confirmed = findings.confirmation and findings.confirmation.choice
@@ -66,7 +56,7 @@ def as_lines(sweeps: Sequence[Findings]) -> list[str]:
 def as_html(sweeps: Sequence[Findings]) -> str:
     records, space = [findings.record for findings in sweeps], sweeps[0].record.space
     leads = [charts.best_so_far(record, charts.clock(record)) for record in records]
-    ruler, unit, name = charts.time_ruler(max(record.state.seconds for record in records))
+    ruler, unit, name = charts.time_ruler(0, max(record.state.seconds for record in records))
     # Each sweep's last score counts many times, so that none is taken for the hopeless tail.
     scores = [score for lead in leads for _, score in lead + lead[-1:] * sum(map(len, leads))]
     plot = Plot("Best score against time", ruler, score_ruler(scores, space.mode), 1140, 380).frame(name)

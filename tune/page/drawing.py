@@ -1,7 +1,7 @@
 """Rulers and plots. A plot is only paths and labels, which `plot.html` writes out as SVG."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ class Ruler:
     # Names for 0, 1, 2, ..., in place of numbers.
     names: Sequence[str] = ()
     whole: bool = False
-    spell: Callable[[float], str] = lambda value: f"{value:.10g}"
 
     def fraction(self, value: float) -> float:
         """From 0 to 1. What lies beyond an end is drawn at that end."""
@@ -41,7 +40,7 @@ class Ruler:
             values = [float(f"{count * step:.12g}") for count in counts]
         else:
             values = [self.low]
-        return [(value, self.spell(value)) for value in values if self.low <= value <= self.high]
+        return [(value, f"{value:.10g}") for value in values if self.low <= value <= self.high]
 
 
 class Mark(NamedTuple):
@@ -71,7 +70,7 @@ class Plot:
 
     @property
     def floor(self) -> float:
-        return self.height - 50
+        return self.height - 54
 
     def across(self, value: float) -> float:
         return round(self.left + 8 + self.x.fraction(value) * (self.width - self.left - 30), 1)
@@ -87,7 +86,7 @@ class Plot:
         for value, text in self.x.ticks():
             self.marks.append(Mark(f"M{self.across(value)} {self.floor + 16}v4", "axis"))
             self.labels.append(Label(self.across(value), self.floor + 32, text))
-        self.labels.append(Label((self.width + self.left) / 2, self.height - 3, x_name))
+        self.labels.append(Label((self.width + self.left) / 2, self.height - 6, x_name))
         return self
 
     def line(self, points: Iterable[Point], style: str, trial: int | None = None) -> None:

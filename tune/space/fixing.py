@@ -7,6 +7,7 @@ from tune.errors import InputError
 from tune.space.space import Space
 
 _FOR_SEARCHES = ("first_trials", "limits", "concurrency", "confirm", "audit")
+_ANY_SETTINGS = {"trainable": "train", "metric": "m", "mode": "max", "trials": 1, "epochs": 1}
 
 
 def with_fixed_params(data: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
@@ -22,17 +23,9 @@ def _literally(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _reads_as_itself(value: Any) -> bool:
-    probe = {
-        "trainable": "train",
-        "metric": "m",
-        "mode": "max",
-        "trials": 1,
-        "epochs": 1,
-        "params": {"x": value},
-    }
+    if not isinstance(value, dict | list | str):
+        return True
     try:
-        return not isinstance(value, dict | list | str) or Space.from_data(probe).params.defaults() == {
-            "x": value
-        }
+        return Space.from_data(_ANY_SETTINGS | {"params": {"x": value}}).params.defaults() == {"x": value}
     except InputError:
         return False

@@ -6,7 +6,7 @@ from tune.answers.advice import NOISY_FIT, Crowded, Diverging, Idle
 from tune.answers.audit import Audit
 from tune.answers.confirmation import Confirmation, Finalist
 from tune.answers.findings import Findings
-from tune.answers.importance import trials_needed
+from tune.answers.importance import Importance, trials_needed
 from tune.record.state import TrialState
 from tune.terminal import words
 
@@ -45,12 +45,20 @@ def advice(findings: Findings) -> list[str]:
         sentences.append(
             "No parameter clearly explains the scores: noise may outweigh them, or trials are few."
         )
-    elif effects is not None and len(effects.shares) > 1:
-        idle = [item.dimension.label for item in findings.advice if isinstance(item, Idle)]
-        idle[_MOST_NAMED:] = [f"{len(idle) - _MOST_NAMED} more"] if len(idle) > _MOST_NAMED else []
-        first = f"{next(iter(effects.shares)).label} mattered most."
-        sentences.append(f"{first} {_listed(idle)} made no difference that shows." if idle else first)
+    elif effects is not None and (rest := _without_alarm(findings, effects)):
+        sentences.append(rest)
     return sentences
+
+
+def _without_alarm(findings: Findings, effects: Importance) -> str:
+    parts = [f"{next(iter(effects.shares)).label} mattered most."] if len(effects.shares) > 1 else []
+    if idle := [item.dimension.label for item in findings.advice if isinstance(item, Idle)]:
+        idle[_MOST_NAMED:] = [f"{len(idle) - _MOST_NAMED} more"] if len(idle) > _MOST_NAMED else []
+        parts.append(f"{_listed(idle)} made no difference that shows.")
+    ranges = any(not dimension.options for dimension in findings.dimensions)
+    if ranges and not any(isinstance(item, Crowded) for item in findings.advice):
+        parts.append("No range looks too narrow.")
+    return " ".join(parts)
 
 
 def _crowded(item: Crowded) -> str:
@@ -86,7 +94,7 @@ def verdict(confirmed: Confirmation) -> list[str]:
             "If the trainable sets a seed of its own, use trial.seed there.",
         ]
     return sentences + [
-        f"The lead over {name(lead.over.trial)}, {words.difference(lead.size, lead.over.mean)}, is "
+        f"Its lead of {words.difference(lead.size, lead.over.mean)} over {name(lead.over.trial)} is "
         f"{'larger than' if lead.clear else 'within'} the noise ({words.difference(lead.noise, lead.over.mean)})."
         for lead in confirmed.leads
     ]
@@ -103,7 +111,7 @@ def test(findings: Findings) -> list[str]:
     # The search has seen the other names, so they are no news.
     seen = {key for done in findings.record.state.trials[run.retry_of or 0].epochs for key in done.values}
     values = {key: value for key, value in values.items() if key not in seen} or values
-    return [f"Scored once: {', '.join(f'{key} {words.score(value)}' for key, value in values.items())}."]
+    return [f"Its checkpoint, evaluated once: {', '.join(f'{key} {words.score(value)}' for key, value in values.items())}."]
 
 
 def audit(findings: Findings, audited: Audit) -> list[str]:
@@ -113,7 +121,7 @@ def audit(findings: Findings, audited: Audit) -> list[str]:
         trial, run = audited.missed[0]
         first += f" (trial {trial.number}: {words.score(run.score)})"
     if audited.grace is None or not audited.agreement:
-        return [f"{first}.", f"{words.count(audited.curves, 'whole curve')} are too few to suggest a grace."]
+        return [f"{first}.", f"Too few whole curves to suggest a grace: {audited.curves}."]
     present = space.asha.grace if space.asha else 1
     epoch = min((epoch for epoch in audited.agreement if epoch >= present), default=max(audited.agreement))
     second = f"Ranks at epoch {epoch} and at the end correlate by {audited.agreement[epoch]:.2f}."

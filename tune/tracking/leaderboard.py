@@ -5,7 +5,7 @@ MLflow does not document its format, so `tests/results/test_browser.py` opens it
 
 import json
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tune.record.record import Record
@@ -24,7 +24,7 @@ def view_key(record: Record) -> str:
 
 
 def page(record: Record, experiment_id: str) -> str:
-    return f"#/experiments/{experiment_id}/runs?viewStateShareKey={view_key(record)}"
+    return f"#/experiments/{experiment_id}/runs?workflowType=machine_learning&viewStateShareKey={view_key(record)}"
 
 
 def order_of(trial: TrialState) -> str:
@@ -36,7 +36,9 @@ def order_of(trial: TrialState) -> str:
     return f"{bits ^ (2**64 - 1 if cost < 0 else 2**63):016x}-{epoch:09d}-{number:09d}"
 
 
-def saved_view(record: Record, parent_id: str, metric_name: Callable[[str], str]) -> str:
+def saved_view(record: Record, parent_id: str, metric: str) -> str:
+    """`metric` is the name that the sweep's metric has in MLflow."""
+    name = f"{record.space.name} {record.folder.path.name}"
     paths = dict.fromkeys(path for trial in record.state.trials[:100] for path in _columns(record, trial))
     everywhere = [
         names.key(axis.path)
@@ -44,8 +46,10 @@ def saved_view(record: Record, parent_id: str, metric_name: Callable[[str], str]
         if axis.key == axis.path and names.key(axis.path) in paths
     ]
     for most in range(_MOST_COLUMNS, -1, -1):
-        view = _view(record, parent_id, metric_name(record.space.metric), [*paths][:most], everywhere[:most])
-        if len(text := json.dumps(view)) <= _LONGEST_VIEW:
+        view = _view(record, parent_id, metric, [*paths][:most], everywhere[:most])
+        # With a name, it is also listed in the UI's menu of views.
+        named = {"name": name, "createdAt": round(1000 * record.header.launches[0].time)}
+        if len(text := json.dumps(named | {"state": json.dumps(view)})) <= _LONGEST_VIEW:
             break
     return text
 
@@ -64,7 +68,7 @@ def _view(
     record: Record, parent: str, metric: str, paths: list[str], everywhere: list[str]
 ) -> dict[str, Any]:
     score = {"type": "METRIC", "key": "score"}
-    charts: list[dict[str, Any]] = [{"type": "LINE", "metricKey": metric, "xAxisKey": "step"}]
+    charts: list[dict[str, Any]] = [{"type": "LINE", "metricKey": metric, "xAxisKey": "step", "lineSmoothness": 0}]
     # MLflow's parallel coordinates would invent values for a parameter that a trial lacks.
     if everywhere:
         charts.append({"type": "PARALLEL", "selectedParams": everywhere, "selectedMetrics": ["score"]})
@@ -73,14 +77,14 @@ def _view(
         for path in paths[:_MOST_SCATTERS]
     ]
     by_score = _score_finds_the_winner(record)
-    columns = ["metrics.`score`", "metrics.`best_epoch`", *(f"params.`{path}`" for path in paths)]
+    columns = ["metrics.`score`", *(f"params.`{path}`" for path in paths)]
     return {
         "searchFilter": f"tags.mlflow.parentRunId = '{parent}'",
         "orderByKey": "metrics.`score`" if by_score else f"tags.`{ORDER}`",
         "orderByAsc": record.space.mode == "min" or not by_score,
         "selectedColumns": [*columns, "tags.`status`", "tags.`stopped`"],
         "runsHiddenMode": "SHOW_ALL",
-        "compareRunSections": [{"uuid": "sweep", "name": "Sweep", "display": True, "isReordered": True}],
+        "compareRunSections": [{"uuid": "sweep", "name": "Sweep", "display": True, "isReordered": True, "columns": 2}],
         "compareRunCharts": [
             {"uuid": f"chart-{index}", "metricSectionId": "sweep", "runsCountToCompare": 100, **chart}
             for index, chart in enumerate(charts)

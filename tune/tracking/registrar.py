@@ -31,6 +31,7 @@ def check_request(record: Record, name: str, tracked: bool) -> None:
 def register(
     record: Record,
     uri: str | None,
+    note: Callable[[str], None],
     warn: Callable[[str], None],
     name: str | None = None,
     hurried: Callable[[], bool] = lambda: False,
@@ -40,6 +41,7 @@ def register(
         name = record.space.mlflow.register_as
     if name is None or uri is None or hurried():
         return None
+    note(f"Exporting the model, to register it as {name}.")
     order, began = json.dumps({"folder": str(record.folder.path), "uri": uri, "name": name}), time.monotonic()
     reply, noise = "", ""
     with subprocess.Popen(

@@ -26,9 +26,7 @@ class Showcase:
         # Without it, the UI opens an experiment on its pages for language models.
         if self._view is None and _KIND not in client.get_experiment(self._experiment).tags:
             client.set_experiment_tag(self._experiment, _KIND, "custom_model_development")
-        view = leaderboard.saved_view(
-            record, parent.id, lambda name: self._runs.metric_names.of("epoch", name)
-        )
+        view = leaderboard.saved_view(record, parent.id, self._runs.metric_names.of("epoch", record.space.metric))
         if view != self._view:
             key = f"mlflow.sharedViewState.{leaderboard.view_key(record)}"
             client.set_experiment_tag(self._experiment, key, view)

@@ -18,7 +18,10 @@ def free_port():
 
 
 class MlflowServer:
-    def __init__(self, folder):
+    def __init__(self, folder, command=None):
+        """`command` is one that takes `--port`, in place of a server on the folder's mlflow.db."""
+        store = ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
+        self._command = command or [sys.executable, "-m", "mlflow", "server", "--workers", "1", *store]
         self._folder, self._port, self._process = folder, free_port(), None
         self.uri = f"http://127.0.0.1:{self._port}"
 
@@ -30,11 +33,10 @@ class MlflowServer:
         self.kill()
 
     def start(self):
-        command = [sys.executable, "-m", "mlflow", "server", "--workers", "1", "--port", str(self._port)]
         lean = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
         with (self._folder / "server.txt").open("a") as log:
             self._process = subprocess.Popen(
-                [*command, "--backend-store-uri", f"sqlite:///{self._folder}/mlflow.db"],
+                [*self._command, "--port", str(self._port)],
                 cwd=self._folder, env=os.environ | lean, stdout=log, stderr=log, process_group=0,
             )  # fmt: skip
         wait_for(self._answers, timeout=300)

@@ -10,7 +10,7 @@ import pytest
 
 import tune
 from benchmarks.report_speed import write_sweep
-from tests.browsing import Tab, chromium
+from tests.browsing import Tab
 from tests.results.concluding import launch
 from tests.sweeps import simulate
 from tune.command import Words
@@ -31,12 +31,6 @@ def curve(params, epoch, seed=0):
         raise KeyError(f"</pre><script>alert({params['lr']})</script>")
     luck = random.Random(f"{params}/{seed}").gauss(0, 0.01)
     return math.nan if params["lr"] > 0.1 else epoch - abs(math.log10(params["lr"]) + 2) + luck
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")
@@ -131,8 +125,12 @@ def test_two_thousand_trials_stay_usable(tmp_path, opened):
     assert report(Words([f"sweep={record.folder.path}"])) == 0 and record.folder.report.stat().st_size < 4e6
     page = opened(record.folder.report)
     assert page.inner_text("h1").startswith(f"Trial {record.state.best.number} wins")
-    page.get_by_role("button", name="trial", exact=True).click()
-    assert column(page, "trial") == [str(number) for number in range(2000)]
+    page.click("th:nth-child(2) button")
+    assert column(page, "trial") == [str(number) for number in range(200)]
+    page.evaluate("document.querySelector('.scroll').scrollTop = 1e6")
+    page.wait_for_selector("tr[data-trial='399']")
+    page.fill("#filter", "1999")
+    assert "1999" in column(page, "trial")
 
 
 @pytest.mark.slow

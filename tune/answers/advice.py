@@ -12,7 +12,6 @@ from tune.record.state import SweepState
 
 # `python -m benchmarks.answer_rates` measures what these thresholds catch, and how often they err.
 NOISY_FIT = 0.3
-_MATTERS = 0.1
 # How near to a bound, as a share of the range: the best trials' median, and the fitted curve's peak.
 _CROWD, _PEAK = 0.2, 0.1
 _IDLE_SHARE, _IDLE_FIT, _IDLE_TRIALS = 0.01, 0.5, 20
@@ -71,7 +70,8 @@ def _crowded(
     """A sampler that learns gathers its trials anywhere on an idle range, so the crowd alone is no proof."""
     if dimension.options or {"normal", "lognormal"} & dimension.node.written.keys() or len(values) < 8:
         return None
-    if importance.shares[dimension] < _MATTERS * len(values) / len(merits):
+    # The share that chance gives a parameter falls as its trials grow in number.
+    if importance.shares[dimension] < min(0.1, max(0.02, 4 / len(values))) * len(values) / len(merits):
         return None
     best = sorted(values, key=lambda number: -merits[number])[: min(10, max(3, len(values) // 6))]
     centre = median(dimension.fraction(values[number]) for number in best)

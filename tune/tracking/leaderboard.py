@@ -43,7 +43,7 @@ def saved_view(record: Record, parent_id: str, metric: str) -> str:
     everywhere = [
         names.key(axis.path)
         for axis in record.space.params.axes
-        if axis.key == axis.path and names.key(axis.path) in paths
+        if axis.key == axis.path and axis.low < axis.high and names.key(axis.path) in paths
     ]
     for most in range(_MOST_COLUMNS, -1, -1):
         view = _view(record, parent_id, metric, [*paths][:most], everywhere[:most])

@@ -4,6 +4,27 @@ if (board) {
   const headings = [...board.tHead.rows[0].cells];
   const rows = [...board.tBodies[0].rows];
   const collator = new Intl.Collator(undefined, { numeric: true });
+  const filter = document.getElementById("filter");
+  const pane = board.parentNode;
+
+  // Laying out thousands of rows takes seconds, so they appear as they are scrolled to.
+  const batch = 200;
+  let room;
+  const show = (count) => {
+    const wanted = filter.value.toLowerCase();
+    const fits = (row) => [...row.cells].some((cell) => cell.textContent.toLowerCase().includes(wanted));
+    room = count;
+    for (const row of [...board.tBodies[0].rows]) row.hidden = !(count > 0 && fits(row) && count--);
+  };
+  const showFirst = () => {
+    show(batch);
+    pane.scrollTop = 0;
+  };
+  showFirst();
+  filter.addEventListener("input", showFirst);
+  pane.addEventListener("scroll", () => {
+    if (room < rows.length && pane.scrollTop + 2 * pane.clientHeight > pane.scrollHeight) show(room + batch);
+  });
 
   const compare = (a, b) =>
     a.dataset.value && b.dataset.value
@@ -19,14 +40,8 @@ if (board) {
       // Empty cells go last in both directions.
       cells.sort((a, b) => !a.textContent - !b.textContent || sign * compare(a, b));
       board.tBodies[0].replaceChildren(...cells.map((cell) => cell.parentNode));
+      showFirst();
     });
-  });
-
-  document.getElementById("filter").addEventListener("input", (event) => {
-    const wanted = event.target.value.toLowerCase();
-    for (const row of rows) {
-      row.hidden = ![...row.cells].some((cell) => cell.textContent.toLowerCase().includes(wanted));
-    }
   });
 
   const tip = document.getElementById("tip");

@@ -1,0 +1,55 @@
+"""The commands of docs/results.md, on real data and real workers."""
+
+import re
+import shlex
+from pathlib import Path
+
+from mlflow import MlflowClient
+
+import tune
+from tests.sweeps import newest
+from tune.answers.findings import findings_of
+from tune.command import Words
+from tune.record.record import Record
+from tune.report import report
+from tune.space import load_space, parse_value
+from tune.train import train
+
+PAGE = Path(__file__).parents[2] / "docs/results.md"
+
+
+def run_section(heading, folder):
+    """In this process, so that the commands share its Ray."""
+    section = PAGE.read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    for line in re.search(r"```sh\n(.*?)```", section, re.S)[1].splitlines():
+        _, _, module, *words = shlex.split(line.replace("FOLDER", str(folder)), comments=True)
+        if module == "tune.sweep":
+            given = {key: parse_value(value) for key, value in (word.split("=", 1) for word in words)}
+            assert tune.run(given.pop("space", None), **given).best
+        else:
+            assert {"tune.train": train, "tune.report": report}[module](Words(words)) == 0
+
+
+def test_from_a_range_that_misses_to_a_confirmed_and_registered_model(shared_ray, here, store, capsys):
+    too_low = {"params.lr": {"loguniform": [1e-5, 1e-3]}, "params.momentum": 0.9, "params.width": 64}
+    first = tune.run("lr.yaml", trials=14, epochs=4, concurrency=1, **too_low)
+    assert "The best trials crowd the upper bound of lr (0.001)" in capsys.readouterr().out
+
+    run_section("Advice", first.folder)
+    alone, second = (tune.load(folder) for folder in sorted(first.folder.parent.iterdir())[1:])
+    assert alone.best.curves == first.best.curves == second.trials[0].curves
+    assert first.best.score < 0.9 < second.best.score
+
+    run_section("Confirm the winner, and audit early stopping", second.folder)
+    findings = findings_of(Record(newest(here)))
+    assert tune.load(second.folder).trials == second.trials
+    assert not findings.confirmation.identical and findings.confirmation.leads[-1].clear
+    assert findings.test.epochs[0].values["test/accuracy"] > 0.85
+    assert load_space(second.folder / "best.yaml").params.defaults() == findings.choice.params
+    assert findings.audit.pairs
+    for stopped, whole in findings.audit.pairs:
+        assert len(whole.epochs) == 4 and whole.epochs[0].values == stopped.epochs[0].values
+
+    run_section("A model to use", second.folder)
+    (version,) = MlflowClient(store).search_model_versions()
+    assert (version.name, version.tags["trial"]) == ("digits", str(findings.choice.number))

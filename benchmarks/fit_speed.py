@@ -84,9 +84,8 @@ def run(function: str, params: dict[str, Any]) -> tuple[float, dict[str, torch.T
 
 
 def main(rounds: int) -> None:
-    print(
-        "| Model | By hand | tune.fit | Extra time: median (quartiles) | Same weights |\n|---|---|---|---|---|"
-    )
+    print("| Model | By hand | tune.fit | Extra time: median (quartiles) | Same weights |")
+    print("|---|---|---|---|---|")
     for title, params in CASES.items():
         (_, expected), (_, weights) = run("by_hand", params), run("built_in", params)  # also the warm-up
         same = all(torch.equal(weights[name], tensor) for name, tensor in expected.items())

@@ -66,7 +66,10 @@ def test_the_trainable_of_the_manual_learns_and_keeps_its_test_set_for_the_end(t
     job = {"folder": tmp_path, "params": {"lr": 0.03}, "metric": "val/accuracy"}
     run = run_trial(str(path), **job)
     assert run.curve("val/accuracy")[-1] > 0.85 and not run.curve("test/accuracy")
-    assert run_trial(str(path), **job, checkpoint=run.path(3), evaluating=True).exited.values["test/accuracy"] > 0.85
+    assert (
+        run_trial(str(path), **job, checkpoint=run.path(3), evaluating=True).exited.values["test/accuracy"]
+        > 0.85
+    )
 
 
 def test_the_python_example(shared_ray, here):

@@ -38,5 +38,6 @@ def test_a_killed_sweep_loads_as_interrupted_with_its_checkpoint(tmp_path):
 
 def test_loading_needs_no_ray_torch_or_mlflow(tmp_path):
     folder = simulate(tmp_path, curve, params=PARAMS).folder.path
-    code = f"import sys, tune; tune.load({str(folder)!r}); print({{'ray', 'torch', 'mlflow'}} & {{*sys.modules}})"
+    code = f"import sys, tune; tune.load({str(folder)!r})\n"
+    code += "print({'ray', 'torch', 'mlflow'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -127,7 +127,8 @@ def test_two_workers_are_real_ddp_and_survive_each_others_faults(shared_ray, her
                     rows += batch.flatten().tolist()
                 trial.report({"score": 1, "pid": os.getpid()})
             weights = trial.unwrap(model).state_dict()
-            torch.save((rows, weights, torch.distributed.get_backend()[:]), trial.folder / f"{trial.rank}.rank")
+            backend = torch.distributed.get_backend()[:]
+            torch.save((rows, weights, backend), trial.folder / f"{trial.rank}.rank")
         """,
         **kinds("raises", "hangs", "dies once", "fine"),
         resources={"workers": 2}, concurrency=2, limits={"trial_time": "15s"},

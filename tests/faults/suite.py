@@ -21,7 +21,8 @@ from tests.sweeps import Command, journal, newest, summary, wait_for, write_proj
 
 TRAINABLE = """
     def train(params, trial):
-        model = trial.prepare(nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 1)))
+        layers = nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 1)
+        model = trial.prepare(nn.Sequential(*layers))
         optimizer = torch.optim.Adam(model.parameters(), lr=params["lr"])
         trial.keep(model=model, optimizer=optimizer)
         Path(f"rank-{trial.rank}.pid").write_text(f"{os.getpid()}.")

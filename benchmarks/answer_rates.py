@@ -180,7 +180,7 @@ def rates(objective: Callable[..., Outcomes], seeds: Iterable[int], **settings: 
 
 def main() -> None:
     # Not the seeds that the thresholds were chosen on, which are those below 1,000.
-    seeds = range(1000, 1000 + int(sys.argv[1] if sys.argv[1:] else 200))
+    seeds = range(1000, 1000 + int(sys.argv[1] if sys.argv[1:] else 100))
     print(f"{len(seeds)} sweeps of {TRIALS} trials for each figure\n{'':<58}  tpe  random")
     for objective in OBJECTIVES:
         tpe, uniform = (rates(objective, seeds, sampler=sampler) for sampler in ("tpe", "random"))

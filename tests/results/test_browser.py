@@ -68,6 +68,7 @@ def test_plain_mlflow_ui_finds_the_sweep_and_lists_its_view(here, store, browser
     with MlflowServer(here, [sys.executable, "-m", "mlflow", "ui", "--workers", "1"]) as server:
         page = Tab(browser, width=1800).page
         page.goto(f"{server.uri}/#/experiments/1")
+        page.click("text=Model training")
         page.click("button:has-text('Views')")
         page.click(f"[role=menu] >> text=demo {record.folder.path.name}")
         assert run_names(page, 4)[0] == "trial 2"

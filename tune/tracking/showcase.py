@@ -6,7 +6,6 @@ from tune.record.record import Record
 from tune.tracking import leaderboard, names
 from tune.tracking.runs import Run, Runs
 
-_KIND = "mlflow.experimentKind"
 _PRESENTED = "tune.presented"
 _DESCRIPTION = "mlflow.note.content"
 _DESCRIBED = "tune.described"
@@ -23,9 +22,6 @@ class Showcase:
         seen = len(state.trials), len(state.leads), state.status
         if record.header.kind != "sweep" or seen == self._seen:
             return
-        # Without it, the UI opens an experiment on its pages for language models.
-        if self._view is None and _KIND not in client.get_experiment(self._experiment).tags:
-            client.set_experiment_tag(self._experiment, _KIND, "custom_model_development")
         view = leaderboard.saved_view(record, parent.id, self._runs.metric_names.of("epoch", record.space.metric))
         if view != self._view:
             key = f"mlflow.sharedViewState.{leaderboard.view_key(record)}"

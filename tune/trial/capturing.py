@@ -4,8 +4,8 @@ import contextlib
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
-from torch.utils.hooks import RemovableHandle
 
 from tune.messages import Job, Message
 from tune.trial.devices import choose_device
@@ -42,30 +42,27 @@ class _Watched(Trial):
     def __init__(self, job: Job, team: Team, epochs: Epochs) -> None:
         super().__init__(job, team, epochs)
         self._models: dict[str, nn.Module] = {}
-        self._hooks: list[RemovableHandle] = []
 
     def keep(self, **things: Any) -> None:
         super().keep(**things)
         for name, thing in things.items():
             if isinstance(thing, nn.Module):
                 self._models[name] = self.unwrap(thing)
-                self._hooks.append(
-                    self._models[name].register_forward_pre_hook(self._called, with_kwargs=True)
-                )
+                # A copy of the model takes its hooks along, and with a bound method this trial too.
+                self._models[name].register_forward_pre_hook(lambda *call: self._see(*call), with_kwargs=True)
 
-    def _called(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _see(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         # With val/ema/accuracy as the metric, the weights that won are those kept as ema.
         names = [name for name in self._models if f"/{name}/" in self.metric] + ["model", *self._models]
-        if model is next(self._models[name] for name in names if name in self._models):
-            for hook in self._hooks:
-                hook.remove()
+        if model is next((self._models[name] for name in names if name in self._models), None):
+            self._models.clear()  # so the hooks do nothing from now on
             raise _Called(Call(model, args, kwargs))
 
 
 def capture(job: Job) -> Call:
     """Tries an evaluation first. A trainable that has no code for one is started on its next epoch."""
     team = Team(choose_device("cpu"))
-    with contextlib.chdir(job.workdir):
+    with contextlib.chdir(job.workdir), torch.compiler.set_stance("force_eager"):
         train = load_trainable(job.trainable, job.workdir)
         for attempt in (replace(job, evaluating=True), job):
             seed_everything(job.seed)

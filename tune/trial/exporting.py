@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from tune.trial.capturing import Call
 
@@ -55,7 +56,7 @@ def export(call: Call, path: Path) -> tuple[dict[str, np.ndarray], Arrays, dict[
         )
     nodes = {node.name: node for node in program.graph.nodes}
     shapes = {
-        name: tuple(size if isinstance(size, int) else -1 for size in nodes[node].meta["val"].shape)
+        name: tuple(int(size) if is_concrete_int(size) else -1 for size in nodes[node].meta["val"].shape)
         for name, node in zip(inputs, program.graph_signature.user_inputs, strict=True)
     }
     # The example is the user's data, which should not travel with the model.

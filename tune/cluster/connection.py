@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.cluster.forking import fork_server
-from tune.errors import InputError
+from tune.errors import InputError, SweepError
 
 Environment = Mapping[str, str | None]
 
@@ -22,6 +22,8 @@ _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Else a trainer's thread that outlives the cluster would start a new one.
     "RAY_ENABLE_AUTO_CONNECT": "0",
+    # Else Ray's native code answers SIGTERM with a stack trace, and ends the process before the summary.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
@@ -89,11 +91,23 @@ def embedded(threads: int = 1, forking: bool = True, **options: Any) -> Iterator
             import ray
 
             options.setdefault("include_dashboard", False)
-            ray.init(
-                "local", runtime_env=runtime, log_to_driver=False, logging_level=logging.WARNING, **options
-            )
+            _start(runtime_env=runtime, log_to_driver=False, logging_level=logging.WARNING, **options)
         stack.callback(ray.shutdown)
         yield before
+
+
+def _start(**options: Any) -> None:
+    """Ray gives its agent a fixed 15 s to come up, which a busy machine or a cold network disk can miss."""
+    import ray
+
+    for _ in range(3):
+        try:
+            ray.init("local", **options)
+            return
+        except Exception as error:
+            if "timed out during startup" not in str(error):
+                raise
+    raise SweepError("Ray did not start in time, three times over. Try again when the machine is less busy.")
 
 
 def _provide_token() -> None:

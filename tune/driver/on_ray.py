@@ -5,6 +5,7 @@ import threading
 import time
 
 from tune.driver.conduct import Launching
+from tune.driver.signals import reclaim_sigterm
 from tune.messages import threads_for
 from tune.search.endings import Ending
 from tune.terminal.noise import diverted_to
@@ -29,6 +30,7 @@ class RayEngine:
         self._thread.start()
         with view.live():
             while not self._over.wait(0.25):
+                reclaim_sigterm()
                 if self._interrupted_at is not None:
                     referee.ending = Ending("interrupted")
                     if not launching.begun or time.monotonic() - self._interrupted_at > _LAST_RESULTS_SECONDS:

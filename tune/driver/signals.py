@@ -11,6 +11,12 @@ from typing import Any, Self
 _SAME_REQUEST_SECONDS = 0.1
 
 
+def reclaim_sigterm() -> None:
+    """A Ray that was imported before our settings puts a native handler in place of Python's as it starts."""
+    if threading.current_thread() is threading.main_thread() and (ours := signal.getsignal(signal.SIGTERM)):
+        signal.signal(signal.SIGTERM, ours)
+
+
 class Signals:
     def __init__(self, on_first: Callable[[], None], on_second: Callable[[int], None]) -> None:
         self.received: int | None = None

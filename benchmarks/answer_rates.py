@@ -99,7 +99,8 @@ def optimum_inside(seed: int, **settings: Any) -> Outcomes:
     weights = dict(zip(rng.sample("abcd", 4), (4, 1, 1, 0), strict=True))
     best, (planted, *_, idle) = {name: rng.uniform(2.2, 2.8) for name in "abcd"}, weights
     first, advice = advised(
-        space_of("abcd", seed, **settings), lambda p: sum(w * (p[n] - best[n]) ** 2 for n, w in weights.items())
+        space_of("abcd", seed, **settings),
+        lambda p: sum(w * (p[n] - best[n]) ** 2 for n, w in weights.items()),
     )
     return {
         "hit: the planted parameter ranks first": first == planted,
@@ -140,7 +141,9 @@ def finalists(seed: int, **settings: Any) -> Outcomes:
     space, clear = space_of("", seed, params=params, confirm=True, **settings | {"sampler": "grid"}), []
     for curve in noisy(lambda p: 0), noisy(lambda p: -5 * NOISE * (p["a"] == 3)):
         state = search(space, curve)
-        confirmed = confirmation(space, state, rerun(space, state, wanted_for_confirmation(space, state), curve))
+        confirmed = confirmation(
+            space, state, rerun(space, state, wanted_for_confirmation(space, state), curve)
+        )
         assert confirmed is not None
         clear.append([lead.clear for lead in confirmed.leads])
     return {

@@ -37,7 +37,9 @@ print(f"{time.process_time() - began:.2f}")
 def write_sweep(output: Path, trials: int) -> Record:
     """A sweep's folder, with a formula for its scores and real verdicts."""
     space = {"trainable": "json", "metric": "loss", "mode": "min", "trials": trials, "epochs": 27}
-    with open_sweep(Request("sweep", space | {"params": PARAMS, "output": str(output), "mlflow": False})) as new:
+    with open_sweep(
+        Request("sweep", space | {"params": PARAMS, "output": str(output), "mlflow": False})
+    ) as new:
         record, rng, events = new.record, random.Random(0), list[Event]()
 
         def note(event: Event) -> None:
@@ -70,7 +72,9 @@ def main() -> None:
             whole = time.perf_counter() - began
             added = subprocess.check_output([sys.executable, "-c", _TIMED, folder.path], text=True).strip()
             size = folder.report.stat().st_size / 1e6
-            print(f"{trials} trials: {added} s of CPU at a sweep's end; tune.report {whole:.1f} s; {size:.2f} MB")
+            print(
+                f"{trials} trials: {added} s of CPU at a sweep's end; tune.report {whole:.1f} s; {size:.2f} MB"
+            )
 
 
 if __name__ == "__main__":

@@ -28,9 +28,16 @@ class Tab:
         self.page = page = browser.new_page(viewport={"width": width, "height": height})
         self.errors, self.requests = [], []
         page.set_default_timeout(120_000)
-        page.on("console", lambda message: message.type == "error" and self.errors.append(f"{message.location['url']}: {message.text}"))
+        page.on(
+            "console",
+            lambda message: (
+                message.type == "error" and self.errors.append(f"{message.location['url']}: {message.text}")
+            ),
+        )
         page.on("pageerror", lambda error: self.errors.append(str(error)))
-        page.on("dialog", lambda dialog: (self.errors.append(f"a dialog: {dialog.message}"), dialog.dismiss()))
+        page.on(
+            "dialog", lambda dialog: (self.errors.append(f"a dialog: {dialog.message}"), dialog.dismiss())
+        )
         # Asked for its providers, MLflow's assistant would have the server look for them.
         page.route("**/mlflow/assistant/**", lambda route: route.fulfill(status=404))
         page.on("request", lambda request: self.requests.append(request))

@@ -42,7 +42,9 @@ def report(words: Words) -> int:
         check_request(record, name, tracked=tracked and bool(uri or record.space.mlflow))
     findings = present(record, view.warn)
     uri, caught_up = catch_up(record, uri, tracked, view.warn)
-    model = register(record, uri, view.note, view.warn, name) if caught_up and not record.is_driven() else None
+    model = (
+        register(record, uri, view.note, view.warn, name) if caught_up and not record.is_driven() else None
+    )
     view.show_leaderboard(record, 10 if top is None else top)
     view.show_ending(record, uri, findings, model)
     return 0 if caught_up and (record.state.best or record.state.status == "running") else 1

@@ -48,7 +48,9 @@ def test_a_crowded_bound_is_named_and_moved_but_not_past_0_or_1(here, capsys, wr
 def test_an_idle_parameter_is_named_and_fixed_and_a_good_range_stays(here, capsys):
     params = {"x": {"uniform": [0, 1]}, "idle": {"uniform": [0, 1]}, "kind": {"choice": ["a", "b"]}}
     ending, following = advised(here, capsys, lambda p: -abs(p["x"] - 0.4), params, trials=40)
-    assert "x mattered most. idle and kind made no difference that shows. No range looks too narrow." in ending
+    assert (
+        "x mattered most. idle and kind made no difference that shows. No range looks too narrow." in ending
+    )
     assert following["x"]["uniform"] == [0, 1] and 0 < following["idle"] < 1 and following["kind"] in "ab"
 
 

@@ -39,7 +39,9 @@ def test_the_printed_command_and_link_open_the_leaderboard_and_the_report(here, 
         page = tab.page
         page.goto(link.replace(LOCAL_UI, server.uri))
         assert run_names(page, 4) == ["trial 2", "trial 0 (defaults)", "trial 3", "trial 1"]
-        assert {"score", "x", "note"} <= {text.strip() for text in page.locator(".ag-header-cell").all_inner_texts()}
+        assert {"score", "x", "note"} <= {
+            text.strip() for text in page.locator(".ag-header-cell").all_inner_texts()
+        }
         assert "<script>alert(1)</script>" in page.inner_text(".ag-center-cols-container")
         page.goto(f"{page.url}&compareRunsMode=CHART")
         page.wait_for_selector("text=Parallel Coordinates")
@@ -80,7 +82,9 @@ def test_the_parent_has_the_curve_and_the_words_unless_the_user_wrote_others(her
     curve = sorted(client.get_metric_history(parent, "score"), key=lambda point: point.step)
     assert [point.value for point in curve[:4]] == [3, 3, 4, 4]
     assert "1.0000 better than your defaults" in client.get_run(parent).data.tags["mlflow.note.content"]
-    assert {"report.html", "trials.csv", "best.yaml", "next.yaml"} <= {f.path for f in client.list_artifacts(parent)}
+    assert {"report.html", "trials.csv", "best.yaml", "next.yaml"} <= {
+        f.path for f in client.list_artifacts(parent)
+    }
     client.set_tag(parent, "mlflow.note.content", "my notes")
     assert report(Words([f"sweep={record.folder.path}"])) == 0
     assert client.get_run(parent).data.tags["mlflow.note.content"] == "my notes"

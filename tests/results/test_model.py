@@ -9,7 +9,9 @@ import sys
 import urllib.request
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
+import mlflow
 import pytest
 import torch
 from mlflow import MlflowClient
@@ -19,6 +21,11 @@ import tune
 from tests.loop import toy
 from tests.servers import free_port
 from tests.sweeps import wait_for, write_project
+from tune.driver.conduct import conduct
+from tune.driver.in_process import InProcessEngine
+from tune.driver.opening import Request, open_sweep
+from tune.terminal.view import View
+from tune.tracking.packaging import save_model
 from tune.trial.capturing import Call, capture
 from tune.trial.exporting import export
 
@@ -50,21 +57,40 @@ assert not {"tune", "train"} & set(sys.modules)
 """
 
 
-def test_the_winner_loads_and_serves_without_the_users_code(shared_ray, here, store, capsys):
+def sweep(space):
+    with open_sweep(Request("sweep", space)) as opened:
+        assert conduct(opened, InProcessEngine("cpu"), View()) == 0
+    return tune.load(opened.record.folder.path)
+
+
+def test_the_winner_loads_and_serves_without_the_users_code(here, store, capsys):
     params = {"x": {"choice": [1, 2]}, "branches": False}
     space = write_project(here / "project", OWN_CLASS, params, mlflow={"uri": store, "register_as": "net"})
-    tune.run(space, concurrency=1)
+    sweep(space)
     assert "Model       models:/net/1" in capsys.readouterr().out
     for folder in "project", "sweeps":
         shutil.rmtree(here / folder)
 
     # The second epoch's weights of x=2, without dropout.
     environment, port = os.environ | {"MLFLOW_TRACKING_URI": store}, free_port()
-    environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), environment["PATH"]])  # noqa: PTH120
-    serve = ["-m", "mlflow", "models", "serve", "-m", "models:/net/1", "--env-manager", "local", "-p", str(port)]
+    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), environment["PATH"]])
+    serve = [
+        "-m",
+        "mlflow",
+        "models",
+        "serve",
+        "-m",
+        "models:/net/1",
+        "--env-manager",
+        "local",
+        "-p",
+        str(port),
+    ]
     server = subprocess.Popen([sys.executable, *serve], env=environment, process_group=0)
     request = urllib.request.Request(
-        f"http://127.0.0.1:{port}/invocations", b'{"inputs": [[1, 0, 1]]}', {"Content-Type": "application/json"}
+        f"http://127.0.0.1:{port}/invocations",
+        b'{"inputs": [[1, 0, 1]]}',
+        {"Content-Type": "application/json"},
     )
 
     def answer():
@@ -81,15 +107,20 @@ def test_the_winner_loads_and_serves_without_the_users_code(shared_ray, here, st
         server.wait()
 
 
-def test_a_model_that_cannot_be_exported_costs_only_a_warning(shared_ray, here, store, capsys):
-    space = write_project(here, OWN_CLASS, {"x": 1, "branches": True}, mlflow={"uri": store, "register_as": "net"})
-    result = tune.run(space)
+def test_a_model_that_cannot_be_exported_costs_only_a_warning(here, store, capsys):
+    space = write_project(
+        here, OWN_CLASS, {"x": 1, "branches": True}, mlflow={"uri": store, "register_as": "net"}
+    )
+    result = sweep(space)
     assert "Warning: No model was registered as net" in capsys.readouterr().err
-    assert result.status == "completed" and torch.load(result.best.checkpoint)["model"]["layers.0.weight"][0, 0] == 2
+    assert (
+        result.status == "completed"
+        and torch.load(result.best.checkpoint)["model"]["layers.0.weight"][0, 0] == 2
+    )
     assert not MlflowClient(store).search_registered_models()
 
 
-def test_named_inputs_and_outputs_of_any_length(tmp_path):
+def test_named_inputs_and_outputs_of_any_length(here, tmp_path):
     class Tagger(nn.Module):
         def __init__(self):
             super().__init__()
@@ -100,12 +131,13 @@ def test_named_inputs_and_outputs_of_any_length(tmp_path):
             return {"tags": hidden, "pooled": hidden.sum(1), "loss": None}
 
     model, ids = Tagger(), torch.arange(6).reshape(2, 3)
-    _, _, shapes = export(Call(model, (ids,), {"extra": {"mask": ids > 1}, "scale": 2}), tmp_path / "p.pt2")
-    assert shapes == {"ids": (-1, -1), "extra_mask": (-1, -1)}
-    ids, program = torch.arange(7)[None], torch.export.load(tmp_path / "p.pt2")
-    output = program.module()({"ids": ids, "extra_mask": ids > 3})
-    assert list(output) == ["tags", "pooled"] and not program.example_inputs[0][0]["ids"].any()
-    torch.testing.assert_close(output["pooled"], model(ids, extra={"mask": ids > 3}, scale=2)["pooled"])
+    save_model(Call(model, (ids,), {"extra": {"mask": ids > 1}, "scale": 2}), tmp_path / "model")
+    ids, loaded = torch.arange(7)[None], mlflow.pyfunc.load_model(tmp_path / "model")
+    output = loaded.predict({"ids": ids.numpy(), "extra_mask": ids.numpy() > 3})
+    expected = model(ids, extra={"mask": ids > 3}, scale=2)["pooled"]
+    assert list(output) == ["tags", "pooled"] and torch.equal(torch.tensor(output["pooled"]), expected)
+    # None of the user's data travels with the model.
+    assert not torch.export.load(next(tmp_path.rglob("*.pt2"))).example_inputs[0][0]["ids"].any()
 
 
 def test_from_the_built_in_loop_come_the_weights_that_were_scored(tmp_path):

@@ -71,8 +71,12 @@ def drawn(page, title, style=""):
 @pytest.mark.slow
 def test_the_answer_comes_first_and_every_chart_has_its_trials(record, opened):
     page, state = opened(record.folder.report), record.state
-    assert page.inner_text("h1").startswith(f"Trial {state.best.number} wins, with score {state.best.score:.4f}")
-    assert f"{state.best.score - state.baseline.score:.4f} better than your defaults" in page.inner_text(".gain")
+    assert page.inner_text("h1").startswith(
+        f"Trial {state.best.number} wins, with score {state.best.score:.4f}"
+    )
+    assert f"{state.best.score - state.baseline.score:.4f} better than your defaults" in page.inner_text(
+        ".gain"
+    )
     assert "Use trial" in page.inner_text("#confirmation") and "Keep grace: 1" in page.inner_text("#audit")
 
     def numbers(*statuses):
@@ -80,15 +84,28 @@ def test_the_answer_comes_first_and_every_chart_has_its_trials(record, opened):
 
     assert chart(page, "Learning curves").locator("path.rung").count() == 2
     for title in "Learning curves", "Best score against time", "lr", "Parallel coordinates":
-        assert drawn(page, title) >= numbers("completed") and drawn(page, title, ".stopped") == numbers("stopped")
+        assert drawn(page, title) >= numbers("completed") and drawn(page, title, ".stopped") == numbers(
+            "stopped"
+        )
     assert drawn(page, "Timeline of the slots") == set(range(40))
-    assert drawn(page, "optimizer.momentum (SGD)") == {t.number for t in state.trials if t.params["optimizer"]["type"] == "SGD"}
-    decades = [chart(page, "lr").get_by_text(text, exact=True).get_attribute("x") for text in ("0.001", "0.01", "0.1")]
+    assert drawn(page, "optimizer.momentum (SGD)") == {
+        t.number for t in state.trials if t.params["optimizer"]["type"] == "SGD"
+    }
+    decades = [
+        chart(page, "lr").get_by_text(text, exact=True).get_attribute("x")
+        for text in ("0.001", "0.01", "0.1")
+    ]
     assert float(decades[1]) == pytest.approx((float(decades[0]) + float(decades[2])) / 2, abs=0.2)
     assert page.locator("#importance span").first.inner_text() == "lr"
     groups = [text.partition(":")[0] for text in page.locator("#failures summary").all_text_contents()]
-    assert sorted(groups) == sorted(f"{len(numbers(status))} trials {status}" for status in ("diverged", "failed"))
-    assert all(re.fullmatch(r"\S+ at rung [13], cut-off \S+", why) for why, status in zip(column(page, "why"), column(page, "status"), strict=True) if status == "stopped")
+    assert sorted(groups) == sorted(
+        f"{len(numbers(status))} trials {status}" for status in ("diverged", "failed")
+    )
+    assert all(
+        re.fullmatch(r"\S+ at rung [13], cut-off \S+", why)
+        for why, status in zip(column(page, "why"), column(page, "status"), strict=True)
+        if status == "stopped"
+    )
 
 
 @pytest.mark.slow
@@ -137,7 +154,9 @@ def test_two_thousand_trials_stay_usable(tmp_path, opened):
 def test_sweeps_are_compared_if_they_have_the_same_goal(here, capsys, opened):
     records = [simulate(here, lambda p, epoch, top=top: top, name=f"up to {top}") for top in (1, 2)]
     words = [f"sweep={record.folder.path}" for record in records]
-    assert report(Words(words)) == 0 and re.search(r"up to 1/.* 1\.0000.*\nup to 2/.* 2\.0000", capsys.readouterr().out)
+    assert report(Words(words)) == 0 and re.search(
+        r"up to 1/.* 1\.0000.*\nup to 2/.* 2\.0000", capsys.readouterr().out
+    )
     page = opened(here / "comparison.html")
     assert page.locator("tbody td:nth-child(6)").all_text_contents() == ["1.0000", "2.0000"]
     assert page.locator("path.lead").count() == 2
@@ -159,7 +178,9 @@ def test_a_running_sweep_gets_a_report_and_is_left_as_it_is(here, capsys, events
 @pytest.mark.parametrize("score", [math.nan, 0, 1e308, -1e-320])
 def test_odd_scores_get_a_report(here, capsys, score):
     record, _ = launch(here, lambda p, epoch, seed: score * (-1) ** epoch, trials=13, sampler="random")
-    assert "report" not in capsys.readouterr().err and "nan " not in re.sub(r">[^<]*<", "", record.folder.report.read_text())
+    assert "report" not in capsys.readouterr().err and "nan " not in re.sub(
+        r">[^<]*<", "", record.folder.report.read_text()
+    )
 
 
 def test_a_report_that_cannot_be_written_costs_only_a_warning(here, capsys):

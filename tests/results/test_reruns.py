@@ -27,10 +27,16 @@ def lucky(params, epoch, seed):
 @pytest.mark.parametrize(("mode", "sign"), [("max", 1), ("min", -1)])
 def test_fresh_seeds_overrule_a_lucky_winner_and_leave_the_scores_alone(here, capsys, mode, sign):
     record, jobs = launch(here, lambda *at: sign * lucky(*at), confirm=True, mode=mode, asha=False, **FIVE)
-    assert [(job.params["x"], job.seed) for job in jobs[5:-1]] == [(x, s) for x in (4, 5, 3, 1) for s in (1, 2, 3)]
+    assert [(job.params["x"], job.seed) for job in jobs[5:-1]] == [
+        (x, s) for x in (4, 5, 3, 1) for s in (1, 2, 3)
+    ]
     assert [(job.params, job.repeats) for job in jobs if job.evaluating] == [({"x": 5}, 4)]
     summary = json.loads(record.folder.summary.read_text())
-    assert (summary["status"], len(summary["trials"]), summary["best"]["params"]) == ("completed", 5, {"x": 4})
+    assert (summary["status"], len(summary["trials"]), summary["best"]["params"]) == (
+        "completed",
+        5,
+        {"x": 4},
+    )
     assert load_space(record.folder.best_space).params.defaults() == {"x": 5}
 
     ending, scores = capsys.readouterr().out, [sign * lucky({"x": 5}, 3, seed) for seed in (1, 2, 3)]
@@ -83,7 +89,9 @@ def test_seeds_that_change_nothing_give_a_warning_and_no_verdict_on_the_noise(he
 
 def test_a_finalist_that_breaks_on_one_seed_is_not_chosen(here, capsys):
     def curve(params, epoch, seed):
-        return {(5, 2): lambda: math.nan, (4, 1): lambda: 1 / 0}.get((params["x"], seed), lambda: params["x"])()
+        return {(5, 2): lambda: math.nan, (4, 1): lambda: 1 / 0}.get(
+            (params["x"], seed), lambda: params["x"]
+        )()
 
     record, _ = launch(here, curve, confirm=True, **FIVE)
     ending = capsys.readouterr().out

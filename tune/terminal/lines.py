@@ -39,7 +39,9 @@ def plan(record: Record, resumed: bool) -> list[str]:
     if space.confirm:
         lines.append(f"  Confirm  the best {space.confirm.top}, on {space.confirm.seeds} fresh seeds")
     if space.audit:
-        lines.append(f"  Audit    up to {words.count(space.audit.trials, 'stopped trial')}, trained to the end")
+        lines.append(
+            f"  Audit    up to {words.count(space.audit.trials, 'stopped trial')}, trained to the end"
+        )
     lines.append(f"  Folder   {words.path(record.folder.path)}")
     if planned is not None and space.trials is not None and planned < space.trials:
         lines.append(

@@ -111,7 +111,9 @@ def test(findings: Findings) -> list[str]:
     # The search has seen the other names, so they are no news.
     seen = {key for done in findings.record.state.trials[run.retry_of or 0].epochs for key in done.values}
     values = {key: value for key, value in values.items() if key not in seen} or values
-    return [f"Its checkpoint, evaluated once: {', '.join(f'{key} {words.score(value)}' for key, value in values.items())}."]
+    return [
+        f"Its checkpoint, evaluated once: {', '.join(f'{key} {words.score(value)}' for key, value in values.items())}."
+    ]
 
 
 def audit(findings: Findings, audited: Audit) -> list[str]:

@@ -68,7 +68,9 @@ def _view(
     record: Record, parent: str, metric: str, paths: list[str], everywhere: list[str]
 ) -> dict[str, Any]:
     score = {"type": "METRIC", "key": "score"}
-    charts: list[dict[str, Any]] = [{"type": "LINE", "metricKey": metric, "xAxisKey": "step", "lineSmoothness": 0}]
+    charts: list[dict[str, Any]] = [
+        {"type": "LINE", "metricKey": metric, "xAxisKey": "step", "lineSmoothness": 0}
+    ]
     # MLflow's parallel coordinates would invent values for a parameter that a trial lacks.
     if everywhere:
         charts.append({"type": "PARALLEL", "selectedParams": everywhere, "selectedMetrics": ["score"]})
@@ -84,7 +86,9 @@ def _view(
         "orderByAsc": record.space.mode == "min" or not by_score,
         "selectedColumns": [*columns, "tags.`status`", "tags.`stopped`"],
         "runsHiddenMode": "SHOW_ALL",
-        "compareRunSections": [{"uuid": "sweep", "name": "Sweep", "display": True, "isReordered": True, "columns": 2}],
+        "compareRunSections": [
+            {"uuid": "sweep", "name": "Sweep", "display": True, "isReordered": True, "columns": 2}
+        ],
         "compareRunCharts": [
             {"uuid": f"chart-{index}", "metricSectionId": "sweep", "runsCountToCompare": 100, **chart}
             for index, chart in enumerate(charts)

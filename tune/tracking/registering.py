@@ -8,14 +8,11 @@ import os
 import sys
 import threading
 import traceback
-from importlib.metadata import version
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import mlflow
-from mlflow.models import ModelSignature
-from mlflow.types import Schema, TensorSpec
 
 from tune.answers.decision import Checkpoint, chosen_checkpoint
 from tune.messages import Job
@@ -40,19 +37,11 @@ def register(record: Record, uri: str, name: str) -> str:
     for registered in mlflow.search_model_versions(filter_string=f"name = '{name}'"):
         if registered.tags.get(_SOURCE) == source:
             return f"models:/{name}/{registered.version}"
+    runs, client = record.mlflow_runs(), mlflow.MlflowClient()
     with TemporaryDirectory() as scratch:
-        program = Path(scratch, "program.pt2")
-        signature = _export(record, kept, program)
-        # The run is not started again, or its end time and status would change.
-        runs, client = record.mlflow_runs(), mlflow.MlflowClient()
+        _save(record, kept, folder := Path(scratch, "model"))
+        # Not by `log_model`, which would start the run again, and change its end time and status.
         logged = client.create_logged_model(runs["experiment_id"], "model", source_run_id=runs["run_id"])
-        mlflow.pyfunc.save_model(
-            str(folder := Path(scratch, "model")),
-            python_model=str(Path(__file__).with_name("served.py")),
-            artifacts={"program": str(program)},
-            signature=signature,
-            pip_requirements=[f"{p}=={version(p).partition('+')[0]}" for p in ("mlflow", "torch", "numpy")],
-        )
         client.log_model_artifacts(logged.model_id, str(folder))
     client.finalize_logged_model(logged.model_id, "READY")
     client.log_outputs(runs["run_id"], [mlflow.entities.LoggedModelOutput(logged.model_id, step=0)])
@@ -60,28 +49,14 @@ def register(record: Record, uri: str, name: str) -> str:
     return f"models:/{name}/{mlflow.register_model(logged.model_uri, name, tags=tags).version}"
 
 
-def _export(record: Record, kept: Checkpoint, program: Path) -> ModelSignature:
+def _save(record: Record, kept: Checkpoint, folder: Path) -> None:
+    # Here, since a checkpoint that is registered already needs no torch.
+    from tune.tracking.packaging import save_model
     from tune.trial.capturing import capture
-    from tune.trial.exporting import export
 
     (trainable, workdir), trial = record.find_trainable(), kept.trial
-    standing = Standing(record.state.rules)
-    job = Job(
-        trainable,
-        trial.params,
-        standing,
-        program.parent,
-        workdir,
-        trial.number,
-        kept.seed,
-        checkpoint=kept.path,
-    )
-    inputs, output, shapes = export(capture(job), program)
-    outputs: dict[Any, Any] = output if isinstance(output, dict) else {None: output}
-    return ModelSignature(
-        Schema([TensorSpec(inputs[n].dtype, shapes[n], n if len(inputs) > 1 else None) for n in inputs]),
-        Schema([TensorSpec(a.dtype, (-1, *a.shape[1:]) if a.ndim else (), n) for n, a in outputs.items()]),
-    )
+    job = Job(trainable, trial.params, Standing(record.state.rules), folder.parent, workdir, trial.number)
+    save_model(capture(replace(job, seed=kept.seed, checkpoint=kept.path)), folder)
 
 
 def _end_with_the_driver() -> None:

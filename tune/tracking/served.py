@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel
@@ -12,8 +13,8 @@ class ExportedProgram(PythonModel):
         program = torch.export.load(context.artifacts["program"])
         self._names, self._module = list(program.example_inputs[0][0]), program.module()
 
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        # MLflow would take annotations here for the model's signature.
+    def predict(self, context: Any, model_input: np.ndarray, params: Any = None) -> Any:
+        # Named inputs come as a dict. MLflow warns of any annotation that says so, and of none.
         arrays = model_input if isinstance(model_input, dict) else {self._names[0]: model_input}
         with torch.no_grad():
             output = self._module({name: torch.tensor(arrays[name]) for name in self._names})

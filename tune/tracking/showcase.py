@@ -22,7 +22,9 @@ class Showcase:
         seen = len(state.trials), len(state.leads), state.status
         if record.header.kind != "sweep" or seen == self._seen:
             return
-        view = leaderboard.saved_view(record, parent.id, self._runs.metric_names.of("epoch", record.space.metric))
+        view = leaderboard.saved_view(
+            record, parent.id, self._runs.metric_names.of("epoch", record.space.metric)
+        )
         if view != self._view:
             key = f"mlflow.sharedViewState.{leaderboard.view_key(record)}"
             client.set_experiment_tag(self._experiment, key, view)

@@ -72,9 +72,7 @@ def main() -> None:
             whole = time.perf_counter() - began
             added = subprocess.check_output([sys.executable, "-c", _TIMED, folder.path], text=True).strip()
             size = folder.report.stat().st_size / 1e6
-            print(
-                f"{trials} trials: {added} s of CPU at a sweep's end; tune.report {whole:.1f} s; {size:.2f} MB"
-            )
+            print(f"{trials} trials: {added} s of CPU at the end; tune.report {whole:.1f} s; {size:.2f} MB")
 
 
 if __name__ == "__main__":

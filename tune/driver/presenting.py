@@ -32,7 +32,7 @@ def present(record: Record, warn: Callable[[str], None]) -> Findings | None:
 
 
 def compare(records: Sequence[Record]) -> list[str]:
-    """Writes the comparison in the current folder, since it belongs to no one sweep. Returns what to print."""
+    """Writes into the current folder, since the page belongs to no one sweep. Returns what to print."""
     comparison.check_alike(records)
     sweeps, path = [findings_of(record) for record in records], Path("comparison.html")
     try:

@@ -52,9 +52,8 @@ class Programme(Referee):
         )
 
     def start(self, slot: int) -> Job | None:
-        if self._searching and super().demand():
-            if job := super().start(slot):
-                return job
+        if self._searching and super().demand() and (job := super().start(slot)):
+            return job
         if self._searching and not self._is_training() and self.demand():
             super().close()
             self._recorder.write_summary()

@@ -1,4 +1,4 @@
-"""Referees the runs that follow a search: the confirmation, the audit, and the one scoring of the test set."""
+"""Referees the runs that follow a search: the confirmation, the audit, and the test set's one scoring."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -27,7 +27,9 @@ def styled(state: SweepState) -> list[tuple[TrialState, str]]:
 def curves(record: Record) -> Plot:
     space = record.space
     lines = [(trial, style, _curve(trial)) for trial, style in styled(record.state)]
-    scores = score_ruler([value for _, _, points in lines for _, value in points], space.mode)
+    # Each trial counts alike, or the many late epochs would push every start off the chart.
+    heights = [[value for _, value in points] for _, _, points in lines if points]
+    scores = score_ruler([end(values) for values in heights for end in (min, max)], space.mode)
     plot = Plot("Learning curves", Ruler(1, space.epochs, whole=True), scores).frame("epoch")
     for rung in space.rungs:
         plot.marks.append(Mark(f"M{plot.across(rung)} 16V{plot.floor + 16}", "rung"))
@@ -53,7 +55,7 @@ def _curve(trial: TrialState, most: int = 100) -> list[Point]:
 
 
 def clock(record: Record) -> dict[float, float]:
-    """For each event's time, the seconds that the sweep had run by then. The gaps between launches are cut."""
+    """By each event's time, the seconds that the sweep had run by then, without the gaps between launches."""
     seconds, latest, elapsed = 0.0, None, {}
     for event in Journal(record.folder.journal).read_on():
         if latest is not None and not isinstance(event, Launched):

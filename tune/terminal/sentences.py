@@ -4,7 +4,7 @@ from collections import Counter
 
 from tune.answers.advice import NOISY_FIT, Crowded, Diverging, Idle
 from tune.answers.audit import Audit
-from tune.answers.confirmation import Confirmation, Finalist
+from tune.answers.confirmation import Confirmation, Finalist, Lead
 from tune.answers.findings import Findings
 from tune.answers.importance import Importance, trials_needed
 from tune.record.state import TrialState
@@ -93,11 +93,13 @@ def verdict(confirmed: Confirmation) -> list[str]:
             "Warning: the seeds gave identical curves, so the noise is unknown. "
             "If the trainable sets a seed of its own, use trial.seed there.",
         ]
-    return sentences + [
-        f"Its lead of {words.difference(lead.size, lead.over.mean)} over {name(lead.over.trial)} is "
-        f"{'larger than' if lead.clear else 'within'} the noise ({words.difference(lead.noise, lead.over.mean)})."
-        for lead in confirmed.leads
-    ]
+    return sentences + [_lead(lead) for lead in confirmed.leads]
+
+
+def _lead(lead: Lead) -> str:
+    size, noise = (words.difference(value, lead.over.mean) for value in (lead.size, lead.noise))
+    against = "larger than" if lead.clear else "within"
+    return f"Its lead of {size} over {name(lead.over.trial)} is {against} the noise ({noise})."
 
 
 def test(findings: Findings) -> list[str]:
@@ -111,9 +113,8 @@ def test(findings: Findings) -> list[str]:
     # The search has seen the other names, so they are no news.
     seen = {key for done in findings.record.state.trials[run.retry_of or 0].epochs for key in done.values}
     values = {key: value for key, value in values.items() if key not in seen} or values
-    return [
-        f"Its checkpoint, evaluated once: {', '.join(f'{key} {words.score(value)}' for key, value in values.items())}."
-    ]
+    scores = ", ".join(f"{key} {words.score(value)}" for key, value in values.items())
+    return [f"Its checkpoint, evaluated once: {scores}."]
 
 
 def audit(findings: Findings, audited: Audit) -> list[str]:

@@ -23,7 +23,8 @@ def score(value: float | None) -> str:
 
 def difference(value: float, beside: float | None) -> str:
     """With the decimals of the score that it stands beside, unless it would vanish in them."""
-    return f"{value:.4f}" if 0.01 <= abs(beside or 0) < 1000 and 1e-4 <= value < 1000 else f"{value:.3g}"
+    fits = 0.01 <= abs(beside or 0) < 1000 and (value == 0 or 1e-4 <= value < 1000)
+    return f"{value:.4f}" if fits else f"{value:.3g}"
 
 
 def value(value: Any, width: int = 40) -> str:

@@ -24,7 +24,8 @@ def view_key(record: Record) -> str:
 
 
 def page(record: Record, experiment_id: str) -> str:
-    return f"#/experiments/{experiment_id}/runs?workflowType=machine_learning&viewStateShareKey={view_key(record)}"
+    query = f"workflowType=machine_learning&viewStateShareKey={view_key(record)}"
+    return f"#/experiments/{experiment_id}/runs?{query}"
 
 
 def order_of(trial: TrialState) -> str:

@@ -66,7 +66,7 @@ def export(call: Call, path: Path) -> tuple[dict[str, np.ndarray], Arrays, dict[
 
 
 def _example(tensor: torch.Tensor) -> torch.Tensor:
-    """A batch of one row is doubled. A larger one stays whole, as its first dimension may not be the batch."""
+    """A batch of one row is doubled. A larger one stays whole: its first dimension may not be the batch."""
     alone = tensor.ndim and len(tensor) == 1
     return (torch.cat([tensor] * _EXAMPLE_ROWS) if alone else tensor).detach().clone().contiguous()
 

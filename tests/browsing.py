@@ -28,7 +28,7 @@ class Tab:
     def __init__(self, browser, width=1400, height=900):
         self.page = page = browser.new_page(viewport={"width": width, "height": height})
         self.errors, self.requests = [], []
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(90_000)
         page.on(
             "console",
             lambda message: (

@@ -29,7 +29,7 @@ def chosen_checkpoint(record: Record, reruns: Reruns) -> Checkpoint | None:
     if trial is None:
         return None
     path = record.checkpoints(trial).get("best")
-    own = path and Checkpoint(trial, path, record.space.seed)
+    own = Checkpoint(trial, path, record.space.seed) if path else None
     if own and trial.status == "completed":
         return own
     run = reruns.best_confirmations().get(trial.number)

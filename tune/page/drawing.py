@@ -28,7 +28,7 @@ class Ruler:
     def ticks(self) -> list[tuple[float, str]]:
         if self.names:
             room, every = max(6, 48 // len(self.names)), math.ceil(len(self.names) / 8)
-            return [(index, words.value(name, room)) for index, name in enumerate(self.names)][::every]
+            return [(at, words.value(self.names[at], room)) for at in range(0, len(self.names), every)]
         if self.log and self.high / self.low >= 5:
             decades = range(math.floor(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)
             leads = (1,) if self.high / self.low > 150 else (1, 2, 5)

@@ -86,7 +86,8 @@ def advised(space: Space, final: Callable[[dict[str, Any]], float]) -> tuple[str
     state = search(space, noisy(final))
     searched, ranking = dimensions(space.params, state.trials), merits(state)
     effects = importance(searched, ranking)
-    return effects and next(iter(effects.shares)).label, advise(state, searched, ranking, effects)
+    first = next(iter(effects.shares)).label if effects else None
+    return first, advise(state, searched, ranking, effects)
 
 
 def named(advice: list[Advice], kind: type) -> set[str]:

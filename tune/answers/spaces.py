@@ -37,7 +37,7 @@ def next_space(findings: Findings) -> dict[str, Any]:
 
 
 def _settings(record: Record) -> dict[str, Any]:
-    data = record.space.to_data() | {"trainable": record.find_trainable()[0]}
+    data: dict[str, Any] = record.space.to_data() | {"trainable": record.find_trainable()[0]}
     if data["mlflow"] and "uri" in data["mlflow"]:
         data["mlflow"]["uri"] = redact(data["mlflow"]["uri"])
     return data

@@ -62,16 +62,16 @@ class Programme(Referee):
         return None if self._searching or self.ending else self._sequel.start(slot)
 
     def hear(self, number: int, message: EpochDone | StepsLogged | Noticed) -> bool | None:
-        return (super() if self._searching else self._sequel).hear(number, message)
+        return (super().hear if self._searching else self._sequel.hear)(number, message)
 
     def conclude(self, number: int, exits: Sequence[Exited]) -> None:
-        (super() if self._searching else self._sequel).conclude(number, exits)
+        (super().conclude if self._searching else self._sequel.conclude)(number, exits)
 
     def lose(self, number: int, cause: str) -> None:
-        (super() if self._searching else self._sequel).lose(number, cause)
+        (super().lose if self._searching else self._sequel.lose)(number, cause)
 
     def fail(self, number: int, cause: str) -> None:
-        (super() if self._searching else self._sequel).fail(number, cause)
+        (super().fail if self._searching else self._sequel.fail)(number, cause)
 
     def close(self) -> None:
         if self._searching:

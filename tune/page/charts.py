@@ -45,7 +45,7 @@ def curves(record: Record) -> Plot:
 
 def _curve(trial: TrialState, most: int = 100) -> list[Point]:
     metric = trial.standing.rules.metric
-    points = [
+    points: list[Point] = [
         (e.epoch, e.values[metric]) for e in trial.epochs if math.isfinite(e.values.get(metric, math.nan))
     ]
     if len(points) <= most:

@@ -39,7 +39,7 @@ def rows(sweeps: Sequence[Findings]) -> list[list[str]]:
                 str(len(state.trials)),
                 str(sum(len(trial.epochs) for trial in state.trials)),
                 words.duration(state.seconds),
-                words.score(state.best and state.best.score),
+                words.score(state.best.score if state.best else None),
                 sentences.mean_and_spread(confirmed) if confirmed else "-",
                 f"trial {choice.number}  {settings}" if choice else "-",
             ]

@@ -10,6 +10,7 @@ from tune.messages import Job, Message, threads_for
 from tune.record.record import Record
 from tune.record.state import TrialState
 from tune.scoring import Standing
+from tune.shipping.runtime import provide
 
 
 class _Unheard:
@@ -46,6 +47,7 @@ def evaluate(
     device: str | None,
     options: Mapping[str, Any] | None = None,
 ) -> dict[str, float]:
+    provide(record.space.runtime)
     from tune.trial import Team, attempt
     from tune.trial.devices import choose_device
 

@@ -3,9 +3,9 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -50,3 +50,25 @@ def is_disk_full(error: BaseException | None) -> bool:
             return True
         error = error.__context__
     return False
+
+
+class Version(NamedTuple):
+    """Differs once a file has been changed or replaced."""
+
+    inode: int
+    size: int
+    changed: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Version":
+        status = path.stat()
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def versions_in(folder: Path) -> dict[Path, Version]:
+    versions = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                versions[Path(parent, name)] = Version.of(Path(parent, name))
+    return versions

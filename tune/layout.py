@@ -1,5 +1,6 @@
 """Where things are in a sweep folder. `docs/sweep-folder.md` describes each file."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,5 +69,24 @@ class SweepFolder:
     def lock(self, writer: str) -> Path:
         return self.path / f".{writer}.lock"
 
+    @property
+    def trials(self) -> Path:
+        return self.path / "trials"
+
     def trial(self, number: int) -> TrialFolder:
-        return TrialFolder(self.path / "trials" / f"{number:04d}")
+        return TrialFolder(self.trials / f"{number:04d}")
+
+
+def cache_root() -> Path:
+    """All that is in it can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "warmsweep"
+
+
+def cache_folder(kind: str) -> Path:
+    (cache_root() / kind).mkdir(parents=True, exist_ok=True)
+    return cache_root() / kind
+
+
+def head_folder(kind: str) -> Path:
+    """Where a cluster's head keeps results, out of the reach of `ray down`."""
+    return Path.home() / "warmsweep-results" / kind

@@ -6,6 +6,7 @@
 
 space=FILE         a path, a name in ./search_spaces/, or the name of a shipped space
 resume=last        carry on the newest sweep, or start one if there is none; or resume=FOLDER
+cluster=FILE       run it on the cluster that `ray up FILE` started, with the code in this folder
 retry_failed=true  with resume: run the failed trials' parameters again
 verbosity=1        0 prints only warnings and the result; 2 adds each epoch and Ray's own messages
 KEY=VALUE          sets any key of the space file, by its dotted path
@@ -24,7 +25,13 @@ def sweep(words: Words) -> int:
 
     source, resume = words.text("space"), words.text("resume")
     retry_failed, view = words.flag("retry_failed"), View(words.count("verbosity"))
-    with open_sweep(Request("sweep", source, words.rest(), resume=resume)) as opened:
+    cluster = words.text("cluster")
+    request = Request("sweep", source, words.rest(), resume=resume)
+    if cluster is not None:
+        from tune.submit.sending import send_sweep
+
+        return send_sweep(cluster, request, retry_failed, view)
+    with open_sweep(request) as opened:
         return conduct(opened, RayEngine(), view, retry_failed=retry_failed, owns_process=True)
 
 

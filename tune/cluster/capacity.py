@@ -1,15 +1,18 @@
 """How many trials fit on the cluster at once."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import ray
 
+from tune.cluster.growth import Growth, Node
 from tune.errors import InputError
 from tune.space import Space
 
-Node = Mapping[str, float]
+# Slots that wait for nodes are an autoscaler's demand. At least this many do, more on a larger cluster.
+_SLOTS_AHEAD = 4
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,16 @@ class SlotPlan:
     gpus: float
     concurrency: int | None
     slots: int = 0
+    growth: Growth = field(default_factory=Growth)
+
+    @property
+    def wanted(self) -> int:
+        """The slots to ask for. At least one, even if nothing fits now, for a lost node may come back."""
+        if not self.growth.on_demand:
+            return max(1, self.slots)
+        ahead = self.slots + max(_SLOTS_AHEAD, self.slots)
+        most = self.concurrency if self.growth.largest is None else self.fitted(self.growth.largest).slots
+        return max(1, self.slots, min(ahead, most or ahead))
 
     def fitted(self, nodes: Sequence[Node]) -> "SlotPlan":
         """A worker needs one node, but a trial's workers may be on several."""
@@ -28,6 +41,8 @@ class SlotPlan:
         return replace(self, slots=min(fit, self.concurrency or fit))
 
     def describe(self) -> str:
+        if not self.slots:
+            return f"no room yet for a trial, which needs {self.describe_one()}"
         return f"{_count(self.slots, 'trial')} at a time, each on {self.describe_one()}"
 
     def describe_one(self) -> str:
@@ -39,14 +54,25 @@ def live_nodes() -> list[Node]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def plan_slots(space: Space, nodes: Sequence[Node] | None = None) -> SlotPlan:
+def describe_nodes(nodes: Sequence[Node], growth: Growth) -> str:
+    cpus, gpus = (sum(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU"))
+    joined = (
+        f"{len(nodes)} of {growth.hosts} nodes" if len(nodes) < growth.hosts else _count(len(nodes), "node")
+    )
+    return f"{joined}, {_count(cpus, 'CPU')}, {_count(gpus, 'GPU')}" + (", autoscaling" * growth.on_demand)
+
+
+def plan_slots(space: Space, nodes: Sequence[Node] | None = None, growth: Growth | None = None) -> SlotPlan:
     nodes, asked = live_nodes() if nodes is None else nodes, space.resources
+    growth = growth or Growth()
     gpus = float(any(node.get("GPU") for node in nodes)) if asked.gpus == "auto" else asked.gpus
-    plan = SlotPlan(asked.workers, asked.cpus, gpus, space.concurrency).fitted(nodes)
-    if not plan.slots:
-        have = "; ".join(
+    plan = SlotPlan(asked.workers, asked.cpus, gpus, space.concurrency, growth=growth).fitted(nodes)
+    unknown = len(nodes) < growth.hosts or (growth.on_demand and growth.largest is None)
+    if not plan.slots and not unknown and not plan.fitted(nodes := growth.largest or nodes).slots:
+        kinds = Counter(
             f"{_count(n.get('CPU', 0), 'CPU')} and {_count(n.get('GPU', 0), 'GPU')}" for n in nodes
         )
+        have = "; ".join(kind if count == 1 else f"{kind} ({count} times)" for kind, count in kinds.items())
         sharing = " Workers of one trial cannot share a GPU (NCCL)." if gpus and asked.workers > 1 else ""
         raise InputError(
             f"resources: a trial needs {plan.describe_one()}, but the cluster's nodes have {have}.{sharing}\n"

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.cluster.forking import fork_server
+from tune.cluster.growth import Growth, find_growth
 from tune.errors import InputError
 
 Environment = Mapping[str, str | None]
@@ -49,6 +50,11 @@ class Cluster:
     scratch: Path
     # What workers must put back, because Ray's processes were started with other values.
     environment: Environment
+    # False where Ray listens on loopback alone, so that no other machine can join.
+    spread: bool = False
+
+    def growth(self) -> Growth:
+        return find_growth() if self.spread else Growth()
 
     def describe(self) -> str:
         return "this machine" if self.address is None else f"the Ray cluster at {self.address}"
@@ -62,10 +68,11 @@ def connect(threads: int) -> Iterator[Cluster]:
             stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True))
         )
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-            yield Cluster(sys.modules["ray"].get_runtime_context().gcs_address, scratch, {})
+            own = sys.modules["ray"].get_runtime_context().gcs_address
+            yield Cluster(own, scratch, {}, spread=not own.startswith("127."))
         elif address := _running_cluster():
             stack.enter_context(_joined(address))
-            yield Cluster(address, scratch, {})
+            yield Cluster(address, scratch, {}, spread=True)
         else:
             yield Cluster(None, scratch, stack.enter_context(embedded(threads)))
 

@@ -22,7 +22,9 @@ class Arrived:
     slot: int
     rank: int
     actor: ActorHandle
-    sees_folder: bool
+    node: str
+    # Why it cannot train.
+    trouble: str | None = None
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,20 @@ import contextlib
 import itertools
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
 import ray
 
-from tune.cluster.capacity import SlotPlan, live_nodes
+from tune.cluster.capacity import SlotPlan, describe_nodes, live_nodes
 from tune.cluster.connection import Cluster
 from tune.cluster.mailbox import LOBBY, Arrived, start_mailbox
+from tune.cluster.site import Supplies
 from tune.cluster.slot import Slot
 from tune.cluster.worker import Post
 from tune.errors import SweepError
 from tune.record.record import Record
+from tune.terminal.view import View
 
 _MOST_FAILED_STARTS = 3
 _SECONDS_BETWEEN_NODE_COUNTS = 5
@@ -25,10 +26,12 @@ _SECONDS_FOR_TRAINERS_TO_END = 90
 
 class Pool:
     def __init__(
-        self, cluster: Cluster, plan: SlotPlan, record: Record, workdir: Path, warn: Callable[[str], None]
+        self, cluster: Cluster, plan: SlotPlan, record: Record, workdir: Path, supplies: Supplies, view: View
     ) -> None:
         self._cluster, self._plan, self._record = cluster, plan, record
-        self._workdir, self._warn = workdir, warn
+        self._workdir, self._supplies, self._view = workdir, supplies, view
+        self._nodes = describe_nodes(live_nodes(), plan.growth)
+        self._said_waiting = False
         self.mailbox = start_mailbox()
         self._arrivals = self.mailbox.collect.remote(LOBBY)
         self._slots: dict[int, Slot] = {}
@@ -46,6 +49,8 @@ class Pool:
         for slot in self._slots.values():
             slot.thread.join(max(0.0, deadline - time.monotonic()))
         ray.kill(self.mailbox)
+        if self._supplies.depot is not None:
+            ray.kill(self._supplies.depot)
 
     def dismiss(self) -> None:
         with contextlib.suppress(Exception):  # Ray itself may be gone
@@ -60,14 +65,27 @@ class Pool:
         self._welcome()
         self._bury()
         if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_NODE_COUNTS:
-            self._plan, self._counted_at = self._plan.fitted(live_nodes()), time.monotonic()
+            self._count_nodes()
         slots = self._in_service()
         free = sorted((slot for slot in slots if not slot.busy), key=lambda slot: not slot.ready)
         for slot in free[demand:]:
             slot.retire()
-        # At least one is asked for even if nothing fits now, for a lost node may come back.
-        for _ in range(min(demand - len(free), max(1, self._plan.slots) - len(slots))):
+        if demand and not self._plan.slots:
+            self._say_waiting("Waiting for a node to join: a trial needs {}.")
+        for _ in range(min(demand - len(free), self._plan.wanted - len(slots))):
             self._start()
+
+    def _count_nodes(self) -> None:
+        nodes, self._counted_at = live_nodes(), time.monotonic()
+        self._plan = self._plan.fitted(nodes)
+        before, self._nodes = self._nodes, describe_nodes(nodes, self._plan.growth)
+        if self._nodes != before:
+            self._view.note(f"The cluster now has {self._nodes}: {self._plan.describe()}.")
+
+    def _say_waiting(self, text: str) -> None:
+        if not self._said_waiting and not any(slot.ready for slot in self._in_service()):
+            self._said_waiting = True
+            self._view.warn(text.format(self._plan.describe_one()))
 
     def _in_service(self) -> list[Slot]:
         return [slot for slot in self._slots.values() if not slot.retired]
@@ -84,6 +102,7 @@ class Pool:
             self._workdir,
             import_path,
             environment,
+            self._supplies,
         )
         self._slots[number] = Slot(post, self._plan, self._cluster)
 
@@ -93,15 +112,13 @@ class Pool:
         arrivals: list[Arrived] = ray.get(self._arrivals)
         self._arrivals = self.mailbox.collect.remote(LOBBY)
         for arrived in arrivals:
-            if not arrived.sees_folder:
-                raise SweepError(
-                    f"A worker on another node cannot see {self._record.folder.path}. "
-                    "Set output to a folder that every node has mounted."
-                )
+            if arrived.trouble:
+                raise SweepError(arrived.trouble)
             if slot := self._slots.get(arrived.slot):
                 slot.workers[arrived.rank] = arrived.actor
+                slot.nodes.add(arrived.node)
                 if slot.ready:
-                    self._failed_starts = 0
+                    self._failed_starts, self._said_waiting = 0, False
 
     def _bury(self) -> None:
         for slot in [slot for slot in self._slots.values() if not slot.thread.is_alive()]:
@@ -110,8 +127,7 @@ class Pool:
                 continue
             print(f"Slot {slot.number} did not start: {slot.error}", file=sys.stderr)
             if "WorkerGroupStartupTimeoutError" in repr(getattr(slot.error, "controller_failure", None)):
-                if not any(other.ready for other in self._in_service()):
-                    self._warn(f"Waiting for {self._plan.describe_one()} to be free on the cluster.")
+                self._say_waiting("Waiting for {} to be free on the cluster.")
                 continue
             self._failed_starts += 1
             if self._failed_starts >= _MOST_FAILED_STARTS * max(1, min(2, self._plan.slots)):

@@ -24,6 +24,7 @@ class Slot:
     def __init__(self, post: Post, plan: SlotPlan, cluster: Cluster) -> None:
         self.number, self.size = post.slot, plan.workers
         self.workers: dict[int, ActorHandle] = {}
+        self.nodes: set[str] = set()
         self.busy = False
         self.retired = False
         self.error: Exception | None = None
@@ -54,7 +55,12 @@ class Slot:
         try:
             ray.get([worker.__ray_ready__.remote() for worker in self.workers.values()], timeout=5)
         except GetTimeoutError:
-            return None
+            # Ray takes up to a minute to notice a lost node. Until then, its workers are only silent.
+            return (
+                Lost("a worker on another node stopped answering", retry=True)
+                if len(self.nodes) > 1
+                else None
+            )
         except RayError as error:
             return _lost(error)
         return None
@@ -71,6 +77,8 @@ class Slot:
 def _trainer(post: Post, plan: SlotPlan, cluster: Cluster) -> TorchTrainer:
     threads = str(threads_for(plan.cpus))
     runtime: dict[str, Any] = {"env_vars": {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}}
+    if post.supplies.runtime:
+        runtime["env_vars"] |= post.supplies.runtime.env  # some are read on import
     if plan.gpus and cluster.address is None:
         runtime["py_executable"] = shlex.quote(sys.executable)  # CUDA is safest in a process that is no fork
     return TorchTrainer(

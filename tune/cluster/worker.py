@@ -3,24 +3,29 @@
 import contextlib
 import gc
 import importlib
+import logging
+import socket
 import sys
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import psutil
 import ray
 import ray.train.torch
-import torch
 
 from tune.cluster.connection import Environment, set_environment
+from tune.cluster.gpu import clean_up, report_peak
 from tune.cluster.mailbox import HALT, LOBBY, QUIT, Arrived, Left
+from tune.cluster.site import Site, Supplies
+from tune.errors import SweepError
 from tune.layout import SweepFolder, TrialFolder
-from tune.messages import Exited, Job, Message
+from tune.messages import Exited, Job, Link, Message
 from tune.trial import Team, attempt
 from tune.trial.importing import load_trainable
-from tune.trial.surroundings import printing_to
+from tune.trial.surroundings import logging_to, printing_to
 
 _GIGABYTE = 2**30
 
@@ -36,6 +41,7 @@ class Post:
     workdir: Path
     import_path: list[str]
     environment: Environment
+    supplies: Supplies
 
 
 class MailLink:
@@ -81,22 +87,28 @@ def serve(config: dict[str, Post]) -> None:
     sys.path += [entry for entry in post.import_path if entry not in sys.path]
     team = Team.join(ray.train.torch.get_device())
     link = MailLink(post, team.rank)
-    if sees_folder := post.folder.header.exists():
-        _warm_up(post)
-    link.post(LOBBY, Arrived(post.slot, team.rank, ray.get_runtime_context().current_actor, sees_folder))
+    context = ray.get_runtime_context()
+    arrived = partial(Arrived, post.slot, team.rank, context.current_actor, context.get_node_id())
+    try:
+        site = Site(post.supplies, post.folder, post.trainable, post.workdir)
+    except (SweepError, OSError) as error:
+        return link.post(LOBBY, arrived(f"On {socket.gethostname()}: {error}"))
+    _warm_up(site)
+    link.post(LOBBY, arrived())
     settled_memory = None
     while (job := link.receive()) != QUIT:
-        exited = _run(job, team, link)
+        exited = site.host(job, link, team.rank, partial(_run, team))
         if exited.error and team.size > 1:
             # The other ranks may be stuck in a collective, so nothing that could wait for them is safe.
             link.post(post.slot, Left(exited, reusable=False))
             continue
-        healthy = _clean_up(team.device)
+        healthy = clean_up(team.device)
         memory, machine = psutil.Process().memory_info().rss, psutil.virtual_memory()
         settled_memory = settled_memory or memory
         share = machine.total * job.threads / (psutil.cpu_count() or 1)
         leaky = leaks(memory - settled_memory, share, machine.available / machine.total)
         link.post(post.slot, Left(exited, reusable=healthy and not leaky))
+    return None
 
 
 def leaks(grown: float, share: float, free_fraction: float) -> bool:
@@ -104,33 +116,27 @@ def leaks(grown: float, share: float, free_fraction: float) -> bool:
     return grown > max(_GIGABYTE, share / 8) or (grown > _GIGABYTE / 4 and free_fraction < 0.15)
 
 
-def _run(job: Job, team: Team, link: MailLink) -> Exited:
-    with printing_to(TrialFolder(job.folder).log, hang_after=job.seconds_left):
-        return attempt(job, team, link)
+def _run(team: Team, job: Job, link: Link) -> Exited:
+    log = TrialFolder(job.folder).log
+    with printing_to(log, hang_after=job.seconds_left):
+        with logging_to(log, team.rank):
+            logging.getLogger("tune.trial").info("running on %s, %s", socket.gethostname(), team.device)
+        exited = attempt(job, team, link)
+        with logging_to(log, team.rank):
+            report_peak(team, link)
+    return exited
 
 
-def _warm_up(post: Post) -> None:
+def _warm_up(site: Site) -> None:
     """Pays for the imports before any trial's clock runs. The first trial will report an error here."""
     gc.disable()
     with (
         contextlib.suppress(Exception, SystemExit),
-        printing_to(post.folder.log),
-        contextlib.chdir(post.workdir),
+        printing_to(site.log),
+        contextlib.chdir(site.workdir),
     ):
-        load_trainable(post.trainable, post.workdir)
+        load_trainable(site.trainable, site.workdir)
         importlib.import_module("torch._dynamo")  # the first optimizer does
     # Imported modules never become garbage, and walking them would cost every collection 0.1 s.
     gc.freeze()
     gc.enable()
-
-
-def _clean_up(device: torch.device) -> bool:
-    """Frees the trial's memory and loader processes. False if the device was left broken."""
-    gc.collect()
-    try:
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-            torch.cuda.empty_cache()
-    except RuntimeError:
-        return False
-    return True

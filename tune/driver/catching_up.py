@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from tune.errors import InputError
-from tune.record.locks import holding
+from tune.record.bucket.uploading import driving
 from tune.record.record import Record
-from tune.record.recorder import Recorder
 from tune.space import Space
 from tune.tracking.address import tracking_uri
 from tune.tracking.tracker import Tracker
@@ -18,10 +18,15 @@ def catch_up(
     """Returns MLflow's URI, and whether MLflow is now up to date."""
     if record.is_driven() or not os.access(record.folder.path, os.W_OK):
         return record.header.launches[-1].mlflow_uri, True
-    with holding(record.folder.lock("driver"), patience=2):
+    with ExitStack() as held:
+        try:
+            make_recorder = held.enter_context(driving(record.folder))
+        except InputError as error:  # such as a bucket that this machine may only read
+            warn(f"MLflow was not brought up to date: {error}")
+            return record.header.launches[-1].mlflow_uri, True
         record.refresh()
         record.state.abandon()
-        recorder, caught_up = Recorder(record), True
+        recorder, caught_up = make_recorder(record, lambda event: None), True
         recorder.tidy()
         try:
             uri = _store(record, uri) if tracked else None

@@ -61,7 +61,7 @@ def conduct(
 ) -> int:
     """Returns the exit code."""
     record = opened.record
-    recorder = Recorder(record, view.show_event)
+    recorder = opened.make_recorder(record, view.show_event)
     referee = Referee(recorder, opened.launch.workdir, view.warn, retry_failed, options)
     view.show_plan(record, opened.resumed, opened.notes, opened.warnings)
 

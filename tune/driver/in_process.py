@@ -5,6 +5,7 @@ import sys
 from tune.driver.conduct import Launching
 from tune.driver.referee import Referee
 from tune.messages import Exited, Message
+from tune.shipping.runtime import provide
 
 
 class _DirectLink:
@@ -34,6 +35,7 @@ class InProcessEngine:
     def run(self, launching: Launching) -> None:
         self._running = True
         try:
+            provide(launching.referee.space.runtime)
             from tune.trial import Team, attempt
             from tune.trial.devices import choose_device
 

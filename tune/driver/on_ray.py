@@ -7,6 +7,7 @@ import time
 from tune.driver.conduct import Launching
 from tune.messages import threads_for
 from tune.search.endings import Ending
+from tune.shipping.snapshot import Snapshot
 from tune.terminal.noise import diverted_to
 
 # After a signal, the time for results that are on their way to be recorded.
@@ -14,7 +15,8 @@ _LAST_RESULTS_SECONDS = 1.5
 
 
 class RayEngine:
-    def __init__(self) -> None:
+    def __init__(self, code: Snapshot | None = None) -> None:
+        self._code = code
         self._thread: threading.Thread | None = None
         self._over = threading.Event()
         self._released = threading.Event()
@@ -52,29 +54,39 @@ class RayEngine:
         # An embedded Ray dies with the thread that started it, so this one stays until it is released.
         with contextlib.ExitStack() as held:
             try:
-                _sweep(launching, held)
+                _sweep(launching, held, self._code)
             except BaseException as error:
                 self._error = error
             self._over.set()
             self._released.wait()
 
 
-def _sweep(launching: Launching, held: contextlib.ExitStack) -> None:
+def _sweep(launching: Launching, held: contextlib.ExitStack, code: Snapshot | None) -> None:
     # Each import takes a second or more, and is made as late as it can be, while other processes start.
     from tune.cluster.connection import connect
 
     record = launching.referee.record
     cluster = held.enter_context(connect(threads_for(record.space.resources.cpus)))
-    from tune.cluster.capacity import plan_slots
+    from tune.cluster.capacity import describe_nodes, live_nodes, plan_slots
 
-    plan = plan_slots(record.space)
-    launching.view.note(f"Running on {cluster.describe()}: {plan.describe()}.")
+    launch, view = launching.opened.launch, launching.view
+    plan = plan_slots(record.space, growth=cluster.growth())
+    nodes = f" ({describe_nodes(live_nodes(), plan.growth)})" if cluster.spread else ""
+    view.note(f"Running on {cluster.describe()}{nodes}: {plan.describe()}.")
+    if cluster.spread and code is None:
+        code = Snapshot.of(launch.workdir)
+        view.note(code.describe())
+        if code.locate(record.space.trainable, code.root) is None:
+            view.warn(
+                f"{record.space.trainable} is not among those files, so each node must have it already."
+            )
+    from tune.cluster.depot import start_depot
     from tune.cluster.pool import Pool
+    from tune.cluster.site import Supplies
 
     launching.begin()
-    pool = held.enter_context(
-        Pool(cluster, plan, record, launching.opened.launch.workdir, launching.view.warn)
-    )
+    supplies = Supplies(code and start_depot(code), record.space.runtime, launch.time)
+    pool = held.enter_context(Pool(cluster, plan, record, launch.workdir, supplies, view))
     with launching.lock:
         pool.adjust(0 if launching.closed else launching.referee.demand())
     from tune.cluster.dispatch import Dispatcher

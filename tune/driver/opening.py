@@ -1,5 +1,6 @@
 """Finds or makes the folder that a command will work in, and holds it."""
 
+import secrets
 import shutil
 import time
 import uuid
@@ -13,8 +14,10 @@ from tune.driver import extending
 from tune.errors import InputError
 from tune.files import replace_text, sync_folder
 from tune.layout import SweepFolder
+from tune.record.bucket.fetching import headers_under
+from tune.record.bucket.places import local_path, uri_of
+from tune.record.bucket.uploading import RecorderMaker, driving
 from tune.record.header import Header, Kind, Launch, read_header, write_header
-from tune.record.locks import holding
 from tune.record.provenance import describe_launch
 from tune.record.record import Record
 from tune.redaction import redact
@@ -47,6 +50,7 @@ class Opened:
     resumed: bool
     notes: list[str]
     warnings: list[str]
+    make_recorder: RecorderMaker
 
     def commit(self) -> None:
         """Called once the launch is sure to go ahead, so that a refused resume changes nothing."""
@@ -61,9 +65,10 @@ def open_sweep(request: Request) -> Iterator[Opened]:
     space = None if request.source is None else request.load(request.source)
     earlier = _find_earlier(request, space)
     if earlier is not None:
-        read_header(earlier)
-        with holding(earlier.lock("driver"), patience=2):
-            yield _reopen(earlier, request, space)
+        if uri_of(earlier.path) is None:
+            read_header(earlier)
+        with driving(earlier) as make_recorder:
+            yield _reopen(earlier, request, space, make_recorder)
         return
     if space is None:
         nothing = (
@@ -72,7 +77,7 @@ def open_sweep(request: Request) -> Iterator[Opened]:
         raise InputError(f"{nothing}.\n  Write, for example: space=lr.yaml")
     uri = tracking_uri(space)
     folder = _new_folder(space)
-    with holding(folder.lock("driver"), patience=2):
+    with driving(folder, new=True) as make_recorder:
         launch = describe_launch(space.trainable, Path.cwd(), uri)
         folder.journal.touch()
         _write_space(folder, space)
@@ -80,14 +85,16 @@ def open_sweep(request: Request) -> Iterator[Opened]:
         record = Record(folder.path)
         notes = ["There is nothing to resume, so this is a new start."] if request.resume else []
         try:
-            yield Opened(record, launch, uri, False, notes, list(space.warnings))
+            yield Opened(record, launch, uri, False, notes, list(space.warnings), make_recorder)
         except InputError:
             if not folder.journal.stat().st_size:
                 shutil.rmtree(folder.path)
             raise
 
 
-def _reopen(folder: SweepFolder, request: Request, space: Space | None) -> Opened:
+def _reopen(
+    folder: SweepFolder, request: Request, space: Space | None, make_recorder: RecorderMaker
+) -> Opened:
     record = Record(folder.path)
     if record.header.kind != request.kind:
         command = "tune.train" if record.header.kind == "single" else "tune.sweep"
@@ -104,19 +111,19 @@ def _reopen(folder: SweepFolder, request: Request, space: Space | None) -> Opene
     record.space = space
     record.reload()
     record.state.abandon()
-    return Opened(record, launch, uri, True, [], warnings)
+    return Opened(record, launch, uri, True, [], warnings, make_recorder)
 
 
 def _find_earlier(request: Request, space: Space | None) -> SweepFolder | None:
     if request.resume is None:
         return None
     if request.resume != "last":
-        return SweepFolder(Path(request.resume).expanduser().absolute())
+        return SweepFolder(local_path(request.resume))
     if space is not None:
-        headers = _root(space.output).joinpath(space.name).glob("*/sweep.json")
+        headers = headers_under(local_path(space.output) / space.name, depth=1)
     else:
         words = dict(word.split("=", 1) for word in request.words) | dict(request.overrides)
-        headers = _root(str(words.get("output", "sweeps"))).glob("*/*/sweep.json")
+        headers = headers_under(local_path(str(words.get("output", "sweeps"))), depth=2)
     launches = []
     for path in headers:
         # A damaged one is an error: passing over it would quietly resume the wrong sweep.
@@ -126,14 +133,10 @@ def _find_earlier(request: Request, space: Space | None) -> SweepFolder | None:
     return SweepFolder(max(launches)[1]) if launches else None
 
 
-def _root(output: str) -> Path:
-    if "://" in output and not output.startswith("file://"):
-        raise InputError(f"output: {output} is not a folder. Mount the storage, and write its path.")
-    return Path(output.removeprefix("file://")).expanduser().absolute()
-
-
 def _new_folder(space: Space) -> SweepFolder:
-    parent, stamp = _root(space.output) / space.name, time.strftime("%Y-%m-%d_%H-%M-%S")
+    parent, stamp = local_path(space.output) / space.name, time.strftime("%Y-%m-%d_%H-%M-%S")
+    if uri_of(parent):
+        stamp += f"_{secrets.token_hex(2)}"  # a bucket cannot refuse a name that another machine has taken
     try:
         parent.mkdir(parents=True, exist_ok=True)
         for count in range(1, 1000):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tune.preview.budget import expected_epochs, planned_trials
 from tune.preview.plan import duration, summary
 from tune.redaction import redact
+from tune.shipping.runtime import provide
 from tune.space import Axis, Parameters, Space
 from tune.space.tree import Choice, Fixed
 from tune.space.values import is_number
@@ -49,6 +50,7 @@ def covering_params(params: Parameters) -> Iterator[dict[str, Any]]:
 
 def rehearse_branches(space: Space) -> bool:
     """Prints what each run showed, and returns whether all were sound."""
+    provide(space.runtime)
     from tune.trial import rehearse  # imports torch, which takes seconds
 
     print("\nOne epoch on each branch, on one worker", flush=True)

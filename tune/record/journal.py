@@ -50,6 +50,11 @@ class Journal:
         self._offset = 0
         self._lines = 0
 
+    @property
+    def length(self) -> int:
+        """The bytes of whole lines that have been read or written."""
+        return self._offset
+
     def read_on(self) -> Iterator[Event]:
         """The events that were added since the last call. A torn last line is not an event."""
         try:

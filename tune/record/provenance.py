@@ -19,9 +19,9 @@ from tune.redaction import redact
 def describe_launch(trainable: str, workdir: Path, mlflow_uri: str | None) -> Launch:
     return Launch(
         time=time.time(),
-        command=shlex.join(map(redact, ["python", *sys.orig_argv[1:]])),
+        command=describe_command(),
         workdir=workdir,
-        git=_git(workdir),
+        git=describe_git(workdir),
         python=platform.python_version(),
         packages=_packages(),
         code=_code(trainable, workdir),
@@ -29,7 +29,11 @@ def describe_launch(trainable: str, workdir: Path, mlflow_uri: str | None) -> La
     )
 
 
-def _git(workdir: Path) -> Git | None:
+def describe_command() -> str:
+    return shlex.join(map(redact, ["python", *sys.orig_argv[1:]]))
+
+
+def describe_git(workdir: Path) -> Git | None:
     def git(*words: str) -> str:
         command = ["git", "--no-optional-locks", *words]
         return subprocess.run(

@@ -7,6 +7,7 @@ from typing import Any
 from tune.errors import InputError
 from tune.layout import FORMAT, SweepFolder
 from tune.record import checkpoints
+from tune.record.bucket.fetching import look_at
 from tune.record.header import read_header
 from tune.record.journal import Journal
 from tune.record.locks import is_held
@@ -24,6 +25,7 @@ class Record:
     def __init__(self, path: Path | str) -> None:
         self.folder = SweepFolder(Path(path).expanduser().absolute())
         self.header = read_header(self.folder)
+        self._driven_elsewhere = False
         try:
             self.space = Space.from_data(read_data(self.folder.space))
         except InputError as error:
@@ -33,14 +35,16 @@ class Record:
     @classmethod
     def as_it_stands(cls, path: Path | str) -> "Record":
         """For onlookers: trials count as running only while a driver holds the folder."""
-        record = cls(path)
+        folder, driven_elsewhere = look_at(path)
+        record = cls(folder)
+        record._driven_elsewhere = driven_elsewhere
         if not record.is_driven():
             record.refresh()
             record.state.abandon()
         return record
 
     def is_driven(self) -> bool:
-        return is_held(self.folder.lock("driver"))
+        return self._driven_elsewhere or is_held(self.folder.lock("driver"))
 
     def reload(self) -> None:
         self.state = SweepState(rules_of(self.space))

@@ -16,6 +16,7 @@ from pydantic import (
 )
 from pydantic import WithJsonSchema as Schema
 
+from tune.redaction import names_a_secret, redact
 from tune.space.values import is_number
 from tune.space.writing import brief
 
@@ -164,6 +165,33 @@ class Mlflow(Section):
     experiment: Text | None = _key("The experiment. By default, the sweep's name.", "digits", None)
 
 
+class Runtime(Section):
+    pip: list[Text] = _key("Packages to install on each machine that trains.", ["timm==1.0.22"], [])
+    env: dict[str, Annotated[str, BeforeValidator(_text)]] = _key(
+        "Environment variables for the trainable.", {"HF_HOME": "/data/hf"}, {}
+    )
+
+    @field_validator("pip")
+    @classmethod
+    def _only_requirements(cls, pip: list[str]) -> list[str]:
+        if any(line.startswith("-") or redact(line) != line for line in pip):
+            raise ValueError("this takes packages, with no options or passwords\nPut those in pip.conf.")
+        return pip
+
+    @field_validator("env")
+    @classmethod
+    def _only_plain_variables(cls, env: dict[str, str]) -> dict[str, str]:
+        for name, value in env.items():
+            if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
+                raise ValueError(f"{brief(name)} cannot be set as an environment variable")
+            if names_a_secret(name) or redact(value) != value:
+                raise ValueError(
+                    f"{name} looks like a credential, and everything in a space is recorded\n"
+                    "Set it on each machine, before Ray starts there."
+                )
+        return env
+
+
 class Settings(Section):
     trainable: Text = _key("A module or a .py file, with :name if the function is not train.", "train.py")
     metric: Text = _key("The reported name that trials are compared by.", "val/accuracy")
@@ -185,6 +213,7 @@ class Settings(Section):
         "Early stopping. false trains every trial to the end.", {"grace": 1, "factor": 3}, Asha()
     )
     resources: Resources = _key("What each trial gets.", {"workers": 1, "cpus": 2}, Resources())
+    runtime: Runtime | None = _key("What the trainable needs besides its code.", {"pip": ["timm"]}, None)
     concurrency: Count | None = _key("Trials at once. By default, as many as fit.", 2, None)
     warm: bool = _key("false gives every trial new processes.", False, True)
     limits: Limits = _key("When to end early.", {"time": "2h"}, Limits())

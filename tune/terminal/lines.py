@@ -73,6 +73,11 @@ def is_trouble(event: Event) -> bool:
 
 
 def ending(record: Record, mlflow_uri: str | None) -> list[str]:
+    outcome, places = ending_parts(record, mlflow_uri)
+    return outcome + [f"{label:<11} {place}" for label, place in places.items()]
+
+
+def ending_parts(record: Record, mlflow_uri: str | None) -> tuple[list[str], dict[str, str]]:
     state = record.state
     single = record.header.kind == "single"
     chosen = next(iter(state.trials), None) if single else state.best
@@ -94,7 +99,7 @@ def ending(record: Record, mlflow_uri: str | None) -> list[str]:
     ):
         command = "tune.train" if single else "tune.sweep"
         places["Resume"] = shlex.join(["python", "-m", command, f"resume={words.path(record.folder.path)}"])
-    return lines + [f"{label:<11} {place}" for label, place in places.items()]
+    return lines, places
 
 
 def _winner(record: Record, best: TrialState) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tune.record.bucket.places import uri_of
 from tune.redaction import redact
 
 
@@ -44,4 +45,4 @@ def count(number: int, noun: str) -> str:
 
 
 def path(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return uri_of(path) or str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -5,6 +5,7 @@ from typing import Any
 
 from mlflow.entities import Metric
 
+from tune.record.bucket.places import uri_of
 from tune.record.record import Record
 from tune.record.state import TrialState
 from tune.record.steps import read_steps
@@ -120,7 +121,7 @@ class Mirror:
             "best_trial": best and best.number,
             "status": state.status,
             "group": space.group,
-            "folder": str(record.folder.path),
+            "folder": uri_of(record.folder.path) or str(record.folder.path),
             "mlflow.source.name": launch.command,
             "mlflow.source.git.commit": launch.git and launch.git.commit,
         }

@@ -1,0 +1,111 @@
+"""For a worker that cannot see the sweep folder: carries its files to the driver, and back."""
+
+import contextlib
+import itertools
+import threading
+import uuid
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from tune.cluster.depot import PIECE_BYTES
+from tune.files import Version, versions_in
+from tune.layout import TrialFolder
+from tune.messages import EpochDone, Job, Link, Message
+
+# Often enough for the stack of a trial that hangs to arrive before its worker is killed.
+_SECONDS_BETWEEN_LOOKS_AT_THE_LOG = 0.2
+
+
+class Courier:
+    """A link that first delivers the files that a message speaks of. For one attempt."""
+
+    def __init__(self, link: Link, depot: Any, job: Job, scratch: Path) -> None:
+        self._link, self._depot, self._name = link, depot, uuid.uuid4().hex[:8]
+        self._home, self._here = TrialFolder(job.folder), TrialFolder(scratch)
+        self._checkpoint = job.checkpoint
+        self.job = replace(job, folder=scratch, checkpoint=job.checkpoint and scratch / "resumed.pt")
+        self._delivered: dict[Path, Version] = {}
+        self._logged, self._logging = 0, threading.Lock()
+
+    def send(self, message: Message) -> None:
+        if isinstance(message, EpochDone):
+            if message.checkpoint:
+                checkpoint = self._here.epoch_checkpoint(message.epoch)
+                self._deliver(checkpoint)
+                checkpoint.unlink()
+            self._deliver_files()
+        self._link.send(message)
+
+    def verdict(self) -> bool:
+        return self._link.verdict()
+
+    def halted(self) -> bool:
+        return self._link.halted()
+
+    @contextlib.contextmanager
+    def on_duty(self) -> Iterator[None]:
+        """Brings what an earlier attempt left, and at the end takes home all that this one did."""
+        if self._checkpoint and self.job.checkpoint:
+            self._bring(self._checkpoint, self.job.checkpoint)
+        for path in _answer(self._depot.files_in.remote(self._home.files)):
+            self._bring(path, self._here.path / path.relative_to(self._home.path))
+        self._delivered = versions_in(self._here.files)
+        over = threading.Event()
+        threading.Thread(target=self._follow_log, args=[over], daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+            self._deliver_log()
+        self._deliver_files()
+
+    def _follow_log(self, over: threading.Event) -> None:
+        while not over.wait(_SECONDS_BETWEEN_LOOKS_AT_THE_LOG):
+            self._deliver_log()
+
+    def _deliver_log(self) -> None:
+        with self._logging, contextlib.suppress(OSError, RayError), self._here.log.open("rb") as log:
+            log.seek(self._logged)
+            while text := log.read(PIECE_BYTES):
+                _answer(self._depot.append.remote(self._home.log, text))
+                self._logged += len(text)
+
+    def _deliver_files(self) -> None:
+        present = versions_in(self._here.files)
+        for path, version in present.items():
+            if self._delivered.get(path) != version:
+                with contextlib.suppress(FileNotFoundError):  # the trainable has removed it meanwhile
+                    self._deliver(path)
+        for path in self._delivered.keys() - present.keys():
+            _answer(self._depot.remove.remote(self._at_home(path)))
+        self._delivered = present
+
+    def _deliver(self, path: Path) -> None:
+        with path.open("rb") as file:
+            for offset in itertools.count(0, PIECE_BYTES):
+                piece = file.read(PIECE_BYTES)
+                _answer(self._depot.write.remote(self._at_home(path), self._name, offset, piece))
+                if len(piece) < PIECE_BYTES:
+                    return
+
+    def _bring(self, source: Path, target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("wb") as file:
+            while piece := _answer(self._depot.read.remote(source, file.tell())):
+                file.write(piece)
+
+    def _at_home(self, path: Path) -> Path:
+        return self._home.path / path.relative_to(self._here.path)
+
+
+def _answer(call: Any) -> Any:
+    try:
+        return ray.get(call)
+    except RayTaskError as error:
+        # As the plain OSError, by which a full disk is known.
+        raise error.cause from None

@@ -1,0 +1,184 @@
+"""Starts Ray on a node, with MLflow on the head, and ends it all once the head's Ray is gone.
+
+A cluster file runs `python -m tune.cluster.node head` and `python -m tune.cluster.node worker HEAD_IP`.
+It is needed because `ray down` stops only Ray, and only on the head. Further words go to `ray start`.
+"""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import ipaddress
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+import yaml
+
+from tune.cluster.growth import launcher_file
+from tune.layout import head_folder
+
+RAY_PORT, DASHBOARD_PORT, MLFLOW_PORT = 6379, 8265, 5000
+_SECONDS_FOR_MLFLOW = 300
+_MLFLOW_SETTINGS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    # Without these it takes gigabytes, and asks an outside address for a list of models.
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+}
+
+
+def main() -> int:
+    if sys.argv[1:2] != ["head"] and not (sys.argv[1:2] == ["worker"] and sys.argv[2:]):
+        print(__doc__, file=sys.stderr)
+        return 2
+    head = socket.gethostbyname(sys.argv[2]) if sys.argv[1] == "worker" else None
+    # Named for the host, since the hosts of a lab often share their home folders.
+    note = Path.home() / ".warmsweep" / f"node-{socket.gethostname()}.json"
+    keeper, version = _running_keeper(note)
+    if keeper and head is None and version == _version() and _listens(RAY_PORT) and _listens(MLFLOW_PORT):
+        print("Ray and MLflow are running, and nothing has changed. They are left as they are.")
+        return 0
+    if keeper:
+        _end_session(keeper.pid)
+    for port in () if head else (RAY_PORT, DASHBOARD_PORT, MLFLOW_PORT):
+        if _listens(port):
+            print(f"Port {port} of the head is in use. End what listens there, such as another Ray.")
+            return 1
+    report, reporter = os.pipe()
+    if os.fork() == 0:
+        _keep(head, sys.argv[3 if head else 2 :], note, reporter)
+    os.close(reporter)
+    if os.read(report, 1):
+        print("Ray is running." if head else "Ray and MLflow are running.")
+        return 0
+    print(note.with_suffix(".log").read_text(errors="replace")[-4000:])
+    return 1
+
+
+def _keep(head: str | None, options: list[str], note: Path, reporter: int) -> NoReturn:
+    """All that it starts stays in its session, by which it can be found and ended."""
+    os.setsid()
+    try:
+        note.parent.mkdir(exist_ok=True)
+        with note.with_suffix(".log").open("w") as log, Path(os.devnull).open() as nothing:
+            for descriptor, file in enumerate([nothing, log, log]):
+                os.dup2(file.fileno(), descriptor)
+        born = psutil.Process().create_time()
+        note.write_text(json.dumps({"pid": os.getpid(), "born": born, "version": not head and _version()}))
+        mlflow = None if head else _start_mlflow()
+        _start_ray(head, options)
+        deadline = time.monotonic() + _SECONDS_FOR_MLFLOW
+        while mlflow and not _listens(MLFLOW_PORT):
+            if mlflow.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError("MLflow did not start.")
+            time.sleep(0.2)
+        os.write(reporter, b".")
+        while not _refuses(head or "127.0.0.1"):
+            time.sleep(1)
+    except Exception as error:
+        print(error, flush=True)
+    finally:
+        _end_session(os.getpid())
+        os._exit(0)
+
+
+def _start_ray(head: str | None, options: list[str]) -> None:
+    # Ray's launcher sets these for its own commands, and every trial would inherit them.
+    settings = {name: value for name, value in os.environ.items() if name != "PYTHONWARNINGS"}
+    address = _address_towards(head) if head else _head_address()
+    if head:
+        role = [f"--address={head}:{RAY_PORT}"]
+    else:
+        role = ["--head", f"--port={RAY_PORT}", f"--autoscaling-config={launcher_file()}"]
+        role += ["--dashboard-host=127.0.0.1", f"--dashboard-port={DASHBOARD_PORT}"]
+        settings.setdefault("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{MLFLOW_PORT}")
+    if address:
+        role.append(f"--node-ip-address={address}")
+        # Else gloo looks up the host's name, which on Debian and Ubuntu leads to loopback.
+        for interface, addresses in psutil.net_if_addrs().items():
+            if any(known.address == address for known in addresses):
+                settings.setdefault("GLOO_SOCKET_IFNAME", interface)
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--disable-usage-stats"]
+    subprocess.run([*command, *role, *options], env=settings, check=True)
+
+
+def _start_mlflow() -> subprocess.Popen[bytes]:
+    folder = head_folder("mlflow")
+    folder.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={MLFLOW_PORT}"]
+    stores = [f"--backend-store-uri=sqlite:///{folder}/mlflow.db", f"--artifacts-destination={folder}/files"]
+    quiet = ["--workers=1", "--uvicorn-opts=--no-access-log"]
+    return subprocess.Popen([*command, *stores, *quiet], cwd=folder, env=os.environ | _MLFLOW_SETTINGS)
+
+
+def _head_address() -> str | None:
+    """The one that workers are given. For a name, or in a cloud, the one that this login came to."""
+    written = yaml.safe_load(launcher_file().read_bytes())["provider"].get("head_ip")
+    for address in [written, *os.environ.get("SSH_CONNECTION", "").split()[2:3]]:
+        with contextlib.suppress(ValueError):
+            if not ipaddress.IPv4Address(address).is_loopback:
+                return str(address)
+    return None
+
+
+def _address_towards(head: str) -> str:
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect((head, RAY_PORT))  # only chooses a route, and sends nothing
+        return str(probe.getsockname()[0])
+
+
+def _version() -> str:
+    """Changes with anything that calls for a restart: the cluster file, the token, Ray or this package."""
+    files = [
+        launcher_file(),
+        Path.home() / ".ray/auth_token",
+        *sorted(Path(__file__).parents[1].rglob("*.py")),
+    ]
+    contents = [importlib.metadata.version("ray").encode(), *(f.read_bytes() for f in files if f.exists())]
+    return hashlib.sha256(b"".join(contents)).hexdigest()
+
+
+def _running_keeper(note: Path) -> tuple[psutil.Process | None, str | None]:
+    with contextlib.suppress(OSError, ValueError, psutil.Error):
+        noted = json.loads(note.read_text())
+        keeper = psutil.Process(noted["pid"])
+        # The number may be another process's by now. A birth time moves a little when the clock is set.
+        if abs(keeper.create_time() - noted["born"]) < 5:
+            return keeper, noted["version"]
+    return None, None
+
+
+def _end_session(session: int) -> None:
+    for kind in (signal.SIGTERM, signal.SIGKILL):
+        members = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(OSError, psutil.Error):
+                if os.getsid(process.pid) == session and process.pid != os.getpid():
+                    process.send_signal(kind)
+                    members.append(process)
+        psutil.wait_procs(members, timeout=5)
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _refuses(head: str) -> bool:
+    """A head that is only out of reach may come back. One that refuses has been stopped."""
+    try:
+        socket.create_connection((head, RAY_PORT), timeout=5).close()
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False
+
+
+if __name__ == "__main__":
+    sys.exit(main())

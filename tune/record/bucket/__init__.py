@@ -1,0 +1,1 @@
+"""Sweeps in an object store. The bucket holds the record, and all other code works on a local copy."""

@@ -1,0 +1,70 @@
+"""`tune.sweep cluster=FILE`: checks the sweep here, and sends it to the cluster with the code."""
+
+import secrets
+import tempfile
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+from tune.driver.opening import Request
+from tune.errors import InputError
+from tune.record.bucket.places import local_path
+from tune.record.provenance import describe_command, describe_git
+from tune.redaction import redact
+from tune.shipping.snapshot import Snapshot
+from tune.space import Space
+from tune.space.settings import folder_name
+from tune.submit.head import Head
+from tune.submit.jobs import jobs_on
+from tune.submit.order import ORDER_FILE, Order, commands
+from tune.terminal.view import View
+
+
+def send_sweep(cluster: str, request: Request, retry_failed: bool, view: View) -> int:
+    space = None if request.source is None else request.load(request.source)
+    if space is None and request.resume is None:
+        raise InputError("space= is missing.\n  Write, for example: space=lr.yaml")
+    if request.resume:
+        local_path(request.resume)  # refuses a URI with credentials
+    code = Snapshot.of(Path.cwd())
+    order = Order(
+        job=secrets.token_hex(3),
+        cluster=cluster,
+        project=folder_name(code.root.name),
+        files=list(code.files),
+        space=space and _portable(space, code),
+        words=[] if space else list(request.words),
+        resume=None if request.resume is None else str(request.resume),
+        retry_failed=retry_failed,
+        verbosity=view.verbosity,
+        command=describe_command(),
+        git=describe_git(code.root),
+    )
+    uris = [*order.words, (space and space.mlflow and space.mlflow.uri) or ""]
+    if any(redact(uri) != uri for uri in uris):
+        raise InputError(
+            "A password would be stored with the job, so it is not sent.\n"
+            "  For MLflow, set MLFLOW_TRACKING_URI on the head before Ray starts there."
+        )
+    head = Head(cluster)
+    view.note(f"Submitting to {cluster}, whose head is {head.login}.\n{code.describe()}")
+    with jobs_on(head, view) as jobs, tempfile.TemporaryDirectory(prefix="tune-") as scratch:
+        archive = Path(scratch, "code.zip")
+        archive.write_bytes(code.archive)
+        with ZipFile(archive, "a") as packed:
+            packed.writestr(ORDER_FILE, order.model_dump_json())
+        jobs.submit(order.job, archive)
+        started = f"Job {order.job} runs until it is done or stopped. Ctrl-C only detaches from it."
+        view.note("\n".join([started, *commands(cluster, order.job, "attach", "stop", "browse"), ""]))
+        return jobs.follow(order.job)
+
+
+def _portable(space: Space, code: Snapshot) -> dict[str, Any]:
+    local_path(space.output)
+    trainable = code.locate(space.trainable, Path())
+    if trainable is None:
+        raise InputError(
+            f"trainable: {space.trainable} would not reach the cluster.\n"
+            "  Run from a folder that holds it, and see that no .gitignore lists it."
+        )
+    return space.to_data() | {"trainable": trainable}

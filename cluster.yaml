@@ -43,11 +43,16 @@ head_setup_commands:
 # Left out, this key would take Ray's own default.
 worker_setup_commands: []
 
-# Ray's dashboard and MLflow listen on the head's loopback. Words added here go to `ray start`:
-# --num-cpus=0 --num-gpus=0 keeps trials off the head.
+# tune.cluster.node runs the `ray start` after it, adds MLflow on the head's 127.0.0.1:5000, and ends all of
+# it on every node after `ray down`. To keep trials off the head, add --num-cpus=0 --num-gpus=0.
+# Ray's newer autoscaler never starts the workers of a local provider, so it is turned off.
 head_start_ray_commands:
-  # Ray's newer autoscaler never starts the workers of a local provider.
-  - ulimit -n $(ulimit -Hn); RAY_enable_autoscaler_v2=0 ~/.warmsweep/venv/bin/python -m tune.cluster.node head
+  - >-
+    ulimit -n $(ulimit -Hn); RAY_enable_autoscaler_v2=0 ~/.warmsweep/venv/bin/python -m tune.cluster.node
+    ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
-  - ulimit -n $(ulimit -Hn); ~/.warmsweep/venv/bin/python -m tune.cluster.node worker $RAY_HEAD_IP
+  - >-
+    ulimit -n $(ulimit -Hn); ~/.warmsweep/venv/bin/python -m tune.cluster.node
+    ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -41,7 +41,7 @@ def require_hosts(*programs):
     missing = [name for name in ("unshare", "nsenter", "ip", *programs) if not shutil.which(name, path=_PATH)]
     if missing:
         pytest.skip(f"test hosts need these programs: {', '.join(missing)}")
-    probe = [*_UNSHARE, "sh", "-c", "ip link add a type bridge && ip link add b type veth peer name c"]
+    probe = [*_UNSHARE, "sh", "-c", "ip link add name one type bridge && ip link add name two type veth"]
     tried = subprocess.run(probe, capture_output=True, text=True, env={"PATH": _PATH})
     if tried.returncode:
         pytest.skip(f"network namespaces cannot be made here (it takes root): {tried.stderr.strip()}")

@@ -1,12 +1,18 @@
-"""A real MLflow server on loopback, which a test can kill and start again."""
+"""Real servers on loopback: MLflow, which a test can kill and start again, S3 and PostgreSQL."""
 
+import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import urllib.request
 from contextlib import suppress
+from pathlib import Path
+
+import pytest
 
 from tests.sweeps import wait_for
 
@@ -52,3 +58,103 @@ class MlflowServer:
         with suppress(OSError), urllib.request.urlopen(f"{self.uri}/health", timeout=5):
             return True
         return False
+
+
+class _Server:
+    """A program from outside Python, with its files in `folder`."""
+
+    def _run(self, command, ready, **options):
+        log = self.folder / "server.txt"
+        with log.open("a") as output:
+            self._process = subprocess.Popen(
+                command, cwd=self.folder, stdout=output, stderr=output, process_group=0, **options
+            )
+
+        def answers():
+            assert self._process.poll() is None, log.read_text()
+            with suppress(OSError):
+                return ready()
+
+        try:
+            wait_for(answers, timeout=300)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._process.send_signal(self._STOP)
+        self._process.wait()
+
+
+class S3Server(_Server):
+    """seaweedfs, with the bucket `results`. The key `writer` may do anything, and `reader` only read."""
+
+    _STOP = signal.SIGKILL
+
+    def __init__(self, folder):
+        self.folder, self._port = folder, free_port()
+        self._weed = shutil.which("weed") or shutil.which("weed", path=Path(sys.prefix, "seaweedfs", "bin"))
+        if not self._weed:
+            pytest.skip("needs the program weed, from conda-forge's seaweedfs")
+
+    def environment(self, key):
+        endpoint = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self._port}"}
+        return endpoint | {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": f"{key}-secret"}
+
+    def __enter__(self):
+        from pyarrow.fs import S3FileSystem
+
+        rights = {"writer": ["Admin", "Read", "List", "Write"], "reader": ["Read", "List"]}
+        identities = [
+            {"name": key, "credentials": [{"accessKey": key, "secretKey": f"{key}-secret"}], "actions": actions}
+            for key, actions in rights.items()
+        ]
+        (self.folder / "keys.json").write_text(json.dumps({"identities": identities}))
+        ports = {"s3.port": self._port, "s3.port.grpc": free_port(), "s3.port.iceberg": 0}
+        for part in ("master", "volume", "filer"):
+            ports |= {f"{part}.port": free_port(), f"{part}.port.grpc": free_port()}
+        options = {"dir": ".", "ip": "127.0.0.1", "s3": "true", "s3.config": "keys.json", **ports}
+        options |= {"master.telemetry": "false", "master.volumeSizeLimitMB": 100, "volume.max": 100}
+        options |= {"master.peers": "none", "s3.localSocket": "s3.sock", "filer.localSocket": "filer.sock"}
+        self.files = S3FileSystem(
+            endpoint_override=f"http://127.0.0.1:{self._port}", region="us-east-1",
+            access_key="writer", secret_key="writer-secret", allow_bucket_creation=True,
+        )  # fmt: skip
+
+        def takes_a_file():
+            socket.create_connection(("127.0.0.1", self._port)).close()
+            self.files.create_dir("results")
+            with self.files.open_output_stream("results/ready") as file:
+                return file.write(b".")
+
+        return self._run([self._weed, "server", *(f"-{k}={v}" for k, v in options.items())], takes_a_file)
+
+
+class Postgres(_Server):
+    _STOP = signal.SIGQUIT
+
+    def __init__(self):
+        found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+        if not found:
+            pytest.skip("needs the PostgreSQL server")
+        self._programs, self._port = Path(found).resolve().parent, free_port()
+        self.uri = f"postgresql://tester:not-so-secret@127.0.0.1:{self._port}/postgres"
+
+    def __enter__(self):
+        # It refuses to run as root, and another user cannot reach pytest's folders.
+        self.folder, user = Path(tempfile.mkdtemp()), "nobody" if os.geteuid() == 0 else None
+        if user:
+            shutil.chown(self.folder, user)
+        (self.folder / "password").write_text("not-so-secret")
+        setup = ["-D", "data", "-U", "tester", "--pwfile=password", "--auth=scram-sha-256", "--no-sync"]
+        subprocess.run(
+            [self._programs / "initdb", *setup], cwd=self.folder, user=user, check=True, capture_output=True
+        )
+        settings = ["-D", "data", "-h", "127.0.0.1", "-p", str(self._port), "-k", "", "-F"]
+        probe = [self._programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self._port)]
+        return self._run([self._programs / "postgres", *settings], lambda: not subprocess.call(probe), user=user)
+
+    def __exit__(self, *_):
+        super().__exit__()
+        shutil.rmtree(self.folder)

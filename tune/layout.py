@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FORMAT = 1
+HEAD_RESULTS = "warmsweep-results"
 
 
 @dataclass(frozen=True)
@@ -89,4 +90,4 @@ def cache_folder(kind: str) -> Path:
 
 def head_folder(kind: str) -> Path:
     """Where a cluster's head keeps results, out of the reach of `ray down`."""
-    return Path.home() / "warmsweep-results" / kind
+    return Path.home() / HEAD_RESULTS / kind

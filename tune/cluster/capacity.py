@@ -33,12 +33,19 @@ class SlotPlan:
         most = self.concurrency if self.growth.largest is None else self.fitted(self.growth.largest).slots
         return max(1, self.slots, min(ahead, most or ahead))
 
+    @property
+    def _needs(self) -> Node:
+        return {name: need for name, need in {"CPU": self.cpus, "GPU": self.gpus}.items() if need}
+
     def fitted(self, nodes: Sequence[Node]) -> "SlotPlan":
         """A worker needs one node, but a trial's workers may be on several."""
-        needs = {name: need for name, need in {"CPU": self.cpus, "GPU": self.gpus}.items() if need}
-        workers = sum(min(_times(node.get(name, 0), need) for name, need in needs.items()) for node in nodes)
+        needs = self._needs.items()
+        workers = sum(min(_times(node.get(name, 0), need) for name, need in needs) for node in nodes)
         fit = workers // self.workers
         return replace(self, slots=min(fit, self.concurrency or fit))
+
+    def fits_in(self, total: Node) -> bool:
+        return all(total.get(name, 0) + 1e-9 >= need * self.workers for name, need in self._needs.items())
 
     def describe(self) -> str:
         if not self.slots:
@@ -52,6 +59,10 @@ class SlotPlan:
 
 def live_nodes() -> list[Node]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def lost_nodes() -> int:
+    return sum(not node["Alive"] for node in ray.nodes())
 
 
 def describe_nodes(nodes: Sequence[Node], growth: Growth) -> str:
@@ -79,6 +90,13 @@ def plan_slots(space: Space, nodes: Sequence[Node] | None = None, growth: Growth
             "  Lower resources.workers, resources.cpus or resources.gpus."
         )
     return plan
+
+
+def may_miss_gpus(space: Space, plan: SlotPlan, nodes: Sequence[Node]) -> bool:
+    """Whether `gpus: auto` found none, while nodes that may have some are yet to come."""
+    growth = plan.growth
+    coming = growth.on_demand and any(node.get("GPU") for node in growth.largest or [{"GPU": 1}])
+    return space.resources.gpus == "auto" and not plan.gpus and (coming or len(nodes) < growth.hosts)
 
 
 def _times(have: float, need: float) -> int:

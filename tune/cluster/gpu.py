@@ -1,40 +1,55 @@
-"""A worker's GPU between one trial and the next."""
+"""A worker's GPUs: which they are, and their memory between one trial and the next."""
 
 import gc
 import logging
 
+import ray
+import ray.train.torch
 import torch
 
 from tune.messages import Link, StepsLogged
-from tune.trial import Team
 
 PEAK = "gpu/peak_memory_mb"
 
 log = logging.getLogger("tune.trial")
 
 
-def report_peak(team: Team, link: Link) -> None:
-    """Each rank's goes to the log, and that of rank 0 to MLflow. The count then starts again."""
-    if not _in_use(team.device):
-        return
-    peak = torch.cuda.max_memory_allocated(team.device) / 2**20
-    log.info("peak GPU memory on %s: %.0f MB", team.device, peak)
-    if team.rank == 0:
-        link.send(StepsLogged([(PEAK, 0, peak)]))
+def backend_for(workers: int, gpus: float) -> str:
+    """Asked on the driver, whose own node is the only one that it can look at."""
+    if workers == 1 or not gpus:
+        return "gloo"
+    own = ray.get_runtime_context().get_node_id()
+    counted = any(node["NodeID"] == own and node["Resources"].get("GPU") for node in ray.nodes())
+    return "gloo" if counted and not torch.cuda.is_available() else "nccl"
 
 
-def clean_up(device: torch.device) -> bool:
-    """Frees the trial's memory and loader processes. False if the device was left broken."""
-    gc.collect()
-    try:
-        if _in_use(device):
-            torch.cuda.synchronize(device)
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats(device)
-    except RuntimeError:
-        return False
-    return True
+class Devices:
+    def __init__(self) -> None:
+        assigned = ray.train.torch.get_devices()
+        # Ray counts a machine's GPUs also where torch cannot use them.
+        self.unusable = assigned[0].type == "cuda" and not torch.cuda.is_available()
+        self._all = [torch.device("cpu")] if self.unusable else assigned
+        self.first: torch.device = self._all[0]
 
+    def report_peak(self, rank: int, link: Link) -> None:
+        """Each device's goes to the log, and the highest of rank 0 to MLflow."""
+        peaks = {gpu: torch.cuda.max_memory_allocated(gpu) / 2**20 for gpu in self._in_use()}
+        for gpu, peak in peaks.items():
+            log.info("peak GPU memory on %s: %.0f MB", gpu, peak)
+        if peaks and rank == 0:
+            link.send(StepsLogged([(PEAK, 0, max(peaks.values()))]))
 
-def _in_use(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_initialized()
+    def clean_up(self) -> bool:
+        """Frees the trial's memory and loader processes. False if a device was left broken."""
+        gc.collect()
+        try:
+            for gpu in self._in_use():
+                torch.cuda.synchronize(gpu)
+                torch.cuda.empty_cache()
+                torch.cuda.reset_peak_memory_stats(gpu)
+        except RuntimeError:
+            return False
+        return True
+
+    def _in_use(self) -> list[torch.device]:
+        return self._all if self.first.type == "cuda" and torch.cuda.is_initialized() else []

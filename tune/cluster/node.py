@@ -1,9 +1,10 @@
 """Starts Ray on a node, with MLflow on the head, and ends it all once the head's Ray is gone.
 
-A cluster file runs `python -m tune.cluster.node head` and `python -m tune.cluster.node worker HEAD_IP`.
-It is needed because `ray down` stops only Ray, and only on the head. Further words go to `ray start`.
+A cluster file puts `python -m tune.cluster.node` before its `ray start --head` and `ray start --address=`.
+It is needed because `ray down` stops only Ray, and only on the head.
 """
 
+import argparse
 import contextlib
 import hashlib
 import importlib.metadata
@@ -24,7 +25,9 @@ import yaml
 from tune.cluster.growth import launcher_file
 from tune.layout import head_folder
 
-RAY_PORT, DASHBOARD_PORT, MLFLOW_PORT = 6379, 8265, 5000
+Address = tuple[str, int]
+
+DASHBOARD_PORT, MLFLOW_PORT = 8265, 5000
 _SECONDS_FOR_MLFLOW = 300
 _MLFLOW_SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -35,34 +38,39 @@ _MLFLOW_SETTINGS = {
 
 
 def main() -> int:
-    if sys.argv[1:2] != ["head"] and not (sys.argv[1:2] == ["worker"] and sys.argv[2:]):
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--address", default="")
+    parser.add_argument("--port", type=int, default=6379)
+    words, given = sys.argv[2:], parser.parse_known_args()[0]
+    is_head, (host, _, port) = "--head" in words, given.address.partition(":")
+    if sys.argv[1:3] != ["ray", "start"] or not (is_head or port.isdigit()):
         print(__doc__, file=sys.stderr)
         return 2
-    head = socket.gethostbyname(sys.argv[2]) if sys.argv[1] == "worker" else None
+    head = ("127.0.0.1", given.port) if is_head else (socket.gethostbyname(host), int(port))
     # Named for the host, since the hosts of a lab often share their home folders.
     note = Path.home() / ".warmsweep" / f"node-{socket.gethostname()}.json"
     keeper, version = _running_keeper(note)
-    if keeper and head is None and version == _version() and _listens(RAY_PORT) and _listens(MLFLOW_PORT):
+    ports = (given.port, DASHBOARD_PORT, MLFLOW_PORT) if is_head else ()
+    if keeper and is_head and version == _version() and all(map(_listens, ports)):
         print("Ray and MLflow are running, and nothing has changed. They are left as they are.")
         return 0
     if keeper:
         _end_session(keeper.pid)
-    for port in () if head else (RAY_PORT, DASHBOARD_PORT, MLFLOW_PORT):
-        if _listens(port):
-            print(f"Port {port} of the head is in use. End what listens there, such as another Ray.")
-            return 1
+    if taken := next(filter(_listens, ports), None):
+        print(f"Port {taken} of the head is in use. End what listens there, such as another Ray.")
+        return 1
     report, reporter = os.pipe()
     if os.fork() == 0:
-        _keep(head, sys.argv[3 if head else 2 :], note, reporter)
+        _keep(is_head, head, words, note, reporter)
     os.close(reporter)
     if os.read(report, 1):
-        print("Ray is running." if head else "Ray and MLflow are running.")
+        print("Ray and MLflow are running." if is_head else "Ray is running.")
         return 0
     print(note.with_suffix(".log").read_text(errors="replace")[-4000:])
     return 1
 
 
-def _keep(head: str | None, options: list[str], note: Path, reporter: int) -> NoReturn:
+def _keep(is_head: bool, head: Address, words: list[str], note: Path, reporter: int) -> NoReturn:
     """All that it starts stays in its session, by which it can be found and ended."""
     os.setsid()
     try:
@@ -71,16 +79,17 @@ def _keep(head: str | None, options: list[str], note: Path, reporter: int) -> No
             for descriptor, file in enumerate([nothing, log, log]):
                 os.dup2(file.fileno(), descriptor)
         born = psutil.Process().create_time()
-        note.write_text(json.dumps({"pid": os.getpid(), "born": born, "version": not head and _version()}))
-        mlflow = None if head else _start_mlflow()
-        _start_ray(head, options)
+        note.write_text(json.dumps({"pid": os.getpid(), "born": born, "version": is_head and _version()}))
+        mlflow = _start_mlflow() if is_head else None
+        _start_ray(words, _head_address() if is_head else _address_towards(head))
         deadline = time.monotonic() + _SECONDS_FOR_MLFLOW
         while mlflow and not _listens(MLFLOW_PORT):
             if mlflow.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError("MLflow did not start.")
             time.sleep(0.2)
-        os.write(reporter, b".")
-        while not _refuses(head or "127.0.0.1"):
+        with contextlib.suppress(BrokenPipeError):  # the login was cut meanwhile
+            os.write(reporter, b".")
+        while not _refuses(head):
             time.sleep(1)
     except Exception as error:
         print(error, flush=True)
@@ -89,24 +98,19 @@ def _keep(head: str | None, options: list[str], note: Path, reporter: int) -> No
         os._exit(0)
 
 
-def _start_ray(head: str | None, options: list[str]) -> None:
-    # Ray's launcher sets these for its own commands, and every trial would inherit them.
+def _start_ray(words: list[str], address: str | None) -> None:
+    # Ray's launcher sets this for its own commands, and every trial would inherit it.
     settings = {name: value for name, value in os.environ.items() if name != "PYTHONWARNINGS"}
-    address = _address_towards(head) if head else _head_address()
-    if head:
-        role = [f"--address={head}:{RAY_PORT}"]
-    else:
-        role = ["--head", f"--port={RAY_PORT}", f"--autoscaling-config={launcher_file()}"]
-        role += ["--dashboard-host=127.0.0.1", f"--dashboard-port={DASHBOARD_PORT}"]
+    if "--head" in words:
         settings.setdefault("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{MLFLOW_PORT}")
-    if address:
-        role.append(f"--node-ip-address={address}")
-        # Else gloo looks up the host's name, which on Debian and Ubuntu leads to loopback.
-        for interface, addresses in psutil.net_if_addrs().items():
-            if any(known.address == address for known in addresses):
-                settings.setdefault("GLOO_SOCKET_IFNAME", interface)
-    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--disable-usage-stats"]
-    subprocess.run([*command, *role, *options], env=settings, check=True)
+    # Else gloo looks up the host's name, which on Debian and Ubuntu leads to loopback.
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(known.address == address for known in addresses):
+            settings.setdefault("GLOO_SOCKET_IFNAME", interface)
+    # Before the user's words, which may name another.
+    own = [f"--node-ip-address={address}"] if address else []
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", *own, *words[1:]]
+    subprocess.run(command, env=settings, check=True)
 
 
 def _start_mlflow() -> subprocess.Popen[bytes]:
@@ -128,9 +132,9 @@ def _head_address() -> str | None:
     return None
 
 
-def _address_towards(head: str) -> str:
+def _address_towards(head: Address) -> str:
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect((head, RAY_PORT))  # only chooses a route, and sends nothing
+        probe.connect(head)  # only chooses a route, and sends nothing
         return str(probe.getsockname()[0])
 
 
@@ -171,10 +175,10 @@ def _listens(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _refuses(head: str) -> bool:
+def _refuses(head: Address) -> bool:
     """A head that is only out of reach may come back. One that refuses has been stopped."""
     try:
-        socket.create_connection((head, RAY_PORT), timeout=5).close()
+        socket.create_connection(head, timeout=5).close()
     except OSError as error:
         return isinstance(error, ConnectionRefusedError)
     return False

@@ -9,7 +9,7 @@ from typing import Self
 
 import ray
 
-from tune.cluster.capacity import SlotPlan, describe_nodes, live_nodes
+from tune.cluster.capacity import SlotPlan, describe_nodes, live_nodes, lost_nodes
 from tune.cluster.connection import Cluster
 from tune.cluster.mailbox import LOBBY, Arrived, start_mailbox
 from tune.cluster.site import Supplies
@@ -22,6 +22,7 @@ from tune.terminal.view import View
 _MOST_FAILED_STARTS = 3
 _SECONDS_BETWEEN_NODE_COUNTS = 5
 _SECONDS_FOR_TRAINERS_TO_END = 90
+_BUSY = "Waiting for {} to be free on the cluster."
 
 
 class Pool:
@@ -37,6 +38,7 @@ class Pool:
         self._slots: dict[int, Slot] = {}
         self._numbers = itertools.count()
         self._failed_starts = 0
+        self._lost_before: dict[int, int] = {}
         self._counted_at = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -72,6 +74,8 @@ class Pool:
             slot.retire()
         if demand and not self._plan.slots:
             self._say_waiting("Waiting for a node to join: a trial needs {}.")
+        elif demand and not self._slots and not self._plan.fits_in(ray.available_resources()):
+            self._say_waiting(_BUSY)
         for _ in range(min(demand - len(free), self._plan.wanted - len(slots))):
             self._start()
 
@@ -104,6 +108,7 @@ class Pool:
             environment,
             self._supplies,
         )
+        self._lost_before[number] = lost_nodes()
         self._slots[number] = Slot(post, self._plan, self._cluster)
 
     def _welcome(self) -> None:
@@ -123,11 +128,12 @@ class Pool:
     def _bury(self) -> None:
         for slot in [slot for slot in self._slots.values() if not slot.thread.is_alive()]:
             del self._slots[slot.number]
-            if slot.retired or slot.ready:
+            # A lost node takes all the slots that were starting on it, which says nothing of the next ones.
+            if self._lost_before.pop(slot.number) < lost_nodes() or slot.retired or slot.ready:
                 continue
             print(f"Slot {slot.number} did not start: {slot.error}", file=sys.stderr)
             if "WorkerGroupStartupTimeoutError" in repr(getattr(slot.error, "controller_failure", None)):
-                self._say_waiting("Waiting for {} to be free on the cluster.")
+                self._say_waiting(_BUSY)
                 continue
             self._failed_starts += 1
             if self._failed_starts >= _MOST_FAILED_STARTS * max(1, min(2, self._plan.slots)):

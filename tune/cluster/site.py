@@ -41,7 +41,7 @@ class Site:
             copy = code.unpack()
             self.trainable = code.locate(trainable, copy) or trainable
             # Where the project itself is at hand, relative paths mean what they mean outside a sweep.
-            self.workdir = workdir if os.access(workdir, os.X_OK) else copy
+            self.workdir = workdir if code.is_at_hand() else copy
         with contextlib.chdir(self.workdir):
             provide(supplies.runtime)
         if copy is not None:

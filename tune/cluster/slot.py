@@ -15,6 +15,7 @@ from ray.train.torch import TorchConfig, TorchTrainer
 
 from tune.cluster.capacity import SlotPlan
 from tune.cluster.connection import Cluster
+from tune.cluster.gpu import backend_for
 from tune.cluster.mailbox import QUIT, Lost
 from tune.cluster.worker import Post, serve
 from tune.messages import threads_for
@@ -84,7 +85,7 @@ def _trainer(post: Post, plan: SlotPlan, cluster: Cluster) -> TorchTrainer:
     return TorchTrainer(
         serve,
         train_loop_config={"post": post},
-        torch_config=TorchConfig(backend="nccl" if plan.gpus and plan.workers > 1 else "gloo"),
+        torch_config=TorchConfig(backend=backend_for(plan.workers, plan.gpus)),
         scaling_config=ScalingConfig(
             num_workers=plan.workers,
             use_gpu=plan.gpus > 0,

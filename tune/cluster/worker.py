@@ -14,15 +14,14 @@ from typing import Any
 
 import psutil
 import ray
-import ray.train.torch
 
 from tune.cluster.connection import Environment, set_environment
-from tune.cluster.gpu import clean_up, report_peak
+from tune.cluster.gpu import Devices
 from tune.cluster.mailbox import HALT, LOBBY, QUIT, Arrived, Left
 from tune.cluster.site import Site, Supplies
 from tune.errors import SweepError
 from tune.layout import SweepFolder, TrialFolder
-from tune.messages import Exited, Job, Link, Message
+from tune.messages import Exited, Job, Link, Message, Noticed
 from tune.trial import Team, attempt
 from tune.trial.importing import load_trainable
 from tune.trial.surroundings import logging_to, printing_to
@@ -85,7 +84,8 @@ def serve(config: dict[str, Post]) -> None:
     set_environment(post.environment)
     del sys.argv[1:]
     sys.path += [entry for entry in post.import_path if entry not in sys.path]
-    team = Team.join(ray.train.torch.get_device())
+    devices = Devices()
+    team = Team.join(devices.first)
     link = MailLink(post, team.rank)
     context = ray.get_runtime_context()
     arrived = partial(Arrived, post.slot, team.rank, context.current_actor, context.get_node_id())
@@ -97,12 +97,12 @@ def serve(config: dict[str, Post]) -> None:
     link.post(LOBBY, arrived())
     settled_memory = None
     while (job := link.receive()) != QUIT:
-        exited = site.host(job, link, team.rank, partial(_run, team))
+        exited = site.host(job, link, team.rank, partial(_run, team, devices))
         if exited.error and team.size > 1:
             # The other ranks may be stuck in a collective, so nothing that could wait for them is safe.
             link.post(post.slot, Left(exited, reusable=False))
             continue
-        healthy = clean_up(team.device)
+        healthy = devices.clean_up()
         memory, machine = psutil.Process().memory_info().rss, psutil.virtual_memory()
         settled_memory = settled_memory or memory
         share = machine.total * job.threads / (psutil.cpu_count() or 1)
@@ -116,14 +116,16 @@ def leaks(grown: float, share: float, free_fraction: float) -> bool:
     return grown > max(_GIGABYTE, share / 8) or (grown > _GIGABYTE / 4 and free_fraction < 0.15)
 
 
-def _run(team: Team, job: Job, link: Link) -> Exited:
+def _run(team: Team, devices: Devices, job: Job, link: Link) -> Exited:
     log = TrialFolder(job.folder).log
+    if devices.unusable:
+        link.send(Noticed(f"torch cannot use the GPUs of {socket.gethostname()}, so it trains on the CPU."))
     with printing_to(log, hang_after=job.seconds_left):
         with logging_to(log, team.rank):
             logging.getLogger("tune.trial").info("running on %s, %s", socket.gethostname(), team.device)
         exited = attempt(job, team, link)
         with logging_to(log, team.rank):
-            report_peak(team, link)
+            devices.report_peak(team.rank, link)
     return exited
 
 

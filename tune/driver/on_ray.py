@@ -67,12 +67,15 @@ def _sweep(launching: Launching, held: contextlib.ExitStack, code: Snapshot | No
 
     record = launching.referee.record
     cluster = held.enter_context(connect(threads_for(record.space.resources.cpus)))
-    from tune.cluster.capacity import describe_nodes, live_nodes, plan_slots
+    from tune.cluster.capacity import describe_nodes, live_nodes, may_miss_gpus, plan_slots
 
     launch, view = launching.opened.launch, launching.view
-    plan = plan_slots(record.space, growth=cluster.growth())
-    nodes = f" ({describe_nodes(live_nodes(), plan.growth)})" if cluster.spread else ""
-    view.note(f"Running on {cluster.describe()}{nodes}: {plan.describe()}.")
+    nodes = live_nodes()
+    plan = plan_slots(record.space, nodes, cluster.growth())
+    size = f" ({describe_nodes(nodes, plan.growth)})" if cluster.spread else ""
+    view.note(f"Running on {cluster.describe()}{size}: {plan.describe()}.")
+    if may_miss_gpus(record.space, plan, nodes):
+        view.warn("No node with a GPU has joined yet, so trials get none. To wait for one: resources.gpus=1")
     if cluster.spread and code is None:
         code = Snapshot.of(launch.workdir)
         view.note(code.describe())

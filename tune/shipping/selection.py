@@ -8,15 +8,15 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from tune.errors import InputError
-from tune.layout import SweepFolder
+from tune.layout import HEAD_RESULTS, SweepFolder
 
 # Files other than Python that are together past either of these count as data.
 DATA_BYTES, DATA_FILES = 10_000_000, 1000
 MOST_BYTES = 100_000_000
 # Hidden files and keys are where credentials live.
-_NEVER = GitIgnoreSpec.from_lines(
-    [".*", "*.pem", "*.key", "id_rsa", "id_ed25519", "__pycache__/", "mlflow.db*", "mlruns/", "mlartifacts/"]
-)
+_PRIVATE = [".*", "*.pem", "*.key", "id_rsa", "id_ecdsa", "id_ed25519"]
+_MADE = ["__pycache__/", "mlflow.db*", "mlruns/", "mlartifacts/", f"{HEAD_RESULTS}/"]
+_NEVER = GitIgnoreSpec.from_lines(_PRIVATE + _MADE)
 
 # Each .gitignore that applies, outermost first, with its folder.
 Rules = tuple[tuple[Path, GitIgnoreSpec], ...]

@@ -21,6 +21,7 @@ _MOST_NAMED = 5
 @dataclass(frozen=True)
 class Snapshot:
     root: Path
+    inode: int
     archive: bytes
     # These are relative to the root.
     files: tuple[str, ...]
@@ -45,7 +46,7 @@ class Snapshot:
                     raise InputError(
                         f"{root / name} cannot be sent: {error.strerror}. List it in .gitignore"
                     ) from None
-        return cls(root, archive.getvalue(), files, left_out, tuple(selection.data))
+        return cls(root, root.stat().st_ino, archive.getvalue(), files, left_out, tuple(selection.data))
 
     def describe(self) -> str:
         count, more = len(self.files), len(self.data) - _MOST_NAMED
@@ -53,6 +54,13 @@ class Snapshot:
         line = f"Sending {count} file{'' if count == 1 else 's'} ({size}) from {self.root}."
         named = ", ".join(self.data[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
         return f"{line} Left out as data: {named}" if self.data else line
+
+    def is_at_hand(self) -> bool:
+        """Whether this machine sees the project's own folder, and not just another one of that name."""
+        try:
+            return self.root.stat().st_ino == self.inode and all((self.root / n).exists() for n in self.files)
+        except OSError:
+            return False
 
     def unpack(self) -> Path:
         """Returns this machine's copy. What was left out is linked, where this machine has it."""

@@ -46,7 +46,9 @@ COUNTING = """
 )
 def test_bad_input_exits_2_before_ray_or_torch_load(here, words, message):
     name, *rest = words.split()
-    run = subprocess.run([sys.executable, "-X", "importtime", "-m", f"tune.{name}", *rest], capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", f"tune.{name}", *rest], capture_output=True, text=True
+    )
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert run.returncode == 2 and message in run.stderr and "Traceback" not in run.stderr
     assert "tune.command" in imported and not imported & {"ray", "torch", "mlflow"}
@@ -70,7 +72,10 @@ def test_one_run_raises_into_the_debugger_resumes_and_is_evaluated(here):
     words = [f"sweep={newest(here)}", "checkpoint=last", "loader=val", "json=true"]
     printed = subprocess.check_output([sys.executable, "-m", "tune.evaluate", *words])
     assert json.loads(printed) == {"val/weight": 4}
-    assert "has best, last. Did you mean last?" in Command("evaluate", words[0], "checkpoint=lst", cwd=here).finish(2).output
+    assert (
+        "has best, last. Did you mean last?"
+        in Command("evaluate", words[0], "checkpoint=lst", cwd=here).finish(2).output
+    )
 
 
 @pytest.mark.slow
@@ -103,3 +108,10 @@ def test_a_single_run_takes_its_parameters_from_defaults_words_a_config_or_a_tri
     assert chosen(f"sweep={record.folder.path}", "trial=2") == record.state.trials[2].params
     with pytest.raises(tune.InputError, match="the sweep has 4 trials"):
         chosen(f"sweep={record.folder.path}", "trial=4")
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    words = [sys.executable, "-m", "tune.check", "space=lr.yaml", "json=true", "samples=5000"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        run.stdout.close()
+        assert run.stderr.read() == b""

@@ -34,8 +34,10 @@ setup_commands:
   - test -x ~/.warmsweep/venv/bin/pip || python3 -m venv ~/.warmsweep/venv
   # `ray down` and `ray attach` look for Ray in a login shell.
   - grep -qs warmsweep/venv ~/.bashrc || printf '\n%s\n' 'export PATH=~/.warmsweep/venv/bin:$PATH' >> ~/.bashrc
-  # The lock is for machines that share their home folders.
-  - cd ~/.warmsweep/source && flock ../install.lock ../venv/bin/pip install -q -c constraints.txt '.[cluster]'
+  # Only when a file has changed, since a running sweep needs what is installed.
+  - >-
+    cd ~/.warmsweep/source; [ -z "$(find . -type f -cnewer ../venv/installed 2>&1)" ] ||
+    (../venv/bin/pip install -q -c constraints.txt '.[cluster]' && rm -rf build && touch ../venv/installed)
 
 head_setup_commands:
   - grep -qs MLFLOW_TRACKING_URI ~/.bashrc || echo 'export MLFLOW_TRACKING_URI=http://127.0.0.1:5000' >> ~/.bashrc

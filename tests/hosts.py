@@ -1,9 +1,9 @@
 """Test hosts on this machine. Each has its own network, processes, /tmp and home, and no route out."""
 
 import contextlib
-import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -19,17 +19,7 @@ from tests.sweeps import wait_for
 CHECKOUT = Path(__file__).parents[1]
 HOME, USER = "/tmp/home", "tester"
 _PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
-_UNSHARE = [
-    "unshare",
-    "--net",
-    "--pid",
-    "--mount",
-    "--uts",
-    "--ipc",
-    "--fork",
-    "--kill-child",
-    "--mount-proc",
-]
+_UNSHARE = shlex.split("unshare --net --pid --mount --uts --ipc --fork --kill-child --mount-proc")
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -69,7 +59,7 @@ class Host:
                 steps.append(shlex.join(["mount", "--rbind", str(path), str(inside)]))
         steps += [shlex.join(["mount", "--rbind", str(self.disk), "/tmp"]), "mount -t tmpfs none /run"]
         # The first process reaps orphans, and ends with its input, so also when the tests are killed.
-        script = " && ".join([*steps, "mkdir /run/sshd", "echo ready", "cat"]) + "; exit"
+        script = " && ".join([*steps, "mkdir /run/sshd", "(echo ready; exec cat)"]) + "; exit"
         self._outer = subprocess.Popen(
             [*_UNSHARE, "bash", "-c", script],
             stdin=subprocess.PIPE,
@@ -78,6 +68,7 @@ class Host:
         )
         assert self._outer.stdout.readline() == b"ready\n"
         self.pid = psutil.Process(self._outer.pid).children()[0].pid
+        self._holder = psutil.Process(self.pid).children()[0].pid
         self._started = []
 
     def __enter__(self):
@@ -96,18 +87,8 @@ class Host:
     def start(self, script, **env):
         log = self.disk / f"output-{uuid.uuid4().hex[:8]}.txt"
         env = {"PATH": f"{Path(sys.executable).parent}:{_PATH}", "HOME": HOME, "USER": USER, **_QUIET, **env}
-        command = [
-            "nsenter",
-            f"--target={self.pid}",
-            "-n",
-            "-p",
-            "-m",
-            "-u",
-            "-i",
-            "bash",
-            "-c",
-            f"cd; {script}",
-        ]
+        command = ["nsenter", f"--target={self.pid}", "-n", "-p", "-m", "-u", "-i"]
+        command += ["bash", "-c", f"cd; {script}"]
         with log.open("w") as output:
             process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env
@@ -119,16 +100,24 @@ class Host:
         return self.start(script, **env).finish(code)
 
     def processes(self):
-        """The command lines of all that runs there."""
-        own, found = os.readlink(f"/proc/{self.pid}/ns/pid"), []  # noqa: PTH115
+        """The command line of each process that runs there, but for the two that are the host itself."""
+        own, found = Path(f"/proc/{self.pid}/ns/pid").readlink(), {}
         for process in psutil.process_iter():
             with contextlib.suppress(OSError, psutil.Error):
-                if os.readlink(f"/proc/{process.pid}/ns/pid") == own and process.pid != self.pid:  # noqa: PTH115
-                    found.append(" ".join(process.cmdline()))
-        return [line for line in found if line and line != "cat"]
+                if Path(f"/proc/{process.pid}/ns/pid").readlink() == own and process.pid != self.pid:
+                    found[process] = " ".join(process.cmdline())
+        return {p: line for p, line in found.items() if line and p.pid != self._holder}
+
+    def crash(self):
+        """Kills all that runs there. The disk stays."""
+        while running := self.processes():
+            for kind in (signal.SIGSTOP, signal.SIGKILL):  # so that none sees another die
+                for process in running:
+                    with contextlib.suppress(psutil.Error):
+                        process.send_signal(kind)
 
     def serve_ssh(self, key):
-        (self.home / ".ssh").mkdir()
+        (self.home / ".ssh").mkdir(exist_ok=True)
         shutil.copy(f"{key}.pub", self.home / ".ssh/authorized_keys")
         shutil.copy(key, self.disk / "host_key")
         options = ["StrictModes=no", "UsePAM=no", "PasswordAuthentication=no", "PidFile=none"]
@@ -170,9 +159,9 @@ class Running:
             time.sleep(0.2)
         return value
 
-    def send(self, signal):
+    def send(self, kind):
         """To the command, which must have been started with exec, and not to nsenter."""
-        wait_for(psutil.Process(self._process.pid).children)[0].send_signal(signal)
+        wait_for(psutil.Process(self._process.pid).children)[0].send_signal(kind)
 
 
 def wire(switch, addresses):
@@ -181,21 +170,8 @@ def wire(switch, addresses):
     for host, address in addresses.items():
         device = "switch" if host is switch else "eth0"
         if host is not switch:
-            pair = [
-                "ip",
-                "link",
-                "add",
-                host.name,
-                "type",
-                "veth",
-                "peer",
-                "name",
-                "eth0",
-                "netns",
-                str(host.pid),
-            ]
-            subprocess.run(
-                ["nsenter", f"--target={switch.pid}", "-n", *pair], check=True, env={"PATH": _PATH}
-            )
+            pair = shlex.split(f"ip link add name {host.name} type veth peer name eth0 netns {host.pid}")
+            inside = ["nsenter", f"--target={switch.pid}", "-n"]
+            subprocess.run([*inside, *pair], check=True, env={"PATH": _PATH})
             switch.run(f"ip link set {host.name} master switch up")
         host.run(f"ip address add {address}/24 dev {device} && ip link set {device} up")

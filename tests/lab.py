@@ -1,14 +1,20 @@
 """A laptop, a head and a worker, with SSH between them, as the root `cluster.yaml` expects to find them."""
 
 import contextlib
+import json
 import re
 import shutil
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
+
+import torch
 
 from tests.hosts import CHECKOUT, USER, Host, require_hosts, wire
 
 LAPTOP, HEAD, WORKER = "10.66.0.1", "10.66.0.2", "10.66.0.3"
+# Logical ones. A real one would be the same on both hosts.
+GPUS = 0 if torch.cuda.is_available() else 1
 
 
 @dataclass
@@ -16,6 +22,7 @@ class Lab:
     laptop: Host
     head: Host
     worker: Host
+    key: Path
 
 
 @contextlib.contextmanager
@@ -30,10 +37,11 @@ def lab_in(folder):
             host.serve_ssh(key)
             host.lend_packages()
             # One slot on each host, on any machine.
-            (host.home / ".bashrc").write_text("""export RAY_OVERRIDE_RESOURCES='{"CPU": 1, "GPU": 0}'\n""")
+            resources = json.dumps({"CPU": 1, "GPU": GPUS})
+            (host.home / ".bashrc").write_text(f"export RAY_OVERRIDE_RESOURCES='{resources}'\n")
         shutil.copy(key, head.home / ".ssh")
         _clone(laptop.home / "clone")
-        yield Lab(laptop, head, worker)
+        yield Lab(laptop, head, worker, key)
 
 
 def _clone(clone):

@@ -7,6 +7,7 @@ import sys
 import textwrap
 import time
 import uuid
+import zipfile
 from pathlib import Path
 
 import psutil
@@ -160,3 +161,13 @@ def journal(folder, kind):
     path = newest(folder) / "journal.jsonl"
     lines = path.read_text().split("\n")[:-1] if path.exists() else []
     return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+
+def write_wheel(folder, name, code):
+    """A package of one module, which pip installs with no network."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(folder / f"{name}-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", code)
+        wheel.writestr(f"{name}-1.0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        wheel.writestr(f"{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{name}-1.0.dist-info/RECORD", "")

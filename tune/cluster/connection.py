@@ -13,10 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from tune.cluster.forking import fork_server
-from tune.cluster.growth import Growth, find_growth
+from tune.cluster.growth import Growth, find_growth, launcher_file
 from tune.errors import InputError
 
 Environment = Mapping[str, str | None]
+
+# Where our cluster files install, on every node.
+_NODES_ENVIRONMENT = "~/.warmsweep/venv"
 
 # Read by Ray in the driver. Those of Ray Train are passed on to its processes.
 _SETTINGS = {
@@ -52,6 +55,8 @@ class Cluster:
     environment: Environment
     # False where Ray listens on loopback alone, so that no other machine can join.
     spread: bool = False
+    # What starts a worker, where the head's other processes are forks.
+    python: str | None = None
 
     def growth(self) -> Growth:
         return find_growth() if self.spread else Growth()
@@ -71,8 +76,12 @@ def connect(threads: int) -> Iterator[Cluster]:
             own = sys.modules["ray"].get_runtime_context().gcs_address
             yield Cluster(own, scratch, {}, spread=not own.startswith("127."))
         elif address := _running_cluster():
-            stack.enter_context(_joined(address))
-            yield Cluster(address, scratch, {}, spread=True)
+            # Each slot has four more processes on the head, which would cost it 15 s and 1 GB unless forked.
+            ours = Path(sys.prefix) == Path(_NODES_ENVIRONMENT).expanduser() and launcher_file().exists()
+            runtime = stack.enter_context(fork_server(threads)) if ours else {}
+            stack.enter_context(_joined(address, runtime))
+            python = f"{_NODES_ENVIRONMENT}/bin/python" if runtime else None
+            yield Cluster(address, scratch, {}, spread=True, python=python)
         else:
             yield Cluster(None, scratch, stack.enter_context(embedded(threads)))
 
@@ -113,11 +122,11 @@ def _provide_token() -> None:
 
 
 @contextlib.contextmanager
-def _joined(address: str) -> Iterator[None]:
+def _joined(address: str, runtime: dict[str, str]) -> Iterator[None]:
     import ray
 
     try:
-        ray.init(address=address, log_to_driver=False, logging_level=logging.WARNING)
+        ray.init(address, runtime_env=runtime, log_to_driver=False, logging_level=logging.WARNING)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"RAY_ADDRESS={address}: {error}\n  Unset it to run on this machine.") from None
     try:

@@ -80,7 +80,9 @@ def _trainer(post: Post, plan: SlotPlan, cluster: Cluster) -> TorchTrainer:
     runtime: dict[str, Any] = {"env_vars": {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}}
     if post.supplies.runtime:
         runtime["env_vars"] |= post.supplies.runtime.env  # some are read on import
-    if plan.gpus and cluster.address is None:
+    if cluster.python:
+        runtime["py_executable"] = cluster.python
+    elif plan.gpus and cluster.address is None:
         runtime["py_executable"] = shlex.quote(sys.executable)  # CUDA is safest in a process that is no fork
     return TorchTrainer(
         serve,

@@ -36,6 +36,7 @@ class Head:
         if "ssh_proxy_command" in auth:
             options.append(f"ProxyCommand={auth['ssh_proxy_command']}")
         key = ["-i", str(auth["ssh_private_key"])] if "ssh_private_key" in auth else []
+        self.is_rented = "head_ip" not in provider
         self.login = f"{auth['ssh_user']}@{address}"
         self.wants_token = config.get("auth_mode", "token") == "token"
         self._ssh = ["ssh", "-T", *key, *(word for option in options for word in ("-o", option))]

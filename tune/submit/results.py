@@ -36,8 +36,10 @@ def fetch(head: Head, job: str, view: View) -> None:
                 raise SweepError(f"{head.login}:{source} could not be copied: {error}") from None
         if target.journal.exists() and not copy.journal.read_bytes().startswith(_whole_lines(target.journal)):
             raise InputError(f"{target.path} has trials that the cluster's copy lacks. Move it away first.")
-        shutil.rmtree(target.path, ignore_errors=True)
-        copy.path.rename(target.path)
+        # What the user has added beside the sweep's own files stays.
+        target.summary.unlink(missing_ok=True)
+        shutil.rmtree(target.trials, ignore_errors=True)
+        shutil.copytree(copy.path, target.path, copy_function=shutil.move, dirs_exist_ok=True)
     outcome, places = lines.ending_parts(Record.as_it_stands(target.path), None)
     view.say([*outcome, *(f"{label:<11} {places[label]}" for label in places.keys() & {"Checkpoint"})])
     view.say([labelled("report", "tune.report", f"sweep={words.path(target.path)}", "mlflow=false")])

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 from tune.driver.opening import Request
 from tune.errors import InputError
-from tune.record.bucket.places import local_path
+from tune.record.bucket.places import local_path, uri_of
 from tune.record.provenance import describe_command, describe_git
 from tune.redaction import redact
 from tune.shipping.snapshot import Snapshot
@@ -48,6 +48,8 @@ def send_sweep(cluster: str, request: Request, retry_failed: bool, view: View) -
         )
     head = Head(cluster)
     view.note(f"Submitting to {cluster}, whose head is {head.login}.\n{code.describe()}")
+    if head.is_rented and space and uri_of(local_path(space.output)) is None:
+        view.warn("ray down will delete the head's disk. Fetch the results first, or write output=s3://...")
     with jobs_on(head, view) as jobs, tempfile.TemporaryDirectory(prefix="tune-") as scratch:
         archive = Path(scratch, "code.zip")
         archive.write_bytes(code.archive)

@@ -1,0 +1,173 @@
+"""The cluster guide, from `ray up` to `ray down`, on test hosts that share no disk.
+
+The tests are the steps of one story, and run in order on one cluster.
+"""
+
+import json
+import re
+import shlex
+import signal
+
+import pytest
+import torch
+
+import tune
+from tests.hosts import CHECKOUT
+from tests.lab import GPUS, HEAD, lab_in
+from tests.sweeps import journal, newest, summary, wait_for, write_project, write_wheel
+from trainables.digits import network, splits
+
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
+
+GUIDE = (CHECKOUT / "docs/cluster.md").read_text()
+EPOCHS = 150
+
+
+def from_guide(command):
+    assert re.search(rf"^{re.escape(command)}( +#.*)?$", GUIDE, re.MULTILINE)
+    return f"cd clone; exec {command}"
+
+
+def printed(label, output):
+    return "cd clone; exec " + re.findall(rf"^{label} +(python .*)$", output, re.MULTILINE)[-1]
+
+
+def log_of(project, number):
+    log = newest(project) / f"trials/{number:04d}/log.txt"
+    return log.read_text() if log.exists() else ""
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with lab_in(tmp_path_factory.mktemp("lab")) as lab:
+        lab.laptop.run(from_guide("ray up cluster.yaml") + " --yes")
+        yield lab
+
+
+def test_the_dashboard_and_mlflow_listen_on_loopback_and_ray_wants_its_token(lab):
+    listening = lab.head.run("ss -Hltn")
+    assert re.findall(r"(\S+):(?:8265|5000) ", listening) == ["127.0.0.1", "127.0.0.1"]
+    ask = "import requests; print(requests.get('http://127.0.0.1:8265/api/jobs/').status_code)"
+    assert lab.head.run(shlex.join(["python", "-c", ask])).strip() == "401"
+    assert list(lab.head.home.glob(".warmsweep/venv/lib/*/site-packages/warmsweep-*.dist-info"))
+
+
+def test_on_the_head_one_trial_spans_both_hosts_with_the_code_as_it_was_at_the_start(lab):
+    project = lab.head.home / "my project"
+    code = """
+        import json, socket, ray
+
+        def train(params, trial):
+            model = trial.prepare(nn.Linear(1, 1))
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+            trial.keep(model=model, optimizer=optimizer)
+            host = socket.gethostname()
+            while host == "head" and not Path("/tmp/go").exists():
+                time.sleep(0.1)
+            import extra, late
+            for epoch in trial.epochs():
+                model(torch.tensor([[1.0 + trial.rank]])).square().sum().backward()
+                optimizer.step()
+                trial.report({"score": epoch})
+            seen = [late.WORD, extra.WORD, os.environ["FLAVOUR"], Path("small.csv").read_text()]
+            seen += [len(ray.get_gpu_ids()), trial.unwrap(model).weight.item(), Path("private.txt").exists()]
+            (trial.folder / f"{host}.json").write_text(json.dumps(seen))
+        """
+    runtime = {"pip": ["extra==1.0"], "env": {"FLAVOUR": "mint"}}
+    write_project(project, code, trials=1, resources={"workers": 2, "gpus": GPUS}, runtime=runtime)
+    files = {"late.py": "WORD = 'old'", "small.csv": "1,2", "private.txt": "", ".gitignore": "private.txt"}
+    for name, text in files.items():
+        (project / name).write_text(text)
+    for host in (lab.head, lab.worker):
+        write_wheel(host.disk / "wheels", "extra", "WORD = 'installed'")
+        (host.home / ".config/pip").mkdir(parents=True)
+        (host.home / ".config/pip/pip.conf").write_text("[install]\nno-index = true\nfind-links = /tmp/wheels\n")
+
+    command = "cd 'my project' && python -m tune.sweep space=space.yaml"
+    sweep = lab.laptop.start("cd clone; " + shlex.join(["ray", "exec", "cluster.yaml", command]))
+    sweep.wait_until(lambda: "Sending 4 files" in sweep.output)
+    (project / "late.py").write_text("WORD = 'edited since'")
+    sweep.wait_until(lambda: journal(project, "started"))
+    assert "nothing has changed" in lab.laptop.run("cd clone; ray up --yes cluster.yaml")
+    (lab.head.disk / "go").touch()
+
+    assert f"Running on the Ray cluster at {HEAD}:6379" in sweep.finish()
+    best = tune.load(newest(project)).best
+    weight = torch.load(best.checkpoint)["model"]["weight"].item()
+    for host in ("head", "worker"):
+        seen = json.loads((best.folder / f"files/{host}.json").read_text())
+        assert seen == ["old", "installed", "mint", "1,2", GPUS, weight, host == "head"]
+    assert len(journal(project, "started")) == 1
+
+
+def test_from_the_laptop_a_sweep_outlives_the_connection_and_a_host(lab):
+    clone, project = lab.laptop.home / "clone", lab.head.home / "warmsweep-results/projects/clone"
+    with (clone / "trainables/digits.py").open("a") as digits:
+        digits.write("\n_score = score\ndef score(*args):\n    print('edited since ray up')\n    _score(*args)\n")
+    submit = from_guide("python -m tune.sweep space=lr.yaml cluster=cluster.yaml")
+    first = lab.laptop.start(f"{submit} trials=1000 epochs={EPOCHS} asha=false")
+    first.wait_until(lambda: "Running on" in first.output)
+    assert first.output.startswith(f"Submitting to cluster.yaml, whose head is tester@{HEAD}.")
+    assert "(2 nodes, 2 CPUs, " in first.output and "2 trials at a time" in first.output
+    first.send(signal.SIGKILL)
+    attached = lab.laptop.start(printed("Attach", first.output))
+
+    def young_trial_on_the_worker():
+        logs = {event["number"]: log_of(project, event["number"]) for event in journal(project, "started")}
+        young = [n for n, log in logs.items() if "running on worker" in log and f"epoch {EPOCHS // 2} " not in log]
+        young = [n for n in young if "epoch 3 " in logs[n] and "nan" not in logs[n]]
+        return any("running on head" in log for log in logs.values()) and young
+
+    (lost,) = attached.wait_until(young_trial_on_the_worker)
+    lab.worker.crash()
+    attached.wait_until(lambda: f"trial {lost} interrupted: a worker died" in attached.output)
+    recorded = sum(event["number"] == lost for event in journal(project, "trained"))
+    attached.wait_until(lambda: "running on head" in log_of(project, lost))
+    lab.worker.serve_ssh(lab.key)
+
+    stopped = lab.laptop.run(printed("Stop", first.output))
+    attached.finish(143)
+    assert summary(project)["status"] == "interrupted"
+    trials = len(summary(project)["trials"])
+    ending = lab.laptop.run(printed("Resume", stopped) + f" trials={trials}")
+
+    result = summary(project)
+    assert (result["status"], result["trials"][lost]["epochs"]) == ("completed", EPOCHS)
+    starts = [int(epoch) for epoch in re.findall(r"from epoch (\d+)", log_of(project, lost))]
+    assert starts[0] == 1 and starts[1] > recorded >= 2
+    assert all("edited since ray up" in log_of(project, number) for number in range(trials))
+    assert f"Best of {trials}: trial {result['best']['number']}" in ending
+
+    browsing = lab.laptop.start(printed("Browse", ending))
+    (url,) = browsing.wait_until(lambda: re.findall(r"MLflow is at (http://[\d.:]+)", browsing.output))
+    run = result["mlflow_run_id"]
+    fetch = f"""if True:
+        import requests
+        assert "<html" in requests.get("{url}").text
+        stored = requests.get("{url}/get-artifact", {{"run_id": "{run}", "path": "best.pt"}})
+        open("best.pt", "wb").write(stored.content)"""
+    lab.laptop.run(shlex.join(["python", "-c", fetch]))
+    browsing.send(signal.SIGTERM)
+    model = network(result["best"]["params"]["width"]).eval()
+    model.load_state_dict(torch.load(lab.laptop.home / "best.pt", weights_only=True)["model"])
+    pixels, labels = splits()["val"][:]
+    assert (model(pixels).argmax(1) == labels).double().mean().item() == pytest.approx(result["best"]["score"])
+
+    lab.laptop.run(printed("Fetch", ending))
+    assert tune.load(newest(clone)).best.checkpoint.read_bytes() == (lab.laptop.home / "best.pt").read_bytes()
+
+
+def test_ray_down_leaves_nothing_running_and_deletes_no_result(lab):
+    def left_on(host):
+        return [line for line in host.processes().values() if not line.startswith("sshd")]
+
+    # The worker, which has crashed, comes back by itself.
+    wait_for(lambda: any("raylet/raylet" in line for line in left_on(lab.worker)), timeout=600)
+    results = {path for path in lab.head.home.glob("warmsweep-results/**/*") if path.suffix in (".pt", ".db")}
+
+    lab.laptop.run(from_guide("ray down cluster.yaml") + " --yes")
+
+    wait_for(lambda: not left_on(lab.head) and not left_on(lab.worker))
+    assert results and all(path.exists() for path in results)
+    refusal = lab.laptop.run("cd clone; python -m tune.sweep space=lr.yaml cluster=cluster.yaml", code=1)
+    assert "Start it with: ray up cluster.yaml" in refusal and "Traceback" not in refusal

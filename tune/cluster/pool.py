@@ -21,6 +21,7 @@ from tune.terminal.view import View
 
 _MOST_FAILED_STARTS = 3
 _SECONDS_BETWEEN_NODE_COUNTS = 5
+_SECONDS_FOR_A_TRUE_COUNT = 3
 _SECONDS_FOR_TRAINERS_TO_END = 90
 _BUSY = "Waiting for {} to be free on the cluster."
 
@@ -42,6 +43,13 @@ class Pool:
         self._counted_at = time.monotonic()
 
     def __enter__(self) -> Self:
+        # Ray's count lags a little behind what has just been freed.
+        deadline = time.monotonic() + _SECONDS_FOR_A_TRUE_COUNT
+        while self._plan.slots and not self._plan.fits_in(ray.available_resources()):
+            if time.monotonic() > deadline:
+                self._say_waiting(_BUSY)
+                break
+            time.sleep(0.05)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -74,8 +82,6 @@ class Pool:
             slot.retire()
         if demand and not self._plan.slots:
             self._say_waiting("Waiting for a node to join: a trial needs {}.")
-        elif demand and not self._slots and not self._plan.fits_in(ray.available_resources()):
-            self._say_waiting(_BUSY)
         for _ in range(min(demand - len(free), self._plan.wanted - len(slots))):
             self._start()
 

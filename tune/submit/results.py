@@ -7,6 +7,7 @@ import shlex
 import shutil
 import tarfile
 import tempfile
+import urllib.request
 import webbrowser
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
@@ -58,11 +59,20 @@ def browse(head: Head, job: str, view: View) -> None:
         view.say([f"This sweep is not in the head's MLflow server, but in {uri}"])
         return
     with head.tunnel(server.port or 80) as (url, tunnel), contextlib.suppress(KeyboardInterrupt):
+        if not _answers(url):
+            raise SweepError(f"MLflow does not answer on {head.login}. Start it with: ray up {head.cluster}")
         view.say([f"MLflow is at {url}{page} until you press Ctrl-C."])
         if view.is_terminal:
             webbrowser.open(url + page)
         tunnel.read()
         raise SweepError(f"The connection to {head.login} broke.")
+
+
+def _answers(url: str) -> bool:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with contextlib.suppress(OSError), direct.open(f"{url}/health", timeout=60):
+        return True
+    return False
 
 
 def _folder_of(head: Head, job: str) -> PurePosixPath:

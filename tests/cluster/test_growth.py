@@ -1,0 +1,110 @@
+"""Clusters that change. The last test runs Ray's own autoscaler, with its nodes on one test host."""
+
+import json
+import re
+
+import pytest
+
+import tune
+from tests.hosts import CHECKOUT, Host, require_hosts
+from tests.sweeps import newest, space_in, wait_for, write_project
+from tune.cluster.capacity import may_miss_gpus, plan_slots
+from tune.cluster.growth import Growth
+from tune.space import load_space
+
+HEAD, GPU_NODE = {"CPU": 2}, {"CPU": 8, "GPU": 2}
+CLOUD = Growth(on_demand=True, largest=[HEAD, *[GPU_NODE] * 10])
+
+
+def space(concurrency=None, **resources):
+    return load_space(space_in("unused", resources=resources, concurrency=concurrency))
+
+
+@pytest.mark.parametrize(
+    ("gpu_nodes", "growth", "concurrency", "wanted"),
+    [
+        (0, CLOUD, None, 4),
+        (4, CLOUD, None, 16),
+        (9, CLOUD, None, 20),
+        (0, CLOUD, 3, 3),
+        (1, Growth(on_demand=True), None, 6),
+        (1, Growth(hosts=5), None, 2),
+        (0, Growth(hosts=5), None, 1),
+    ],
+)
+def test_slots_wait_as_demand_only_for_nodes_that_can_come(gpu_nodes, growth, concurrency, wanted):
+    assert plan_slots(space(concurrency, gpus=1), [HEAD, *[GPU_NODE] * gpu_nodes], growth).wanted == wanted
+
+
+@pytest.mark.parametrize(("growth", "gpus"), [(CLOUD, 4), (Growth(hosts=1), 1)])
+def test_what_no_node_to_come_could_hold_is_an_error_at_once(growth, gpus):
+    with pytest.raises(tune.InputError, match="a trial needs 1 CPU and"):
+        plan_slots(space(gpus=gpus), [HEAD], growth)
+
+
+@pytest.mark.parametrize(
+    ("growth", "gpus", "warned"),
+    [
+        (CLOUD, "auto", True),
+        (Growth(hosts=2), "auto", True),
+        (Growth(hosts=1), "auto", False),
+        (Growth(on_demand=True, largest=[HEAD] * 3), "auto", False),
+        (CLOUD, 0, False),
+    ],
+)
+def test_auto_warns_when_gpus_may_be_yet_to_come(growth, gpus, warned):
+    assert may_miss_gpus(space(gpus=gpus), plan_slots(space(gpus=gpus), [HEAD], growth), [HEAD]) == warned
+
+
+@pytest.mark.cluster
+@pytest.mark.slow
+def test_an_autoscaler_grows_from_zero_and_shrinks_at_the_tail(tmp_path):
+    require_hosts()
+    kinds = {
+        "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        "worker": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "max_workers": 2},
+    }
+    provider = {"type": "fake_multinode", "use_node_id_as_ip": True, "gcs_address": "10.66.0.2:6379"}
+    provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
+    config = {"cluster_name": "test", "provider": provider, "auth": {}, "file_mounts": {}, "max_workers": 2}
+    config |= {"available_node_types": kinds, "head_node_type": "ray.head.default", "idle_timeout_minutes": 0.05}
+    config |= dict.fromkeys(["head_start_ray_commands", "worker_start_ray_commands", "worker_setup_commands"], ())
+    code = """
+        import ray
+
+        def train(params, trial):
+            trial.keep(model=nn.Linear(1, 1))
+            Path(f"on-{ray.get_runtime_context().get_node_id()}").touch()
+            while len(list(Path().glob("on-*"))) < 2 or (trial.number == 1 and not Path("go").exists()):
+                time.sleep(0.1)
+            trial.report({"score": 1, "shared": trial.folder.is_relative_to(Path("sweeps").absolute())})
+        """
+    with Host(tmp_path, "cloud") as host:
+        host.run("ip link add name eth0 type bridge && ip address add 10.66.0.2/24 dev eth0 && ip link set eth0 up")
+        host.lend_packages()
+        (host.home / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
+        project = write_project(host.home / "project", code, trials=2, resources={"gpus": 1}).parent
+        options = "--num-cpus=0 --num-gpus=0 --include-dashboard=false --node-ip-address=10.66.0.2"
+        host.run(
+            f"~/.warmsweep/venv/bin/ray start --head {options} --autoscaling-config=~/ray_bootstrap_config.yaml",
+            PYTHONPATH=CHECKOUT, RAY_FAKE_CLUSTER="1", AUTOSCALER_UPDATE_INTERVAL_S="1",
+        )  # fmt: skip
+
+        def workers():
+            return sum("raylet/raylet" in line for line in host.processes().values()) - 1
+
+        sweep = host.start(
+            "cd project; ~/.warmsweep/venv/bin/python -m tune.sweep space=space.yaml", PYTHONPATH=CHECKOUT
+        )
+        sweep.wait_until(lambda: "trial 0 completed" in sweep.output)
+        sweep.wait_until(lambda: workers() == 1)
+        (project / "go").touch()
+        output = sweep.finish()
+        wait_for(lambda: workers() == 0, timeout=400)
+
+    assert "(1 node, 0 CPUs, 0 GPUs, autoscaling): no room yet" in output
+    assert "Waiting for a node to join: a trial needs 1 CPU and 1 GPU." in output
+    assert re.search(r"The cluster now has 3 nodes.*2 trials at a time", output)
+    # These nodes see the sweep folder, as with a shared mount, so they write to it themselves.
+    trials = tune.load(newest(project)).trials
+    assert all(trial.curves["shared"] == {1: 1} and trial.checkpoint.exists() for trial in trials)

@@ -139,7 +139,7 @@ class Postgres(_Server):
         if not found:
             pytest.skip("needs the PostgreSQL server")
         self._programs, self._port = Path(found).resolve().parent, free_port()
-        self.uri = f"postgresql://tester:not-so-secret@127.0.0.1:{self._port}/postgres"
+        self.uri = f"postgresql+psycopg2://tester:not-so-secret@127.0.0.1:{self._port}/postgres"
 
     def __enter__(self):
         # It refuses to run as root, and another user cannot reach pytest's folders.

@@ -18,7 +18,6 @@ from tune.driver.referee import Referee
 from tune.layout import TrialFolder
 from tune.messages import EpochDone, Exited
 from tune.record.record import Record
-from tune.record.recorder import Recorder
 
 SETTINGS = {"metric": "score", "mode": "max", "trials": 4, "epochs": 3, "mlflow": False}
 ONE_RANGE = {"x": {"uniform": [0, 1]}}
@@ -55,7 +54,7 @@ def simulate(
                 raise Crash
 
         journal.append = append_or_crash
-        recorder = Recorder(opened.record)
+        recorder = opened.make_recorder(opened.record, lambda event: None)
         referee = Referee(recorder, Path.cwd(), warn, retry_failed)
         try:
             opened.commit()

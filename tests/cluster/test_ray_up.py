@@ -3,6 +3,7 @@
 The tests are the steps of one story, and run in order on one cluster.
 """
 
+import itertools
 import json
 import re
 import shlex
@@ -20,7 +21,21 @@ from trainables.digits import network, splits
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
 GUIDE = (CHECKOUT / "docs/cluster.md").read_text()
-EPOCHS = 150
+# Added to the laptop's digits.py. A trial stands still in its second epoch, and trial 20 in its first.
+BRAKES = """
+import pathlib, time
+unbraked = score
+
+def score(model, split, trial):
+    print("edited since ray up", flush=True)
+    epoch = trial.state["epoch"] = trial.state.get("epoch", 0) + 1
+    for brake, applies in {"early": epoch == 2, "late": trial.number == 20}.items():
+        if applies and pathlib.Path("/tmp", brake).exists():
+            print("held", brake, flush=True)
+            while pathlib.Path("/tmp", brake).exists():
+                time.sleep(0.1)
+    unbraked(model, split, trial)
+"""
 
 
 def from_guide(command):
@@ -68,7 +83,7 @@ def test_on_the_head_one_trial_spans_both_hosts_with_the_code_as_it_was_at_the_s
             for epoch in trial.epochs():
                 model(torch.tensor([[1.0 + trial.rank]])).square().sum().backward()
                 optimizer.step()
-                trial.report({"score": epoch})
+                trial.report({"score": epoch + params["x"]})
             seen = [late.WORD, extra.WORD, os.environ["FLAVOUR"], Path("small.csv").read_text()]
             seen += [len(ray.get_gpu_ids()), trial.unwrap(model).weight.item(), Path("private.txt").exists()]
             (trial.folder / f"{host}.json").write_text(json.dumps(seen))
@@ -103,42 +118,42 @@ def test_on_the_head_one_trial_spans_both_hosts_with_the_code_as_it_was_at_the_s
 def test_from_the_laptop_a_sweep_outlives_the_connection_and_a_host(lab):
     clone, project = lab.laptop.home / "clone", lab.head.home / "warmsweep-results/projects/clone"
     with (clone / "trainables/digits.py").open("a") as digits:
-        digits.write("\n_score = score\ndef score(*args):\n    print('edited since ray up')\n    _score(*args)\n")
-    submit = from_guide("python -m tune.sweep space=lr.yaml cluster=cluster.yaml")
-    first = lab.laptop.start(f"{submit} trials=1000 epochs={EPOCHS} asha=false")
+        digits.write(BRAKES)
+    for host, brake in itertools.product((lab.head, lab.worker), ("early", "late")):
+        (host.disk / brake).touch()
+    first = lab.laptop.start(from_guide("python -m tune.sweep space=lr.yaml cluster=cluster.yaml"))
     first.wait_until(lambda: "Running on" in first.output)
     assert first.output.startswith(f"Submitting to cluster.yaml, whose head is tester@{HEAD}.")
     assert "(2 nodes, 2 CPUs, " in first.output and "2 trials at a time" in first.output
     first.send(signal.SIGKILL)
     attached = lab.laptop.start(printed("Attach", first.output))
 
-    def young_trial_on_the_worker():
-        logs = {event["number"]: log_of(project, event["number"]) for event in journal(project, "started")}
-        young = [n for n, log in logs.items() if "running on worker" in log and f"epoch {EPOCHS // 2} " not in log]
-        young = [n for n in young if "epoch 3 " in logs[n] and "nan" not in logs[n]]
-        return any("running on head" in log for log in logs.values()) and young
+    def held_on(host):
+        return [n for n in range(20) if re.search(f"(?s)running on {host}.*held early", log_of(project, n))]
 
-    (lost,) = attached.wait_until(young_trial_on_the_worker)
+    (lost,) = attached.wait_until(lambda: held_on("head") and held_on("worker"))
     lab.worker.crash()
     attached.wait_until(lambda: f"trial {lost} interrupted: a worker died" in attached.output)
-    recorded = sum(event["number"] == lost for event in journal(project, "trained"))
-    attached.wait_until(lambda: "running on head" in log_of(project, lost))
+    for host in (lab.head, lab.worker):
+        (host.disk / "early").unlink()
     lab.worker.serve_ssh(lab.key)
+    attached.wait_until(lambda: "held late" in log_of(project, 20))
+    assert re.findall(r"from epoch (\d+)", log_of(project, lost)) == ["1", "2"]
 
     stopped = lab.laptop.run(printed("Stop", first.output))
     attached.finish(143)
-    assert summary(project)["status"] == "interrupted"
-    trials = len(summary(project)["trials"])
-    ending = lab.laptop.run(printed("Resume", stopped) + f" trials={trials}")
+    assert summary(project)["status"] == "interrupted" and "SIGTERM received" not in stopped
+    for host in (lab.head, lab.worker):
+        (host.disk / "late").unlink()
+    ending = lab.laptop.run(printed("Resume", stopped))
 
     result = summary(project)
-    assert (result["status"], result["trials"][lost]["epochs"]) == ("completed", EPOCHS)
-    starts = [int(epoch) for epoch in re.findall(r"from epoch (\d+)", log_of(project, lost))]
-    assert starts[0] == 1 and starts[1] > recorded >= 2
-    assert all("edited since ray up" in log_of(project, number) for number in range(trials))
-    assert f"Best of {trials}: trial {result['best']['number']}" in ending
+    assert {trial["status"] for trial in result["trials"]} <= {"completed", "stopped", "diverged"}
+    assert f"Best of 24: trial {result['best']['number']}" in ending and result["best"]["score"] > 0.95
+    assert all("edited since ray up" in log_of(project, number) for number in range(24))
 
-    browsing = lab.laptop.start(printed("Browse", ending))
+    assert printed("Browse", ending)
+    browsing = lab.laptop.start(from_guide("python -m tune.remote cluster=cluster.yaml browse=last"))
     (url,) = browsing.wait_until(lambda: re.findall(r"MLflow is at (http://[\d.:]+)", browsing.output))
     run = result["mlflow_run_id"]
     fetch = f"""if True:
@@ -171,3 +186,4 @@ def test_ray_down_leaves_nothing_running_and_deletes_no_result(lab):
     assert results and all(path.exists() for path in results)
     refusal = lab.laptop.run("cd clone; python -m tune.sweep space=lr.yaml cluster=cluster.yaml", code=1)
     assert "Start it with: ray up cluster.yaml" in refusal and "Traceback" not in refusal
+    assert "Best of 24" in lab.laptop.run("cd clone; python -m tune.remote cluster=cluster.yaml fetch=last")

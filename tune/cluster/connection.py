@@ -26,6 +26,8 @@ _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Else a trainer's thread that outlives the cluster would start a new one.
     "RAY_ENABLE_AUTO_CONNECT": "0",
+    # Else SIGTERM prints a C++ stack, and aborts the driver 3 seconds into its orderly stop.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",

@@ -45,7 +45,8 @@ def _installed(requirements: Sequence[str]) -> Path:
             venv.create(layer, clear=True, symlinks=True)
             # Lets pip see what is here already, so that it fetches no second torch.
             below = packages / "below.pth"
-            below.write_text("\n".join(path for path in sys.path if path.endswith("-packages")))
+            own = (path for path in sys.path if not Path(path).is_relative_to(layer.parent))
+            below.write_text("\n".join(path for path in own if path.endswith("-packages")))
             _run_pip(layer / "bin" / "python", requirements)
             below.unlink()
             (layer / "whole").touch()

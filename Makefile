@@ -7,7 +7,8 @@ sweep: .venv/.product
 	$(BIN)/python -m tune.sweep space=lr.yaml
 
 test: .venv/.dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -m "not cluster"
+	$(BIN)/python -m pytest -m cluster
 
 quick: .venv/.dev
 	$(BIN)/python -m pytest -m "not slow"

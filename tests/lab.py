@@ -51,7 +51,9 @@ def _clone(clone):
         shutil.copy(CHECKOUT / name, clone)
     answers = {"head_ip": HEAD, "worker_ips": f"[{WORKER}]", "ssh_user": USER}
     filled, count = re.subn(
-        r"(\w+): .*# FILL IN", lambda line: f"{line[1]}: {answers[line[1]]} #", (CHECKOUT / "cluster.yaml").read_text()
+        r"(\w+): .*# FILL IN",
+        lambda line: f"{line[1]}: {answers[line[1]]} #",
+        (CHECKOUT / "cluster.yaml").read_text(),
     )
     assert count == len(answers)
     (clone / "cluster.yaml").write_text(filled)

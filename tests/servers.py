@@ -107,7 +107,11 @@ class S3Server(_Server):
 
         rights = {"writer": ["Admin", "Read", "List", "Write"], "reader": ["Read", "List"]}
         identities = [
-            {"name": key, "credentials": [{"accessKey": key, "secretKey": f"{key}-secret"}], "actions": actions}
+            {
+                "name": key,
+                "credentials": [{"accessKey": key, "secretKey": f"{key}-secret"}],
+                "actions": actions,
+            }
             for key, actions in rights.items()
         ]
         (self.folder / "keys.json").write_text(json.dumps({"identities": identities}))
@@ -153,7 +157,9 @@ class Postgres(_Server):
         )
         settings = ["-D", "data", "-h", "127.0.0.1", "-p", str(self._port), "-k", "", "-F"]
         probe = [self._programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self._port)]
-        return self._run([self._programs / "postgres", *settings], lambda: not subprocess.call(probe), user=user)
+        return self._run(
+            [self._programs / "postgres", *settings], lambda: not subprocess.call(probe), user=user
+        )
 
     def __exit__(self, *_):
         super().__exit__()

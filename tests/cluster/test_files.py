@@ -33,7 +33,9 @@ def machines(path):
 
 def grows_to_four_gpus(command, config):
     words = dict(word.split("=", 1) for word in shlex.split(command)[3:])
-    space = load_space(words.pop("space"), [f"{k}={v}" for k, v in words.items() if k not in ("cluster", "resume")])
+    space = load_space(
+        words.pop("space"), [f"{k}={v}" for k, v in words.items() if k not in ("cluster", "resume")]
+    )
     plan = plan_slots(space, [{"CPU": 0}], growth_of(config))
     return uri_of(local_path(space.output)) and (plan.slots, plan.wanted, plan.gpus) == (0, 4, 1)
 
@@ -43,7 +45,10 @@ def test_a_launcher_file_fits_rays_schema_and_takes_none_of_its_unsafe_defaults(
     config = prepare_config(read(path))
     validate_config(config)
     assert not re.search(r"0\.0\.0\.0|ray-wheels|ray stop", json.dumps(config))
-    assert config["auth_mode"] == "token" and "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][0]
+    assert (
+        config["auth_mode"] == "token"
+        and "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][0]
+    )
     assert all((ROOT / source).exists() for source in config["file_mounts"].values())
 
 
@@ -54,7 +59,9 @@ def test_a_cloud_file_sets_up_as_the_tested_one_does_and_its_command_scales_from
         assert config[key] == tested[key]
     (start,) = tested["head_start_ray_commands"]
     assert config["head_start_ray_commands"] == [start.replace("RAY_enable_autoscaler_v2=0 ", "")]
-    assert grows_to_four_gpus(re.search(r"python -m tune\.sweep .*", path.read_text())[0], prepare_config(config))
+    assert grows_to_four_gpus(
+        re.search(r"python -m tune\.sweep .*", path.read_text())[0], prepare_config(config)
+    )
 
 
 def test_the_aws_machines_are_what_ec2_takes():

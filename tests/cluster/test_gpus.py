@@ -42,11 +42,15 @@ with embedded(num_cpus=5, num_gpus=2):
 def test_each_worker_gets_its_own_share_of_the_gpus(here):
     cases = {"shared": (5, {"gpus": 0.25}), "ddp": (1, {"workers": 2}), "wide": (1, {"gpus": 2})}
     write_project(here, WHERE, {"x": {"uniform": [0, 1]}, "case": "", "at_once": 1})
-    done = subprocess.run([sys.executable, "-c", SWEEPS, json.dumps(cases)], capture_output=True, text=True, timeout=900)
+    done = subprocess.run(
+        [sys.executable, "-c", SWEEPS, json.dumps(cases)], capture_output=True, text=True, timeout=900
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
     def used(case):
-        return sorted(json.loads(path.read_text()) for path in here.glob(f"sweeps/{case}/*/trials/*/files/*.json"))
+        return sorted(
+            json.loads(path.read_text()) for path in here.glob(f"sweeps/{case}/*/trials/*/files/*.json")
+        )
 
     per_gpu = Counter(gpu for (gpu,) in used("shared"))
     assert per_gpu.total() == 5 and max(per_gpu.values()) <= 4, done.stdout

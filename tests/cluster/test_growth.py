@@ -67,8 +67,14 @@ def test_an_autoscaler_grows_from_zero_and_shrinks_at_the_tail(tmp_path):
     provider = {"type": "fake_multinode", "use_node_id_as_ip": True, "gcs_address": "10.66.0.2:6379"}
     provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
     config = {"cluster_name": "test", "provider": provider, "auth": {}, "file_mounts": {}, "max_workers": 2}
-    config |= {"available_node_types": kinds, "head_node_type": "ray.head.default", "idle_timeout_minutes": 0.05}
-    config |= dict.fromkeys(["head_start_ray_commands", "worker_start_ray_commands", "worker_setup_commands"], ())
+    config |= {
+        "available_node_types": kinds,
+        "head_node_type": "ray.head.default",
+        "idle_timeout_minutes": 0.05,
+    }
+    config |= dict.fromkeys(
+        ["head_start_ray_commands", "worker_start_ray_commands", "worker_setup_commands"], ()
+    )
     code = """
         import ray
 
@@ -80,13 +86,17 @@ def test_an_autoscaler_grows_from_zero_and_shrinks_at_the_tail(tmp_path):
             trial.report({"score": 1, "shared": trial.folder.is_relative_to(Path("sweeps").absolute())})
         """
     with Host(tmp_path, "cloud") as host:
-        host.run("ip link add name eth0 type bridge && ip address add 10.66.0.2/24 dev eth0 && ip link set eth0 up")
+        host.run(
+            "ip link add name eth0 type bridge && ip address add 10.66.0.2/24 dev eth0 && ip link set eth0 up"
+        )
         host.lend_packages()
+        host.run("mkdir .ray && echo for-this-test > .ray/auth_token")
         (host.home / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
         project = write_project(host.home / "project", code, trials=2, resources={"gpus": 1}).parent
         options = "--num-cpus=0 --num-gpus=0 --include-dashboard=false --node-ip-address=10.66.0.2"
+        options += " --autoscaling-config=~/ray_bootstrap_config.yaml"
         host.run(
-            f"~/.warmsweep/venv/bin/ray start --head {options} --autoscaling-config=~/ray_bootstrap_config.yaml",
+            f"~/.warmsweep/venv/bin/ray start --head {options}",
             PYTHONPATH=CHECKOUT, RAY_FAKE_CLUSTER="1", AUTOSCALER_UPDATE_INTERVAL_S="1",
         )  # fmt: skip
 

@@ -64,6 +64,8 @@ def test_the_dashboard_and_mlflow_listen_on_loopback_and_ray_wants_its_token(lab
     assert re.findall(r"(\S+):(?:8265|5000) ", listening) == ["127.0.0.1", "127.0.0.1"]
     ask = "import requests; print(requests.get('http://127.0.0.1:8265/api/jobs/').status_code)"
     assert lab.head.run(shlex.join(["python", "-c", ask])).strip() == "401"
+    listing = "cd clone; python -m tune.remote cluster=cluster.yaml"
+    assert "Copy ~/.ray/auth_token" in lab.laptop.run(listing, code=1, RAY_AUTH_TOKEN="another")
     assert list(lab.head.home.glob(".warmsweep/venv/lib/*/site-packages/warmsweep-*.dist-info"))
 
 
@@ -96,7 +98,9 @@ def test_on_the_head_one_trial_spans_both_hosts_with_the_code_as_it_was_at_the_s
     for host in (lab.head, lab.worker):
         write_wheel(host.disk / "wheels", "extra", "WORD = 'installed'")
         (host.home / ".config/pip").mkdir(parents=True)
-        (host.home / ".config/pip/pip.conf").write_text("[install]\nno-index = true\nfind-links = /tmp/wheels\n")
+        (host.home / ".config/pip/pip.conf").write_text(
+            "[install]\nno-index = true\nfind-links = /tmp/wheels\n"
+        )
 
     command = "cd 'my project' && python -m tune.sweep space=space.yaml"
     sweep = lab.laptop.start("cd clone; " + shlex.join(["ray", "exec", "cluster.yaml", command]))
@@ -166,7 +170,9 @@ def test_from_the_laptop_a_sweep_outlives_the_connection_and_a_host(lab):
     model = network(result["best"]["params"]["width"]).eval()
     model.load_state_dict(torch.load(lab.laptop.home / "best.pt", weights_only=True)["model"])
     pixels, labels = splits()["val"][:]
-    assert (model(pixels).argmax(1) == labels).double().mean().item() == pytest.approx(result["best"]["score"])
+    assert (model(pixels).argmax(1) == labels).double().mean().item() == pytest.approx(
+        result["best"]["score"]
+    )
 
     lab.laptop.run(printed("Fetch", ending))
     assert tune.load(newest(clone)).best.checkpoint.read_bytes() == (lab.laptop.home / "best.pt").read_bytes()

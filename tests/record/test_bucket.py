@@ -54,9 +54,13 @@ def stored(s3, uri):
 
 
 @slow
-def test_the_guides_sweep_is_resumed_loaded_and_reported_on_other_machines(shared_ray, s3, bucket, move, here):
+def test_the_guides_sweep_is_resumed_loaded_and_reported_on_other_machines(
+    shared_ray, s3, bucket, move, here
+):
     results = []
-    for command, trials in zip(re.findall(r"^python -m tune.sweep (.*s3://.*)", GUIDE, re.M), (3, 5), strict=True):
+    for command, trials in zip(
+        re.findall(r"^python -m tune.sweep (.*s3://.*)", GUIDE, re.M), (3, 5), strict=True
+    ):
         words = dict(word.split("=") for word in shlex.split(command))
         words |= {"output": bucket, "trials": trials, "epochs": 3, "concurrency": 1, "mlflow": False}
         results.append(tune.run(**words))
@@ -64,7 +68,9 @@ def test_the_guides_sweep_is_resumed_loaded_and_reported_on_other_machines(share
     (uri,) = {f"{bucket}/lr/{result.folder.name}" for result in results}
     loaded = tune.load(uri)
     assert [t.curves for t in loaded.trials] == [t.curves for t in results[1].trials]
-    assert len(loaded.trials) == 5 and [t.curves for t in loaded.trials[:3]] == [t.curves for t in results[0].trials]
+    assert len(loaded.trials) == 5 and [t.curves for t in loaded.trials[:3]] == [
+        t.curves for t in results[0].trials
+    ]
     assert torch.load(loaded.best.checkpoint, weights_only=True)["trial"]["epoch"] == loaded.best.best_epoch
     summary = json.loads(s3.files.open_input_stream(f"{uri[5:]}/summary.json").read())
     kept = {trial["checkpoint"] for trial in summary["trials"]} - {None}
@@ -123,7 +129,9 @@ def test_the_claim_of_a_lost_machine_lapses_and_it_can_write_no_more(bucket, mov
             asleep.check()
 
 
-@pytest.mark.parametrize("output", ["ftp://host/a", "s3://", "s3://key:hunter2@bucket/a", "gs://a/../b", "s3://a?b=c"])
+@pytest.mark.parametrize(
+    "output", ["ftp://host/a", "s3://", "s3://key:hunter2@bucket/a", "gs://a/../b", "s3://a?b=c"]
+)
 def test_a_uri_that_names_no_bucket_is_refused(output, move):
     move()
     with pytest.raises(tune.InputError, match="write") as refusal:

@@ -21,8 +21,16 @@ UNFILLED = Path(__file__).parents[2] / "cluster.yaml"
         (sweep, ["space=space.yaml", "cluster=space.yaml"], "it has no provider.type"),
         (sweep, ["space=space.yaml", "cluster=train.py"], "not YAML"),
         (sweep, ["space=space.yaml", "cluster=none.yaml", "trails=3"], "Did you mean trials"),
-        (sweep, ["space=space.yaml", "cluster=none.yaml", "trainable=ignored.py"], "would not reach the cluster"),
-        (sweep, ["space=lr.yaml", "cluster=none.yaml", "mlflow.uri=http://me:pw@host"], "A password would be"),
+        (
+            sweep,
+            ["space=space.yaml", "cluster=none.yaml", "trainable=ignored.py"],
+            "would not reach the cluster",
+        ),
+        (
+            sweep,
+            ["space=lr.yaml", "cluster=none.yaml", "mlflow.uri=http://me:pw@host"],
+            "A password would be",
+        ),
         (sweep, ["space=lr.yaml", "cluster=none.yaml", "output=ftp://host"], "write a folder, or a URI"),
         (sweep, ["cluster=none.yaml"], "space= is missing"),
         (remote, ["attach=last"], "cluster= is missing"),

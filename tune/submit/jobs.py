@@ -114,3 +114,7 @@ def jobs_on(head: Head, view: View) -> Iterator[Jobs]:
             raise SweepError(
                 f"Ray does not answer on {head.login}. Start it with: ray up {head.cluster}"
             ) from None
+        except RuntimeError as error:
+            if not str(error).startswith("Request failed"):  # Ray's client has no class for these
+                raise
+            raise SweepError(f"Ray on {head.login}: {str(error).strip().splitlines()[-1]}") from None

@@ -60,8 +60,8 @@ def headers_under(root: Path, depth: int) -> list[Path]:
     return headers
 
 
-def fetch(store: Store) -> list[Path]:
-    """Returns the journal's segments that the bucket holds."""
+def fetch(store: Store) -> tuple[list[Path], list[Path]]:
+    """Returns what the bucket holds: the journal's segments, and the other files."""
     for _ in range(_TRIES):
         # A running sweep deletes what it has replaced, perhaps between the listing and the reading.
         with contextlib.suppress(FileNotFoundError):
@@ -69,7 +69,7 @@ def fetch(store: Store) -> list[Path]:
     raise StoreError(f"{store.uri} keeps changing while it is read. Try again.")
 
 
-def _fetch(store: Store) -> list[Path]:
+def _fetch(store: Store) -> tuple[list[Path], list[Path]]:
     folder = SweepFolder(store.root)
     # The journal first, so that the files are never older than what it says.
     segments = sorted(store.files(segments_folder(folder.path)))
@@ -86,9 +86,11 @@ def _fetch(store: Store) -> list[Path]:
         list(pool.map(lambda path: _refresh(store, path, stored[path]), stored))
     with replacing(folder.journal) as file:
         file.write(journal)
-    for path in versions_in(folder.trials).keys() - stored.keys() | {folder.summary} - stored.keys():
-        path.unlink(missing_ok=True)
-    return segments
+    # The copy's locks lie at its top, and so may what an onlooker has made of the record.
+    for path in versions_in(folder.path).keys() - stored.keys():
+        if path.parent != folder.path or path == folder.summary:
+            path.unlink(missing_ok=True)
+    return segments, list(stored)
 
 
 def _files_of(store: Store) -> dict[Path, Stored]:

@@ -27,8 +27,8 @@ class Uploader:
 
     def __init__(self, store: Store, lease: Lease, new: bool) -> None:
         self._store, self._lease, self._folder = store, lease, SweepFolder(store.root)
-        self._segments = [] if new else fetch(store)
-        self._held: dict[Path, Version] = self._versions(self._folder.path)
+        self._segments, stored = ([], []) if new else fetch(store)
+        self._held = {path: Version.of(path) for path in stored}
 
     def before(self, events: Sequence[Event], offset: int) -> None:
         """Once this returns, the events are safe. `offset` is the journal's length without them."""

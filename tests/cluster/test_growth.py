@@ -4,6 +4,8 @@ import json
 import re
 
 import pytest
+import yaml
+from ray.autoscaler._private.util import prepare_config
 
 import tune
 from tests.hosts import CHECKOUT, Host, require_hosts
@@ -64,17 +66,21 @@ def test_an_autoscaler_grows_from_zero_and_shrinks_at_the_tail(tmp_path):
         "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
         "worker": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "max_workers": 2},
     }
-    provider = {"type": "fake_multinode", "use_node_id_as_ip": True, "gcs_address": "10.66.0.2:6379"}
-    provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
-    config = {"cluster_name": "test", "provider": provider, "auth": {}, "file_mounts": {}, "max_workers": 2}
-    config |= {
+    head = "f" * 51 + "0" * 5  # the only id that this provider takes for the head's
+    provider = {"type": "fake_multinode", "gcs_address": "10.66.0.2:6379", "head_node_id": head}
+    switches = [
+        "use_node_id_as_ip",
+        "disable_node_updaters",
+        "disable_launch_config_check",
+        "launch_multiple",
+    ]
+    config = prepare_config(yaml.safe_load((CHECKOUT / "docs/clusters/aws.yaml").read_text())) | {
+        "provider": provider | dict.fromkeys(switches, True),
         "available_node_types": kinds,
         "head_node_type": "ray.head.default",
-        "idle_timeout_minutes": 0.05,
+        "file_mounts": {},
+        "idle_timeout_minutes": 0.1,
     }
-    config |= dict.fromkeys(
-        ["head_start_ray_commands", "worker_start_ray_commands", "worker_setup_commands"], ()
-    )
     code = """
         import ray
 
@@ -98,6 +104,7 @@ def test_an_autoscaler_grows_from_zero_and_shrinks_at_the_tail(tmp_path):
         host.run(
             f"~/.warmsweep/venv/bin/ray start --head {options}",
             PYTHONPATH=CHECKOUT, RAY_FAKE_CLUSTER="1", AUTOSCALER_UPDATE_INTERVAL_S="1",
+            RAY_enable_autoscaler_v2="1", RAY_CLOUD_INSTANCE_ID=head,
         )  # fmt: skip
 
         def workers():

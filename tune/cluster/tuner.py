@@ -81,7 +81,7 @@ class _Abort(_Part, tune.Stopper):
 
 def run_tuner(dispatcher: Dispatcher, cluster: Cluster) -> None:
     tuner = tune.Tuner(
-        tune.with_resources(Relay, tune.PlacementGroupFactory([{_own_node_resource(): 0.0001}])),
+        tune.with_resources(Relay, _beside_driver()),
         tune_config=tune.TuneConfig(
             search_alg=SlotSearcher(dispatcher),
             scheduler=VerdictScheduler(dispatcher),
@@ -105,7 +105,11 @@ def run_tuner(dispatcher: Dispatcher, cluster: Cluster) -> None:
         raise SweepError("Ray Tune ended before the sweep did.")
 
 
-def _own_node_resource() -> str:
+def _beside_driver() -> tune.PlacementGroupFactory:
     """A relay asks for a sliver of the driver's node in place of a CPU."""
     own = ray.get_runtime_context().get_node_id()
-    return next(f"node:{node['NodeManagerAddress']}" for node in ray.nodes() if node["NodeID"] == own)
+    address = next(node["NodeManagerAddress"] for node in ray.nodes() if node["NodeID"] == own)
+    # The id as well, since several nodes can have one address.
+    return tune.PlacementGroupFactory(
+        [{f"node:{address}": 0.0001}], bundle_label_selector=[{"ray.io/node-id": own}]
+    )

@@ -67,7 +67,9 @@ def test_an_autoscaler_grows_from_zero_and_shrinks_at_the_tail(tmp_path):
         "worker": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "max_workers": 2},
     }
     head = "f" * 51 + "0" * 5  # the only id that this provider takes for the head's
-    provider = {"type": "fake_multinode", "gcs_address": "10.66.0.2:6379", "head_node_id": head}
+    # By its class, since Ray's wheel lacks the defaults that go with its name.
+    module = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    provider = {"type": "external", "module": module, "gcs_address": "10.66.0.2:6379", "head_node_id": head}
     switches = [
         "use_node_id_as_ip",
         "disable_node_updaters",
@@ -113,7 +115,9 @@ def test_an_autoscaler_grows_from_zero_and_shrinks_at_the_tail(tmp_path):
         sweep = host.start(
             "cd project; ~/.warmsweep/venv/bin/python -m tune.sweep space=space.yaml", PYTHONPATH=CHECKOUT
         )
-        sweep.wait_until(lambda: "trial 0 completed" in sweep.output)
+        (errors,) = host.disk.glob("ray/session_2*/logs/monitor.err")
+        sweep.wait_until(lambda: "trial 0 completed" in sweep.output or "Traceback" in errors.read_text())
+        assert "Traceback" not in errors.read_text()
         sweep.wait_until(lambda: workers() == 1)
         (project / "go").touch()
         output = sweep.finish()

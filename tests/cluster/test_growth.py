@@ -60,7 +60,7 @@ def test_auto_warns_when_gpus_may_be_yet_to_come(growth, gpus, warned):
 
 @pytest.mark.cluster
 @pytest.mark.slow
-def test_an_autoscaler_grows_from_zero_and_shrinks_at_the_tail(tmp_path):
+def test_an_autoscaler_grows_from_zero_and_shrinks_again(tmp_path):
     require_hosts()
     kinds = {
         "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
@@ -91,7 +91,7 @@ def test_an_autoscaler_grows_from_zero_and_shrinks_at_the_tail(tmp_path):
             Path(f"on-{ray.get_runtime_context().get_node_id()}").touch()
             while len(list(Path().glob("on-*"))) < 2 or (trial.number == 1 and not Path("go").exists()):
                 time.sleep(0.1)
-            trial.report({"score": 1, "shared": trial.folder.is_relative_to(Path("sweeps").absolute())})
+            trial.report({"score": params["x"], "shared": trial.folder.is_relative_to(Path("sweeps").absolute())})
         """
     with Host(tmp_path, "cloud") as host:
         host.run(
@@ -118,7 +118,8 @@ def test_an_autoscaler_grows_from_zero_and_shrinks_at_the_tail(tmp_path):
         (errors,) = host.disk.glob("ray/session_2*/logs/monitor.err")
         sweep.wait_until(lambda: "trial 0 completed" in sweep.output or "Traceback" in errors.read_text())
         assert "Traceback" not in errors.read_text()
-        sweep.wait_until(lambda: workers() == 1)
+        # Its slot is given back while the other trial runs.
+        sweep.wait_until(lambda: re.search(r" 1\.0/[12]\.0 GPU", host.run("ray status")))
         (project / "go").touch()
         output = sweep.finish()
         wait_for(lambda: workers() == 0, timeout=400)

@@ -3,10 +3,12 @@
 import json
 import math
 import os
+import re
 import shutil
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from tune.command import Words, run_command
 from tune.driver.conduct import conduct
@@ -22,6 +24,8 @@ from tune.submit.order import ORDER_FILE, Order, commands, job_note, labelled
 from tune.terminal import lines, words
 from tune.terminal.view import View
 
+_PLACE = re.compile(r"(Checkpoint|Report|Browse|Resume)  ")
+
 
 class _ViewFromAfar(View):
     """Paths and addresses of the head mean nothing on the user's machine, so it gives commands."""
@@ -30,9 +34,11 @@ class _ViewFromAfar(View):
         super().__init__(order.verbosity)
         self._order = order
 
-    def show_ending(self, record: Record, mlflow_uri: str | None) -> None:
-        order, (outcome, places) = self._order, lines.ending_parts(record, mlflow_uri)
+    def show_ending(self, record: Record, mlflow_uri: str | None, *more: Any, **named: Any) -> None:
+        order, ending = self._order, lines.ending(record, mlflow_uri, *more, **named)
+        places = {place[1] for line in ending if (place := _PLACE.match(line))}
         actions = ["fetch", "browse"] if "Browse" in places else ["fetch"]
+        outcome = [line for line in ending if not _PLACE.match(line)]
         self.say(["", *outcome, *commands(order.cluster, order.job, *actions)])
         if "Resume" in places:
             folder = words.path(record.folder.path)

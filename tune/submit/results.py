@@ -41,8 +41,7 @@ def fetch(head: Head, job: str, view: View) -> None:
         target.summary.unlink(missing_ok=True)
         shutil.rmtree(target.trials, ignore_errors=True)
         shutil.copytree(copy.path, target.path, copy_function=shutil.move, dirs_exist_ok=True)
-    outcome, places = lines.ending_parts(Record.as_it_stands(target.path), None)
-    view.say([*outcome, *(f"{label:<11} {places[label]}" for label in places.keys() & {"Checkpoint"})])
+    view.say(lines.ending(Record.as_it_stands(target.path), None))
     view.say([labelled("report", "tune.report", f"sweep={words.path(target.path)}", "mlflow=false")])
 
 

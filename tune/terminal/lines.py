@@ -73,11 +73,6 @@ def is_trouble(event: Event) -> bool:
 
 
 def ending(record: Record, mlflow_uri: str | None) -> list[str]:
-    outcome, places = ending_parts(record, mlflow_uri)
-    return outcome + [f"{label:<11} {place}" for label, place in places.items()]
-
-
-def ending_parts(record: Record, mlflow_uri: str | None) -> tuple[list[str], dict[str, str]]:
     state = record.state
     single = record.header.kind == "single"
     chosen = next(iter(state.trials), None) if single else state.best
@@ -99,7 +94,7 @@ def ending_parts(record: Record, mlflow_uri: str | None) -> tuple[list[str], dic
     ):
         command = "tune.train" if single else "tune.sweep"
         places["Resume"] = shlex.join(["python", "-m", command, f"resume={words.path(record.folder.path)}"])
-    return lines, places
+    return lines + [f"{label:<11} {place}" for label, place in places.items()]
 
 
 def _winner(record: Record, best: TrialState) -> list[str]:

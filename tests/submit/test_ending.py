@@ -1,0 +1,15 @@
+from tests.sweeps import simulate
+from tune.submit.entry import _ViewFromAfar
+from tune.submit.order import Order
+
+
+def test_a_jobs_ending_gives_commands_in_place_of_the_heads_paths(here, capsys):
+    record = simulate("sweeps", lambda params, epoch: params["x"], crash_after=12)
+    order = Order.model_construct(cluster="my lab.yaml", job="abc123", verbosity=1)
+    _ViewFromAfar(order).show_ending(record, None)
+    shown = capsys.readouterr().out
+    assert "Best of" in shown and "Checkpoint" not in shown
+    assert shown.splitlines()[-2:] == [
+        "Fetch       python -m tune.remote 'cluster=my lab.yaml' fetch=abc123",
+        f"Resume      python -m tune.sweep 'cluster=my lab.yaml' resume=sweeps/sweep/{record.folder.path.name}",
+    ]

@@ -91,7 +91,8 @@ def test_an_autoscaler_grows_from_zero_and_shrinks_again(tmp_path):
             Path(f"on-{ray.get_runtime_context().get_node_id()}").touch()
             while len(list(Path().glob("on-*"))) < 2 or (trial.number == 1 and not Path("go").exists()):
                 time.sleep(0.1)
-            trial.report({"score": params["x"], "shared": trial.folder.is_relative_to(Path("sweeps").absolute())})
+            shared = trial.folder.is_relative_to(Path("sweeps").absolute())
+            trial.report({"score": params["x"], "shared": shared})
         """
     with Host(tmp_path, "cloud") as host:
         host.run(

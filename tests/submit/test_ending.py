@@ -9,7 +9,8 @@ def test_a_jobs_ending_gives_commands_in_place_of_the_heads_paths(here, capsys):
     _ViewFromAfar(order).show_ending(record, None)
     shown = capsys.readouterr().out
     assert "Best of" in shown and "Checkpoint" not in shown
+    folder = record.folder.path.relative_to(here)
     assert shown.splitlines()[-2:] == [
         "Fetch       python -m tune.remote 'cluster=my lab.yaml' fetch=abc123",
-        f"Resume      python -m tune.sweep 'cluster=my lab.yaml' resume=sweeps/sweep/{record.folder.path.name}",
+        f"Resume      python -m tune.sweep 'cluster=my lab.yaml' resume={folder}",
     ]

@@ -32,7 +32,7 @@ def send_sweep(cluster: str, request: Request, retry_failed: bool, view: View) -
         cluster=cluster,
         project=folder_name(code.root.name),
         files=list(code.files),
-        space=space and _portable(space, code),
+        space=None if space is None else _portable(space, code),
         words=[] if space else list(request.words),
         resume=None if request.resume is None else str(request.resume),
         retry_failed=retry_failed,

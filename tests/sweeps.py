@@ -7,6 +7,7 @@ import sys
 import textwrap
 import time
 import uuid
+import zipfile
 from pathlib import Path
 
 import psutil
@@ -17,7 +18,6 @@ from tune.driver.referee import Referee
 from tune.layout import TrialFolder
 from tune.messages import EpochDone, Exited
 from tune.record.record import Record
-from tune.record.recorder import Recorder
 
 SETTINGS = {"metric": "score", "mode": "max", "trials": 4, "epochs": 3, "mlflow": False}
 ONE_RANGE = {"x": {"uniform": [0, 1]}}
@@ -54,7 +54,7 @@ def simulate(
                 raise Crash
 
         journal.append = append_or_crash
-        recorder = Recorder(opened.record)
+        recorder = opened.make_recorder(opened.record, lambda event: None)
         referee = Referee(recorder, Path.cwd(), warn, retry_failed)
         try:
             opened.commit()
@@ -160,3 +160,17 @@ def journal(folder, kind):
     path = newest(folder) / "journal.jsonl"
     lines = path.read_text().split("\n")[:-1] if path.exists() else []
     return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+
+def write_wheel(folder, name, code):
+    """A package of one module, which pip installs with no network."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(folder / f"{name}-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", code)
+        wheel.writestr(
+            f"{name}-1.0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n"
+        )
+        wheel.writestr(
+            f"{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        wheel.writestr(f"{name}-1.0.dist-info/RECORD", "")

@@ -64,7 +64,7 @@ def conduct(
 ) -> int:
     """Returns the exit code."""
     record = opened.record
-    recorder = Recorder(record, view.show_event)
+    recorder = opened.make_recorder(record, view.show_event)
     if record.space.confirm or record.space.audit:
         referee: Referee = Programme(
             recorder, opened.launch.workdir, view.warn, retry_failed, view.show_rerun

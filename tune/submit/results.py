@@ -20,6 +20,7 @@ from tune.submit.head import Head
 from tune.submit.order import job_note, labelled
 from tune.terminal import lines, words
 from tune.terminal.view import View
+from tune.tracking import leaderboard
 
 
 def fetch(head: Head, job: str, view: View) -> None:
@@ -50,9 +51,10 @@ def browse(head: Head, job: str, view: View) -> None:
     uri, page = f"http://127.0.0.1:{MLFLOW_PORT}", ""
     with contextlib.suppress(InputError, ValueError, KeyError):  # then the front page will do
         folder = SweepFolder(Path(_folder_of(head, job)))
-        uri = json.loads(_read(head, folder.header))["launches"][-1]["mlflow_uri"] or uri
+        header = json.loads(_read(head, folder.header))
+        uri = header["launches"][-1]["mlflow_uri"] or uri
         runs = json.loads(_read(head, folder.mlflow_runs))
-        page = f"/#/experiments/{runs['experiment_id']}/runs/{runs['run_id']}"
+        page = "/" + leaderboard.page(header["id"], runs["experiment_id"])
     server = urlsplit(uri)
     if server.scheme != "http" or server.hostname not in ("127.0.0.1", "localhost"):
         view.say([f"This sweep is not in the head's MLflow server, but in {uri}"])

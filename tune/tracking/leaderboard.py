@@ -19,12 +19,12 @@ _LONGEST_VIEW = 5000
 _MOST_COLUMNS, _MOST_SCATTERS = 12, 4
 
 
-def view_key(record: Record) -> str:
-    return record.header.id[:12]
+def view_key(sweep_id: str) -> str:
+    return sweep_id[:12]
 
 
-def page(record: Record, experiment_id: str) -> str:
-    query = f"workflowType=machine_learning&viewStateShareKey={view_key(record)}"
+def page(sweep_id: str, experiment_id: str) -> str:
+    query = f"workflowType=machine_learning&viewStateShareKey={view_key(sweep_id)}"
     return f"#/experiments/{experiment_id}/runs?{query}"
 
 

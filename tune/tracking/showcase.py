@@ -26,7 +26,7 @@ class Showcase:
             record, parent.id, self._runs.metric_names.of("epoch", record.space.metric)
         )
         if view != self._view:
-            key = f"mlflow.sharedViewState.{leaderboard.view_key(record)}"
+            key = f"mlflow.sharedViewState.{leaderboard.view_key(record.header.id)}"
             client.set_experiment_tag(self._experiment, key, view)
         self._view, self._seen = view, seen
 

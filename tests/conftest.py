@@ -11,6 +11,8 @@ os.environ.update(
     GLOO_SOCKET_IFNAME="lo" if os.uname().sysname == "Linux" else "lo0",
     # Never a cluster that happens to run on this machine, and never beyond loopback.
     RAY_ADDRESS="local",
+    # At Ray's usual low priority, one test's workers would starve beside another test.
+    RAY_worker_niceness="0",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
 )
 os.environ.pop("MLFLOW_TRACKING_URI", None)
@@ -20,6 +22,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"shared_ray", "empty_store"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+    # Files are dealt to the test processes in this order, so the long ones must not come last.
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    cluster = {item.path for item in items if item.get_closest_marker("cluster")}
+    items.sort(key=lambda item: (item.path not in cluster, item.path not in slow))
 
 
 @pytest.fixture(scope="session")

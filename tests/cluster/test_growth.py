@@ -61,7 +61,7 @@ def test_auto_warns_when_gpus_may_be_yet_to_come(growth, gpus, warned):
 @pytest.mark.cluster
 @pytest.mark.slow
 def test_an_autoscaler_grows_from_zero_and_shrinks_again(tmp_path):
-    require_hosts()
+    require_hosts("setsid")
     kinds = {
         "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
         "worker": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "max_workers": 2},
@@ -104,8 +104,9 @@ def test_an_autoscaler_grows_from_zero_and_shrinks_again(tmp_path):
         project = write_project(host.home / "project", code, trials=2, resources={"gpus": 1}).parent
         options = "--num-cpus=0 --num-gpus=0 --include-dashboard=false --node-ip-address=10.66.0.2"
         options += " --autoscaling-config=~/ray_bootstrap_config.yaml"
+        # A node gives up if its start takes 15 seconds, so on a busy machine Ray's own processes go first.
         host.run(
-            f"~/.warmsweep/venv/bin/ray start --head {options}",
+            f"setsid --wait nice -n -10 ~/.warmsweep/venv/bin/ray start --head {options}",
             PYTHONPATH=CHECKOUT, RAY_FAKE_CLUSTER="1", AUTOSCALER_UPDATE_INTERVAL_S="1",
             RAY_enable_autoscaler_v2="1", RAY_CLOUD_INSTANCE_ID=head,
         )  # fmt: skip

@@ -13,10 +13,12 @@ from pyarrow.fs import FileSelector
 import tune
 from tests.servers import S3Server
 from tests.sweeps import Command, outcomes, simulate
+from tune.command import Words
 from tune.driver.opening import Request, open_sweep
 from tune.record.bucket import lease
 from tune.record.bucket.places import local_path, uri_of
 from tune.record.bucket.store import Store, StoreError
+from tune.report import report
 
 GUIDE = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
 slow = pytest.mark.slow
@@ -76,8 +78,8 @@ def test_the_guides_sweep_is_resumed_loaded_and_reported_on_other_machines(
     kept = {trial["checkpoint"] for trial in summary["trials"]} - {None}
     assert {name for name in stored(s3, uri) if name.endswith(".pt")} == kept and len(kept) == 3
     move()
-    report = Command("report", f"sweep={uri}", cwd=here).finish().output
-    assert f"{uri}/{summary['best']['checkpoint']}" in report
+    shown = Command("report", f"sweep={uri}", cwd=here).finish().output
+    assert f"{uri}/{summary['best']['checkpoint']}" in shown
 
 
 @slow
@@ -105,6 +107,16 @@ def test_a_bucket_that_cannot_be_written_fails_before_training_and_can_still_be_
     assert "Best of 4" in Command("report", f"sweep={uri}", **reader).finish().output
     with pytest.raises(tune.InputError, match=f"The newest one inside it is {uri}"):
         tune.load(bucket)
+
+
+@slow
+def test_a_report_replaces_the_one_in_the_bucket(s3, bucket, move):
+    uri = uri_of(simulate(bucket, curve).folder.path)
+    with s3.files.open_output_stream(f"{uri[5:]}/report.html") as old:
+        old.write(b"from an earlier launch")
+    move()
+    assert report(Words([f"sweep={uri}"])) == 0
+    assert b"<html" in s3.files.open_input_stream(f"{uri[5:]}/report.html").read()
 
 
 @slow

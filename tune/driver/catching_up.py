@@ -4,7 +4,9 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from tune.driver.presenting import present
 from tune.errors import InputError
+from tune.record.bucket.places import uri_of
 from tune.record.bucket.uploading import driving
 from tune.record.record import Record
 from tune.space import Space
@@ -26,6 +28,8 @@ def catch_up(
             return record.header.launches[-1].mlflow_uri, True
         record.refresh()
         record.state.abandon()
+        if uri_of(record.folder.path):  # taking the folder has put the bucket's report back, which may be old
+            present(record, warn)
         recorder, caught_up = make_recorder(record, lambda event: None), True
         recorder.tidy()
         try:

@@ -24,7 +24,7 @@ from tune.submit.order import ORDER_FILE, Order, commands, job_note, labelled
 from tune.terminal import lines, words
 from tune.terminal.view import View
 
-_PLACE = re.compile(r"(Checkpoint|Report|Browse|Resume)  ")
+_PLACE = re.compile(r"(Checkpoint|Report|Browse|then open|Resume)  ")
 
 
 class _ViewFromAfar(View):

@@ -25,7 +25,7 @@ from tune.scoring import Rules, Standing
 from tune.trial import Team, Trial, attempt
 
 EPOCHS = 2
-CASES = {
+CASES: dict[str, dict[str, Any]] = {
     "CNN, 96K parameters, batch 128": {"network": "cnn", "batch_size": 128, "rows": 512},
     "MLP 784-512-10, batch 128": {"network": 512, "batch_size": 128, "rows": 2560},
     "MLP 784-128-10, batch 64": {"network": 128, "batch_size": 64, "rows": 3200},

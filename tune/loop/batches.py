@@ -40,7 +40,7 @@ def to_device(batch: Any, device: torch.device) -> Any:
 
 def count_rows(batch: Any) -> int:
     """The length of the batch's first tensor, or of its first list of plain values."""
-    if type(batch) is list and batch and getattr(batch[0], "ndim", 0):  # what a DataLoader usually gives
+    if type(batch) is list and batch and getattr(batch[0], "ndim", 0) > 0:  # as a DataLoader gives
         return batch[0].shape[0]
     if getattr(batch, "ndim", 0) or _is_column(batch):
         return len(batch)

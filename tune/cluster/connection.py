@@ -14,6 +14,7 @@ from typing import Any
 
 from tune.cluster.forking import fork_server
 from tune.cluster.growth import Growth, find_growth, launcher_file
+from tune.cluster.reaper import reaping
 from tune.errors import InputError, SweepError
 
 Environment = Mapping[str, str | None]
@@ -103,7 +104,8 @@ def embedded(threads: int = 1, forking: bool = True, **options: Any) -> Iterator
         loopback = {} if "ray" in sys.modules else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         _provide_token()
         runtime = stack.enter_context(fork_server(threads)) if forking else {}
-        with environment({**proxies, **loopback, **_EMBEDDED_SETTINGS}):
+        marks = stack.enter_context(reaping())
+        with environment({**proxies, **loopback, **marks, **_EMBEDDED_SETTINGS}):
             import ray
 
             options.setdefault("include_dashboard", False)

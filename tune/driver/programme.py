@@ -66,6 +66,8 @@ class Programme(Referee):
 
     def conclude(self, number: int, exits: Sequence[Exited]) -> None:
         (super().conclude if self._searching else self._sequel.conclude)(number, exits)
+        if not self._searching:
+            self._recorder.write_summary()  # which also takes the reruns so far to a bucket
 
     def lose(self, number: int, cause: str) -> None:
         (super().lose if self._searching else self._sequel.lose)(number, cause)

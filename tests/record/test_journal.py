@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import tune
 from tests.sweeps import simulate
+from tune.answers.findings import findings_of
 from tune.record.events import Launched, Proposed, Trained
 from tune.record.journal import Journal, decode, encode
 from tune.record.record import Record
@@ -94,3 +95,6 @@ def test_a_folder_of_format_1_opens_whole(tmp_path):
     assert {trial.status for trial in result.trials} >= {"completed", "stopped", "diverged", "interrupted"}
     assert result.best.curves["val/accuracy"][result.best.best_epoch] == result.best.score
     assert set(torch.load(result.best.checkpoint, weights_only=True)) == {"model", "optimizer", "trial"}
+    findings = findings_of(Record.as_it_stands(folder))
+    assert findings.choice.number == 3
+    assert findings.test.epochs[0].values["test/accuracy"] == pytest.approx(0.9331, abs=1e-4)

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tune.cluster.forking import fork_server
 from tune.cluster.growth import Growth, find_growth, launcher_file
@@ -108,10 +108,24 @@ def embedded(threads: int = 1, forking: bool = True, **options: Any) -> Iterator
         with environment({**proxies, **loopback, **marks, **_EMBEDDED_SETTINGS}):
             import ray
 
-            options.setdefault("include_dashboard", False)
-            _start(runtime_env=runtime, log_to_driver=False, logging_level=logging.WARNING, **options)
+            dashboard = options.setdefault("include_dashboard", False)
+            with contextlib.nullcontext() if dashboard else _as_plain_install():
+                _start(runtime_env=runtime, log_to_driver=False, logging_level=logging.WARNING, **options)
         stack.callback(ray.shutdown)
         yield before
+
+
+@contextlib.contextmanager
+def _as_plain_install() -> Iterator[None]:
+    """Where `ray[default]` is installed, Ray's agents spend seconds on imports for the dashboard."""
+    name, modules = "ray.dashboard.optional_deps", cast(dict[str, Any], sys.modules)
+    loaded, modules[name] = modules.get(name), None  # which makes the import fail
+    try:
+        yield
+    finally:
+        modules.pop(name, None)
+        if loaded is not None:
+            modules[name] = loaded
 
 
 def _start(**options: Any) -> None:

@@ -167,7 +167,7 @@ class Ordeal:
 def main(count, seed=0):
     rng, total, kinds = random.Random(seed), Counter(), Counter()
     for workers in (1, 2):
-        weights = {"driver": 3, "starting_driver": 1, "worker": 8, "mlflow": 3}
+        weights = {"driver": 3, "starting_driver": 2, "worker": 17, "mlflow": 3}
         faults = rng.choices([*weights], [*weights.values()], k=(count + workers - 1) // 2)
         kinds.update("one DDP rank" if (fault, workers) == ("worker", 2) else fault for fault in faults)
         with tempfile.TemporaryDirectory() as folder:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from tune.cluster.forking import fork_server
+from tune.cluster.forking import fork_server, forking_set_up
 from tune.cluster.growth import Growth, find_growth, launcher_file
 from tune.cluster.reaper import reaping
 from tune.errors import InputError, SweepError
@@ -109,7 +109,7 @@ def embedded(threads: int = 1, forking: bool = True, **options: Any) -> Iterator
             import ray
 
             dashboard = options.setdefault("include_dashboard", False)
-            with contextlib.nullcontext() if dashboard else _as_plain_install():
+            with forking_set_up(runtime), contextlib.nullcontext() if dashboard else _as_plain_install():
                 _start(runtime_env=runtime, log_to_driver=False, logging_level=logging.WARNING, **options)
         stack.callback(ray.shutdown)
         yield before

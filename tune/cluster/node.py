@@ -109,8 +109,19 @@ def _start_ray(words: list[str], address: str | None) -> None:
             settings.setdefault("GLOO_SOCKET_IFNAME", interface)
     # Before the user's words, which may name another.
     own = [f"--node-ip-address={address}"] if address else []
-    command = [sys.executable, "-m", "ray.scripts.scripts", "start", *own, *words[1:]]
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", *own, *_agent_ports(), *words[1:]]
     subprocess.run(command, env=settings, check=True)
+
+
+def _agent_ports() -> list[str]:
+    """Left to choose their own, Ray's agents get 15 s to do so, which a busy node can miss."""
+    with contextlib.ExitStack() as held:
+        flags = []
+        for name in ("dashboard-agent-grpc", "metrics-export", "runtime-env-agent"):
+            probe = held.enter_context(socket.socket())
+            probe.bind(("127.0.0.1", 0))
+            flags.append(f"--{name}-port={probe.getsockname()[1]}")
+        return flags
 
 
 def _start_mlflow() -> subprocess.Popen[bytes]:

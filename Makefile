@@ -4,13 +4,16 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscop
 # Most of the installed modules are never imported, and compiling them all takes minutes.
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: sweep test quick lint
+.PHONY: sweep test cluster quick lint
 
 sweep: .venv/.product
 	$(BIN)/python -m tune.sweep space=lr.yaml
 
 test: .venv/.dev
-	$(PYTEST)
+	$(PYTEST) -m "not cluster"
+
+cluster: .venv/.dev
+	$(BIN)/python -m pytest -m cluster
 
 quick: .venv/.dev
 	$(PYTEST) -m "not slow"

@@ -1,4 +1,4 @@
-# A small CNN on Fashion-MNIST, with a choice of optimizer. About 20 minutes of one core in all.
+# A small CNN on Fashion-MNIST, with a choice of optimizer. It takes a while: see docs/examples.md.
 trainable: trainables.fashion
 metric: val/accuracy
 mode: max

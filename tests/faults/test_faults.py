@@ -94,14 +94,16 @@ def test_a_full_disk_stops_the_sweep_and_it_can_be_resumed(shared_ray, here, cap
             for epoch in trial.epochs():
                 if epoch == 3 and not Path("filled").exists():
                     Path("filled").touch()
-                    time.sleep(1)
+                    journal = trial.folder.parents[2] / "journal.jsonl"
+                    while journal.read_text().count('"trained"') < 2:
+                        time.sleep(0.1)
                     os.system("cat /dev/zero > sweeps/filler 2>/dev/null")
                 trial.report({"score": epoch, **{f"metric {i}": i for i in range(500)}})
         """
     try:
         result = tune.run(write_project(here, code, {"fills": fills}, epochs=5, trials=1, asha=False))
         assert "The disk is full" in capfd.readouterr().out
-        assert (result.best.status, result.best.epochs <= 2) == ("interrupted", True)
+        assert (result.best.status, result.best.epochs) == ("interrupted", 2)
         (here / "sweeps" / "filler").unlink()
         assert tune.run(resume="last").best.curves["score"] == {epoch: epoch for epoch in range(1, 6)}
         assert not list(here.rglob("*.partial"))

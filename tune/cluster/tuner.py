@@ -1,5 +1,6 @@
 """Runs the search through Ray Tune: its searcher suggests when a slot is free, its scheduler is ASHA."""
 
+import logging
 import time
 from typing import Any
 
@@ -80,6 +81,8 @@ class _Abort(_Part, tune.Stopper):
 
 
 def run_tuner(dispatcher: Dispatcher, cluster: Cluster) -> None:
+    # It would list every trial for the lack of Tune's own result files, which are turned off.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     tuner = tune.Tuner(
         tune.with_resources(Relay, _beside_driver()),
         tune_config=tune.TuneConfig(

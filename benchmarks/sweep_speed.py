@@ -1,4 +1,4 @@
-"""Times one sweep here and on three peers, one after another. Takes about ten minutes on two cores.
+"""Times one sweep here and on three peers, one after another. Takes 10 to 20 minutes on two cores.
 
 python -m benchmarks.sweep_speed [here] [recipe] [reused] [optuna]
 """

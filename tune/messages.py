@@ -30,6 +30,8 @@ class Job:
     recorded_epochs: int = 0
     # False for a trial that ASHA may not stop, which therefore never waits for a verdict.
     judged: bool = False
+    # ASHA promotes, so a rung needs a checkpoint.
+    may_wait: bool = False
     evaluating: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     seconds_left: float | None = None
@@ -48,6 +50,8 @@ class EpochDone:
     saved: tuple[str, ...] = ()
     # The function has returned, so no epoch can follow.
     last: bool = False
+    # The checkpoint holds the whole training state.
+    whole: bool = False
 
 
 @dataclass(frozen=True)

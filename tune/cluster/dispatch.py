@@ -25,6 +25,8 @@ class _Assignment:
     left: list[Left] = field(default_factory=list)
     deadline: float = math.inf
     halted: bool = False
+    # It has been told to end its loop, so its slot is about to be free.
+    leaving: bool = False
     # Its end is recorded, and Tune has yet to hear of it.
     over: bool = False
 
@@ -89,7 +91,7 @@ class Dispatcher:
         with self._guarded():
             if self.aborted:
                 return
-            self.pool.adjust(self._referee.demand())
+            self.pool.adjust(self._referee.demand(), sum(one.leaving for one in self._assignments.values()))
             for assignment in self._assignments.values():
                 if self._referee.ending and not assignment.halted:
                     assignment.halted = True
@@ -132,6 +134,7 @@ class Dispatcher:
                 verdict = self._referee.hear(number, letter)
                 if verdict is not None:
                     slot.send(verdict)
+                    assignment.leaving = not verdict
 
     def _release(self, assignment: _Assignment) -> None:
         slot, left = assignment.slot, assignment.left

@@ -70,8 +70,8 @@ class Pool:
     def idle(self) -> Slot | None:
         return next((slot for slot in self._in_service() if slot.ready and not slot.busy), None)
 
-    def adjust(self, demand: int) -> None:
-        """`demand` is the number of trials that wait for a slot."""
+    def adjust(self, demand: int, soon_free: int = 0) -> None:
+        """`demand` is the number of trials that could start now."""
         self._welcome()
         self._bury()
         if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_NODE_COUNTS:
@@ -82,7 +82,7 @@ class Pool:
             slot.retire()
         if demand and not self._plan.slots:
             self._say_waiting("Waiting for a node to join: a trial needs {}.")
-        for _ in range(min(demand - len(free), self._plan.wanted - len(slots))):
+        for _ in range(min(demand - len(free) - soon_free, self._plan.wanted - len(slots))):
             self._start()
 
     def _count_nodes(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tune.driver.advisor import Advisor
 from tune.messages import EpochDone, Exited, Job, Noticed, StepsLogged, threads_for
-from tune.record.events import Closed, Ended, Launched, Proposed, Started, Trained
+from tune.record.events import Closed, Ended, Launched, Started, Trained
 from tune.record.recorder import Recorder
 from tune.record.state import TrialState
 from tune.record.steps import StepWriter
@@ -38,6 +38,7 @@ class Referee:
         self._advisor = Advisor(self.space, warn)
         self._began = time.monotonic() - self.record.state.seconds
         self._queue = Queue(self.record, retry_failed)
+        self._pool = self.space.asha.pool if self.space.asha else 0
         self._losses: Counter[int] = Counter()
         self._first_ended: list[TrialState] = []
         self._steps: dict[int, StepWriter] = {}
@@ -50,9 +51,11 @@ class Referee:
         self._recorder.write(Launched(time=launched_at))
         # A crash may have come between an epoch and what follows from it.
         for trial in list(self.record.state.unfinished.values()):
-            self._judge(trial)
-            if ended := outcome.settled(trial):
-                self._end(ended)
+            if not (trial.parked and self._may_wait(trial)):
+                self._judge(trial)
+                if ended := self._settled(trial):
+                    self._end(ended)
+        self._stop_waiting(self._pool)
         self._first_ended.clear()
 
     def check_budget(self) -> None:
@@ -62,16 +65,16 @@ class Referee:
         """How many trials could start now, were there slots for them."""
         self.check_budget()
         state = self.record.state
-        if self.ending or (endings.out_of_time(self.space, self.seconds) and state.finished):
-            return 0
-        return len(self._queue)
+        if endings.out_of_time(self.space, self.seconds) and any(t.finished or t.parked for t in state.trials):
+            self._queue.admit_no_more()
+        return 0 if self.ending else len(self._queue)
 
     def start(self, slot: int) -> Job | None:
         turn = self._queue.take() if self.demand() else None
         if turn is None:
             return None
         started = Started(turn.number, slot)
-        self._recorder.write(*([turn, started] if isinstance(turn, Proposed) else [started]))
+        self._recorder.write(*([started] if isinstance(turn, TrialState) else [turn, started]))
         trial = self.record.state.trials[turn.number]
         self._steps[trial.number] = StepWriter(self.record.folder.trial(trial.number).steps)
         return self._job(trial)
@@ -94,7 +97,7 @@ class Referee:
     def conclude(self, number: int, exits: Sequence[Exited]) -> None:
         """For when every rank has left the trainable, or one of them with an error."""
         trial, broken = self.record.state.trials[number], next((e for e in exits if e.error), None)
-        ended = outcome.settled(trial)
+        ended = self._settled(trial)
         if broken is None:
             self._end(ended or Ended(number, "interrupted"))
             if ended:
@@ -114,7 +117,7 @@ class Referee:
         """The trial's workers died. It goes on from its checkpoint in another slot, but not for ever."""
         self._losses[number] += 1
         trial = self.record.state.trials[number]
-        if ended := outcome.settled(trial):
+        if ended := self._settled(trial):
             self._end(ended)
         elif self._losses[number] >= MOST_LOSSES:
             self.fail(number, f"{cause}, {MOST_LOSSES} times in a row")
@@ -127,9 +130,10 @@ class Referee:
     def close(self) -> None:
         self._advisor.name_unread()
         if self.ending is None and self._queue.set_aside:
-            self.ending = Ending(
-                "failed", "Some trials could not be resumed. Mend the error, then resume again."
-            )
+            self.ending = endings.unresumable([self.record.state.trials[n] for n in self._queue.set_aside])
+        if self.ending is None or not self.ending.urgent:
+            self._queue.admit_no_more()
+            self._stop_waiting(pool=0)
         ending = self.ending or Ending(
             "completed" if self.record.state.best or self._trained_alone() else "failed"
         )
@@ -158,6 +162,7 @@ class Referee:
             checkpoint=checkpoint,
             recorded_epochs=len(trial.epochs),
             judged=asha.is_judged(trial),
+            may_wait=bool(space.asha and space.asha.promote) and not self._single,
             options=self._options,
             seconds_left=None if space.limits.trial_time is None else space.limits.trial_time - spent,
         )
@@ -170,9 +175,25 @@ class Referee:
             or outcome.settled(trial)
         ):
             return None
-        verdict = asha.judge(self.record.state, trial, trial.waiting_at, self.space.asha.factor)
+        if self._may_wait(trial):
+            verdict = asha.judge_patiently(self.record.state, trial, self.space.asha, self._queue.last_call)
+            if not verdict.go_on:
+                return False  # not yet, so there is no verdict to record
+        else:
+            verdict = asha.judge(self.record.state, trial, self.space.asha)
         self._recorder.write(verdict)
         return verdict.go_on
+
+    def _may_wait(self, trial: TrialState) -> bool:
+        promoting = bool(self.space.asha and self.space.asha.promote) and asha.is_judged(trial)
+        return promoting and trial.waiting_at is not None and trial.epochs[-1].whole
+
+    def _settled(self, trial: TrialState) -> Ended | None:
+        return outcome.settled(trial) or (Ended(trial.number, "waiting") if self._may_wait(trial) else None)
+
+    def _stop_waiting(self, pool: int) -> None:
+        for verdict in asha.beyond_the_pool(self._queue.review(), pool):
+            self._recorder.write(verdict, Ended(verdict.number, "stopped"))
 
     def _end(self, ended: Ended) -> None:
         state = self.record.state
@@ -185,7 +206,9 @@ class Referee:
                 )
         self._recorder.write(ended)
         self._steps.pop(trial.number, None)
-        if len(self._first_ended) < endings.FAILURES_TO_GIVE_UP:
+        if ended.status == "waiting":
+            self._stop_waiting(self._pool)
+        elif len(self._first_ended) < endings.FAILURES_TO_GIVE_UP:
             self._first_ended.append(trial)
             if self.demand():
-                self.ending = endings.hopeless(self._first_ended)
+                self.ending = endings.hopeless(self._first_ended, state)

@@ -20,6 +20,7 @@ from tune.search.queue import Queue
 class RerunQueue(Queue):
     def __init__(self, sweep: Record, reruns: Reruns) -> None:
         self._sweep, self._reruns = sweep, reruns
+        self._record = reruns
         self.set_aside = set()
         self._owed: list[Rerun] = []
         self._owed_after: int | None = None

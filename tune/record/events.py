@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Status = Literal["running", "completed", "stopped", "diverged", "failed", "interrupted"]
+Status = Literal["running", "waiting", "completed", "stopped", "diverged", "failed", "interrupted"]
 SweepStatus = Literal["running", "completed", "failed", "interrupted"]
 Origin = Literal["defaults", "listed", "sampled", "retry", "confirm", "audit", "test"]
 
@@ -44,6 +44,8 @@ class Trained(Event):
     checkpoint: bool = False
     saved: tuple[str, ...] = ()
     last: bool = False
+    # The checkpoint holds the whole training state, so the trial can wait here for a promotion.
+    whole: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a sweep's events add up to. Pure: no files, no clock."""
 
 from bisect import insort
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +9,7 @@ from tune.record import events
 from tune.record.events import Event, Judged, Origin, Status, SweepStatus, Trained
 from tune.scoring import Rules, Standing
 
-UNFINISHED = ("running", "interrupted")
+UNFINISHED = ("running", "waiting", "interrupted")
 
 
 @dataclass
@@ -34,12 +35,19 @@ class TrialState:
     verdicts: list[Judged] = field(default_factory=list)
     # The rung that the last epoch reached, until there is a verdict on it.
     waiting_at: int | None = None
+    # The rungs at which it gave up its slot.
+    waited_at: list[int] = field(default_factory=list)
     resume_epoch: int | None = None
     saved: dict[str, int] = field(default_factory=dict)
 
     @property
     def finished(self) -> bool:
         return self.status not in UNFINISHED
+
+    @property
+    def parked(self) -> bool:
+        """It waits for a promotion. With no driver its status is `interrupted`, and this stays true."""
+        return self.waited_at[-1:] == [self.waiting_at]
 
     @property
     def score(self) -> float | None:
@@ -90,6 +98,8 @@ class SweepState:
     ranked: list[TrialState] = field(default_factory=list)
     # The lead after each end of a trial or of a launch.
     leads: list[Lead | None] = field(default_factory=list)
+    # For each rung, the costs there in order. A trial that diverged or failed must keep nobody out.
+    rung_costs: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def leaders(self, count: int) -> list[TrialState]:
         contenders = [trial for trial in self.unfinished.values() if trial.can_win]
@@ -107,6 +117,8 @@ class SweepState:
         if isinstance(event, events.Launched):
             self.abandon()
             self.status, self.reason = "running", None
+            for trial in self.unfinished.values():
+                trial.status = "waiting" if trial.parked else trial.status
         elif self.latest and self.status != "completed":  # reruns take none of the search's time
             self.seconds += max(0.0, event.time - self.latest)
         self.latest = event.time
@@ -121,8 +133,7 @@ class SweepState:
             case events.Trained(number):
                 self._train(self.trials[number], event)
             case events.Judged(number):
-                self.trials[number].verdicts.append(event)
-                self.trials[number].waiting_at = None
+                self._judge(self.trials[number], event)
             case events.Ended(number):
                 self._end(self.trials[number], event)
             case events.Closed(status, reason):
@@ -131,10 +142,11 @@ class SweepState:
                 self._note_lead(self.best, event.time)
 
     def abandon(self) -> None:
-        """There is no driver any more: what was running is interrupted."""
+        """There is no driver any more: what was running or waiting is interrupted."""
         for trial in self.unfinished.values():
             if trial.status == "running":
-                trial.status, trial.attempts[-1].ended = "interrupted", self.latest
+                trial.attempts[-1].ended = self.latest
+            trial.status = "interrupted"
         if self.status == "running":
             self.status = "interrupted"
 
@@ -142,21 +154,41 @@ class SweepState:
         if trial.finished:  # a single run that failed, and is resumed
             self.finished.remove(trial)
             self.unfinished[trial.number] = trial
+            self._enter_rungs(trial)
         trial.status, trial.error, trial.traceback = "running", None, None
         trial.attempts.append(attempt)
 
     def _train(self, trial: TrialState, event: Trained) -> None:
         trial.epochs.append(event)
+        passed = len(trial.standing.rung_scores)
         rung = trial.standing.add(event.epoch, event.values)
+        self._enter_rungs(trial, skip=passed)
         trial.waiting_at = None if event.last else rung
         if event.checkpoint:
             trial.resume_epoch = event.epoch
             trial.saved.update(dict.fromkeys(event.saved, event.epoch))
 
+    def _enter_rungs(self, trial: TrialState, skip: int = 0) -> None:
+        for rung, score in [*trial.standing.rung_scores.items()][skip:]:
+            insort(self.rung_costs[rung], self.rules.cost(score))
+
+    def _judge(self, trial: TrialState, event: Judged) -> None:
+        trial.verdicts.append(event)
+        trial.waiting_at = None
+        if trial.status == "waiting":
+            trial.status = "interrupted"
+
     def _end(self, trial: TrialState, event: events.Ended) -> None:
         if trial.status == "running":
             trial.attempts[-1].ended = event.time
         trial.status, trial.error, trial.traceback = event.status, event.error, event.traceback
+        if event.status == "waiting" and trial.waiting_at is not None:
+            trial.waited_at.append(trial.waiting_at)
+        elif event.status == "waiting":  # a resume has taken its rung away
+            trial.status = "interrupted"
+        elif event.status in ("diverged", "failed"):
+            for rung, score in trial.standing.rung_scores.items():
+                self.rung_costs[rung].remove(self.rules.cost(score))
         if trial.finished:
             del self.unfinished[trial.number]
             self.finished.append(trial)

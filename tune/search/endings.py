@@ -40,11 +40,21 @@ def budget_spent(space: Space, state: SweepState, seconds: float) -> Ending | No
     return None
 
 
-def hopeless(first_ended: Sequence[TrialState]) -> Ending | None:
+def hopeless(first_ended: Sequence[TrialState], state: SweepState) -> Ending | None:
     """Given the first trials that ended in this launch, sees whether all broke in the same way."""
     if len(first_ended) != FAILURES_TO_GIVE_UP or any(trial.status == "diverged" for trial in first_ended):
         return None
     causes = {trial.error and cause_of(trial.error) for trial in first_ended}
     if len(causes) > 1 or None in causes:
         return None
+    furthest = max(len(trial.epochs) for trial in first_ended)
+    if any(trial.waited_at and len(trial.epochs) > furthest for trial in state.trials):
+        return None
     return Ending("failed", f"The first {FAILURES_TO_GIVE_UP} trials all failed in the same way.")
+
+
+def unresumable(trials: Sequence[TrialState]) -> Ending:
+    reason = "Some trials could not be resumed. Mend the error, then resume again."
+    if any(trial.waited_at for trial in trials):
+        reason += " A promotion runs a trial's set-up again. If yours cannot do that, write asha.promote=false."
+    return Ending("failed", reason)

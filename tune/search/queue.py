@@ -1,11 +1,12 @@
-"""The trials that are still to start: interrupted ones first, then retries, then new ones."""
+"""The trials that are still to start: interrupted ones first, then promotions, retries and new ones."""
 
 import sys
 from functools import cached_property
 
-from tune.record.events import Proposed
+from tune.record.events import Judged, Proposed
 from tune.record.record import Record
 from tune.record.state import TrialState
+from tune.search import asha
 from tune.search.proposer import Proposer, configurations
 
 
@@ -22,12 +23,23 @@ class Queue:
         self.set_aside: set[int] = set()
 
     def __len__(self) -> int:
-        return len(self._interrupted()) + len(self._retries) + self._new
+        return len(self._interrupted()) + len(self._promotions()) + len(self._retries) + self._new
 
-    def take(self) -> TrialState | Proposed | None:
-        """A trial to go on with, or a new one, which must be recorded before the next call."""
-        if interrupted := self._interrupted():
-            return interrupted[0]
+    @property
+    def last_call(self) -> bool:
+        return not self._retries and not self._new
+
+    def admit_no_more(self) -> None:
+        self._retries, self._new = [], 0
+
+    def review(self) -> list[Judged]:
+        settings = self._record.space.asha
+        return asha.review(self._record.state, settings, self.last_call) if settings else []
+
+    def take(self) -> TrialState | Judged | Proposed | None:
+        """A trial to go on with. A promotion or a new trial must be recorded before the next call."""
+        if begun := self._interrupted() or self._promotions():
+            return begun[0]
         if self._retries:
             failed = self._retries.pop(0)
             # In a sweep a failed trial has lost its checkpoints, so its retry is a new trial.
@@ -35,7 +47,7 @@ class Queue:
             return failed if self._single else Proposed(number, failed.params, "retry", failed.number)
         proposed = self._proposer.propose() if self._new else None
         self._new = self._new - 1 if proposed else 0
-        return proposed
+        return proposed or next(iter(self._promotions()), None)
 
     @cached_property
     def _proposer(self) -> Proposer:
@@ -43,7 +55,10 @@ class Queue:
 
     def _interrupted(self) -> list[TrialState]:
         unfinished = self._record.state.unfinished.values()
-        return [t for t in unfinished if t.status == "interrupted" and t.number not in self.set_aside]
+        return [t for t in unfinished if t.status != "running" and not (t.parked or t.number in self.set_aside)]
+
+    def _promotions(self) -> list[Judged]:
+        return [verdict for verdict in self.review() if verdict.go_on]
 
     def _count_new(self) -> int:
         space = self._record.space

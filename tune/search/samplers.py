@@ -22,9 +22,10 @@ def make_sampler(space: Space) -> Sampler | None:
         case "qmc":
             return QuasiRandomSampler(space)
     # Imported here, so that the plan is on the screen before Optuna has loaded.
+    from tune.search.evolution import EvolutionSampler
     from tune.search.study import OptunaSampler
 
-    return OptunaSampler(space)
+    return (EvolutionSampler if space.sampler.type == "cmaes" else OptunaSampler)(space)
 
 
 class RandomSampler:

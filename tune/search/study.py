@@ -1,24 +1,21 @@
-"""Optuna's samplers, on a study that is rebuilt from the record and so never needs saving."""
+"""Optuna's TPE and GP samplers, on a study that is a view of the record and so never needs saving."""
 
 import random
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial
 from optuna.trial import TrialState as OptunaState
 
 from tune.record.state import SweepState, TrialState
 from tune.space import Axis, Space
 
-_SAMPLERS = {
-    "tpe": optuna.samplers.TPESampler,
-    "gp": optuna.samplers.GPSampler,
-    "cmaes": optuna.samplers.CmaEsSampler,
-}
-_RANDOM_TRIALS = {"tpe": 10, "gp": 10, "cmaes": 1}
+RANDOM_TRIALS = 10
+K = {}
 
 
 def distribution(axis: Axis) -> BaseDistribution:
@@ -27,6 +24,35 @@ def distribution(axis: Axis) -> BaseDistribution:
     if axis.kind == "int":
         return IntDistribution(int(axis.low), int(axis.high), log=axis.log)
     return FloatDistribution(axis.low, axis.high, log=axis.log)
+
+
+def located(space: Space, trial: TrialState) -> tuple[dict[str, float], dict[str, BaseDistribution]] | None:
+    """A trial's parameters as Optuna knows them. None if it lies outside the space."""
+    if (position := space.params.locate(trial.params)) is None:
+        return None
+    values = {axis.key: value if axis.kind == "float" else int(value) for axis, value in position.items()}
+    return values, {axis.key: distribution(axis) for axis in position}
+
+
+def draw(space: Space, asked: optuna.Trial) -> dict[str, Any]:
+    def suggest(axis: Axis) -> float:
+        if axis.kind == "choice":
+            return asked.suggest_categorical(axis.key, range(int(axis.high) + 1))
+        if axis.kind == "int":
+            return asked.suggest_int(axis.key, int(axis.low), int(axis.high), log=axis.log)
+        return asked.suggest_float(axis.key, axis.low, axis.high, log=axis.log)
+
+    return space.params.draw(suggest)
+
+
+def seed_for(space: Space, number: int) -> int:
+    return random.Random(f"{space.seed}/{number}").getrandbits(32)
+
+
+def below_the_worst(scores: list[float], state: SweepState) -> float:
+    """The score that a trial which diverged or failed is given."""
+    best, worst = min(scores, key=state.rules.cost), max(scores, key=state.rules.cost)
+    return worst + (worst - best) / 10
 
 
 @contextmanager
@@ -40,89 +66,69 @@ def quietly() -> Iterator[None]:
         optuna.logging.set_verbosity(verbosity)
 
 
-def new_study(space: Space) -> optuna.Study:
+def new_study(space: Space, **parts: Any) -> optuna.Study:
     with quietly():
         return optuna.create_study(
-            study_name=space.name, direction="minimize" if space.mode == "min" else "maximize"
+            study_name=space.name, direction="minimize" if space.mode == "min" else "maximize", **parts
         )
+
+
+class _WithHistory(optuna.storages.InMemoryStorage):
+    """A study can be told a trial's score only once, but a promoted trial's goes on improving."""
+
+    def __init__(self, history: list[FrozenTrial]) -> None:
+        super().__init__()
+        self._history = history
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[OptunaState] | None = None
+    ) -> list[FrozenTrial]:
+        history = [trial for trial in self._history if states is None or trial.state in states]
+        return super().get_all_trials(study_id, deepcopy, states) + history
 
 
 class OptunaSampler:
     def __init__(self, space: Space) -> None:
         self._space, self._type = space, space.sampler.type
-        self._study = new_study(space)
-        self._random_trials = space.sampler.options.get("n_startup_trials", _RANDOM_TRIALS[self._type])
-        # Our trials that the study knows but has no result for.
-        self._open: dict[int, optuna.Trial] = {}
-        self._admitted = 0
-        self._suggested: dict[int, tuple[optuna.Trial, dict[str, Any]]] = {}
-        self._scores: list[float] = []
-        self._told = 0
+        self._options = {"n_startup_trials": RANDOM_TRIALS} | space.sampler.options
+        self._options.pop("prior", None)
+        self._known: dict[int, FrozenTrial | None] = {}
 
     def suggest(self, state: SweepState, number: int) -> dict[str, Any] | None:
-        with quietly():
-            for trial in state.trials[self._admitted :]:
-                self._tell_finished(state)
-                self._admit(trial)
-            self._admitted = len(state.trials)
-            self._tell_finished(state)
-            return self._ask(number)
-
-    def _ask(self, number: int) -> dict[str, Any] | None:
+        history = self._history(state)
+        told = [trial for trial in history if trial.state.is_finished()]
         # Optuna's own first draws would ignore the weights of choices.
-        if not self._scores or self._told < self._random_trials:
+        if len(told) < self._options["n_startup_trials"] or all(trial.value is None for trial in told):
             return None
-        seed = random.Random(f"{self._space.seed}/{number}").getrandbits(32)
-        self._study.sampler = _SAMPLERS[self._type](seed=seed, **self._space.sampler.options)
-        asked = self._study.ask()
-        params = self._space.params.draw(lambda axis: _suggest(asked, axis))
-        self._suggested[number] = asked, params
-        return params
+        kind = optuna.samplers.TPESampler if self._type == "tpe" else optuna.samplers.GPSampler
+        with quietly():
+            sampler = kind(seed=seed_for(self._space, number), **self._options, **K.get("tpe", {}))
+            study = new_study(self._space, storage=_WithHistory(history), sampler=sampler)
+            return draw(self._space, study.ask())
 
-    def _admit(self, trial: TrialState) -> None:
-        if self._type == "cmaes" and trial.origin == "sampled" and trial.number not in self._suggested:
-            self._ask(trial.number)  # CMA-ES keeps its state in its trials, so a resume has to ask again
-        asked, params = self._suggested.pop(trial.number, (None, None))
-        if asked is not None and self._type == "cmaes" and params == trial.params:
-            self._open[trial.number] = asked
-            return
-        if asked is not None:
-            # The study gets the recorded parameters, just as it would after a resume.
-            self._study.tell(asked, state=OptunaState.FAIL)
-        if (position := self._space.params.locate(trial.params)) is not None:
-            self._study.enqueue_trial({axis.key: _typed(axis, value) for axis, value in position.items()})
-            self._open[trial.number] = self._study.ask({axis.key: distribution(axis) for axis in position})
-
-    def _tell_finished(self, state: SweepState) -> None:
-        finished = [state.trials[number] for number in self._open if state.trials[number].finished]
-        for trial in sorted(finished, key=lambda trial: trial.score is None):
+    def _history(self, state: SweepState) -> list[FrozenTrial]:
+        for trial in state.trials[len(self._known) :]:
+            self._known[trial.number] = self._freeze(trial)
+        pairs = [(state.trials[number], frozen) for number, frozen in self._known.items() if frozen]
+        scores = [trial.score for trial, _ in pairs if trial.score is not None]
+        for trial, frozen in pairs:
             if trial.score is not None:
-                # Also for a stopped trial: GP and CMA-ES learn nothing from a pruned one.
-                self._tell(trial, trial.score)
-                self._scores.append(trial.score)
-            elif self._type == "tpe":
+                # Also for a trial that was stopped or waits: GP learns nothing from a pruned one.
+                frozen.state, frozen.value = OptunaState.COMPLETE, trial.score
+                if K.get("rung0"):
+                    frozen.value = trial.standing.rung_scores[1]
+                if K.get("depth"):
+                    frozen.value = trial.score - 1000 * len(trial.standing.rung_scores)
+            elif trial.finished and self._type == "tpe":
                 # Pruned with no curve ranks last, so TPE avoids what diverges or fails.
-                self._tell(trial, None)
-            elif self._scores:
-                self._tell(trial, self._below_the_worst(state))
+                frozen.state, frozen.value = OptunaState.PRUNED, None
+            elif trial.finished and scores:
+                frozen.state, frozen.value = OptunaState.COMPLETE, below_the_worst(scores, state)
+        return [frozen for _, frozen in pairs]
 
-    def _tell(self, trial: TrialState, score: float | None) -> None:
-        outcome = OptunaState.PRUNED if score is None else OptunaState.COMPLETE
-        self._study.tell(self._open.pop(trial.number), score, outcome)
-        self._told += 1
-
-    def _below_the_worst(self, state: SweepState) -> float:
-        best, worst = min(self._scores, key=state.rules.cost), max(self._scores, key=state.rules.cost)
-        return worst + (worst - best) / 10
-
-
-def _typed(axis: Axis, value: float) -> float:
-    return value if axis.kind == "float" else int(value)
-
-
-def _suggest(trial: optuna.Trial, axis: Axis) -> float:
-    if axis.kind == "choice":
-        return trial.suggest_categorical(axis.key, range(int(axis.high) + 1))
-    if axis.kind == "int":
-        return trial.suggest_int(axis.key, int(axis.low), int(axis.high), log=axis.log)
-    return trial.suggest_float(axis.key, axis.low, axis.high, log=axis.log)
+    def _freeze(self, trial: TrialState) -> FrozenTrial | None:
+        if (place := located(self._space, trial)) is None:
+            return None
+        frozen = optuna.trial.create_trial(state=OptunaState.RUNNING, params=place[0], distributions=place[1])
+        frozen.number = trial.number + 1  # the trial that is asked for has number 0
+        return frozen

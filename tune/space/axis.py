@@ -32,6 +32,13 @@ class Axis:
             return self.nearest(self._between(self.low - 0.5, self.high + 0.5, u))
         return self.nearest(self.low + math.floor(u * (self.high - self.low + 1)))
 
+    def quantile(self, position: float) -> float:
+        """The inverse of `at`, for a range. A whole number stands in the middle of its share."""
+        margin = 0.0 if self.kind == "float" else 0.5
+        scale = math.log if self.log else float
+        low, high = scale(self.low - margin), scale(self.high + margin)
+        return (scale(position) / 2 - low / 2) / (high / 2 - low / 2)
+
     def nearest(self, position: float) -> float:
         inside = min(max(position, self.low), self.high)
         return float(inside) if self.kind == "float" else round(inside)

@@ -21,10 +21,10 @@ from tune.space.values import is_number
 from tune.space.writing import brief
 
 SAMPLER_OPTIONS = {
-    "tpe": ("n_startup_trials", "n_ei_candidates", "multivariate", "constant_liar"),
+    "tpe": ("n_startup_trials", "n_ei_candidates", "multivariate", "constant_liar", "prior"),
     "random": (),
     "qmc": ("qmc_type", "scramble"),
-    "gp": ("n_startup_trials", "deterministic_objective"),
+    "gp": ("n_startup_trials", "deterministic_objective", "prior"),
     "cmaes": ("n_startup_trials", "sigma0", "popsize"),
     "grid": (),
 }
@@ -109,6 +109,7 @@ class Sampler(Section):
     n_ei_candidates: Count | None = _key("tpe: candidates weighed for each trial.", 24, None)
     multivariate: bool | None = _key("tpe: model the parameters together.", True, None)
     constant_liar: bool | None = _key("tpe: keep away from running trials.", True, None)
+    prior: bool | None = _key("tpe, gp: draw the first trials around the defaults.", False, None)
     deterministic_objective: bool | None = _key("gp: the score has no noise.", False, None)
     sigma0: float | None = _key("cmaes: the first step size.", 0.2, None, gt=0)
     popsize: Whole | None = _key("cmaes: trials in a generation.", 8, None, ge=2)
@@ -132,6 +133,8 @@ class Sampler(Section):
 class Asha(Section):
     grace: Count = _key("Epochs that every trial trains: the first rung.", 2, 1)
     factor: Whole = _key("One trial in this many passes each rung.", 3, 3, ge=2)
+    promote: bool = _key("A trial waits at a rung until it earns its place. false stops it there.", False, True)
+    pool: Count = _key("How many trials may wait at each rung, with their checkpoints.", 4, 4)
 
 
 class Resources(Section):

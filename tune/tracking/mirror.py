@@ -19,6 +19,7 @@ from tune.tracking.store import Store
 # KILLED looks like FAILED in the UI, so a trial that ASHA stopped is FINISHED, with a tag.
 _STATUS = {
     "running": "RUNNING",
+    "waiting": "SCHEDULED",
     "completed": "FINISHED",
     "stopped": "FINISHED",
     "diverged": "FAILED",

@@ -15,6 +15,7 @@ from tune.trial.seeds import derive, seed_everything
 from tune.trial.steps import Steps
 from tune.trial.tally import Number, Sums, Tally, means
 from tune.trial.team import Team
+from tune.trial.wholeness import lacking
 
 log = logging.getLogger("tune.trial")
 
@@ -159,15 +160,25 @@ class Epochs:
             seconds = time.monotonic() - self._began
             saved = tuple(sorted(set().union(*(part.saved for part in parts))))
             due = final or saved or epoch % job.checkpoint_every == 0 or epoch == self._standing.best_epoch
-            if checkpoint := bool(due and self.kept and not diverged):
-                path = TrialFolder(job.folder).epoch_checkpoint(epoch)
-                write_checkpoint(snapshot or self.kept.snapshot(epoch, self.state), path)
+            may_wait = job.may_wait and job.judged and rung is not None and not (leaving or diverged)
+            if checkpoint := bool((due or may_wait) and self.kept and not diverged):
+                snapshot = snapshot or self.kept.snapshot(epoch, self.state)
+                write_checkpoint(snapshot, TrialFolder(job.folder).epoch_checkpoint(epoch))
+            whole = may_wait and self._is_whole(snapshot or {})
             log.info("epoch %d  %s", epoch, "  ".join(f"{k} {v:.6g}" for k, v in values.items()))
             self.steps.flush()
-            self._link.send(EpochDone(epoch, values, seconds, checkpoint, saved, leaving))
+            self._link.send(EpochDone(epoch, values, seconds, checkpoint, saved, leaving, whole))
         if diverged or leaving:
             return False
         return self._link.verdict() if rung is not None and job.judged else True
+
+    def _is_whole(self, snapshot: dict[str, Any]) -> bool:
+        if missing := lacking(snapshot):
+            self._notice(
+                f"trial.keep was given {missing}, so ASHA stops trials at a rung and promotes none later. "
+                "Keep the whole training state, or write asha.promote=false."
+            )
+        return missing is None
 
     def _try_snapshot(self) -> dict[str, Any] | Exception | None:
         try:

@@ -1,0 +1,91 @@
+"""Replays recorded curves through a tuner, on four simulated workers whose epochs take equally long."""
+
+import itertools
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from benchmarks.search.curves import EPOCHS, load
+from tune.driver.referee import Referee
+from tune.layout import SweepFolder
+from tune.messages import EpochDone, Exited
+from tune.record.events import Event
+from tune.record.header import Header
+from tune.record.record import Record, rules_of
+from tune.record.recorder import Recorder
+from tune.record.state import SweepState
+from tune.space import Space
+
+WORKERS = 4
+Cell = tuple[int, ...]
+# The shares of a task's configurations, from the best to the worst, that each kind of defaults comes from.
+DEFAULTS = {"sensible": (0.02, 0.2), "bad": (0.8, 1.0)}
+
+
+class Tuner(Protocol):
+    def work(self, table: np.ndarray) -> Iterator[float]:
+        """One worker. It yields once for each epoch, and reports that epoch's value when it is resumed."""
+
+
+def final_scores(task: str) -> np.ndarray:
+    """Each configuration's best value. One that diverges cannot win."""
+    return np.nan_to_num(load(task).min(-1), nan=np.inf)
+
+
+def goal(task: str) -> float:
+    scores = np.sort(final_scores(task), axis=None)
+    return float(scores[len(scores) // 100 - 1])
+
+
+def draw_defaults(task: str, kind: str, seed: int) -> Cell:
+    scores = final_scores(task)
+    place = int(random.Random(f"{kind}/{seed}").uniform(*DEFAULTS[kind]) * scores.size)
+    return tuple(map(int, np.unravel_index(np.argsort(scores, axis=None)[place], scores.shape)))
+
+
+def replay(tuner: Tuner, task: str, most_epochs: int) -> list[float]:
+    """The best value so far after each epoch, until that is in the top 1% or the epochs are used up."""
+    workers, best, enough = [tuner.work(load(task)) for _ in range(WORKERS)], [np.inf], goal(task)
+    for worker in itertools.islice(itertools.cycle(workers), most_epochs):
+        best.append(float(np.fmin(best[-1], next(worker, np.nan))))
+        if best[-1] <= enough:
+            break
+    return best[1:]
+
+
+class _Unstored(Record):
+    def __init__(self, space: Space) -> None:
+        self.space, self.state = space, SweepState(rules_of(space))
+        self.folder, self.header = SweepFolder(Path("unstored")), Header(id="", kind="sweep", launches=[])
+
+
+class _InMemory(Recorder):
+    def write(self, *events: Event) -> None:
+        for event in events:
+            self.record.state.apply(event)
+
+
+class Ours:
+    """This project's referee, sampler and ASHA, with a record that stays in memory."""
+
+    def __init__(self, shape: Cell, seed: int, defaults: Cell | None = None, **settings: Any) -> None:
+        params: dict[str, Any] = {f"p{axis}": {"int": [0, size - 1]} for axis, size in enumerate(shape)}
+        for written, default in zip(params.values(), defaults or (), strict=False):
+            written["default"] = default
+        fixed = {"trainable": "unused", "metric": "error", "mode": "min", "epochs": EPOCHS, "trials": 10**6}
+        space = Space.from_data(fixed | {"seed": seed, "params": params} | settings)
+        self._referee = Referee(_InMemory(_Unstored(space)), Path(), warn=lambda text: None)
+
+    def work(self, table: np.ndarray) -> Iterator[float]:
+        referee = self._referee
+        while job := referee.start(slot=0):
+            curve = table[tuple(job.params.values())].tolist()
+            for epoch, value in [*enumerate(curve, 1)][job.recorded_epochs :]:
+                yield value
+                done = EpochDone(epoch, {"error": value}, 1.0, whole=True)
+                if referee.hear(job.number, done) is False or np.isnan(value):
+                    break
+            referee.conclude(job.number, [Exited("returned")])

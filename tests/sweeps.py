@@ -2,12 +2,14 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 import textwrap
 import time
 import uuid
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -38,12 +40,14 @@ def space_in(folder, **settings):
 
 
 def simulate(
-    folder, curve, *, resume=None, crash_after=None, retry_failed=False, warn=lambda text: None, **settings
-):
+    folder, curve, *, resume=None, crash_after=None, retry_failed=False, warn=lambda text: None,
+    whole=False, slots=1, listener=lambda record, event: None, **settings,
+):  # fmt: skip
     """The real referee, sampler and record, with `curve(params, epoch)` for a worker.
 
     `curve` gives the score, a dict of values, or None. A checkpoint holds its trial's number and epoch.
     With `crash_after`, the driver dies when that many events are in the journal, before their effects.
+    `whole` checkpoints let trials wait for a promotion. Several `slots` take turns in a seeded order.
     """
     with open_sweep(Request("sweep", space_in(folder, **settings), resume=resume)) as opened:
         journal, append = opened.record.journal, opened.record.journal.append
@@ -54,13 +58,19 @@ def simulate(
                 raise Crash
 
         journal.append = append_or_crash
-        recorder = opened.make_recorder(opened.record, lambda event: None)
+        recorder = opened.make_recorder(opened.record, partial(listener, opened.record))
         referee = Referee(recorder, Path.cwd(), warn, retry_failed)
         try:
             opened.commit()
             referee.open(time.time())
-            while job := referee.start(slot=0):
-                _work(referee, job, curve)
+            running, order = [], random.Random(0)
+            while True:
+                while len(running) < slots and (job := referee.start(slot=0)):
+                    running.append(_work(referee, job, curve, whole))
+                if not running:
+                    break
+                if not next(work := order.choice(running), False):
+                    running.remove(work)
             referee.close()
             recorder.write_summary()
         except Crash:
@@ -68,7 +78,7 @@ def simulate(
     return Record.as_it_stands(opened.record.folder.path)
 
 
-def _work(referee, job, curve):
+def _work(referee, job, curve, whole):
     rules = job.standing.rules
     for epoch in range(job.recorded_epochs + 1, rules.epochs + 1):
         try:
@@ -81,7 +91,8 @@ def _work(referee, job, curve):
         checkpoint = TrialFolder(job.folder).epoch_checkpoint(epoch)
         checkpoint.parent.mkdir(exist_ok=True)
         checkpoint.write_text(f"{job.number}/{epoch}")
-        verdict = referee.hear(job.number, EpochDone(epoch, values, 0.01, checkpoint=True))
+        verdict = referee.hear(job.number, EpochDone(epoch, values, 0.01, checkpoint=True, whole=whole))
+        yield True
         if verdict is False or rules.divergence(values) or referee.ending:
             break
     return referee.conclude(job.number, [Exited("returned")])

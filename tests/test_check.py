@@ -75,7 +75,9 @@ def test_json_holds_only_what_a_random_sweep_would_draw(capsys, count):
         ("asha=false", 24, 24 * 9),
         ("asha=true", 1, 9),
         # The second trial goes all the way if it beats the first, and stops at epoch 1 if not.
-        ("asha=true", 2, 9 + (9 + 1) / 2),
+        ("asha.promote=false", 2, 9 + (9 + 1) / 2),
+        # With promotion, only the better of the two does.
+        ("asha=true", 2, 9 + 1),
         ("asha.grace=3", 10**6, 10**6 * (3 + 6 / 3)),
     ],
 )

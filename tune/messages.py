@@ -13,6 +13,17 @@ def threads_for(cpus: float) -> int:
 
 
 @dataclass(frozen=True)
+class RunAddress:
+    """How a worker finds its trial's MLflow run."""
+
+    # It may hold a password.
+    uri: str = field(repr=False)
+    experiment: str
+    sweep: str
+    trial: int
+
+
+@dataclass(frozen=True)
 class Job:
     """One attempt at a trial: from its start, or from a checkpoint."""
 
@@ -37,6 +48,7 @@ class Job:
     seconds_left: float | None = None
     # For a rerun, the number of the trial that it repeats.
     repeats: int | None = None
+    mlflow: RunAddress | None = None
 
 
 @dataclass(frozen=True)

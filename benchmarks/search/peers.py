@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import optuna
 from optuna import pruners
+from optuna.distributions import IntDistribution
 
 from benchmarks.search.curves import EPOCHS
 from benchmarks.search.replay import Cell, Tuner
@@ -40,11 +41,10 @@ class OnTune:
     """ASHAScheduler, with OptunaSearch or with Tune's default, which is random search."""
 
     def __init__(self, with_optuna: bool, shape: Cell, seed: int) -> None:
-        from ray import tune
         from ray.tune.schedulers import ASHAScheduler
         from ray.tune.search.optuna import OptunaSearch
 
-        space = {f"p{axis}": tune.randint(0, size) for axis, size in enumerate(shape)}
+        space = {f"p{axis}": IntDistribution(0, size - 1) for axis, size in enumerate(shape)}
         sampler = optuna.samplers.TPESampler(seed=seed) if with_optuna else optuna.samplers.RandomSampler(seed)
         self._search = OptunaSearch(space, "error", "min", sampler=sampler)
         self._asha = ASHAScheduler("epoch", "error", "min", max_t=EPOCHS, grace_period=1, reduction_factor=3)

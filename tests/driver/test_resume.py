@@ -22,8 +22,9 @@ def checkpoints(record):
     }
 
 
-def test_a_crash_after_any_event_changes_nothing(tmp_path):
-    settings = {"trials": 5, "epochs": 4, "sampler": "random", "checkpoints": {"keep": 2}}
+@pytest.mark.parametrize("promotion", [{}, {"whole": True, "trials": 7, "asha": {"pool": 2}}])
+def test_a_crash_after_any_event_changes_nothing(tmp_path, promotion):
+    settings = {"trials": 5, "epochs": 4, "sampler": "random", "checkpoints": {"keep": 2}} | promotion
     whole = simulate(tmp_path / "whole", curve, **settings)
     assert {trial.status for trial in whole.state.trials} >= {"completed", "stopped"}
     for events in range(1, len(whole.folder.journal.read_text().splitlines()) + 1):

@@ -45,8 +45,9 @@ def test_trials_are_in_the_space_all_different_and_set_by_the_seed(tmp_path, sam
     assert (outcomes(run(seed=1)) == outcomes(whole)) == (sampler == "grid")
 
 
+@pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("sampler", SAMPLERS)
-def test_a_resume_does_not_change_what_is_drawn(tmp_path, sampler):
+def test_a_resume_does_not_change_what_is_drawn(tmp_path, sampler, whole):
     step = {"step": 0.25} if sampler == "grid" else {}
     params = {name: {"uniform": [0, 1], **step} for name in "xy"}
 
@@ -54,7 +55,8 @@ def test_a_resume_does_not_change_what_is_drawn(tmp_path, sampler):
         def curve(p, epoch):
             return math.nan if p["y"] > 0.9 else p["x"] * epoch - p["y"]
 
-        return simulate(tmp_path / folder, curve, params=params, sampler=sampler, trials=18, **settings)
+        settings |= {"params": params, "sampler": sampler, "trials": 18, "whole": whole}
+        return simulate(tmp_path / folder, curve, **settings)
 
     for events in (30, 75, 85):
         assert run("parts", crash_after=events, resume="last").state.status == "interrupted"

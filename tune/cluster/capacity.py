@@ -10,6 +10,7 @@ import ray
 from tune.cluster.growth import Growth, Node
 from tune.errors import InputError
 from tune.space import Space
+from tune.terminal import words
 
 # Slots that wait for nodes are an autoscaler's demand. At least this many do, more on a larger cluster.
 _SLOTS_AHEAD = 4
@@ -50,10 +51,10 @@ class SlotPlan:
     def describe(self) -> str:
         if not self.slots:
             return f"no room yet for a trial, which needs {self.describe_one()}"
-        return f"{_count(self.slots, 'trial')} at a time, each on {self.describe_one()}"
+        return f"{words.count(self.slots, 'trial')} at a time, each on {self.describe_one()}"
 
     def describe_one(self) -> str:
-        share = _count(self.cpus, "CPU") + (f" and {_count(self.gpus, 'GPU')}" if self.gpus else "")
+        share = words.count(self.cpus, "CPU") + (f" and {words.count(self.gpus, 'GPU')}" if self.gpus else "")
         return share if self.workers == 1 else f"{self.workers} workers with {share} each"
 
 
@@ -68,9 +69,9 @@ def lost_nodes() -> int:
 def describe_nodes(nodes: Sequence[Node], growth: Growth) -> str:
     cpus, gpus = (sum(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU"))
     joined = (
-        f"{len(nodes)} of {growth.hosts} nodes" if len(nodes) < growth.hosts else _count(len(nodes), "node")
+        f"{len(nodes)} of {growth.hosts} nodes" if len(nodes) < growth.hosts else words.count(len(nodes), "node")
     )
-    return f"{joined}, {_count(cpus, 'CPU')}, {_count(gpus, 'GPU')}" + (", autoscaling" * growth.on_demand)
+    return f"{joined}, {words.count(cpus, 'CPU')}, {words.count(gpus, 'GPU')}" + (", autoscaling" * growth.on_demand)
 
 
 def plan_slots(space: Space, nodes: Sequence[Node] | None = None, growth: Growth | None = None) -> SlotPlan:
@@ -81,7 +82,7 @@ def plan_slots(space: Space, nodes: Sequence[Node] | None = None, growth: Growth
     unknown = len(nodes) < growth.hosts or (growth.on_demand and growth.largest is None)
     if not plan.slots and not unknown and not plan.fitted(nodes := growth.largest or nodes).slots:
         kinds = Counter(
-            f"{_count(n.get('CPU', 0), 'CPU')} and {_count(n.get('GPU', 0), 'GPU')}" for n in nodes
+            f"{words.count(n.get('CPU', 0), 'CPU')} and {words.count(n.get('GPU', 0), 'GPU')}" for n in nodes
         )
         have = "; ".join(kind if count == 1 else f"{kind} ({count} times)" for kind, count in kinds.items())
         sharing = " Workers of one trial cannot share a GPU (NCCL)." if gpus and asked.workers > 1 else ""
@@ -102,7 +103,3 @@ def may_miss_gpus(space: Space, plan: SlotPlan, nodes: Sequence[Node]) -> bool:
 def _times(have: float, need: float) -> int:
     # A fraction cannot span two devices: 0.4 fits twice in each, not five times in two.
     return int(have) * math.floor(1 / need + 1e-9) if need < 1 else math.floor(have / need + 1e-9)
-
-
-def _count(number: float, noun: str) -> str:
-    return f"{number:g} {noun}{'' if 0 < number <= 1 else 's'}"

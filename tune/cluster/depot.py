@@ -4,9 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
+from tune.cluster.mailbox import start_beside_driver
 from tune.files import PARTIAL_SUFFIX, sync_folder
 from tune.shipping.snapshot import Snapshot
 
@@ -51,6 +49,4 @@ class Depot:
 
 
 def start_depot(code: Snapshot) -> Any:
-    beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    options = {"num_cpus": 0, "max_concurrency": 8, "scheduling_strategy": beside_driver}
-    return ray.remote(Depot).options(**options).remote(code)
+    return start_beside_driver(Depot, code, max_concurrency=8)

@@ -59,7 +59,11 @@ class Mailbox:
         return self._letters.pop(address)
 
 
-def start_mailbox() -> Any:
+def start_beside_driver(actor: type, *args: Any, max_concurrency: int) -> Any:
     beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    options = {"num_cpus": 0, "max_concurrency": 100_000, "scheduling_strategy": beside_driver}
-    return ray.remote(Mailbox).options(**options).remote()
+    options = {"num_cpus": 0, "max_concurrency": max_concurrency, "scheduling_strategy": beside_driver}
+    return ray.remote(actor).options(**options).remote(*args)
+
+
+def start_mailbox() -> Any:
+    return start_beside_driver(Mailbox, max_concurrency=100_000)

@@ -24,17 +24,13 @@ import yaml
 
 from tune.cluster.growth import launcher_file
 from tune.layout import head_folder
+from tune.tracking.settings import LEAN_SERVER
 
 Address = tuple[str, int]
 
 DASHBOARD_PORT, MLFLOW_PORT = 8265, 5000
 _SECONDS_FOR_MLFLOW = 300
-_MLFLOW_SETTINGS = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    # Without these it takes gigabytes, and asks an outside address for a list of models.
-    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    "MLFLOW_MODEL_CATALOG_URI": "",
-}
+_MLFLOW_SETTINGS = {"MLFLOW_DISABLE_TELEMETRY": "true", **LEAN_SERVER}
 
 
 def main() -> int:

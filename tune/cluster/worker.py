@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib
 import logging
+import os
 import socket
 import sys
 from collections import deque
@@ -88,6 +89,8 @@ def serve(config: dict[str, Post]) -> None:
     sys.path += [entry for entry in post.import_path if entry not in sys.path]
     devices = Devices()
     team = Team.join(devices.first)
+    if team.size > 1 and team.device.type == "cpu":
+        os.environ["ACCELERATE_USE_CPU"] = "true"  # or a Hugging Face Trainer would not join the other ranks
     link = MailLink(post, team.rank)
     context = ray.get_runtime_context()
     arrived = partial(Arrived, post.slot, team.rank, context.current_actor, context.get_node_id())

@@ -67,10 +67,10 @@ def conduct(
     recorder = opened.make_recorder(record, view.show_event)
     if record.space.confirm or record.space.audit:
         referee: Referee = Programme(
-            recorder, opened.launch.workdir, view.warn, retry_failed, view.show_rerun
+            recorder, opened.launch.workdir, view.warn, retry_failed, view.show_rerun, opened.mlflow_uri
         )
     else:
-        referee = Referee(recorder, opened.launch.workdir, view.warn, retry_failed, options)
+        referee = Referee(recorder, opened.launch.workdir, view.warn, retry_failed, options, opened.mlflow_uri)
     view.show_plan(record, opened.resumed, opened.notes, opened.warnings)
 
     def give_up(kind: int) -> None:

@@ -25,8 +25,9 @@ class Programme(Referee):
         warn: Callable[[str], None],
         retry_failed: bool = False,
         listener: Callable[[Reruns, Event], None] = lambda reruns, event: None,
+        mlflow_uri: str | None = None,
     ) -> None:
-        super().__init__(recorder, workdir, warn, retry_failed)
+        super().__init__(recorder, workdir, warn, retry_failed, mlflow_uri=mlflow_uri)
         self._reruns = reruns = Reruns(self.record)
         if retry_failed:
             reruns.void = {run.number for run in reruns.state.finished if run.status == "failed"}

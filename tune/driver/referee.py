@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.driver.advisor import Advisor
-from tune.messages import EpochDone, Exited, Job, Noticed, StepsLogged, threads_for
+from tune.messages import EpochDone, Exited, Job, Noticed, RunAddress, StepsLogged, threads_for
 from tune.record.events import Closed, Ended, Launched, Started, Trained
 from tune.record.recorder import Recorder
 from tune.record.state import TrialState
@@ -16,6 +16,7 @@ from tune.record.steps import StepWriter
 from tune.search import asha, endings, outcome
 from tune.search.endings import Ending
 from tune.search.queue import Queue
+from tune.tracking.address import experiment_name
 
 # How often a trial's workers may die without an epoch in between.
 MOST_LOSSES = 3
@@ -30,7 +31,9 @@ class Referee:
         warn: Callable[[str], None],
         retry_failed: bool = False,
         options: Mapping[str, Any] | None = None,
+        mlflow_uri: str | None = None,
     ) -> None:
+        self._mlflow_uri = mlflow_uri
         self._recorder, self._workdir, self._options = recorder, workdir, options or {}
         self.record, self.space = recorder.record, recorder.record.space
         self.ending: Ending | None = None
@@ -64,8 +67,7 @@ class Referee:
     def demand(self) -> int:
         """How many trials could start now, were there slots for them."""
         self.check_budget()
-        state = self.record.state
-        if endings.out_of_time(self.space, self.seconds) and any(t.finished or t.parked for t in state.trials):
+        if endings.out_of_time(self.space, self.seconds) and self.record.state.done:
             self._queue.admit_no_more()
         return 0 if self.ending else len(self._queue)
 
@@ -149,6 +151,7 @@ class Referee:
             self._advisor.say(f"{checkpoint} is gone, so trial {trial.number} trains its epochs again.")
             checkpoint = None
         spent = sum(done.seconds for done in trial.epochs[: trial.resume_epoch]) if checkpoint else 0.0
+        uri, sweep = self._mlflow_uri, self.record.header.id
         return Job(
             trainable=space.trainable,
             params=trial.params,
@@ -165,6 +168,7 @@ class Referee:
             may_wait=bool(space.asha and space.asha.promote) and not self._single,
             options=self._options,
             seconds_left=None if space.limits.trial_time is None else space.limits.trial_time - spent,
+            mlflow=RunAddress(uri, experiment_name(space), sweep, trial.number) if uri else None,
         )
 
     def _judge(self, trial: TrialState) -> bool | None:

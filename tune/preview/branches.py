@@ -8,7 +8,8 @@ from itertools import islice
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from tune.preview.budget import expected_epochs, planned_trials
+from tune.preview.budget import expected_epochs
+from tune.search.proposer import planned_trials
 from tune.preview.plan import duration, summary
 from tune.redaction import redact
 from tune.shipping.runtime import provide

@@ -4,8 +4,9 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-from tune.preview.budget import expected_epochs, planned_trials
+from tune.preview.budget import expected_epochs
 from tune.preview.outline import outline
+from tune.search.proposer import planned_trials
 from tune.space import Space
 from tune.space.writing import brief
 

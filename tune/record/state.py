@@ -106,6 +106,11 @@ class SweepState:
         return sorted(self.ranked[:count] + contenders, key=TrialState.rank_key)[:count]
 
     @property
+    def done(self) -> int:
+        """The trials that need no more training, unless they are promoted."""
+        return len(self.finished) + sum(trial.parked for trial in self.unfinished.values())
+
+    @property
     def best(self) -> TrialState | None:
         return next(iter(self.leaders(1)), None)
 

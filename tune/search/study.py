@@ -115,8 +115,14 @@ class OptunaSampler:
             if trial.score is not None:
                 # Also for a trial that was stopped or waits: GP learns nothing from a pruned one.
                 frozen.state, frozen.value = OptunaState.COMPLETE, trial.score
-                if K.get("rung0"):
-                    frozen.value = trial.standing.rung_scores[1]
+                if K.get("earned") and trial.origin == "defaults":
+                    for rung, score in trial.standing.rung_scores.items():
+                        costs = state.rung_costs[rung]
+                        if len(costs) < 3 or score > costs[len(costs) // 3 - 1]:
+                            frozen.value = score
+                            break
+                if K.get("rung"):
+                    frozen.value = [v for r, v in trial.standing.rung_scores.items() if r <= K["rung"]][-1]
                 if K.get("depth"):
                     frozen.value = trial.score - 1000 * len(trial.standing.rung_scores)
             elif trial.finished and self._type == "tpe":

@@ -29,17 +29,18 @@ def seconds_left(record: Record, seconds: float) -> float | None:
     """Goes by the pace of this launch. The first trials pass rungs easily, so it starts on the high side."""
     state, planned, limit = record.state, planned_trials(record.space), record.space.limits.time
     launched = record.header.launches[-1].time
-    recent = [trial for trial in state.finished if trial.attempts and trial.attempts[-1].began >= launched]
+    left = [trial.attempts[0] for trial in state.trials if trial.finished or trial.parked]
+    recent = [attempt.began for attempt in left if attempt.began >= launched]
     estimates = [] if limit is None else [max(0.0, limit - seconds)]
     if planned is not None and recent:
-        pace = (state.latest - min(trial.attempts[-1].began for trial in recent)) / len(recent)
-        estimates.append(pace * max(0, planned - len(state.finished)))
+        pace = (state.latest - min(recent)) / len(recent)
+        estimates.append(pace * max(0, planned - state.done))
     return min(estimates, default=None)
 
 
 def _progress(record: Record, seconds: float, running: bool) -> RenderableType:
     state, planned = record.state, planned_trials(record.space)
-    done, left = len(state.finished), seconds_left(record, seconds)
+    done, left = state.done, seconds_left(record, seconds)
     facts = [
         f"{done}/{max(planned, done)} trials" if planned else words.count(done, "trial"),
         words.duration(seconds),

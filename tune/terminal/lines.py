@@ -31,6 +31,8 @@ def plan(record: Record, resumed: bool) -> list[str]:
         searched = ", ".join(dict.fromkeys(axis.path for axis in space.params.axes)) or "nothing"
         rungs = ", ".join(map(str, space.rungs))
         stopping = f"1 in {space.asha.factor} goes on after epoch {rungs}" if space.asha and rungs else "off"
+        if space.asha and rungs and space.asha.promote:
+            stopping += "; the others may be promoted later"
         lines = [
             f"Sweep {space.name}: {trials} of up to {epochs}, for the {goal}",
             f"  Search   {space.sampler.type} over {searched}",
@@ -60,10 +62,9 @@ def of_epoch(record: Record, event: Trained) -> str:
 
 def of_end(record: Record, event: Ended) -> str:
     trial, planned = record.state.trials[event.number], planned_trials(record.space)
-    done = len(record.state.finished)
-    line = (
-        f"[{done}{'' if planned is None else f'/{max(planned, done)}'}] trial {trial.number} {trial.status}"
-    )
+    done = record.state.done
+    verb = "waits" if trial.status == "waiting" else trial.status
+    line = f"[{done}{'' if planned is None else f'/{max(planned, done)}'}] trial {trial.number} {verb}"
     if trial.error:
         return f"{line}: {trial.error.splitlines()[0]}"
     settings = words.settings(record.space.params.searched(trial.params))
@@ -76,6 +77,12 @@ def of_end(record: Record, event: Ended) -> str:
 def of_values(values: Mapping[str, float]) -> list[str]:
     width = max(map(len, values), default=0)
     return [f"  {name:<{width}}  {words.score(value)}" for name, value in values.items()]
+
+
+def is_news(record: Record, event: Ended) -> bool:
+    """That a waiting trial is never promoted is not."""
+    trial = record.state.trials[event.number]
+    return not (event.status == "stopped" and trial.waited_at[-1:] == [trial.verdicts[-1].rung])
 
 
 def is_trouble(event: Event) -> bool:
@@ -155,7 +162,7 @@ def savings(record: Record) -> list[str]:
         sentences.append(
             f"ASHA stopped {words.count(counts['stopped'], 'trial')} and saved {share:.0%} of the epochs."
         )
-    others = ("diverged", "failed", "interrupted", "running")
+    others = ("diverged", "failed", "interrupted", "running", "waiting")
     sentences += [f"{counts[status]} {status}." for status in others if counts[status]]
     return [" ".join(sentences)] if sentences else []
 

@@ -61,8 +61,9 @@ class View:
         single = record.header.kind == "single"
         if isinstance(event, Trained) and (single or self.verbosity > 1):
             self.note(lines.of_epoch(record, event))
-        elif isinstance(event, Ended) and not single and (self._live is None or lines.is_trouble(event)):
-            self.note(lines.of_end(record, event))
+        elif isinstance(event, Ended) and not single:
+            if lines.is_trouble(event) or (self._live is None and lines.is_news(record, event)):
+                self.note(lines.of_end(record, event))
 
     def show_rerun(self, reruns: Reruns, event: Event) -> None:
         self.restore_cursor()  # the board is the search's, which is over

@@ -46,8 +46,8 @@ def duration(seconds: float) -> str:
     return f"{hours}h{minutes:02d}m" if hours else f"{minutes}m{rest:02d}s" if minutes else f"{rest}s"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def count(number: float, noun: str) -> str:
+    return f"{number:.12g} {noun}{'' if 0 < number <= 1 else 's'}"
 
 
 def path(path: Path) -> str:

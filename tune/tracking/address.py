@@ -11,11 +11,9 @@ from tune.errors import InputError
 from tune.record.header import Launch
 from tune.redaction import HIDDEN, redact
 from tune.space import Space
+from tune.tracking.settings import LEAN_SERVER, SQLITE, sqlite_file
 
-_SQLITE = "sqlite:///"
 LOCAL_UI = "http://127.0.0.1:5000"
-# Left to itself the UI starts sixteen processes, and fetches a catalogue of language models.
-_LEAN = ["env", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false", "MLFLOW_MODEL_CATALOG_URI="]
 
 
 def tracking_uri(space: Space, earlier: Sequence[Launch] = ()) -> str | None:
@@ -26,7 +24,7 @@ def tracking_uri(space: Space, earlier: Sequence[Launch] = ()) -> str | None:
     used = next((launch.mlflow_uri for launch in reversed(earlier) if launch.mlflow_uri), None)
     if used and (file := sqlite_file(used)) and not file.parent.is_dir():
         used = None  # the project has moved
-    uri = space.mlflow.uri or used or from_environment or f"{_SQLITE}mlflow.db"
+    uri = space.mlflow.uri or used or from_environment or f"{SQLITE}mlflow.db"
     if HIDDEN in uri:
         if not from_environment or redact(from_environment) != uri:
             raise InputError(
@@ -40,11 +38,11 @@ def tracking_uri(space: Space, earlier: Sequence[Launch] = ()) -> str | None:
             "  Write, for example, http://localhost:5000 or sqlite:///mlflow.db"
         )
     file = sqlite_file(uri)
-    return uri if file is None else f"{_SQLITE}{file.expanduser().absolute()}"
+    return uri if file is None else f"{SQLITE}{file.expanduser().absolute()}"
 
 
-def sqlite_file(uri: str) -> Path | None:
-    return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
+def experiment_name(space: Space) -> str:
+    return (space.mlflow and space.mlflow.experiment) or space.name
 
 
 def is_server(uri: str) -> bool:
@@ -56,4 +54,5 @@ def browse_command(uri: str) -> str:
     beside_python = Path(sys.executable).with_name("mlflow")
     on_path = shutil.which("mlflow") == str(beside_python) or not beside_python.exists()
     program = "mlflow" if on_path else str(beside_python)
-    return shlex.join([*_LEAN, program, "ui", "--backend-store-uri", redact(uri), "--workers", "1"])
+    lean = ["env", *(f"{name}={value}" for name, value in LEAN_SERVER.items())]
+    return shlex.join([*lean, program, "ui", "--backend-store-uri", redact(uri), "--workers", "1"])

@@ -13,6 +13,7 @@ from tune.search.asha import why_stopped
 from tune.space import flatten
 from tune.tracking import artifacts, leaderboard
 from tune.tracking.runs import PARENT, Run, Runs, milliseconds
+from tune.tracking.settings import SYNCED
 from tune.tracking.showcase import Showcase
 from tune.tracking.store import Store
 
@@ -26,8 +27,6 @@ _STATUS = {
     "failed": "FAILED",
     "interrupted": "KILLED",
 }
-# Set last, so a run that has it is whole up to that point.
-_SYNCED = "tune.synced"
 
 
 class Mirror:
@@ -65,7 +64,7 @@ class Mirror:
         scored = trial.finished or (state.status != "running" and trial is state.best)
         stage = f"{trial.status}/{len(trial.attempts)}/{scored}"
         mark = f"{stage}/{len(trial.epochs)}"
-        if run.tags.get(_SYNCED) == mark and trial.status != "running":
+        if run.tags.get(SYNCED) == mark and trial.status != "running":
             return
         first = trial.number not in self._epochs_sent
         metrics = self._new_metrics(trial)
@@ -84,9 +83,9 @@ class Mirror:
             "group": self._record.space.group,
         }
         self._runs.log(run, metrics, flatten(trial.params) if first else {}, tags)
-        if not run.tags.get(_SYNCED, "running/1/False").startswith(stage):
+        if not run.tags.get(SYNCED, "running/1/False").startswith(stage):
             self._runs.set_status(run, _STATUS[trial.status], trial.attempts[-1].ended or state.latest)
-        self._runs.log(run, [], {}, {_SYNCED: mark})
+        self._runs.log(run, [], {}, {SYNCED: mark})
 
     def _new_metrics(self, trial: TrialState) -> list[Metric]:
         names, number = self._runs.metric_names, trial.number
@@ -111,7 +110,7 @@ class Mirror:
         record, state, space = self._record, self._record.state, self._record.space
         stage = f"{state.status}/{len(record.header.launches)}"
         mark = f"{stage}/{len(state.leads)}"
-        if run.tags.get(_SYNCED) == mark:
+        if run.tags.get(SYNCED) == mark:
             return
         metrics = [
             _metric(*pair, lead.time, step)
@@ -136,9 +135,9 @@ class Mirror:
         self._runs.log(
             run, metrics, {"metric": space.metric, "mode": space.mode, "epochs": space.epochs}, tags
         )
-        if not run.tags.get(_SYNCED, "").startswith(stage):
+        if not run.tags.get(SYNCED, "").startswith(stage):
             self._runs.set_status(run, _STATUS[state.status], state.latest)
-        self._runs.log(run, [], {}, {_SYNCED: mark})
+        self._runs.log(run, [], {}, {SYNCED: mark})
 
 
 def _run_name(trial: TrialState) -> str:

@@ -12,7 +12,7 @@ from tune.errors import InputError
 from tune.record.record import Record
 from tune.redaction import redact
 from tune.space import Space
-from tune.tracking.tracker import SETTINGS
+from tune.tracking.settings import client_environment
 
 _LONGEST_SECONDS = 1800
 
@@ -52,7 +52,7 @@ def register(
         text=True,
         errors="backslashreplace",
         # The trainable is found as the workers find it.
-        env=os.environ | SETTINGS | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env=client_environment() | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
     ) as process:
         assert process.stdin is not None
         try:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import os
 import shlex
 import subprocess
 import sys
@@ -16,14 +15,9 @@ from tune.errors import InputError
 from tune.layout import SweepFolder
 from tune.record.record import Record
 from tune.redaction import redact
+from tune.tracking.address import experiment_name
+from tune.tracking.settings import client_environment
 
-SETTINGS = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    # By default one call to a server that is down blocks for four minutes.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-}
 _SECONDS_TO_ANSWER = 45
 _SECONDS_WHEN_HURRIED = 6
 
@@ -50,14 +44,13 @@ class Tracker:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 text=True,
-                env={"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", **os.environ, **SETTINGS},
+                env=client_environment(),
                 # Out of reach of Ctrl-C, since it has the interruption to record.
                 process_group=0,
             )
             threading.Thread(target=self._listen, daemon=True).start()
-            mlflow, space = self._record.space.mlflow, self._record.space
             # Down a pipe, so that a password is on no command line.
-            self._tell(uri=self._uri, experiment=(mlflow and mlflow.experiment) or space.name)
+            self._tell(uri=self._uri, experiment=experiment_name(self._record.space))
         return self
 
     def __exit__(self, *_: object) -> None:

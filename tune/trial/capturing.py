@@ -8,10 +8,12 @@ import torch
 from torch import nn
 
 from tune.messages import Job, Message
+from tune.tracking.guest import hosting
 from tune.trial.devices import choose_device
 from tune.trial.epochs import Epochs, Halted
 from tune.trial.importing import load_trainable
 from tune.trial.params import WatchedParams
+from tune.trial.porting import call, sharing_the_process_group
 from tune.trial.seeds import seed_everything
 from tune.trial.team import Team
 from tune.trial.trial import Trial
@@ -39,8 +41,8 @@ class _OneEpoch:
 
 
 class _Watched(Trial):
-    def __init__(self, job: Job, team: Team, epochs: Epochs) -> None:
-        super().__init__(job, team, epochs)
+    def __init__(self, job: Job, team: Team, params: WatchedParams) -> None:
+        super().__init__(job, team, Epochs(job, team, _OneEpoch()), params)
         self._models: dict[str, nn.Module] = {}
 
     def keep(self, **things: Any) -> None:
@@ -49,7 +51,7 @@ class _Watched(Trial):
             if isinstance(thing, nn.Module):
                 self._models[name] = self.unwrap(thing)
                 # A copy of the model takes its hooks along, and with a bound method this trial too.
-                self._models[name].register_forward_pre_hook(lambda *call: self._see(*call), with_kwargs=True)
+                self._models[name].register_forward_pre_hook(lambda *seen: self._see(*seen), with_kwargs=True)
 
     def _see(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         # With val/ema/accuracy as the metric, the weights that won are those kept as ema.
@@ -62,12 +64,18 @@ class _Watched(Trial):
 def capture(job: Job) -> Call:
     """Tries an evaluation first. A trainable that has no code for one is started on its next epoch."""
     team = Team(choose_device("cpu"))
-    with contextlib.chdir(job.workdir), torch.compiler.set_stance("force_eager"):
+    with (
+        contextlib.chdir(job.workdir),
+        torch.compiler.set_stance("force_eager"),
+        sharing_the_process_group(),
+        hosting(None, say=lambda text: None),
+    ):
         train = load_trainable(job.trainable, job.workdir)
         for attempt in (replace(job, evaluating=True), job):
             seed_everything(job.seed)
             try:
-                train(WatchedParams(job.params), _Watched(attempt, team, Epochs(attempt, team, _OneEpoch())))
+                params = WatchedParams(job.params)
+                call(train, params, _Watched(attempt, team, params))
             except _Called as called:
                 return called.args[0]
             except Halted:

@@ -175,8 +175,8 @@ class Epochs:
     def _is_whole(self, snapshot: dict[str, Any]) -> bool:
         if missing := lacking(snapshot):
             self._notice(
-                f"trial.keep was given {missing}, so ASHA stops trials at a rung and promotes none later. "
-                "Keep the whole training state, or write asha.promote=false."
+                f"The checkpoint holds {missing}, so ASHA stops trials and promotes none later. "
+                "Give trial.keep the whole training state, or write asha.promote=false."
             )
         return missing is None
 

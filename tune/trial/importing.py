@@ -11,6 +11,10 @@ from types import ModuleType
 from typing import Any
 
 from tune.errors import did_you_mean
+from tune.trial.porting import watching_import
+
+# By trainable. A warm worker imports before its first trial, when there is nobody to tell.
+import_warnings: dict[str, list[str]] = {}
 
 
 def load_trainable(trainable: str, workdir: Path) -> Callable[..., Any]:
@@ -18,7 +22,9 @@ def load_trainable(trainable: str, workdir: Path) -> Callable[..., Any]:
     if not colon or not name.isidentifier():
         target, name = trainable, "train"
     _make_importable(workdir)
-    module = _import_file(Path(target)) if target.endswith(".py") else _import_module(target)
+    with watching_import(Path(target).name) as warnings:
+        module = _import_file(Path(target)) if target.endswith(".py") else _import_module(target)
+    import_warnings.setdefault(trainable, warnings)
     function = getattr(module, name, None)
     if not callable(function):
         functions = [key for key, value in vars(module).items() if inspect.isfunction(value)]
@@ -26,12 +32,18 @@ def load_trainable(trainable: str, workdir: Path) -> Callable[..., Any]:
             f"{target} has no function {name}.{did_you_mean(name, functions)} "
             f"Define {name}(params, trial), or name another as {target}:NAME"
         )
-    try:
-        inspect.signature(function).bind({}, None)
-    except TypeError:
-        signature = inspect.signature(function)
-        raise TypeError(f"{target} has {name}{signature}. Change it to {name}(params, trial)") from None
+    signature = inspect.signature(function)
+    if not _takes_params_and_trial(signature):
+        raise TypeError(f"{target} has {name}{signature}. Change it to {name}(params, trial)")
     return function
+
+
+def _takes_params_and_trial(signature: inspect.Signature) -> bool:
+    try:
+        first, *_ = signature.bind({}, None).arguments
+    except TypeError:
+        return False
+    return first not in ("trial", "model", "rank")
 
 
 def _import_module(name: str) -> ModuleType:

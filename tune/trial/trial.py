@@ -1,16 +1,17 @@
 """The object that a trainable is given. `docs/trainables.md` is its manual."""
 
+import argparse
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import torch
 from torch import nn
 
 from tune.layout import TrialFolder
 from tune.messages import Job
-from tune.trial import sharding, wrapping
+from tune.trial import arguments, sharding, wrapping
 from tune.trial.epochs import Epochs
 from tune.trial.tally import as_number, as_numbers
 from tune.trial.team import Team
@@ -19,8 +20,8 @@ _CHECKPOINT_NAME = re.compile(r"\w[\w.@=+-]{0,99}")
 
 
 class Trial:
-    def __init__(self, job: Job, team: Team, epochs: Epochs) -> None:
-        self._job, self._team, self._epochs = job, team, epochs
+    def __init__(self, job: Job, team: Team, epochs: Epochs, params: Mapping[str, Any]) -> None:
+        self._job, self._team, self._epochs, self._params = job, team, epochs, params
         self.number: int = job.number if job.repeats is None else job.repeats
         self.seed: int = job.seed
         self.device: torch.device = team.device
@@ -31,6 +32,15 @@ class Trial:
         self.mode: str = job.standing.rules.mode
         self.evaluating: bool = job.evaluating
         self.options: Mapping[str, Any] = job.options
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Trial cannot be pickled or sent to another process. In place of multiprocessing.spawn, call "
+            "your function directly and set resources.workers in the space file"
+        )
 
     @property
     def epoch(self) -> int:
@@ -48,6 +58,10 @@ class Trial:
         folder = TrialFolder(self._job.folder).files
         folder.mkdir(parents=True, exist_ok=True)
         return folder
+
+    def args(self, parser: argparse.ArgumentParser) -> argparse.Namespace:
+        """The parser's defaults, with this trial's parameters in their place."""
+        return arguments.parse(parser, self._params)
 
     def epochs(self) -> Iterator[int]:
         """1, 2, ..., until the trial is complete or stopped. Call it once."""

@@ -3,11 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+LACKS = "tune.lacks"
+
 
 def lacking(snapshot: Mapping[str, Any]) -> str | None:
     """What is missing, as far as a checkpoint shows it."""
     parts = list(_mappings(snapshot, depth=3))
     groups = [group for part in parts for group in part.get("param_groups", ())]
+    # A framework's callback may know more than the checkpoint shows.
+    if admitted := [part[LACKS] for part in parts if LACKS in part]:
+        return str(admitted[0])
     if not groups:
         return "no optimizer"
     # A scheduler leaves this mark on its optimizer.

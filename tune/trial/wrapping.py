@@ -1,7 +1,9 @@
 """Puts a model in DDP, and sees through that wrapper and torch.compile's."""
 
+import inspect
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +14,37 @@ from torch.nn.parallel import DistributedDataParallel
 from tune.trial.team import Team
 
 
+class _SeeThrough(DistributedDataParallel):
+    """Lets a script use its model's own attributes, as it does on one worker, where that is safe."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or name == "module":
+                raise
+        found = getattr(self.module, name)
+        if isinstance(found, nn.Module):
+            raise AttributeError(f"the model is wrapped in DDP. Write trial.unwrap(model).{name}")
+        return partial(_without_gradients, found) if inspect.ismethod(found) else found
+
+
+def _without_gradients(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = method(*args, **kwargs)
+    if _has_gradient(result):
+        raise RuntimeError(
+            f"model.{method.__name__}() bypasses DDP, so the workers would not share its gradients. "
+            "Call it from the model's forward, or under torch.no_grad()"
+        )
+    return result
+
+
+def _has_gradient(value: Any) -> bool:
+    if isinstance(value, Mapping | tuple | list):
+        return any(map(_has_gradient, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, torch.Tensor) and value.grad_fn is not None
+
+
 def wrap(model: nn.Module, team: Team, options: Mapping[str, Any]) -> nn.Module:
     if isinstance(model, DistributedDataParallel):
         model = model.module
@@ -19,7 +52,7 @@ def wrap(model: nn.Module, team: Team, options: Mapping[str, Any]) -> nn.Module:
     if team.size == 1 or not any(parameter.requires_grad for parameter in model.parameters()):
         return model
     device_ids = [team.device] if team.device.type == "cuda" else None
-    wrapper = DistributedDataParallel(model, device_ids=device_ids, forward_sync_buffers=False, **options)
+    wrapper = _SeeThrough(model, device_ids=device_ids, forward_sync_buffers=False, **options)
     if any(True for _ in model.buffers()):
         wrapper.register_forward_hook(_share_buffers)
     return wrapper

@@ -1,0 +1,1 @@
+"""Callbacks for frameworks that own the loop. The core imports none of them."""

@@ -1,100 +1,75 @@
-"""Times one sweep here and on three peers, one after another. Takes 10 to 20 minutes on two cores.
+"""Times sweeps here and on their peers, one after another. All parts take about half an hour on two cores.
 
-python -m benchmarks.sweep_speed [here] [recipe] [reused] [optuna]
+python -m benchmarks.sweep_speed [recipe] [hundred] [first] [scale] [race]
 """
 
-import contextlib
-import json
-import os
-import subprocess
 import sys
-import tempfile
-import time
-from dataclasses import dataclass
-from pathlib import Path
+from statistics import mean, median
 
-import psutil
+from benchmarks.sweeps.measuring import HERE, Measurement, measure
 
-from benchmarks.sweeps import AT_ONCE, EPOCHS, FACTOR, LOG_SCALE, RANGES, TRIALS
-
-TARGET = 4
-WAYS = {
-    "here": ("This project, with checkpoints and MLflow", ["tune.sweep", "space=space.json"]),
-    "recipe": ("Ray's recipe: a TorchTrainer for each trial", ["benchmarks.sweeps.on_tune", "recipe"]),
-    "reused": ("Ray Tune, reused actors, stock MLflow callback", ["benchmarks.sweeps.on_tune", "reused"]),
-    "optuna": ("Optuna in plain processes", ["benchmarks.sweeps.on_optuna"]),
-}
-SPACE = {
-    "trainable": "benchmarks.sweeps.workload",
-    "metric": "accuracy",
-    "mode": "max",
-    "trials": TRIALS,
-    "epochs": EPOCHS,
-    "asha": {"grace": 1, "factor": FACTOR},
-    "concurrency": AT_ONCE,
-    "resources": {"gpus": 0},
-    "params": {name: {"loguniform" if name in LOG_SCALE else "uniform": RANGES[name]} for name in RANGES},
-}
+RECIPE, REUSED = (["benchmarks.sweeps.on_tune", way] for way in ("recipe", "reused"))
+PLAIN, BARE = (["benchmarks.sweeps.plain", way] for way in ("processes", "trainer"))
+OPTUNA = ["benchmarks.sweeps.on_optuna"]
+RACE_SECONDS, RACE_SEEDS = 80, 4
 
 
-@dataclass
-class Measurement:
-    wall: float
-    first_result: float
-    epochs: int
-    best: float
-    peak_bytes: int
+def run(label: str, words: list[str], trials: int = 24) -> Measurement:
+    got = measure(words, trials)
+    print(f"  {label}: {got.wall:.1f} s, {len(got.times)} epochs, best accuracy {max(got.values):.4f}")
+    return got
 
 
-def measure(words: list[str], folder: Path) -> Measurement:
-    (folder / "space.json").write_text(json.dumps(SPACE))
-    epochs, output = folder / "epochs.txt", folder / "output.txt"
-    environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"} | {
-        "BENCHMARK_EPOCHS": str(epochs),
-        "PYTHONPATH": str(Path(__file__).parents[1]),
-        "RAY_ADDRESS": "local",
-        "MLFLOW_DISABLE_TELEMETRY": "true",
-        "OMP_NUM_THREADS": "1",
-    }
-    began, peak = time.time(), 0
-    with output.open("w") as log:
-        run = subprocess.Popen(
-            [sys.executable, "-m", *words], cwd=folder, env=environment, stdout=log, stderr=log
-        )
-    while run.poll() is None:
-        peak = max(peak, memory(run.pid))
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            run.wait(timeout=3)
-    wall = time.time() - began
-    if run.returncode:
-        sys.exit(f"{' '.join(words)} failed:\n{output.read_text()[-3000:]}")
-    times, scores = zip(*(map(float, line.split()) for line in epochs.read_text().splitlines()), strict=True)
-    return Measurement(wall, min(times) - began, len(scores), max(scores), peak)
+def recipe() -> None:
+    """24 trials"""
+    here, peer = run("here", HERE), run("a TorchTrainer for each trial", RECIPE)
+    print(f"  {peer.wall / here.wall:.1f} times as fast. The target is 8.")
 
 
-def memory(pid: int) -> int:
-    """Of a process and its descendants, with shared pages counted once."""
-    total = 0
-    with contextlib.suppress(psutil.Error):
-        for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
-            with contextlib.suppress(psutil.Error):
-                total += process.memory_full_info().pss
-    return total
+def hundred() -> None:
+    """100 trials"""
+    here, peer = run("here", HERE, 100), run("Tune with reused actors and MLflow", REUSED, 100)
+    print(f"  {here.wall / peer.wall:.2f} of the time. The target is 1 at most.")
+    plain = measure(PLAIN).warm_rate
+    print(
+        f"  Epochs a second, once warm: {here.warm_rate:.2f} here, {peer.warm_rate:.2f} on Tune, {plain:.2f} plain"
+    )
+    print(f"  {here.warm_rate / plain:.0%} of plain processes. The target is 90%.")
 
 
-def main(ways: list[str]) -> None:
-    print("| How | Wall | First result | Epochs | Best accuracy | Peak memory |\n|---|---|---|---|---|---|")
-    walls = {}
-    for way in ways:
-        label, words = WAYS[way]
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            got = measure(words, Path(folder))
-        walls[way] = got.wall
-        figures = f"{got.wall:.0f} s | {got.first_result:.0f} s | {got.epochs} | {got.best:.4f}"
-        print(f"| {label} | {figures} | {got.peak_bytes / 1e9:.1f} GB |", flush=True)
-    if "here" in walls and "recipe" in walls:
-        print(f"\n{walls['recipe'] / walls['here']:.1f} times as fast as the recipe. The target is {TARGET}.")
+def first() -> None:
+    """The first result, as the median of 3"""
+    pairs = [(measure(HERE, trials=2, epochs=1).times[0], measure(BARE).times[0]) for _ in range(3)]
+    here, bare = map(median, zip(*pairs, strict=True))
+    print(
+        f"  here {here:.1f} s, one bare TorchTrainer {bare:.1f} s: {here / bare:.2f}. The target is 1.1 at most."
+    )
 
+
+def scale() -> None:
+    """Trivial trials, from the first result to the command's end"""
+    words, spans = [*HERE, "trainable=benchmarks.sweeps.trivial", "sampler=random"], []
+    for trials in (200, 2000):
+        got = measure(words, trials, epochs=3)
+        spans.append(got.wall - got.times[0])
+        early, late = (median(part) / 2**20 for part in (got.values[50:100], got.values[-50:]))
+        print(f"  {trials}: {spans[-1]:.1f} s. A worker's memory went from {early:.0f} to {late:.0f} MB")
+    print(f"  {spans[1] / spans[0]:.1f} times the time. The target is 12 at most.")
+
+
+def race() -> None:
+    """The best accuracy within the same wall time, start-up included, for each seed"""
+    for label, words in (("here", HERE), ("Optuna in plain processes", OPTUNA)):
+        runs = [measure(words, 10_000, seed=seed, seconds=RACE_SECONDS) for seed in range(RACE_SEEDS)]
+        bests = [got.best_by(RACE_SECONDS) for got in runs]
+        epochs = mean(sum(at <= RACE_SECONDS for at in got.times) for got in runs)
+        each = ", ".join(f"{best:.4f}" for best in bests)
+        print(f"  {label}: mean {mean(bests):.4f} ({each}), after {epochs:.0f} epochs in {RACE_SECONDS} s")
+
+
+PARTS = {part.__name__: part for part in (recipe, hundred, first, scale, race)}
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(WAYS))
+    for name in sys.argv[1:] or PARTS:
+        print(PARTS[name].__doc__)
+        PARTS[name]()

@@ -20,7 +20,9 @@ def init(words: Words) -> int:
     if given := words.rest():
         raise InputError(f"{given[0]}: tune.init takes no words. It writes into the current folder.")
     if taken := [name for name in _FILES if Path(name).exists() or Path(name).is_symlink()]:
-        raise InputError(f"This folder already has {' and '.join(taken)}, so nothing was written. Use another.")
+        raise InputError(
+            f"This folder already has {' and '.join(taken)}, so nothing was written. Use another."
+        )
     try:
         for name in _FILES:
             with Path(name).open("xb") as file:

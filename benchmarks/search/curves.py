@@ -34,7 +34,9 @@ def record(name: str) -> None:
     torch.set_flush_denormal(True)
     task = TASKS[name]
     table = np.full([*map(len, task.grid.values()), EPOCHS], np.nan, np.float32)
-    for cell, values in zip(np.ndindex(table.shape[:-1]), itertools.product(*task.grid.values()), strict=True):
+    for cell, values in zip(
+        np.ndindex(table.shape[:-1]), itertools.product(*task.grid.values()), strict=True
+    ):
         curve = list(task.train(**dict(zip(task.grid, values, strict=True))))
         table[cell][: len(curve)] = curve
     _path(name).parent.mkdir(exist_ok=True)

@@ -46,9 +46,9 @@ def draw_defaults(task: str, kind: str, seed: int) -> Cell:
     return tuple(map(int, np.unravel_index(np.argsort(scores, axis=None)[place], scores.shape)))
 
 
-def replay(tuner: Tuner, task: str, most_epochs: int) -> list[float]:
-    """The best value so far after each epoch, until that is in the top 1% or the epochs are used up."""
-    workers, best, enough = [tuner.work(load(task)) for _ in range(WORKERS)], [np.inf], goal(task)
+def replay(tuner: Tuner, task: str, most_epochs: int, enough: float = -np.inf) -> list[float]:
+    """The best value so far after each epoch, until that is good enough or the epochs are used up."""
+    workers, best = [tuner.work(load(task)) for _ in range(WORKERS)], [np.inf]
     for worker in itertools.islice(itertools.cycle(workers), most_epochs):
         best.append(float(np.fmin(best[-1], next(worker, np.nan))))
         if best[-1] <= enough:

@@ -5,7 +5,7 @@ import multiprocessing
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from benchmarks.sweeps import AT_ONCE, EPOCHS, FACTOR, LOG_SCALE, RANGES, TRIALS
+from benchmarks.sweeps import AT_ONCE, EPOCHS, FACTOR, LOG_SCALE, RANGES, SEED, TRIALS
 from benchmarks.sweeps.workload import build, run_epoch
 
 
@@ -40,7 +40,7 @@ def work(seed: int) -> None:
 
 if __name__ == "__main__":
     open_study(0)
-    workers = [multiprocessing.Process(target=work, args=[seed]) for seed in range(AT_ONCE)]
+    workers = [multiprocessing.Process(target=work, args=[SEED * AT_ONCE + rank]) for rank in range(AT_ONCE)]
     for worker in workers:
         worker.start()
     for worker in workers:

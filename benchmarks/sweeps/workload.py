@@ -1,16 +1,14 @@
 """The training that every way runs: a 784-128-10 network on Fashion-MNIST, on one thread."""
 
-import os
-import time
 from collections.abc import Mapping
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from benchmarks.sweeps import RANGES
+from benchmarks.sweeps.notes import note
 from trainables.fashion_data import split
 
 BATCH = 128
@@ -30,7 +28,7 @@ def build(params: Mapping[str, Any]) -> tuple[nn.Module, torch.optim.Optimizer]:
 
 
 def run_epoch(model: nn.Module, optimizer: torch.optim.Optimizer) -> float:
-    """Returns the validation accuracy, and notes it where the benchmark counts every way's epochs alike."""
+    """Returns the validation accuracy, and notes it."""
     pixels, labels = rows("train")
     for batch in torch.randperm(len(labels)).split(BATCH):
         optimizer.zero_grad()
@@ -39,8 +37,7 @@ def run_epoch(model: nn.Module, optimizer: torch.optim.Optimizer) -> float:
     pixels, labels = rows("val")
     with torch.no_grad():
         accuracy = (model(pixels).argmax(1) == labels).float().mean().item()
-    with Path(os.environ["BENCHMARK_EPOCHS"]).open("a") as epochs:
-        print(time.time(), accuracy, file=epochs)
+    note(accuracy)
     return accuracy
 
 

@@ -19,7 +19,9 @@ def _without(sign, diff):
 
 EXAMPLES = {
     title: Example(_without("+", diff), _without("-", diff), space)
-    for title, diff, space in re.findall(r"^## ([^\n]*).*?```diff\n(.*?)```\s*```yaml\n(.*?)```", GUIDE, re.S | re.M)
+    for title, diff, space in re.findall(
+        r"^## ([^\n]*).*?```diff\n(.*?)```\s*```yaml\n(.*?)```", GUIDE, re.S | re.M
+    )
 }
 LIGHTNING, TRAINER = EXAMPLES["Lightning"], EXAMPLES["The Hugging Face Trainer"]
 

@@ -17,7 +17,7 @@ from tune.record.record import Record
 
 pytestmark = pytest.mark.slow
 
-BY_STEPS = "max_steps=steps, eval_strategy=\"steps\", eval_steps=3"
+BY_STEPS = 'max_steps=steps, eval_strategy="steps", eval_steps=3'
 EPOCHS = "max_epochs=trial.max_epochs"
 # The script, its metric, and its optimizer steps in one of the trial's epochs.
 KINDS = {
@@ -27,7 +27,11 @@ KINDS = {
         "val_loss",
         3,
     ),
-    "lightning, with min_epochs": (edited(LIGHTNING.after, EPOCHS, "max_epochs=9, min_epochs=9"), "val_loss", 4),
+    "lightning, with min_epochs": (
+        edited(LIGHTNING.after, EPOCHS, "max_epochs=9, min_epochs=9"),
+        "val_loss",
+        4,
+    ),
     "trainer by steps": (TRAINER.after, "eval_loss", 3),
     "trainer by epochs": (edited(TRAINER.after, BY_STEPS, "num_train_epochs=5"), "eval_loss", 4),
 }
@@ -53,7 +57,11 @@ def test_no_step_is_wasted_or_repeated_and_the_checkpoint_reproduces_its_score(h
     assert (scored.exited.values[metric], len(steps)) == (rest.curve(metric)[-1], 5 * per_epoch)
 
     assert not stopped.notices and not rest.notices
-    assert not [path for path in here.rglob("*") if path.is_file() and path.suffix not in (".py", ".pyc", ".pt", ".txt")]
+    assert not [
+        path
+        for path in here.rglob("*")
+        if path.is_file() and path.suffix not in (".py", ".pyc", ".pt", ".txt")
+    ]
     out, err = capfd.readouterr()
     assert "it/s" not in out + err and "missing keys" not in err
 
@@ -111,10 +119,22 @@ def test_the_trainer_keeps_early_stopping_across_a_resume_and_leaves_mlflow_to_u
 
 
 def test_a_callback_that_comes_too_late_or_has_other_workers_says_what_to_write(here):
-    late = edited(TRAINER.after, ", callbacks=[TrialCallback(trial)])", "); trainer.add_callback(TrialCallback(trial))")
-    assert "Trainer(callbacks=" in run_trial(write_script(here, late), here, {"lr": 1}, may_fail=True).exited.error
-    alone = edited(edited(LIGHTNING.after, ", **trainer_options(trial)", ""), "    lr =", "    trial.world_size = 2\n    lr =")
-    assert "**trainer_options(trial)" in run_trial(write_script(here, alone), here, {"lr": 1}, may_fail=True).exited.error
+    late = edited(
+        TRAINER.after, ", callbacks=[TrialCallback(trial)])", "); trainer.add_callback(TrialCallback(trial))"
+    )
+    assert (
+        "Trainer(callbacks="
+        in run_trial(write_script(here, late), here, {"lr": 1}, may_fail=True).exited.error
+    )
+    alone = edited(
+        edited(LIGHTNING.after, ", **trainer_options(trial)", ""),
+        "    lr =",
+        "    trial.world_size = 2\n    lr =",
+    )
+    assert (
+        "**trainer_options(trial)"
+        in run_trial(write_script(here, alone), here, {"lr": 1}, may_fail=True).exited.error
+    )
 
 
 BOTH = """
@@ -157,7 +177,9 @@ def assert_reproduced(trial, folder):
 
 
 @pytest.mark.parametrize(("lightning", "per_epoch"), [(True, 4), (False, 3)])
-def test_a_hundred_trials_on_one_worker_waste_no_step_and_do_not_grow_it(shared_ray, here, lightning, per_epoch):
+def test_a_hundred_trials_on_one_worker_waste_no_step_and_do_not_grow_it(
+    shared_ray, here, lightning, per_epoch
+):
     result = tune.run(write_both(here, lightning, trials=100, epochs=2, sampler="random", asha={"factor": 9}))
     assert {trial.status for trial in result.trials} == {"stopped", "completed"}
     for trial in result.trials:

@@ -46,4 +46,6 @@ def test_the_script_after_learns_and_a_promoted_trial_ends_with_the_same_weights
     assert not space.warnings and not straight.notices and not waited.notices and not straight.exited.unread
     assert [done.whole for done in waited.epochs] == [False, False, True]
     assert waited.curve(space.metric) + promoted.curve(space.metric) == curve
-    torch.testing.assert_close(promoted.checkpoint(6)["model"], straight.checkpoint(6)["model"], rtol=0, atol=0)
+    torch.testing.assert_close(
+        promoted.checkpoint(6)["model"], straight.checkpoint(6)["model"], rtol=0, atol=0
+    )

@@ -47,19 +47,30 @@ def make_parser():
     [
         ({}, ""),
         ({"batch-size": 64.0, "lr": 1, "amp": True, "sizes": [1, 2]}, "-b 64 --lr 1 --amp --sizes 1 2"),
-        ({"batch_size": 8, "act": "gelu", "sizes": 3, "lr": 1 / 3}, f"-b 8 --act gelu --sizes 3 --lr {1 / 3}"),
+        (
+            {"batch_size": 8, "act": "gelu", "sizes": 3, "lr": 1 / 3},
+            f"-b 8 --act gelu --sizes 3 --lr {1 / 3}",
+        ),
         ({"command": "fit", "warmup": 9}, "fit --warmup 9"),
     ],
 )
 def test_args_are_what_the_same_words_on_a_command_line_give(params, words):
-    ours, theirs = parse(make_parser(), {"data": "x", **params}), make_parser().parse_args(["x", *words.split()])
-    assert {key: repr(value) for key, value in vars(ours).items()} == {k: repr(v) for k, v in vars(theirs).items()}
+    ours, theirs = (
+        parse(make_parser(), {"data": "x", **params}),
+        make_parser().parse_args(["x", *words.split()]),
+    )
+    assert {key: repr(value) for key, value in vars(ours).items()} == {
+        k: repr(v) for k, v in vars(theirs).items()
+    }
 
 
 @pytest.mark.parametrize(
     ("params", "advice"),
     [
-        ({"data": "x", "batchsize": 1}, "params.batchsize: the parser has no such argument. Did you mean batch_size?"),
+        (
+            {"data": "x", "batchsize": 1},
+            "params.batchsize: the parser has no such argument. Did you mean batch_size?",
+        ),
         ({"data": "x", "act": "gelo"}, "Did you mean gelu?"),
         ({"data": "x", "batch_size": 1.5}, "does not take 1.5"),
         ({"data": "x", "amp": "no"}, "write true or false"),
@@ -74,7 +85,10 @@ def test_what_the_parser_does_not_know_is_named(params, advice):
 @pytest.mark.parametrize(
     ("code", "advice"),
     [
-        (f"p = argparse.ArgumentParser(); p.add_argument('data'); p.parse_args()\n{TRAIN}", "script_0.py:2 parses"),
+        (
+            f"p = argparse.ArgumentParser(); p.add_argument('data'); p.parse_args()\n{TRAIN}",
+            "script_0.py:2 parses",
+        ),
         (f"while True: torch.optim.SGD([torch.ones(1)]).step()\n{TRAIN}", "trains when it is imported"),
         (f"sys.exit(0)\n{TRAIN}", "calls sys.exit when it is imported"),
         ("def train(args, model, loader): ...", "Change it to train(params, trial)"),
@@ -90,7 +104,10 @@ def test_a_mistake_is_named_with_what_to_change(tmp_path, code, advice):
 
 
 def test_a_trial_cannot_be_sent_to_a_spawned_process(tmp_path):
-    assert "resources.workers" in run_trial(lambda p, trial: pickle.dumps(trial), tmp_path, may_fail=True).exited.error
+    assert (
+        "resources.workers"
+        in run_trial(lambda p, trial: pickle.dumps(trial), tmp_path, may_fail=True).exited.error
+    )
 
 
 def test_arguments_parsed_on_import_are_the_defaults_with_a_warning(tmp_path, monkeypatch):
@@ -116,7 +133,10 @@ def test_exit_0_completes_the_trial_with_its_checkpoint(tmp_path):
             if epoch == 2:
                 sys.exit(0)
 
-    assert [(done.checkpoint, done.last) for done in run_trial(train, tmp_path).epochs] == [(True, False), (True, True)]
+    assert [(done.checkpoint, done.last) for done in run_trial(train, tmp_path).epochs] == [
+        (True, False),
+        (True, True),
+    ]
 
 
 class Net(nn.Module):
@@ -163,7 +183,9 @@ def test_on_two_ranks_the_group_stays_and_the_wrapper_shows_what_is_safe(tmp_pat
 def test_init_writes_a_project_that_learns_and_never_overwrites(here):
     assert init(Words([])) == 0
     space = load_space("space.yaml")
-    run = run_trial(space.trainable, here / "trial", space.params.defaults() | {"lr": 0.03}, metric=space.metric, epochs=9)
+    run = run_trial(
+        space.trainable, here / "trial", space.params.defaults() | {"lr": 0.03}, metric=space.metric, epochs=9
+    )
     assert not space.warnings and not run.notices and max(run.curve(space.metric)) > 0.9
 
     (here / "train.py").unlink()

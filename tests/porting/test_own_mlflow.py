@@ -73,5 +73,7 @@ def test_out_of_reach_they_are_dropped_with_one_warning(here, monkeypatch, store
         finally:
             mlflow.set_tracking_uri(None)
     (warning,) = run.notices
-    assert ("MLflow is off" if store == "off" else "cannot reach MLflow") in warning and "secret" not in warning
+    assert (
+        "MLflow is off" if store == "off" else "cannot reach MLflow"
+    ) in warning and "secret" not in warning
     assert len(run.epochs) == 3 and not list(here.glob("*.db"))

@@ -45,7 +45,10 @@ def test_a_waiting_trial_takes_the_place_of_a_leader_that_diverges(tmp_path):
 @pytest.mark.parametrize("settings", [{"whole": False}, {"whole": True, "asha": {"promote": False}}])
 def test_without_a_whole_checkpoint_or_by_choice_trials_are_only_stopped(tmp_path, settings):
     record = replay(tmp_path / "sweeps", [[1, 1], [0, 0], [2, 2]], **{"asha": True} | settings)
-    assert (statuses(record), turns(tmp_path)) == ([("completed", 2), ("stopped", 1), ("completed", 2)], [0, 1, 2])
+    assert (statuses(record), turns(tmp_path)) == (
+        [("completed", 2), ("stopped", 1), ("completed", 2)],
+        [0, 1, 2],
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -58,19 +61,30 @@ def test_in_any_order_the_pool_and_the_disk_stay_bounded_and_the_winner_is_whole
         return math.nan if noise < 0.03 else round(params["x"] * epoch**0.5 + noise / 3, 1 + seed % 3)
 
     def watch(record, event):
-        holders = {path.relative_to(record.folder.trials).parts[0] for path in record.folder.trials.rglob("*.pt")}
+        holders = {
+            path.relative_to(record.folder.trials).parts[0] for path in record.folder.trials.rglob("*.pt")
+        }
         assert len(holders) <= keep + len(record.state.unfinished)
         # Those that have earned a slot and are about to get one come on top of the pool.
         waiting = Counter(trial.waiting_at for trial in record.state.trials if trial.status == "waiting")
         assert seed % 3 < 2 or max(waiting.values(), default=0) <= pool + slots + 1
 
-    settings = {"trials": rng.randint(1, 30), "epochs": 10, "asha": {"pool": pool}, "checkpoints": {"keep": keep}}
-    record = simulate(tmp_path, curve, whole=True, slots=slots, listener=watch, seed=seed, sampler="random", **settings)
+    settings = {
+        "trials": rng.randint(1, 30),
+        "epochs": 10,
+        "asha": {"pool": pool},
+        "checkpoints": {"keep": keep},
+    }
+    record = simulate(
+        tmp_path, curve, whole=True, slots=slots, listener=watch, seed=seed, sampler="random", **settings
+    )
 
     state = record.state
     assert not state.unfinished and len(state.trials) == settings["trials"]
     assert all([done.epoch for done in t.epochs] == [*range(1, len(t.epochs) + 1)] for t in state.trials)
-    assert record.checkpoints(state.best)["best"].read_text() == f"{state.best.number}/{state.best.best_epoch}"
+    assert (
+        record.checkpoints(state.best)["best"].read_text() == f"{state.best.number}/{state.best.best_epoch}"
+    )
     assert state.best.score == max(trial.score for trial in state.trials if trial.status == "completed")
     assert len(list(tmp_path.rglob("*.pt"))) == min(keep, len(state.ranked))
 

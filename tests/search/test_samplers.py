@@ -90,3 +90,29 @@ def test_qmc_spreads_evenly_over_ranges_and_choices(tmp_path):
     ).state.trials
     assert sorted(int(trial.params["x"] * 16) for trial in trials) == list(range(16))
     assert Counter(trial.params["kind"] for trial in trials) == {"a": 8, "b": 8}
+
+
+@pytest.mark.parametrize("sampler", [name for name in SAMPLERS if name != "grid"])
+def test_a_discrete_branch_of_a_continuous_space_is_never_repeated(tmp_path, sampler):
+    params = {"x": {"choice": [0, 1, {"uniform": [2, 3]}]}}
+    trials = simulate(tmp_path, lambda p, e: -p["x"], params=params, sampler=sampler, trials=14).state.trials
+    assert len({trial.params["x"] for trial in trials}) == 14
+
+
+@pytest.mark.parametrize("asha", [True, False])
+def test_first_trials_gather_around_good_defaults_and_leave_bad_ones(tmp_path, asha):
+    def distance(best, prior=True):
+        params = {name: {"uniform": [0, 1], "default": 0.05} for name in "xyz"} | {
+            "free": {"uniform": [0, 1]}
+        }
+        sampler = {"type": "tpe", "n_startup_trials": 40, "prior": prior}
+
+        def curve(p, epoch):
+            return -sum(abs(p[name] - best) for name in "xyz")
+
+        record = simulate(tmp_path, curve, params=params, sampler=sampler, trials=40, epochs=2, asha=asha)
+        assert sum(abs(trial.params["free"] - 0.5) > 0.3 for trial in record.state.trials) > 9
+        return median(trial.params[name] for trial in record.state.trials[1:] for name in "xyz")
+
+    assert distance(best=0.05) < 0.25
+    assert 0.4 < distance(best=0.9) == distance(best=0.05, prior=False)

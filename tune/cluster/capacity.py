@@ -69,9 +69,13 @@ def lost_nodes() -> int:
 def describe_nodes(nodes: Sequence[Node], growth: Growth) -> str:
     cpus, gpus = (sum(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU"))
     joined = (
-        f"{len(nodes)} of {growth.hosts} nodes" if len(nodes) < growth.hosts else words.count(len(nodes), "node")
+        f"{len(nodes)} of {growth.hosts} nodes"
+        if len(nodes) < growth.hosts
+        else words.count(len(nodes), "node")
     )
-    return f"{joined}, {words.count(cpus, 'CPU')}, {words.count(gpus, 'GPU')}" + (", autoscaling" * growth.on_demand)
+    return f"{joined}, {words.count(cpus, 'CPU')}, {words.count(gpus, 'GPU')}" + (
+        ", autoscaling" * growth.on_demand
+    )
 
 
 def plan_slots(space: Space, nodes: Sequence[Node] | None = None, growth: Growth | None = None) -> SlotPlan:

@@ -70,7 +70,9 @@ def conduct(
             recorder, opened.launch.workdir, view.warn, retry_failed, view.show_rerun, opened.mlflow_uri
         )
     else:
-        referee = Referee(recorder, opened.launch.workdir, view.warn, retry_failed, options, opened.mlflow_uri)
+        referee = Referee(
+            recorder, opened.launch.workdir, view.warn, retry_failed, options, opened.mlflow_uri
+        )
     view.show_plan(record, opened.resumed, opened.notes, opened.warnings)
 
     def give_up(kind: int) -> None:

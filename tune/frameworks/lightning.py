@@ -62,14 +62,15 @@ class TrialCallback(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._trial.keep(model=pl_module)
-        self._epochs = self._trial.epochs()
         if not self._trial.evaluating:
+            self._epochs = self._trial.epochs()
             self._trial.keep(**lightning_state.parts(trainer))
             lightning_state.restore(trainer, self._trial.state.get("lightning"))
             self._begun_at_step = trainer.global_step
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        next(self._epochs, None)
+        if self._epochs is not None:
+            next(self._epochs)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._turn(trainer, mid_epoch=False)
@@ -113,17 +114,16 @@ class TrialCallback(Callback):
             self._hand_over(trainer, mid_epoch)
             if next(self._epochs, None) is None:
                 self._epochs = None
-        if self._epochs is None or self._trial.evaluating:
+        if self._epochs is None:
             trainer.should_stop = True
             # Lightning's loops take this for their end. `should_stop` alone costs a batch and a validation.
             raise StopIteration
 
     def _hand_over(self, trainer: Trainer, mid_epoch: bool) -> None:
-        if not self._trial.evaluating:
-            # Lightning goes on showing the values of the last validation.
-            stale = set() if self._validated else self._validation_names
-            self._trial.report({k: v for k, v in _numbers(trainer.callback_metrics).items() if k not in stale})
-            self._trial.state["lightning"] = lightning_state.capture(trainer, mid_epoch)
+        # Lightning goes on showing the values of the last validation.
+        stale = set() if self._validated else self._validation_names
+        self._trial.report({k: v for k, v in _numbers(trainer.callback_metrics).items() if k not in stale})
+        self._trial.state["lightning"] = lightning_state.capture(trainer, mid_epoch)
         self._due, self._validated, self._begun_at_step = False, False, trainer.global_step
 
 

@@ -14,7 +14,17 @@ from tune.record.state import SweepState, TrialState
 from tune.terminal import words
 
 MOST_PANELS, MOST_AXES = 24, 10
-_LAYERS = ["failed", "interrupted", "diverged", "stopped", "waiting", "running", "completed", "defaults", "winner"]
+_LAYERS = [
+    "failed",
+    "interrupted",
+    "diverged",
+    "stopped",
+    "waiting",
+    "running",
+    "completed",
+    "defaults",
+    "winner",
+]
 
 
 def styled(state: SweepState) -> list[tuple[TrialState, str]]:

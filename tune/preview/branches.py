@@ -9,9 +9,9 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from tune.preview.budget import expected_epochs
-from tune.search.proposer import planned_trials
 from tune.preview.plan import duration, summary
 from tune.redaction import redact
+from tune.search.proposer import planned_trials
 from tune.shipping.runtime import provide
 from tune.space import Axis, Parameters, Space
 from tune.space.tree import Choice, Fixed

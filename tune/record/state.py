@@ -107,8 +107,8 @@ class SweepState:
 
     @property
     def done(self) -> int:
-        """The trials that need no more training, unless they are promoted."""
-        return len(self.finished) + sum(trial.parked for trial in self.unfinished.values())
+        """The trials that are finished or have waited for a promotion. It never falls."""
+        return len(self.finished) + sum(bool(trial.waited_at) for trial in self.unfinished.values())
 
     @property
     def best(self) -> TrialState | None:

@@ -54,7 +54,9 @@ class EvolutionSampler:
 
     def _tell_results(self, state: SweepState) -> None:
         trials = (state.trials[number] for number in self._open)
-        results = {trial.number: _first_result(trial) for trial in trials if trial.finished or trial.waited_at}
+        results = {
+            trial.number: _first_result(trial) for trial in trials if trial.finished or trial.waited_at
+        }
         for number, score in sorted(results.items(), key=lambda result: result[1] is None):
             if score is not None:
                 self._scores.append(score)

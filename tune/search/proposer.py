@@ -66,23 +66,7 @@ class Proposer:
     def _draws(self, number: int) -> Iterator[Params]:
         if self._sampler is not None:
             suggestion = self._sampler.suggest(self._state, number)
-            rng = random.Random(f"{self._space.seed}/{number}")
-            from tune.search.study import K
-            from tune.search.neighbours import near
-            sp = self._space
-            if sp.params.has_defaults and K.get("prior") and K["prior"](self._state, number, rng, suggestion):
-                for _ in range(10):
-                    yield near(sp, sp.params.locate(sp.params.defaults()), K.get("spread", .25), rng)
-            if suggestion is not None and rng.random() < K.get("inc", 0):
-                lead = self._state.leaders(K.get("top", 1) + 1)
-                if K.get("notbase"):
-                    lead = [t for t in lead if t.origin != "defaults"]
-                centre = sp.params.locate(rng.choice(lead[: K.get("top", 1)]).params)
-                for i in range(20):
-                    yield near(sp, centre, K.get("incs", .15) * (1 + i / 4), rng)
             if suggestion is not None:
                 yield suggestion
-                if K.get("near"):
-                    for i in range(20):
-                        yield near(sp, sp.params.locate(suggestion), K["near"] * (1 + i / 4), rng)
+            rng = random.Random(f"{self._space.seed}/{number}")
             yield from islice(iter(lambda: self._space.params.sample(rng), None), _REDRAWS)

@@ -55,7 +55,9 @@ class Queue:
 
     def _interrupted(self) -> list[TrialState]:
         unfinished = self._record.state.unfinished.values()
-        return [t for t in unfinished if t.status != "running" and not (t.parked or t.number in self.set_aside)]
+        return [
+            t for t in unfinished if t.status != "running" and not (t.parked or t.number in self.set_aside)
+        ]
 
     def _promotions(self) -> list[Judged]:
         return [verdict for verdict in self.review() if verdict.go_on]

@@ -12,10 +12,10 @@ from optuna.trial import FrozenTrial
 from optuna.trial import TrialState as OptunaState
 
 from tune.record.state import SweepState, TrialState
+from tune.search.prior import draw_from_prior
 from tune.space import Axis, Space
 
-RANDOM_TRIALS = 10
-K = {}
+_RANDOM_TRIALS = 10
 
 
 def distribution(axis: Axis) -> BaseDistribution:
@@ -90,8 +90,8 @@ class _WithHistory(optuna.storages.InMemoryStorage):
 class OptunaSampler:
     def __init__(self, space: Space) -> None:
         self._space, self._type = space, space.sampler.type
-        self._options = {"n_startup_trials": RANDOM_TRIALS} | space.sampler.options
-        self._options.pop("prior", None)
+        self._options = {"n_startup_trials": _RANDOM_TRIALS} | space.sampler.options
+        self._with_prior = self._options.pop("prior", True)
         self._known: dict[int, FrozenTrial | None] = {}
 
     def suggest(self, state: SweepState, number: int) -> dict[str, Any] | None:
@@ -99,10 +99,10 @@ class OptunaSampler:
         told = [trial for trial in history if trial.state.is_finished()]
         # Optuna's own first draws would ignore the weights of choices.
         if len(told) < self._options["n_startup_trials"] or all(trial.value is None for trial in told):
-            return None
+            return draw_from_prior(self._space, state, number) if self._with_prior else None
         kind = optuna.samplers.TPESampler if self._type == "tpe" else optuna.samplers.GPSampler
         with quietly():
-            sampler = kind(seed=seed_for(self._space, number), **self._options, **K.get("tpe", {}))
+            sampler = kind(seed=seed_for(self._space, number), **self._options)
             study = new_study(self._space, storage=_WithHistory(history), sampler=sampler)
             return draw(self._space, study.ask())
 
@@ -115,16 +115,6 @@ class OptunaSampler:
             if trial.score is not None:
                 # Also for a trial that was stopped or waits: GP learns nothing from a pruned one.
                 frozen.state, frozen.value = OptunaState.COMPLETE, trial.score
-                if K.get("earned") and trial.origin == "defaults":
-                    for rung, score in trial.standing.rung_scores.items():
-                        costs = state.rung_costs[rung]
-                        if len(costs) < 3 or score > costs[len(costs) // 3 - 1]:
-                            frozen.value = score
-                            break
-                if K.get("rung"):
-                    frozen.value = [v for r, v in trial.standing.rung_scores.items() if r <= K["rung"]][-1]
-                if K.get("depth"):
-                    frozen.value = trial.score - 1000 * len(trial.standing.rung_scores)
             elif trial.finished and self._type == "tpe":
                 # Pruned with no curve ranks last, so TPE avoids what diverges or fails.
                 frozen.state, frozen.value = OptunaState.PRUNED, None

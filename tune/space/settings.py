@@ -133,8 +133,10 @@ class Sampler(Section):
 class Asha(Section):
     grace: Count = _key("Epochs that every trial trains: the first rung.", 2, 1)
     factor: Whole = _key("One trial in this many passes each rung.", 3, 3, ge=2)
-    promote: bool = _key("A trial waits at a rung until it earns its place. false stops it there.", False, True)
-    pool: Count = _key("How many trials may wait at each rung, with their checkpoints.", 4, 4)
+    promote: bool = _key(
+        "A trial waits at a rung until it earns its place. false stops it there.", False, True
+    )
+    pool: Count = _key("How many trials may wait at each rung, with their checkpoints.", 4, 2)
 
 
 class Resources(Section):

@@ -29,7 +29,7 @@ def seconds_left(record: Record, seconds: float) -> float | None:
     """Goes by the pace of this launch. The first trials pass rungs easily, so it starts on the high side."""
     state, planned, limit = record.state, planned_trials(record.space), record.space.limits.time
     launched = record.header.launches[-1].time
-    left = [trial.attempts[0] for trial in state.trials if trial.finished or trial.parked]
+    left = [trial.attempts[0] for trial in state.trials if trial.finished or trial.waited_at]
     recent = [attempt.began for attempt in left if attempt.began >= launched]
     estimates = [] if limit is None else [max(0.0, limit - seconds)]
     if planned is not None and recent:

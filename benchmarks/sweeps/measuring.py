@@ -1,0 +1,81 @@
+"""Runs one way as a command of its own, and measures it from outside."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.sweeps import AT_ONCE, FACTOR, LOG_SCALE, RANGES
+from benchmarks.sweeps.notes import read_notes
+
+HERE = ["tune.sweep", "space=space.json"]
+
+
+@dataclass
+class Measurement:
+    wall: float
+    # For each epoch, the seconds from the command's start, and what the trainable noted.
+    times: list[float]
+    values: list[float]
+
+    @property
+    def warm_rate(self) -> float:
+        """Epochs a second, without the first and last tenth, in which not every worker is at work."""
+        margin = len(self.times) // 10
+        middle = self.times[margin : -margin or None]
+        return (len(middle) - 1) / (middle[-1] - middle[0])
+
+    def best_by(self, seconds: float) -> float:
+        return max(value for at, value in zip(self.times, self.values, strict=True) if at <= seconds)
+
+
+def measure(
+    words: list[str], trials: int = 24, epochs: int = 9, seed: int = 0, seconds: float | None = None
+) -> Measurement:
+    """With `seconds`, the command is ended then, with all its processes."""
+    space = {
+        "trainable": "benchmarks.sweeps.workload",
+        "metric": "accuracy",
+        "mode": "max",
+        "trials": trials,
+        "epochs": epochs,
+        "seed": seed,
+        "asha": {"grace": 1, "factor": FACTOR},
+        "concurrency": AT_ONCE,
+        "resources": {"gpus": 0},
+        "params": {name: {"loguniform" if name in LOG_SCALE else "uniform": RANGES[name]} for name in RANGES},
+    }
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        notes, output = Path(folder, "epochs.txt"), Path(folder, "output.txt")
+        Path(folder, "space.json").write_text(json.dumps(space))
+        environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"} | {
+            "BENCHMARK_EPOCHS": str(notes),
+            "BENCHMARK_TRIALS": str(trials),
+            "BENCHMARK_MOST_EPOCHS": str(epochs),
+            "BENCHMARK_SEED": str(seed),
+            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "RAY_ADDRESS": "local",
+            "MLFLOW_DISABLE_TELEMETRY": "true",
+            "OMP_NUM_THREADS": "1",
+        }
+        began, command = time.time(), [sys.executable, "-m", *words]
+        with (
+            output.open("w") as log,
+            subprocess.Popen(
+                command, cwd=folder, env=environment, stdout=log, stderr=log, process_group=0
+            ) as run,
+        ):
+            try:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    if run.wait(seconds):
+                        sys.exit(f"{' '.join(words)} failed:\n{output.read_text()[-3000:]}")
+            finally:
+                if run.poll() is None:
+                    os.killpg(run.pid, 15)
+        wall, (times, values) = time.time() - began, zip(*read_notes(notes), strict=True)
+        return Measurement(wall, [at - began for at in times], list(values))

@@ -48,7 +48,7 @@ def places(task: str, values: Any) -> np.ndarray:
 
 
 def resampled(table: np.ndarray, centre: Callable[..., np.ndarray]) -> np.ndarray:
-    """Of tasks by seeds: the geometric mean of the tasks' centres. First as it is, then in 2,000 bootstraps."""
+    """Of tasks by seeds: the geometric mean of the tasks' centres. As it is, then in 2,000 bootstraps."""
     seeds = table.shape[1]
     picks = np.vstack([np.arange(seeds), np.random.default_rng(0).integers(seeds, size=(2000, seeds))])
     return np.exp(centre(np.log(table)[:, picks], axis=-1).mean(0))

@@ -32,7 +32,7 @@ def hundred() -> None:
     print(f"  {here.wall / peer.wall:.2f} of the time. The target is 1 at most.")
     plain = measure(PLAIN).warm_rate
     print(
-        f"  Epochs a second, once warm: {here.warm_rate:.2f} here, {peer.warm_rate:.2f} on Tune, {plain:.2f} plain"
+        f"  Warm epochs a second: {here.warm_rate:.2f} here, {peer.warm_rate:.2f} on Tune, {plain:.2f} plain"
     )
     print(f"  {here.warm_rate / plain:.0%} of plain processes. The target is 90%.")
 
@@ -41,9 +41,7 @@ def first() -> None:
     """The first result, as the median of 3"""
     pairs = [(measure(HERE, trials=2, epochs=1).times[0], measure(BARE).times[0]) for _ in range(3)]
     here, bare = map(median, zip(*pairs, strict=True))
-    print(
-        f"  here {here:.1f} s, one bare TorchTrainer {bare:.1f} s: {here / bare:.2f}. The target is 1.1 at most."
-    )
+    print(f"  here {here:.1f} s, a bare TorchTrainer {bare:.1f} s: {here / bare:.2f}. The target is 1.1.")
 
 
 def scale() -> None:

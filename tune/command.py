@@ -1,5 +1,6 @@
 """What the commands share: `key=value` words, `--help` and exit codes."""
 
+import gc
 import os
 import sys
 import traceback
@@ -105,6 +106,11 @@ def run_command(command: Callable[[Words], int], usage: str | None, ends_childre
     if "ray" in sys.modules and ends_children:
         exit_with_children(code)
     sys.exit(code)
+
+
+def collect_rarely() -> None:
+    """For a process that runs no training. At Python's usual pace, collecting is a fifth of each import."""
+    gc.set_threshold(100_000)
 
 
 def exit_with_children(code: int) -> NoReturn:

@@ -14,7 +14,7 @@ KEY=VALUE          sets any key of the space file, by its dotted path
 Exit code: 0 there is a winner; 1 there is none; 2 bad input; 130 or 143 interrupted.
 """
 
-from tune.command import Words, run_command
+from tune.command import Words, collect_rarely, run_command
 
 
 def sweep(words: Words) -> int:
@@ -36,4 +36,5 @@ def sweep(words: Words) -> int:
 
 
 if __name__ == "__main__":
+    collect_rarely()
     run_command(sweep, __doc__, ends_children=True)

@@ -1,4 +1,4 @@
-"""Six small tasks, each with a grid of 864 configurations. Three serve to choose settings, three to report."""
+"""Six small tasks, each a grid of 864 configurations. Three serve to choose settings, three to report."""
 
 import argparse
 import inspect

@@ -62,7 +62,8 @@ class View:
         if isinstance(event, Trained) and (single or self.verbosity > 1):
             self.note(lines.of_epoch(record, event))
         elif isinstance(event, Ended) and not single:
-            if lines.is_trouble(event) or (self._live is None and lines.is_news(record, event)):
+            shown = lines.is_trouble(event) if self._live else lines.is_news(record, event)
+            if shown:
                 self.note(lines.of_end(record, event))
 
     def show_rerun(self, reruns: Reruns, event: Event) -> None:

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from tune.layout import TrialFolder
 from tune.record.record import Record
 from tune.record.state import TrialState
 from tune.redaction import redact
@@ -32,14 +33,18 @@ def sync_parent(runs: Runs, run: Run, record: Record) -> None:
             runs.client.log_dict(run.id, best.params, "best_params.json")
 
 
-def sync_trial(runs: Runs, run: Run, record: Record, trial: TrialState) -> None:
-    folder, mark = record.folder.trial(trial.number), f"{len(trial.attempts)}/{trial.status}"
-    if trial.status != "running" and run.tags.get(_UPLOADED) != mark:
-        if folder.log.exists():
-            runs.client.log_text(run.id, redact(_tail(folder.log)), "log.txt")
-        if folder.files.is_dir():
-            runs.client.log_artifacts(run.id, str(folder.files), "files")
-        runs.log(run, [], {}, {_UPLOADED: mark})
+def upload_trial_files(run: Run, folder: TrialFolder) -> None:
+    # Not through the client, which would first fetch the whole run.
+    repository = get_artifact_repository(run.artifact_uri)
+    if folder.log.exists():
+        with TemporaryDirectory() as scratch:
+            Path(scratch, "log.txt").write_text(redact(_tail(folder.log)), encoding="utf-8")
+            repository.log_artifacts(scratch)
+    if folder.files.is_dir():
+        repository.log_artifacts(str(folder.files), "files")
+
+
+def sync_trial_checkpoints(runs: Runs, run: Run, record: Record, trial: TrialState) -> None:
     if record.state.status != "running":
         # An interrupted trial's checkpoint is for resuming, which needs only the sweep folder.
         found = record.checkpoints(trial) if trial.finished or trial is record.state.best else {}

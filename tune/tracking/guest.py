@@ -13,7 +13,7 @@ from typing import Any
 
 from tune.messages import RunAddress
 from tune.redaction import redact
-from tune.tracking.settings import SYNCED, client_environment, sqlite_file
+from tune.tracking.settings import client_environment, sqlite_file
 
 _SECONDS_FOR_THE_RUN_TO_APPEAR = 15
 _WRITING = ("log_", "set_tag", "delete_tag")
@@ -186,8 +186,8 @@ def _find_run(mlflow: Any, address: RunAddress) -> str:
     experiment = client.get_experiment_by_name(address.experiment).experiment_id
     _plain["set_experiment"](experiment_id=experiment)
     ours = f"tags.`tune.sweep` = '{address.sweep}' and tags.`tune.run` = '{address.trial}'"
-    # Marked as synced, it has its parameters.
-    while not (found := client.search_runs([experiment], f"{ours} and tags.`{SYNCED}` != ''")):
+    # Once it has a status, it has its parameters.
+    while not (found := client.search_runs([experiment], f"{ours} and tags.status != ''")):
         if time.monotonic() > deadline:
             raise TimeoutError
         time.sleep(0.1)

@@ -13,7 +13,6 @@ from tune.search.asha import why_stopped
 from tune.space import flatten
 from tune.tracking import artifacts, leaderboard
 from tune.tracking.runs import PARENT, Run, Runs, milliseconds
-from tune.tracking.settings import SYNCED
 from tune.tracking.showcase import Showcase
 from tune.tracking.store import Store
 
@@ -27,6 +26,8 @@ _STATUS = {
     "failed": "FAILED",
     "interrupted": "KILLED",
 }
+# Set last, so a run that has it is whole up to that point.
+_SYNCED = "tune.synced"
 
 
 class Mirror:
@@ -36,6 +37,8 @@ class Mirror:
         self._epochs_sent: dict[int, int] = {}
         self._steps_sent: dict[int, int] = {}
         self._leads_sent = 0
+        # By trial number, how far its run is up to date.
+        self._shown: dict[int, str] = {}
 
     def sync(self) -> None:
         record, state = self._record, self._record.state
@@ -56,7 +59,7 @@ class Mirror:
         # Last, so that a store that refuses files still gets every number.
         artifacts.sync_parent(self._runs, parent, record)
         for trial, run in children:
-            artifacts.sync_trial(self._runs, run, record, trial)
+            self._finish_trial(trial, run)
         self._showcase.sync_report(parent)
 
     def _sync_trial(self, trial: TrialState, run: Run) -> None:
@@ -64,7 +67,8 @@ class Mirror:
         scored = trial.finished or (state.status != "running" and trial is state.best)
         stage = f"{trial.status}/{len(trial.attempts)}/{scored}"
         mark = f"{stage}/{len(trial.epochs)}"
-        if run.tags.get(SYNCED) == mark and trial.status != "running":
+        shown = self._shown.setdefault(trial.number, run.tags.get(_SYNCED, ""))
+        if shown == mark and trial.status != "running":
             return
         first = trial.number not in self._epochs_sent
         metrics = self._new_metrics(trial)
@@ -83,9 +87,17 @@ class Mirror:
             "group": self._record.space.group,
         }
         self._runs.log(run, metrics, flatten(trial.params) if first else {}, tags)
-        if not run.tags.get(SYNCED, "running/1/False").startswith(stage):
+        if run.status != _STATUS[trial.status] or (trial.finished and not shown.startswith(stage)):
             self._runs.set_status(run, _STATUS[trial.status], trial.attempts[-1].ended or state.latest)
-        self._runs.log(run, [], {}, {SYNCED: mark})
+        self._shown[trial.number] = mark
+
+    def _finish_trial(self, trial: TrialState, run: Run) -> None:
+        """Each call costs the store milliseconds, so files and the mark wait until the trial is at rest."""
+        if trial.status not in ("running", "waiting"):
+            if run.tags.get(_SYNCED) != self._shown[trial.number]:
+                artifacts.upload_trial_files(run, self._record.folder.trial(trial.number))
+                self._runs.log(run, [], {}, {_SYNCED: self._shown[trial.number]})
+            artifacts.sync_trial_checkpoints(self._runs, run, self._record, trial)
 
     def _new_metrics(self, trial: TrialState) -> list[Metric]:
         names, number = self._runs.metric_names, trial.number
@@ -110,7 +122,7 @@ class Mirror:
         record, state, space = self._record, self._record.state, self._record.space
         stage = f"{state.status}/{len(record.header.launches)}"
         mark = f"{stage}/{len(state.leads)}"
-        if run.tags.get(SYNCED) == mark:
+        if run.tags.get(_SYNCED) == mark:
             return
         metrics = [
             _metric(*pair, lead.time, step)
@@ -135,9 +147,9 @@ class Mirror:
         self._runs.log(
             run, metrics, {"metric": space.metric, "mode": space.mode, "epochs": space.epochs}, tags
         )
-        if not run.tags.get(SYNCED, "").startswith(stage):
+        if not run.tags.get(_SYNCED, "").startswith(stage):
             self._runs.set_status(run, _STATUS[state.status], state.latest)
-        self._runs.log(run, [], {}, {SYNCED: mark})
+        self._runs.log(run, [], {}, {_SYNCED: mark})
 
 
 def _run_name(trial: TrialState) -> str:

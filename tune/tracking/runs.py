@@ -20,6 +20,7 @@ class Run:
     id: str
     artifact_uri: str
     tags: dict[str, str]
+    status: str = "RUNNING"
     deleted: bool = False
 
 
@@ -59,6 +60,7 @@ class Runs:
             del run.tags[key]
 
     def set_status(self, run: Run, status: str, ended: float) -> None:
+        run.status = status
         if status == "RUNNING":
             self.client.update_run(run.id, status)
         else:
@@ -83,8 +85,8 @@ class Runs:
             page = search(page_token=page.token)
             found += page
         return [
-            Run(run.info.run_id, run.info.artifact_uri, run.data.tags, run.info.lifecycle_stage != "active")
-            for run in found
+            Run(info.run_id, info.artifact_uri, tags, info.status, deleted=info.lifecycle_stage != "active")
+            for info, tags in ((run.info, run.data.tags) for run in found)
         ]
 
 

@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 
 SQLITE = "sqlite:///"
-# A run's tag that is set last, so a run that has it is whole up to that point.
-SYNCED = "tune.synced"
 _CLIENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # By default one call to a server that is down blocks for four minutes.

@@ -6,9 +6,11 @@ import queue
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
+from tune.command import collect_rarely
 from tune.errors import InputError
 from tune.record.locks import holding
 from tune.record.record import Record
@@ -17,7 +19,8 @@ from tune.redaction import redact
 if TYPE_CHECKING:
     from tune.tracking.store import Store
 
-_SECONDS_BETWEEN_SYNCS = 1.0
+# A sync that costs much is followed by a longer pause, in which short trials begin and end unseen.
+_SECONDS_BETWEEN_SYNCS, _LONGEST_PAUSE, _SHARE_OF_A_CORE = 1.0, 4.0, 0.02
 _SECONDS_AFTER_A_FAILURE = 3.0
 _SECONDS_TO_OUTLIVE_THE_DRIVER = 3
 
@@ -60,9 +63,11 @@ class Writer:
                 if last_round:
                     record.state.abandon()
                 mirror = mirror or Mirror(store, record)
+                began = time.process_time()
                 mirror.sync()
                 self._reply("finished" if last_round else "synced")
-                pause = _SECONDS_BETWEEN_SYNCS
+                earned = (time.process_time() - began) / _SHARE_OF_A_CORE
+                pause = min(max(earned, _SECONDS_BETWEEN_SYNCS), _LONGEST_PAUSE)
             except Exception as error:
                 # A call that failed may still have had its effect, so the next mirror asks what is there.
                 mirror, pause = None, _SECONDS_AFTER_A_FAILURE
@@ -81,6 +86,7 @@ class Writer:
 
 
 def main() -> None:
+    collect_rarely()
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the driver says when to end
     # Whatever a library prints must not get into the replies.
     replies = os.fdopen(os.dup(1), "w")

@@ -16,7 +16,7 @@ from tune.tracking.guest import hosting
 
 _GUARD = 'under `if __name__ == "__main__":`'
 _HINTS = {
-    r"'(DistributedDataParallel|DataParallel)' object has no attribute '(\w+)'": r"Write trial.unwrap(model).\2",
+    r"DataParallel' object has no attribute '(\w+)'": r"Write trial.unwrap(model).\1",
     r"object has no attribute 'module'": "With one worker there is no DDP wrapper. Write trial.unwrap(model)",
     r"'WatchedParams' object has no attribute '(\w+)'": r'params is a dict: write params["\1"], or take '
     "args = trial.args(parser)",

@@ -51,12 +51,15 @@ def forking_set_up(runtime: dict[str, str]) -> Iterator[None]:
 
     Ahead of `py_executable`, Ray runs `setup_worker.py` with `sys.executable`, which spends a second
     on importing Ray. A stand-in for Python makes that a fork too, and passes every other script on.
+    It also puts two monitors to sleep, which ray.init always starts: an embedded Ray has no autoscaler
+    and sends no logs to the driver, and they would take seconds to start and some percent of a core.
     """
     python, client = sys.executable, runtime.get("py_executable")
     if client:
         stand_in = Path(shlex.split(client)[-1]).with_name("python")
         stand_in.write_text(
             f'#!/bin/sh\ncase "$1" in */setup_worker.py) exec {client} "$@";; esac\n'
+            'case "$2" in */ray/*/log_monitor.py|*/ray/autoscaler/*/monitor.py) exec sleep 99999999;; esac\n'
             f'exec {shlex.quote(python)} "$@"\n'
         )
         stand_in.chmod(0o700)

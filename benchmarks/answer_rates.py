@@ -59,7 +59,7 @@ def train(space: Space, state: SweepState, proposed: Proposed, curve: Curve) -> 
         loss = curve(trial.params, epoch, space.seed if proposed.seed is None else proposed.seed)
         state.apply(Trained(trial.number, epoch, {"loss": loss}, 1.0))
         if trial.waiting_at and space.asha and asha.is_judged(trial) and not rerun:
-            state.apply(asha.judge(state, trial, trial.waiting_at, space.asha.factor))
+            state.apply(asha.judge(state, trial, space.asha))
         ended = outcome.settled(trial)
     state.apply(ended)
     return trial

@@ -15,6 +15,7 @@ from tune.driver.opening import Request, open_sweep
 from tune.record.events import Closed, Ended, Event, Launched, Proposed, Started, Trained
 from tune.record.record import Record
 from tune.search import asha, outcome
+from tune.space.settings import Asha
 
 PARAMS = {
     "lr": {"loguniform": [1e-4, 1]},
@@ -56,7 +57,7 @@ def write_sweep(output: Path, trials: int) -> Record:
                 epoch = len(trial.epochs) + 1
                 note(Trained(number, epoch, {"loss": final + 1 / epoch + rng.gauss(0, 0.05)}, 1.0))
                 if trial.waiting_at:
-                    note(asha.judge(record.state, trial, trial.waiting_at, 3))
+                    note(asha.judge(record.state, trial, Asha()))
                 ended = outcome.settled(trial)
             note(ended)
         note(Closed("completed"))

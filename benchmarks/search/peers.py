@@ -44,7 +44,7 @@ class OnTune:
         from ray.tune.schedulers import ASHAScheduler
         from ray.tune.search.optuna import OptunaSearch
 
-        space = {f"p{axis}": IntDistribution(0, size - 1) for axis, size in enumerate(shape)}
+        space: Any = {f"p{axis}": IntDistribution(0, size - 1) for axis, size in enumerate(shape)}
         sampler = (
             optuna.samplers.TPESampler(seed=seed) if with_optuna else optuna.samplers.RandomSampler(seed)
         )

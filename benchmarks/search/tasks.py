@@ -24,7 +24,7 @@ Rows = tuple[Tensor, Tensor]
 class Task:
     data: Callable[[], tuple[Rows, Rows]]
     build: Callable[..., tuple[nn.Module, torch.optim.Optimizer]]
-    grid: dict[str, list[Any]]
+    grid: dict[str, Any]
     loss: Callable[[Tensor, Tensor], Tensor] = cross_entropy
     # What is validated, where that is not the loss. Lower is better.
     error: Callable[[Tensor, Tensor], Tensor] | None = None

@@ -93,7 +93,7 @@ def test_the_gcp_machines_are_what_compute_engine_takes():
 
 
 def test_the_kuberay_job_has_the_fields_of_kuberays_api():
-    """Those that a job like this may use, from KubeRay's reference for ray.io/v1. No package has its schema."""
+    """Those that such a job may use, from KubeRay's reference for ray.io/v1. No package has its schema."""
 
     def fields(required, **kinds):
         kinds = {name: {"type": kind} if isinstance(kind, str) else kind for name, kind in kinds.items()}

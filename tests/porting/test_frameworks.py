@@ -81,6 +81,9 @@ def test_a_framework_that_ends_first_completes_the_trial(here, code, metric):
 
 def test_lightning_reports_a_validation_only_in_its_own_epoch_and_logs_steps(here):
     code = edited(LIGHTNING.after, EPOCHS, f"{EPOCHS}, check_val_every_n_epoch=2, log_every_n_steps=4")
+    code = edited(
+        code, "        return loss", "        self.logger.experiment.add_text('a', 'b')\n        return loss"
+    )
     run = run_trial(write_script(here, code), here, {"lr": 0.01}, metric="val_loss", epochs=4)
     assert [sorted(done.values) for done in run.epochs] == [["train_loss"], ["train_loss", "val_loss"]] * 2
     assert [point[:2] for point in run.steps] == [("train_loss", step) for step in (3, 7, 11, 15)]

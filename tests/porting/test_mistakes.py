@@ -1,6 +1,7 @@
 """What scripts do when they run alone."""
 
 import argparse
+import os
 import pickle
 import sys
 import textwrap
@@ -117,12 +118,30 @@ def test_arguments_parsed_on_import_are_the_defaults_with_a_warning(tmp_path, mo
         """
         parser = argparse.ArgumentParser()
         parser.add_argument("--lr", default=5)
-        early = parser.parse_args()
-        def train(params, trial): trial.report({"early": early.lr, "score": trial.args(parser).lr})
+        parser.add_argument("--seed")
+        early, _ = parser.parse_known_args()
+        def train(params, trial): trial.report({"early": early.lr, "score": trial.args(parser, seed=1).lr})
         """,
     )
     assert run.epochs[0].values == {"early": 5, "score": 0.1} and not run.exited.unread
-    assert "script_0.py:5 parses arguments when it is imported" in run.notices[0]
+    assert "script_0.py:6 parses arguments when it is imported" in run.notices[0]
+
+
+def test_a_trial_that_changes_a_default_does_not_change_the_next():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--sizes", default=[8])
+    parse(parser, {}).sizes.append(9)
+    assert parse(parser, {}).sizes == [8]
+
+
+def test_a_file_that_two_trials_save_gets_a_warning(here):
+    def train(params, trial):
+        torch.save({}, "snapshot.pt")
+        torch.save({}, trial.folder / "own.pt")
+
+    first, again, second = (run_trial(train, here / str(number), number=number) for number in (0, 0, 1))
+    (warning,) = second.notices
+    assert not first.notices and not again.notices and "Several trials write snapshot.pt" in warning
 
 
 def test_exit_0_completes_the_trial_with_its_checkpoint(tmp_path):
@@ -148,11 +167,12 @@ class Net(nn.Module):
         return self.head(x)
 
     def predict(self, x):
-        return {"y": self.head(x)}
+        return torch.distributions.Bernoulli(logits=self.head(x))
 
 
 def with_its_own_group(params, trial):
     dist.init_process_group("nccl", init_method="env://")
+    assert int(os.environ["WORLD_SIZE"]) > int(os.environ["LOCAL_RANK"])
     model = nn.parallel.DistributedDataParallel(Net())
     for _ in trial.epochs():
         model(torch.ones(1)).backward()
@@ -165,13 +185,24 @@ def test_a_scripts_own_process_group_is_harmless_alone(tmp_path):
     assert run_trial(with_its_own_group, tmp_path).curve("score") == [1] * 3 and not dist.is_initialized()
 
 
+def test_a_group_that_is_started_on_import_is_there_for_the_trial(tmp_path):
+    code = "import torch.distributed as dist; dist.init_process_group('nccl')\n"
+    try:
+        run = run_script(tmp_path, code + TRAIN.replace("1", "dist.get_world_size()"))
+    finally:
+        dist.destroy_process_group()
+    assert run.curve("score") == [1]
+
+
 @pytest.mark.slow
 def test_on_two_ranks_the_group_stays_and_the_wrapper_shows_what_is_safe(tmp_path):
     def train(params, trial):
         with_its_own_group(params, trial)
         model = trial.prepare(Net())
         with torch.no_grad():
-            assert model.predict(torch.ones(1))["y"].shape == (1,) and model.width == 3
+            assert model.predict(torch.ones(1)).mean.shape == (1,)
+        model.width *= 2
+        assert trial.unwrap(model).width == 6
         with pytest.raises(RuntimeError, match=r"model.predict\(\) bypasses DDP"):
             model.predict(torch.ones(1))
         with pytest.raises(AttributeError, match=r"trial.unwrap\(model\).head"):

@@ -17,13 +17,14 @@ def test_they_land_on_the_trials_run_also_across_a_promotion(shared_ray, here, s
         from mlflow import log_metric
 
         mlflow.set_tracking_uri("sqlite:///my-own.db")
-        mlflow.set_experiment("my own")
+        experiment = mlflow.set_experiment("my own").experiment_id
 
         def train(params, trial):
             model = nn.Linear(1, 1)
             trial.keep(model=model, optimizer=torch.optim.SGD(model.parameters()))
-            with mlflow.start_run(run_name="mine", tags={"team": "vision"}) as run:
+            with mlflow.start_run(experiment_id=experiment, run_name="mine", tags={"team": "vision"}) as run:
                 mlflow.log_params({"x": "another spelling", "extra": trial.number})
+                mlflow.log_param("extra", "a second value")
                 for epoch in trial.epochs():
                     log_metric("mine", trial.number, step=epoch)
                     trial.report({"score": params["x"]})
@@ -73,7 +74,5 @@ def test_out_of_reach_they_are_dropped_with_one_warning(here, monkeypatch, store
         finally:
             mlflow.set_tracking_uri(None)
     (warning,) = run.notices
-    assert (
-        "MLflow is off" if store == "off" else "cannot reach MLflow"
-    ) in warning and "secret" not in warning
+    assert ("not tracked" if store == "off" else "cannot reach MLflow") in warning and "secret" not in warning
     assert len(run.epochs) == 3 and not list(here.glob("*.db"))

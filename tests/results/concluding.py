@@ -1,5 +1,7 @@
 """A whole launch, with its reruns, its files and its ending. A formula stands in for the workers."""
 
+from functools import partial
+
 from tests.sweeps import _work, space_in
 from tune.driver.conduct import conduct
 from tune.driver.opening import Request, open_sweep
@@ -11,8 +13,8 @@ from tune.terminal.view import View
 class Formula:
     """`curve(params, epoch, seed)` is as in `simulate`. An evaluation reports the checkpoint's own text."""
 
-    def __init__(self, curve, most_jobs):
-        self._curve, self._most_jobs, self.jobs = curve, most_jobs, []
+    def __init__(self, curve, most_jobs, whole):
+        self._curve, self._most_jobs, self._whole, self.jobs = curve, most_jobs, whole, []
 
     def run(self, launching):
         launching.begin()
@@ -25,15 +27,18 @@ class Formula:
                 values = {"test/saved_by": float(job.checkpoint.read_text().partition("/")[0])}
                 referee.conclude(job.number, [Exited("returned", values=values)])
             else:
-                _work(referee, job, lambda params, epoch, seed=job.seed: self._curve(params, epoch, seed))
+                list(_work(referee, job, partial(self._with_seed, job.seed), self._whole))
+
+    def _with_seed(self, seed, params, epoch):
+        return self._curve(params, epoch, seed)
 
     def interrupt(self):
         pass
 
 
-def launch(folder, curve, *, resume=None, most_jobs=None, retry_failed=False, **settings):
+def launch(folder, curve, *, resume=None, most_jobs=None, retry_failed=False, whole=False, **settings):
     """Returns the record, and the jobs that were run."""
-    engine = Formula(curve, most_jobs)
+    engine = Formula(curve, most_jobs, whole)
     with open_sweep(Request("sweep", space_in(folder, **settings), resume=resume)) as opened:
         conduct(opened, engine, View(), retry_failed=retry_failed)
     return Record.as_it_stands(opened.record.folder.path), engine.jobs

@@ -119,6 +119,11 @@ def test_the_audit_finds_a_slow_starter_and_next_yaml_gives_it_time(here, capsys
     assert "none beat the winner" in ending and "correlate by 1.00. Keep grace: 1." in ending
 
 
+def test_trials_that_waited_to_the_end_are_audited(here):
+    record, _ = launch(here, lambda params, epoch, seed: params["x"], trials=3, audit=True, whole=True)
+    assert len(findings_of(record).audit.pairs) == 2
+
+
 def test_an_audit_outlives_a_change_of_grace(here, capsys):
     def curve(params, epoch, seed):
         return -params["x"]

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.harness import run_trial
+from tests.harness import resume, run_trial
 from tests.search.test_winner import BOTH_MODES, replay, statuses
 from tests.sweeps import journal, outcomes, simulate, summary
 from tune.preview import expected_epochs
@@ -109,9 +109,45 @@ def test_out_of_time_with_no_winner_the_best_waiting_trial_is_completed(tmp_path
 
 def test_a_sweep_gives_up_on_an_error_in_every_trial_but_not_on_one_that_others_got_past(tmp_path):
     record = simulate(tmp_path, lambda p, epoch: {1: p["x"]}[epoch], whole=True, trials=50)
-    assert record.state.status == "failed" and len(record.state.trials) < 10
+    assert record.state.status == "failed" and len(record.state.finished) < 25
+    leaders_fail = simulate(
+        tmp_path,
+        lambda p, epoch: p["x"] / (p["x"] < 0.7 or epoch < 4),
+        whole=True,
+        trials=30,
+        epochs=9,
+        sampler="random",
+    )
+    assert leaders_fail.state.status == "completed"
     record = replay(tmp_path, [[1, 1], [], [], [], [2, 2]], asha=True, whole=True)
     assert (record.state.status, record.state.best.number) == ("completed", 4)
+
+
+def test_a_scheduler_that_is_made_after_its_optimizer_was_kept_does_not_reset_the_rate(tmp_path):
+    def train(params, trial):
+        model = nn.Linear(1, 1)
+        optimizer = torch.optim.SGD(model.parameters())
+        trial.keep(model=model, optimizer=optimizer)
+        scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=9)
+        trial.keep(scheduler=scheduler)
+        for _ in trial.epochs():
+            trial.report({"score": optimizer.param_groups[0]["lr"]})
+            optimizer.step()
+            scheduler.step()
+
+    waited = run_trial(train, tmp_path / "waited", rungs=(2,), may_wait=True, go_on=False)
+    assert resume(train, waited).curve("score") == run_trial(train, tmp_path).curve("score")[2:]
+
+
+def test_a_loop_on_end_epoch_is_only_stopped(tmp_path):
+    def train(params, trial):
+        model = nn.Linear(1, 1)
+        trial.keep(model=model, optimizer=torch.optim.SGD(model.parameters()))
+        trial.report({"score": 1})
+        trial.end_epoch()
+
+    run = run_trial(train, tmp_path, rungs=(1,), may_wait=True, go_on=False)
+    assert not run.epochs[0].whole and "trial.end_epoch()" in run.notices[0]
 
 
 def test_the_terminal_has_one_line_for_each_time_that_a_trial_leaves_its_slot(tmp_path):

@@ -8,6 +8,7 @@ from mlflow import MlflowClient
 
 from tests.sweeps import simulate
 from tune import InputError
+from tune.record.events import Launched
 from tune.record.steps import StepWriter
 from tune.tracking.mirror import Mirror
 from tune.tracking.store import Store
@@ -141,6 +142,18 @@ def test_runs_are_live_and_go_on_after_a_crash(tmp_path, store):
     )
     assert [metric.step for metric in history(client, run, "val/acc")] == [1, 2, 3]
     assert (client.get_run(run_id).info.status, len(contents(client))) == ("FINISHED", 6)
+
+
+def test_a_run_that_waited_again_is_not_left_scheduled(tmp_path, store):
+    def status_of_trial_0(record):
+        return MlflowClient(store).get_run(mirrored(record, store)["trials"][0]["mlflow_run_id"]).info.status
+
+    record = simulate(tmp_path, lambda p, e: p["x"], whole=True, crash_after=5)
+    assert status_of_trial_0(record) == "KILLED"
+    record.state.apply(Launched())
+    assert status_of_trial_0(record) == "SCHEDULED"
+    record.state.abandon()
+    assert status_of_trial_0(record) == "KILLED"
 
 
 def test_a_deleted_experiment_is_refused_with_a_way_out(store):

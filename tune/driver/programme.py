@@ -48,9 +48,10 @@ class Programme(Referee):
             return own
         if own or self._is_training():
             return own + (confirm.top * confirm.seeds if confirm else 0) + (audit.trials if audit else 0)
-        return (
-            0 if self._queue.set_aside or not self.record.state.best else len(owed(self.record, self._reruns))
-        )
+        if self._queue.set_aside or not self.record.state.best:
+            return 0
+        # Trials that still wait are stopped when the search is closed, and may then be audited.
+        return len(owed(self.record, self._reruns)) or bool(audit and self._queue.review())
 
     def start(self, slot: int) -> Job | None:
         if self._searching and super().demand() and (job := super().start(slot)):

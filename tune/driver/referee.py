@@ -212,7 +212,7 @@ class Referee:
         self._steps.pop(trial.number, None)
         if ended.status == "waiting":
             self._stop_waiting(self._pool)
-        elif len(self._first_ended) < endings.FAILURES_TO_GIVE_UP:
+        elif len(self._first_ended) < endings.MOST_FAILURES_WITH_PROMOTION:
             self._first_ended.append(trial)
             if self.demand():
                 self.ending = endings.hopeless(self._first_ended, state)

@@ -8,6 +8,7 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
 from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoardLogger
+from lightning.pytorch.loggers.logger import DummyLogger
 
 from tune.frameworks import lightning_state
 from tune.trial import Trial
@@ -46,6 +47,8 @@ class TrialCallback(Callback):
         self._validated = False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if not isinstance(trainer, Trainer):
+            raise TypeError("this Trainer is pytorch_lightning's. Write: import lightning.pytorch as pl")
         if trainer.world_size != self._trial.world_size:
             raise ValueError(
                 f"the Trainer has {trainer.world_size} processes and the trial {self._trial.world_size}. "
@@ -56,7 +59,7 @@ class TrialCallback(Callback):
         others = [other for other in trainer.callbacks if other is not self and not _doubles_ours(other)]
         trainer.callbacks = [self, *others]
         steps = _StepLogger(self._trial, lambda: trainer.training and not self._due)
-        trainer.loggers = [steps, *(logger for logger in trainer.loggers if _is_wanted(logger))]
+        trainer.loggers = [*(logger for logger in trainer.loggers if _is_wanted(logger)), steps]
         if self._trial.evaluating and stage == "fit":
             trainer.num_sanity_val_steps = math.inf  # which makes `fit` one whole validation
 
@@ -127,18 +130,14 @@ class TrialCallback(Callback):
         self._due, self._validated, self._begun_at_step = False, False, trainer.global_step
 
 
-class _StepLogger(Logger):
-    name, version = "trial", 0
-
+class _StepLogger(DummyLogger):
     def __init__(self, trial: Trial, in_a_step: Callable[[], bool]) -> None:
+        super().__init__()
         self._trial, self._in_a_step = trial, in_a_step
 
     def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
         if self._in_a_step():
             self._trial.log({name: value for name, value in metrics.items() if name != "epoch"}, step or 0)
-
-    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """The sweep has recorded them."""
 
 
 def _counts_in_steps(trainer: Trainer) -> bool:

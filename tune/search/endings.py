@@ -9,6 +9,8 @@ from tune.search.outcome import cause_of
 from tune.space import Space
 
 FAILURES_TO_GIVE_UP = 3
+# Only the leaders get past the first rung, and they are much alike, so their failures say less.
+MOST_FAILURES_WITH_PROMOTION = 10
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,16 @@ def budget_spent(space: Space, state: SweepState, seconds: float) -> Ending | No
 
 def hopeless(first_ended: Sequence[TrialState], state: SweepState) -> Ending | None:
     """Given the first trials that ended in this launch, sees whether all broke in the same way."""
-    if len(first_ended) != FAILURES_TO_GIVE_UP or any(trial.status == "diverged" for trial in first_ended):
+    waited = [len(trial.epochs) for trial in state.trials if trial.waited_at]
+    enough = MOST_FAILURES_WITH_PROMOTION if waited else FAILURES_TO_GIVE_UP
+    if len(first_ended) != enough or any(trial.status == "diverged" for trial in first_ended):
         return None
     causes = {trial.error and cause_of(trial.error) for trial in first_ended}
-    if len(causes) > 1 or None in causes:
+    if len(causes) > 1 or None in causes or max(waited, default=0) > max(len(t.epochs) for t in first_ended):
         return None
-    furthest = max(len(trial.epochs) for trial in first_ended)
-    if any(trial.waited_at and len(trial.epochs) > furthest for trial in state.trials):
-        return None
-    return Ending("failed", f"The first {FAILURES_TO_GIVE_UP} trials all failed in the same way.")
+    return Ending(
+        "failed", f"The first {enough} trials{' to end' * bool(waited)} all failed in the same way."
+    )
 
 
 def unresumable(trials: Sequence[TrialState]) -> Ending:

@@ -90,7 +90,7 @@ class _WithHistory(optuna.storages.InMemoryStorage):
 class OptunaSampler:
     def __init__(self, space: Space) -> None:
         self._space, self._type = space, space.sampler.type
-        self._options = {"n_startup_trials": _RANDOM_TRIALS} | space.sampler.options
+        self._options: dict[str, Any] = {"n_startup_trials": _RANDOM_TRIALS} | space.sampler.options
         self._with_prior = self._options.pop("prior", True)
         self._known: dict[int, FrozenTrial | None] = {}
 

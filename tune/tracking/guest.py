@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.abc
 import importlib.util
+import inspect
 import os
 import sys
 import time
@@ -33,7 +34,7 @@ class _Visit:
         """Returns whether calls can go ahead."""
         if self.run is None and not self.dropping:
             if self._address is None:
-                self.drop("MLflow is off for this run")
+                self.drop("This run is not tracked in MLflow")
             else:
                 with self.guarded(always=True):
                     self.run = _plain["start_run"](_find_run(mlflow, self._address))
@@ -95,8 +96,14 @@ class _ImportWatcher(importlib.abc.MetaPathFinder):
             self._searching = False
         if spec is not None:
             run_module = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (_prepare(), run_module(module), _redirect(module))
+            spec.loader.exec_module = functools.partial(_import, run_module)
         return spec
+
+
+def _import(run_module: Callable[[ModuleType], None], mlflow: ModuleType) -> None:
+    _prepare()
+    run_module(mlflow)
+    _redirect(mlflow)
 
 
 def _prepare() -> None:
@@ -131,13 +138,15 @@ def _switch(mlflow: ModuleType, plain: Callable[..., Any], stand_in: Callable[..
 def _write(mlflow: Any, visit: _Visit, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not visit.attach(mlflow):
         return None
-    # The sweep has logged the trial's parameters, and MLflow refuses another spelling of a value.
-    taken = {} if visit.nested else visit.run.data.params
-    if plain.__name__ == "log_param" and (args[0] if args else kwargs["key"]) in taken:
-        return args[1] if len(args) > 1 else kwargs["value"]
-    if plain.__name__ == "log_params":
-        params = args[0] if args else kwargs.pop("params")
-        args = ({key: value for key, value in params.items() if key not in taken}, *args[1:])
+    if plain.__name__ in ("log_param", "log_params") and not visit.nested:
+        # MLflow refuses a second value, or another spelling of one that the sweep has logged.
+        given, taken = inspect.signature(plain).bind(*args, **kwargs).arguments, visit.run.data.params
+        params = given["params"] if "params" in given else {given["key"]: given["value"]}
+        new = {key: value for key, value in params.items() if key not in taken}
+        taken.update(new)
+        with visit.guarded():
+            _plain["log_params"](new)
+        return given.get("value")
     with visit.guarded():
         return plain(*args, **kwargs)
 
@@ -166,12 +175,12 @@ def _active(mlflow: Any, visit: _Visit, plain: Any) -> Any:
     return plain() if visit.attach(mlflow) else _Dropped()
 
 
-def _ignore(*_: Any, **__: Any) -> None:
-    pass
+def _ignore(*_: Any, **__: Any) -> Any:
+    return _Dropped.info
 
 
 class _Dropped(contextlib.nullcontext[Any]):
-    info = SimpleNamespace(run_id="", run_name="", experiment_id="", artifact_uri="")
+    info = SimpleNamespace(run_id="", run_name="", experiment_id="", artifact_uri="", name="")
 
     def __enter__(self) -> "_Dropped":
         return self

@@ -68,7 +68,7 @@ class Mirror:
         stage = f"{trial.status}/{len(trial.attempts)}/{scored}"
         mark = f"{stage}/{len(trial.epochs)}"
         shown = self._shown.setdefault(trial.number, run.tags.get(_SYNCED, ""))
-        if shown == mark and trial.status != "running":
+        if shown == mark and trial.status != "running" and run.status == _STATUS[trial.status]:
             return
         first = trial.number not in self._epochs_sent
         metrics = self._new_metrics(trial)

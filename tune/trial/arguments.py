@@ -1,10 +1,13 @@
 """Gives a trial's parameters to a script that reads them with argparse."""
 
 import argparse
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 from tune.errors import did_you_mean
+
+_REQUIRED = object()
 
 
 def parse(parser: argparse.ArgumentParser, params: Mapping[str, Any]) -> argparse.Namespace:
@@ -15,7 +18,15 @@ def parse(parser: argparse.ArgumentParser, params: Mapping[str, Any]) -> argpars
         if key not in values:
             hint = did_you_mean(key, values) or f" It has: {', '.join(values)}"
             raise ValueError(f"params.{name}: the parser has no such argument.{hint}")
-    return argparse.Namespace(**values)
+    if missing := [key for key, value in values.items() if value is _REQUIRED]:
+        raise ValueError(
+            f"the parser requires {', '.join(missing)}. Add each to params in the space file, or write "
+            f"trial.args(parser, {missing[0]}=...)"
+        )
+    # A default belongs to the parser, which outlives the trial.
+    return argparse.Namespace(
+        **{k: copy.deepcopy(v) if type(v) in (list, dict, set) else v for k, v in values.items()}
+    )
 
 
 def _fill(parser: argparse.ArgumentParser, given: dict[str, Any], values: dict[str, Any]) -> None:
@@ -29,7 +40,7 @@ def _fill(parser: argparse.ArgumentParser, given: dict[str, Any], values: dict[s
         if action.dest in given:
             values[action.dest] = _checked(action, given[action.dest])
         elif action.required and action.nargs != "*":
-            raise ValueError(f"the parser requires {action.dest}. Add it to params in the space file")
+            values[action.dest] = _REQUIRED
         elif action.dest != argparse.SUPPRESS:
             default = [] if action.default is None and action.required else action.default
             values[action.dest] = _converted(action, default) if isinstance(default, str) else default

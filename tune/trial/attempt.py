@@ -11,10 +11,11 @@ from tune.layout import TrialFolder
 from tune.messages import Exited, Job, Link, Noticed
 from tune.redaction import redact
 from tune.tracking.guest import hosting
+from tune.trial import porting
 from tune.trial.epochs import Epochs, Halted
 from tune.trial.importing import import_warnings, load_trainable
 from tune.trial.params import WatchedParams
-from tune.trial.porting import PortingError, call, hint_for, sharing_the_process_group
+from tune.trial.porting import PortingError
 from tune.trial.seeds import seed_everything
 from tune.trial.surroundings import logging_to, torch_settings
 from tune.trial.team import Team
@@ -28,22 +29,28 @@ _LONGEST_ERROR = 1000
 def attempt(job: Job, team: Team, link: Link, reraise: bool = False) -> Exited:
     """Sends how it ended down the link, and returns it. `reraise` then lets a debugger see the error."""
     params, epochs = WatchedParams(job.params), None
+
+    def say(text: str) -> None:
+        link.send(Noticed(text))
+
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(logging_to(TrialFolder(job.folder).log, team.rank))
             stack.enter_context(contextlib.chdir(job.workdir))
+            stack.enter_context(porting.as_under_torchrun(team.device))
             # Imported first: what a module sets or draws on import happens only once in a warm process.
             train = load_trainable(job.trainable, job.workdir)
             for warning in import_warnings[job.trainable]:
-                link.send(Noticed(warning))
+                say(warning)
             stack.enter_context(torch_settings(job.threads))
-            stack.enter_context(sharing_the_process_group())
-            stack.enter_context(hosting(job.mlflow, say=lambda text: link.send(Noticed(text))))
+            stack.enter_context(porting.sharing_the_process_group())
+            stack.enter_context(porting.watching_saves(job.number, say))
+            stack.enter_context(hosting(job.mlflow, say))
             epochs = Epochs(job, team, link)
             if team.rank == 0:
                 log.info("trial %d, from epoch %d: %s", job.number, epochs.current, job.params)
             seed_everything(job.seed)
-            call(train, params, Trial(job, team, epochs, params))
+            porting.call(train, params, Trial(job, team, epochs, params))
             values = epochs.finish()
             exited = Exited("returned", team.rank, unread=tuple(params.unread()), values=values)
         except Halted:
@@ -64,7 +71,7 @@ def _failure(error: BaseException, rank: int, in_setup: bool) -> Exited:
     while explained.stack and _is_ours(explained.stack[0].filename):
         del explained.stack[0]
     line = f"{type(error).__name__}: {error}".removesuffix(": ")
-    line = str(error) if isinstance(error, PortingError) else line + hint_for(line)
+    line = str(error) if isinstance(error, PortingError) else line + porting.hint_for(line)
     if isinstance(error, SystemExit):
         line = f"the trainable called sys.exit({error.code!r}). Use return to end a trial"
     how: Literal["disk full", "raised"] = "disk full" if is_disk_full(error) else "raised"

@@ -13,7 +13,7 @@ from tune.trial.devices import choose_device
 from tune.trial.epochs import Epochs, Halted
 from tune.trial.importing import load_trainable
 from tune.trial.params import WatchedParams
-from tune.trial.porting import call, sharing_the_process_group
+from tune.trial.porting import as_under_torchrun, call, sharing_the_process_group
 from tune.trial.seeds import seed_everything
 from tune.trial.team import Team
 from tune.trial.trial import Trial
@@ -67,6 +67,7 @@ def capture(job: Job) -> Call:
     with (
         contextlib.chdir(job.workdir),
         torch.compiler.set_stance("force_eager"),
+        as_under_torchrun(team.device),
         sharing_the_process_group(),
         hosting(None, say=lambda text: None),
     ):

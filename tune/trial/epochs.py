@@ -173,12 +173,19 @@ class Epochs:
         return self._link.verdict() if rung is not None and job.judged else True
 
     def _is_whole(self, snapshot: dict[str, Any]) -> bool:
-        if missing := lacking(snapshot):
-            self._notice(
-                f"The checkpoint holds {missing}, so ASHA stops trials and promotes none later. "
-                "Give trial.keep the whole training state, or write asha.promote=false."
+        if self._style == "calls":
+            cause, cure = (
+                "A loop on trial.end_epoch() cannot go on exactly where it was",
+                "Use trial.epochs()",
             )
-        return missing is None
+        elif missing := lacking(snapshot):
+            cause, cure = f"The checkpoint holds {missing}", "Give trial.keep the whole training state"
+        else:
+            return True
+        self._notice(
+            f"{cause}, so ASHA stops trials and promotes none later. {cure}, or write asha.promote=false."
+        )
+        return False
 
     def _try_snapshot(self) -> dict[str, Any] | Exception | None:
         try:

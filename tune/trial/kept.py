@@ -26,6 +26,8 @@ class Kept:
         self._things: dict[str, Any] = {}
         self._stored = torch.load(checkpoint, map_location="cpu", weights_only=True) if checkpoint else {}
         self._loaded_any = False
+        # By the id of each optimizer that was loaded, the settings of its groups.
+        self._loaded_groups: dict[int, list[dict[str, Any]]] = {}
         own = self._stored.pop(OWN_ENTRY, {})
         self.stored_epoch: int = own.get("epoch", 0)
         self._stored_state: dict[str, Any] = own.get("state", {})
@@ -53,6 +55,15 @@ class Kept:
                 load_plain_state_dict(thing, stored)
             else:
                 thing.load_state_dict(stored)
+                self._keep_rates(thing, stored)
+
+    def _keep_rates(self, thing: Any, stored: Any) -> None:
+        """Making a scheduler resets the rates of its optimizer, and loading it does not put them back."""
+        if isinstance(thing, torch.optim.Optimizer):
+            self._loaded_groups[id(thing)] = stored["param_groups"]
+        elif groups := self._loaded_groups.get(id(getattr(thing, "optimizer", None))):
+            for group, settings in zip(thing.optimizer.param_groups, groups, strict=False):
+                group.update({key: value for key, value in settings.items() if key != "params"})
 
     def check_loaded(self) -> None:
         """Refuses to pass off fresh weights as the checkpoint's."""

@@ -2,13 +2,15 @@
 
 import argparse
 import contextlib
-import inspect
+import os
 import re
-import sys
+import traceback
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import torch
 import torch.distributed as dist
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -22,10 +24,12 @@ _HINTS = {
     "args = trial.args(parser)",
     r"'(WatchedParams|Trial)' object is not|'Trial' object has no attribute": "A trainable is called as "
     "train(params, trial). Make the model and the data inside it",
-    r"KeyError: '(LOCAL_RANK|RANK|WORLD_SIZE)'": "Use trial.device, trial.rank and trial.world_size",
+    r'ckpt_path="best".*ModelCheckpoint': "Write trainer.test(model, ...), under `if trial.evaluating:`",
     r"Default process group has not been initialized": "Use trial.prepare, trial.rank and trial.gather",
 }
 _start_group, _end_group = dist.init_process_group, dist.destroy_process_group
+# Each file that torch.save has written in this process, and the trial that did.
+_savers: dict[Path, int] = {}
 
 
 class PortingError(RuntimeError):
@@ -53,10 +57,10 @@ def hint_for(error: str) -> str:
 def watching_import(name: str) -> Iterator[list[str]]:
     """Yields warnings. A module that trains or exits is stopped at that point."""
     warnings: list[str] = []
-    parse = argparse.ArgumentParser.parse_args
+    parse = argparse.ArgumentParser.parse_known_args
     advice = f"Move that {_GUARD}, and start train(params, trial) with args = trial.args(parser)"
 
-    def parse_args(parser: argparse.ArgumentParser, args: Any = None, namespace: Any = None) -> Any:
+    def parse_known_args(parser: argparse.ArgumentParser, args: Any = None, namespace: Any = None) -> Any:
         if args is None:
             place = f"{_caller()} parses arguments when it is imported"
             warnings.append(f"{place}, so they are the defaults, and never a trial's. {advice}.")
@@ -71,9 +75,9 @@ def watching_import(name: str) -> Iterator[list[str]]:
         )
 
     with (
-        mock.patch.object(argparse.ArgumentParser, "parse_args", parse_args),
+        mock.patch.object(argparse.ArgumentParser, "parse_known_args", parse_known_args),
         register_optimizer_step_pre_hook(refuse_step),
-        sharing_the_process_group(),
+        _without_own_groups(),
         hosting(None, say=lambda text: None),
     ):
         try:
@@ -87,11 +91,42 @@ def sharing_the_process_group() -> Iterator[None]:
     """The workers' group outlives the trial, so a script's own start and end of it do nothing."""
     had_one = dist.is_initialized()
     try:
-        with mock.patch.multiple(dist, init_process_group=_join_group, destroy_process_group=_leave_group):
+        with _without_own_groups():
             yield
     finally:
         if dist.is_initialized() and not had_one:
             _end_group()
+
+
+@contextlib.contextmanager
+def as_under_torchrun(device: torch.device) -> Iterator[None]:
+    """Ray sets these variables for its workers. One worker outside Ray gets them here."""
+    alone = {"RANK": "0", "LOCAL_RANK": str(device.index or 0), "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
+    added = {name: value for name, value in alone.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def watching_saves(number: int, say: Callable[[str], None]) -> contextlib.AbstractContextManager[Any]:
+    """Warns of a file that two trials write. A script that also resumes from it would spoil the sweep."""
+
+    def save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(f, str | Path) and _savers.setdefault(Path(f).absolute(), number) != number:
+            say(
+                f"Several trials write {f}. They overwrite each other, and one that loads it starts from "
+                "another's weights. Remove the save and the load, or use trial.folder."
+            )
+        torch.serialization.save(obj, f, *args, **kwargs)
+
+    return mock.patch.object(torch, "save", save)
+
+
+def _without_own_groups() -> contextlib.AbstractContextManager[Any]:
+    return mock.patch.multiple(dist, init_process_group=_join_group, destroy_process_group=_leave_group)
 
 
 def _join_group(*_: Any, **__: Any) -> None:
@@ -105,5 +140,7 @@ def _leave_group(group: Any = None) -> None:
 
 
 def _caller() -> str:
-    frame = inspect.getframeinfo(sys._getframe(2), context=0)
+    frame = next(
+        f for f in traceback.extract_stack()[::-1] if f.filename not in (__file__, argparse.__file__)
+    )
     return f"{frame.filename}:{frame.lineno}"

@@ -59,9 +59,9 @@ class Trial:
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def args(self, parser: argparse.ArgumentParser) -> argparse.Namespace:
-        """The parser's defaults, with this trial's parameters in their place."""
-        return arguments.parse(parser, self._params)
+    def args(self, parser: argparse.ArgumentParser, /, **values: Any) -> argparse.Namespace:
+        """The parser's defaults, with this trial's parameters and any further values in their place."""
+        return arguments.parse(parser, {**self._params, **values})
 
     def epochs(self) -> Iterator[int]:
         """1, 2, ..., until the trial is complete or stopped. Call it once."""

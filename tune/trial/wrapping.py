@@ -4,7 +4,7 @@ import inspect
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -17,6 +17,10 @@ from tune.trial.team import Team
 class _SeeThrough(DistributedDataParallel):
     """Lets a script use its model's own attributes, as it does on one worker, where that is safe."""
 
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._built = True
+
     def __getattr__(self, name: str) -> Any:
         try:
             return super().__getattr__(name)
@@ -28,21 +32,20 @@ class _SeeThrough(DistributedDataParallel):
             raise AttributeError(f"the model is wrapped in DDP. Write trial.unwrap(model).{name}")
         return partial(_without_gradients, found) if inspect.ismethod(found) else found
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_the_models = vars(self).get("_built") and name not in vars(self) and name in vars(self.module)
+        setattr(self.module, name, value) if is_the_models else super().__setattr__(name, value)
+
 
 def _without_gradients(method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    result = method(*args, **kwargs)
-    if _has_gradient(result):
+    def refuse(_: torch.Tensor) -> NoReturn:
         raise RuntimeError(
             f"model.{method.__name__}() bypasses DDP, so the workers would not share its gradients. "
             "Call it from the model's forward, or under torch.no_grad()"
         )
-    return result
 
-
-def _has_gradient(value: Any) -> bool:
-    if isinstance(value, Mapping | tuple | list):
-        return any(map(_has_gradient, value.values() if isinstance(value, Mapping) else value))
-    return isinstance(value, torch.Tensor) and value.grad_fn is not None
+    with torch.autograd.graph.saved_tensors_hooks(refuse, lambda saved: saved):
+        return method(*args, **kwargs)
 
 
 def wrap(model: nn.Module, team: Team, options: Mapping[str, Any]) -> nn.Module:

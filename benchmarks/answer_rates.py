@@ -12,18 +12,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from benchmarks.in_memory import referee_for
 from tune.answers.advice import Advice, Crowded, Diverging, Idle, advise
 from tune.answers.audit import audit, wanted_for_audit
 from tune.answers.confirmation import confirmation, wanted_for_confirmation
 from tune.answers.dimensions import dimensions
 from tune.answers.importance import importance
 from tune.answers.merit import merits
-from tune.record.events import Ended, Proposed, Started, Trained
-from tune.record.record import rules_of
+from tune.messages import EpochDone, Exited
+from tune.record.events import Proposed, Started, Trained
 from tune.record.reruns import Rerun
 from tune.record.state import SweepState, TrialState
-from tune.search import asha, outcome
-from tune.search.proposer import Proposer
+from tune.search import outcome
 from tune.space import Space
 
 # From parameters, an epoch and a seed to a loss.
@@ -49,34 +49,35 @@ def noisy(final: Callable[[dict[str, Any]], float]) -> Curve:
     return curve
 
 
-def train(space: Space, state: SweepState, proposed: Proposed, curve: Curve) -> TrialState:
+def search(space: Space, curve: Curve) -> SweepState:
+    referee = referee_for(space)
+    while job := referee.start(slot=0):
+        for epoch in range(job.recorded_epochs + 1, EPOCHS + 1):
+            loss = curve(job.params, epoch, space.seed)
+            verdict = referee.hear(job.number, EpochDone(epoch, {"loss": loss}, 1.0, whole=True))
+            if verdict is False or math.isnan(loss):
+                break
+        referee.conclude(job.number, [Exited("returned")])
+    referee.close()
+    return referee.record.state
+
+
+def train_to_the_end(space: Space, state: SweepState, proposed: Proposed, curve: Curve) -> TrialState:
     state.apply(proposed)
     state.apply(Started(proposed.number, 0))
-    trial, rerun = state.trials[-1], proposed.seed is not None
-    ended: Ended | None = None
-    while ended is None:
+    trial = state.trials[-1]
+    while (ended := outcome.settled(trial)) is None:
         epoch = len(trial.epochs) + 1
         loss = curve(trial.params, epoch, space.seed if proposed.seed is None else proposed.seed)
         state.apply(Trained(trial.number, epoch, {"loss": loss}, 1.0))
-        if trial.waiting_at and space.asha and asha.is_judged(trial) and not rerun:
-            state.apply(asha.judge(state, trial, space.asha))
-        ended = outcome.settled(trial)
     state.apply(ended)
     return trial
-
-
-def search(space: Space, curve: Curve) -> SweepState:
-    state = SweepState(rules_of(space))
-    proposer = Proposer(space, state)
-    while len(state.trials) != space.trials and (proposed := proposer.propose()):
-        train(space, state, proposed, curve)
-    return state
 
 
 def rerun(space: Space, state: SweepState, wanted: list[Rerun], curve: Curve) -> dict[Rerun, TrialState]:
     runs = SweepState(state.rules)
     return {
-        one: train(space, runs, Proposed(number, state.trials[one.trial].params, *one), curve)
+        one: train_to_the_end(space, runs, Proposed(number, state.trials[one.trial].params, *one), curve)
         for number, one in enumerate(wanted)
     }
 

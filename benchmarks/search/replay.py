@@ -3,20 +3,13 @@
 import itertools
 import random
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
+from benchmarks.in_memory import referee_for
 from benchmarks.search.curves import EPOCHS, load
-from tune.driver.referee import Referee
-from tune.layout import SweepFolder
 from tune.messages import EpochDone, Exited
-from tune.record.events import Event
-from tune.record.header import Header
-from tune.record.record import Record, rules_of
-from tune.record.recorder import Recorder
-from tune.record.state import SweepState
 from tune.space import Space
 
 WORKERS = 4
@@ -56,18 +49,6 @@ def replay(tuner: Tuner, task: str, most_epochs: int, enough: float = -np.inf) -
     return best[1:]
 
 
-class _Unstored(Record):
-    def __init__(self, space: Space) -> None:
-        self.space, self.state = space, SweepState(rules_of(space))
-        self.folder, self.header = SweepFolder(Path("unstored")), Header(id="", kind="sweep", launches=[])
-
-
-class _InMemory(Recorder):
-    def write(self, *events: Event) -> None:
-        for event in events:
-            self.record.state.apply(event)
-
-
 class Ours:
     """This project's referee, sampler and ASHA, with a record that stays in memory."""
 
@@ -77,7 +58,7 @@ class Ours:
             written["default"] = default
         fixed = {"trainable": "unused", "metric": "error", "mode": "min", "epochs": EPOCHS, "trials": 10**6}
         space = Space.from_data(fixed | {"seed": seed, "params": params} | settings)
-        self._referee = Referee(_InMemory(_Unstored(space)), Path(), warn=lambda text: None)
+        self._referee = referee_for(space)
 
     def work(self, table: np.ndarray) -> Iterator[float]:
         referee = self._referee

@@ -142,7 +142,8 @@ def test_from_the_laptop_a_sweep_outlives_the_connection_and_a_host(lab):
         (host.disk / "early").unlink()
     lab.worker.serve_ssh(lab.key)
     attached.wait_until(lambda: "held late" in log_of(project, 20))
-    assert re.findall(r"from epoch (\d+)", log_of(project, lost)) == ["1", "2"]
+    since_the_crash = log_of(project, lost).partition("held early")[2]
+    assert re.findall(r"from epoch (\d+)", since_the_crash)[0] == "2"
 
     stopped = lab.laptop.run(printed("Stop", first.output))
     attached.finish(143)

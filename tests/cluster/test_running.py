@@ -67,7 +67,9 @@ def test_trials_share_warm_torch_trainers_and_stop_at_the_verdict(shared_ray, he
         log = (trial.folder / "log.txt").read_text()
         assert log.count("hello from") == 1 and f"hello from {trial.number}\nand from a child" in log
         assert len((trial.folder / "metrics.jsonl").read_text().splitlines()) == trial.epochs
-    assert err == "Warning: params.unused is searched, but the loop never reads it.\n"
+    fallback, unread = err.splitlines()
+    assert fallback.startswith("Warning: The checkpoint holds no optimizer, so ASHA stops trials")
+    assert unread == "Warning: params.unused is searched, but the loop never reads it."
     assert "hello" not in out and "ray." not in out.lower() and "\x1b" not in out
     assert out.count("] trial ") == 10
 

@@ -75,9 +75,9 @@ def _settings(space: Space) -> Iterator[tuple[str, str]]:
     else:
         yield "Rungs", f"none: every trial trains to epoch {space.epochs}"
     if trials:
-        full, expected = trials * space.epochs, expected_epochs(space, trials)
+        full, expected = trials * space.epochs, round(expected_epochs(space, trials))
         saving = (
-            f"about {expected:,.0f}, against {full:,} to train every trial ({1 - expected / full:.0%} saved)"
+            f"about {expected:,}, against {full:,} to train every trial ({1 - expected / full:.0%} saved)"
         )
         yield "Epochs", saving if space.rungs else f"{full:,}"
 

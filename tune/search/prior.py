@@ -9,7 +9,8 @@ from tune.space import Axis, Space
 from tune.space.values import MISSING
 
 # As a share of each range, and as the chance that a choice is made anew.
-_SPREAD = 0.25
+_SPREAD = 0.15
+_REDRAWS = 50
 _ONE_IN_WITHOUT_RESULTS = 3
 
 
@@ -31,7 +32,10 @@ def draw_from_prior(space: Space, state: SweepState, number: int) -> dict[str, A
         shifted = abs(rng.gauss(axis.quantile(centre[axis]), _SPREAD)) % 2
         return axis.at(min(shifted, 2 - shifted))
 
-    return space.params.draw(pick)
+    # In a coarse space, most near draws have been tried.
+    tried = [trial.params for trial in state.trials]
+    draws = (space.params.draw(pick) for _ in range(_REDRAWS))
+    return next((params for params in draws if params not in tried), None)
 
 
 def _is_trusted(state: SweepState, baseline: TrialState, number: int) -> bool:

@@ -16,7 +16,10 @@ RACE_SECONDS, RACE_SEEDS = 80, 4
 
 def run(label: str, words: list[str], trials: int = 24) -> Measurement:
     got = measure(words, trials)
-    print(f"  {label}: {got.wall:.1f} s, {len(got.times)} epochs, best accuracy {max(got.values):.4f}")
+    print(
+        f"  {label}: {got.wall:.1f} s, {len(got.times)} epochs of {mean(got.cpu_seconds):.2f} CPU seconds,"
+        f" best accuracy {max(got.values):.4f}"
+    )
     return got
 
 
@@ -30,11 +33,12 @@ def hundred() -> None:
     """100 trials"""
     here, peer = run("here", HERE, 100), run("Tune with reused actors and MLflow", REUSED, 100)
     print(f"  {here.wall / peer.wall:.2f} of the time. The target is 1 at most.")
-    plain = measure(PLAIN).warm_rate
-    print(
-        f"  Warm epochs a second: {here.warm_rate:.2f} here, {peer.warm_rate:.2f} on Tune, {plain:.2f} plain"
-    )
-    print(f"  {here.warm_rate / plain:.0%} of plain processes. The target is 90%.")
+    plain = run("plain processes", PLAIN)
+    for label, got in {"here": here, "Tune": peer, "plain": plain}.items():
+        print(
+            f"  Warm, {label}: {got.warm_rate:.2f} epochs a second, on {got.training_share:.1%} of the cores"
+        )
+    print(f"  {here.training_share / plain.training_share:.1%} of plain processes. The target is 90%.")
 
 
 def first() -> None:

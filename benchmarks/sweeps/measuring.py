@@ -22,13 +22,22 @@ class Measurement:
     # For each epoch, the seconds from the command's start, and what the trainable noted.
     times: list[float]
     values: list[float]
+    cpu_seconds: list[float]
 
     @property
     def warm_rate(self) -> float:
-        """Epochs a second, without the first and last tenth, in which not every worker is at work."""
-        margin = len(self.times) // 10
-        middle = self.times[margin : -margin or None]
-        return (len(middle) - 1) / (middle[-1] - middle[0])
+        """Epochs a second."""
+        return self._per_warm_second([1] * len(self.times))
+
+    @property
+    def training_share(self) -> float:
+        """Of the cores' time. Unlike the rate, it holds still when a shared machine changes its speed."""
+        return self._per_warm_second(self.cpu_seconds) / AT_ONCE
+
+    def _per_warm_second(self, amounts: list[float]) -> float:
+        """Without the first and last tenth of the epochs, in which not every worker is at work."""
+        first, last = len(self.times) // 10, len(self.times) * 9 // 10
+        return sum(amounts[first + 1 : last + 1]) / (self.times[last] - self.times[first])
 
     def best_by(self, seconds: float) -> float:
         return max(value for at, value in zip(self.times, self.values, strict=True) if at <= seconds)
@@ -77,5 +86,5 @@ def measure(
             finally:
                 if run.poll() is None:
                     os.killpg(run.pid, 15)
-        wall, (times, values) = time.time() - began, zip(*read_notes(notes), strict=True)
-        return Measurement(wall, [at - began for at in times], list(values))
+        wall, (times, values, cpu) = time.time() - began, zip(*read_notes(notes), strict=True)
+        return Measurement(wall, [at - began for at in times], list(values), list(cpu))

@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 
 
-def note(value: float) -> None:
+def note(value: float, cpu_seconds: float = 0) -> None:
     with Path(os.environ["BENCHMARK_EPOCHS"]).open("a") as epochs:
-        print(time.time(), value, file=epochs)
+        print(time.time(), value, cpu_seconds, file=epochs)
 
 
-def read_notes(path: Path) -> list[tuple[float, float]]:
-    return sorted((float(at), float(value)) for at, value in map(str.split, path.read_text().splitlines()))
+def read_notes(path: Path) -> list[tuple[float, ...]]:
+    return sorted(tuple(map(float, line.split())) for line in path.read_text().splitlines())

@@ -1,5 +1,6 @@
 """The training that every way runs: a 784-128-10 network on Fashion-MNIST, on one thread."""
 
+import time
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -30,6 +31,7 @@ def build(params: Mapping[str, Any]) -> tuple[nn.Module, torch.optim.Optimizer]:
 def run_epoch(model: nn.Module, optimizer: torch.optim.Optimizer) -> float:
     """Returns the validation accuracy, and notes it."""
     pixels, labels = rows("train")
+    began = time.thread_time()
     for batch in torch.randperm(len(labels)).split(BATCH):
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(pixels[batch]), labels[batch]).backward()
@@ -37,7 +39,7 @@ def run_epoch(model: nn.Module, optimizer: torch.optim.Optimizer) -> float:
     pixels, labels = rows("val")
     with torch.no_grad():
         accuracy = (model(pixels).argmax(1) == labels).float().mean().item()
-    note(accuracy)
+    note(accuracy, time.thread_time() - began)
     return accuracy
 
 

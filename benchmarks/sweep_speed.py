@@ -1,4 +1,4 @@
-"""Times sweeps here and on their peers, one after another. All parts take about half an hour on two cores.
+"""Times sweeps here and on their peers, one after another. All parts take about an hour on two cores.
 
 python -m benchmarks.sweep_speed [recipe] [hundred] [first] [scale] [race]
 """
@@ -11,6 +11,8 @@ from benchmarks.sweeps.measuring import HERE, Measurement, measure
 RECIPE, REUSED = (["benchmarks.sweeps.on_tune", way] for way in ("recipe", "reused"))
 PLAIN, BARE = (["benchmarks.sweeps.plain", way] for way in ("processes", "trainer"))
 OPTUNA = ["benchmarks.sweeps.on_optuna"]
+# The ways take turns, since a shared machine changes its speed from minute to minute.
+ROUNDS = 3
 RACE_SECONDS, RACE_SEEDS = 80, 4
 
 
@@ -18,32 +20,37 @@ def run(label: str, words: list[str], trials: int = 24) -> Measurement:
     got = measure(words, trials)
     print(
         f"  {label}: {got.wall:.1f} s, {len(got.times)} epochs of {mean(got.cpu_seconds):.2f} CPU seconds,"
-        f" best accuracy {max(got.values):.4f}"
+        f" {got.training_share:.1%} of the warm cores, best accuracy {max(got.values):.4f}"
     )
     return got
 
 
+def spread(ratios: list[float]) -> str:
+    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
 def recipe() -> None:
     """24 trials"""
-    here, peer = run("here", HERE), run("a TorchTrainer for each trial", RECIPE)
-    print(f"  {peer.wall / here.wall:.1f} times as fast. The target is 8.")
+    rounds = [(run("here", HERE), run("a TorchTrainer for each trial", RECIPE)) for _ in range(ROUNDS)]
+    print(f"  {spread([peer.wall / here.wall for here, peer in rounds])} times as fast. The target is 8.")
 
 
 def hundred() -> None:
     """100 trials"""
-    here, peer = run("here", HERE, 100), run("Tune with reused actors and MLflow", REUSED, 100)
-    print(f"  {here.wall / peer.wall:.2f} of the time. The target is 1 at most.")
-    plain = run("plain processes", PLAIN)
-    for label, got in {"here": here, "Tune": peer, "plain": plain}.items():
-        print(
-            f"  Warm, {label}: {got.warm_rate:.2f} epochs a second, on {got.training_share:.1%} of the cores"
-        )
-    print(f"  {here.training_share / plain.training_share:.1%} of plain processes. The target is 90%.")
+    rounds = [
+        (run("here", HERE, 100), run("Tune with reused actors", REUSED, 100), run("plain processes", PLAIN))
+        for _ in range(ROUNDS)
+    ]
+    print(f"  {spread([here.wall / peer.wall for here, peer, _ in rounds])} of the time. The target is 1.")
+    rates = [here.warm_rate / plain.warm_rate for here, _, plain in rounds]
+    shares = [here.training_share / plain.training_share for here, _, plain in rounds]
+    print(f"  Warm, against plain processes: {spread(rates)} of the epochs a second. The target is 0.9.")
+    print(f"  By the share of the cores that goes to training: {spread(shares)}.")
 
 
 def first() -> None:
-    """The first result, as the median of 3"""
-    pairs = [(measure(HERE, trials=2, epochs=1).times[0], measure(BARE).times[0]) for _ in range(3)]
+    """The first result"""
+    pairs = [(measure(HERE, trials=2, epochs=1).times[0], measure(BARE).times[0]) for _ in range(ROUNDS)]
     here, bare = map(median, zip(*pairs, strict=True))
     print(f"  here {here:.1f} s, a bare TorchTrainer {bare:.1f} s: {here / bare:.2f}. The target is 1.1.")
 

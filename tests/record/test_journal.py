@@ -1,7 +1,5 @@
 import json
 import math
-import shutil
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -9,12 +7,9 @@ from hypothesis import strategies as st
 
 import tune
 from tests.sweeps import simulate
-from tune.answers.findings import findings_of
 from tune.record.events import Launched, Proposed, Trained
 from tune.record.journal import Journal, decode, encode
 from tune.record.record import Record
-
-FORMAT_1 = Path(__file__).parent / "format-1"
 
 
 @pytest.fixture
@@ -82,19 +77,3 @@ def test_other_damage_is_named(record, name, content, message):
     path.unlink() if content is None else path.write_text(content)
     with pytest.raises(tune.InputError, match=message):
         Record(record.folder.path)
-
-
-def test_a_folder_of_format_1_opens_whole(tmp_path):
-    import torch
-
-    folder = shutil.copytree(FORMAT_1, tmp_path / "moved")
-    stored = json.loads((folder / "summary.json").read_text())
-    now = Record.as_it_stands(folder).summary()
-    assert {key: now[key] for key in stored} == stored
-    result = tune.load(folder)
-    assert {trial.status for trial in result.trials} >= {"completed", "stopped", "diverged", "interrupted"}
-    assert result.best.curves["val/accuracy"][result.best.best_epoch] == result.best.score
-    assert set(torch.load(result.best.checkpoint, weights_only=True)) == {"model", "optimizer", "trial"}
-    findings = findings_of(Record.as_it_stands(folder))
-    assert findings.choice.number == 3
-    assert findings.test.epochs[0].values["test/accuracy"] == pytest.approx(0.9331, abs=1e-4)

@@ -1,0 +1,41 @@
+"""Real folders, as released versions wrote them. They are never written again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import tune
+from tune.answers.findings import findings_of
+from tune.record.record import Record
+
+FORMAT_1 = Path(__file__).parent / "format-1"
+
+
+def test_a_folder_of_format_1_opens_whole(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "moved")
+    stored = json.loads((folder / "summary.json").read_text())
+    now = Record.as_it_stands(folder).summary()
+    assert {key: now[key] for key in stored} == stored
+    result = tune.load(folder)
+    assert {trial.status for trial in result.trials} >= {"completed", "stopped", "diverged", "interrupted"}
+    assert result.best.curves["val/accuracy"][result.best.best_epoch] == result.best.score
+    assert set(torch.load(result.best.checkpoint, weights_only=True)) == {"model", "optimizer", "trial"}
+    findings = findings_of(Record.as_it_stands(folder))
+    assert findings.choice.number == 3
+    assert findings.test.epochs[0].values["test/accuracy"] == pytest.approx(0.9331, abs=1e-4)
+
+
+def test_a_killed_sweep_of_format_1_promotes_a_trial_from_its_stored_checkpoint(shared_ray, here):
+    folder = shutil.copytree(FORMAT_1.with_name("format-1-killed"), here / "moved")
+    journal = (folder / "journal.jsonl").read_bytes()
+    assert [trial.epochs for trial in tune.load(folder).trials] == [1, 1, 0]
+
+    result = tune.run(resume=folder)
+
+    assert [(t.status, t.epochs) for t in result.trials] == [("completed", 3), ("stopped", 1), ("stopped", 1)]
+    assert (folder / "journal.jsonl").read_bytes().startswith(journal)
+    assert "from epoch 2" in (result.best.folder / "log.txt").read_text()
+    assert result.best.score > result.best.curves["val/accuracy"][1] + 0.1

@@ -1,4 +1,4 @@
-"""Replays the recorded curves through this project's search and its peers'. About ten minutes on two cores.
+"""Replays the recorded curves through this project's search and its peers'. It takes about 15 minutes.
 
 python -m benchmarks.search_speed [SEEDS] [tuning]
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.search.curves import FOR_TUNING, HELD_OUT, load
 from benchmarks.search.peers import PEERS
-from benchmarks.search.replay import Ours, draw_defaults, final_scores, goal, replay
+from benchmarks.search.replay import DEFAULTS, Ours, draw_defaults, final_scores, goal, replay
 
 MOST_EPOCHS, SHORT_SWEEP = 800, 24
 NO_PRIOR = {"sampler": {"type": "tpe", "prior": False}}
@@ -24,7 +24,9 @@ OURS: dict[str, tuple[str | None, dict[str, Any]]] = {
     "Here, no defaults": (None, {}),
     "Here, sensible defaults": ("sensible", {}),
     "Here, bad defaults": ("bad", {}),
+    "Here, tuned defaults": ("tuned", {}),
     "Here, no defaults, no promotion": (None, {"asha": {"promote": False}}),
+    "Here, tuned defaults, no prior": ("tuned", NO_PRIOR),
     "Here, sensible defaults, no prior": ("sensible", NO_PRIOR),
     "Here, bad defaults, no prior": ("bad", NO_PRIOR),
 }
@@ -88,7 +90,7 @@ def print_short_sweeps(pool: ProcessPoolExecutor, tasks: tuple[str, ...], seeds:
         )
 
     print("\n| Defaults | With the prior | Without | Ratio |\n|---|---|---|---|")
-    for kind in ("sensible", "bad"):
+    for kind in DEFAULTS:
         on, off = (winners(f"Here, {kind} defaults{suffix}") for suffix in ("", ", no prior"))
         print(f"| {kind.capitalize()} | {on[0]:.1f} | {off[0]:.1f} | {with_interval(on / off, 2)} |")
 
@@ -113,7 +115,7 @@ def draw(curves: dict[str, dict[str, list[list[float]]]]) -> None:
 
 
 def main(words: list[str]) -> None:
-    seeds = next((int(word) for word in words if word.isdigit()), 60)
+    seeds = next((int(word) for word in words if word.isdigit()), 100)
     tasks = FOR_TUNING if "tuning" in words else HELD_OUT
     with ProcessPoolExecutor() as pool:
         curves = {

@@ -15,7 +15,7 @@ from tune.space import Space
 WORKERS = 4
 Cell = tuple[int, ...]
 # The shares of a task's configurations, from the best to the worst, that each kind of defaults comes from.
-DEFAULTS = {"sensible": (0.02, 0.2), "bad": (0.8, 1.0)}
+DEFAULTS = {"tuned": (0.01, 0.04), "sensible": (0.02, 0.2), "bad": (0.8, 1.0)}
 
 
 class Tuner(Protocol):

@@ -1,6 +1,6 @@
 """Times sweeps here and on their peers, one after another. All parts take about an hour on two cores.
 
-python -m benchmarks.sweep_speed [recipe] [hundred] [first] [scale] [race]
+python -m benchmarks.sweep_speed [four] [recipe] [hundred] [first] [scale] [race]
 """
 
 import sys
@@ -27,6 +27,16 @@ def run(label: str, words: list[str], trials: int = 24) -> Measurement:
 
 def spread(ratios: list[float]) -> str:
     return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def four() -> None:
+    """24 trials, four ways"""
+    for label, words in {"here": HERE, "recipe": RECIPE, "reused actors": REUSED, "Optuna": OPTUNA}.items():
+        got = measure(words, memory=True)
+        print(
+            f"  {label}: {got.wall:.0f} s, first result at {got.times[0]:.0f} s, {len(got.times)} epochs,"
+            f" best accuracy {max(got.values):.4f}, {got.peak_bytes / 2**30:.1f} GB"
+        )
 
 
 def recipe() -> None:
@@ -76,7 +86,7 @@ def race() -> None:
         print(f"  {label}: mean {mean(bests):.4f} ({each}), after {epochs:.0f} epochs in {RACE_SECONDS} s")
 
 
-PARTS = {part.__name__: part for part in (recipe, hundred, first, scale, race)}
+PARTS = {part.__name__: part for part in (four, recipe, hundred, first, scale, race)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:

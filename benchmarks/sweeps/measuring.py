@@ -10,6 +10,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from benchmarks.sweeps import AT_ONCE, FACTOR, LOG_SCALE, RANGES
 from benchmarks.sweeps.notes import read_notes
 
@@ -23,6 +25,7 @@ class Measurement:
     times: list[float]
     values: list[float]
     cpu_seconds: list[float]
+    peak_bytes: int
 
     @property
     def warm_rate(self) -> float:
@@ -43,10 +46,29 @@ class Measurement:
         return max(value for at, value in zip(self.times, self.values, strict=True) if at <= seconds)
 
 
+def _peak_memory(run: subprocess.Popen[bytes]) -> int:
+    """Until the command ends. It is the sum over its processes, with shared pages counted once."""
+    root, peak = psutil.Process(run.pid), 0
+    while run.poll() is None:
+        total = 0
+        for process in [root, *root.children(recursive=True)]:
+            with contextlib.suppress(psutil.Error):
+                total += process.memory_full_info().pss
+        peak = max(peak, total)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            run.wait(3)
+    return peak
+
+
 def measure(
-    words: list[str], trials: int = 24, epochs: int = 9, seed: int = 0, seconds: float | None = None
+    words: list[str],
+    trials: int = 24,
+    epochs: int = 9,
+    seed: int = 0,
+    seconds: float | None = None,
+    memory: bool = False,
 ) -> Measurement:
-    """With `seconds`, the command is ended then, with all its processes."""
+    """With `seconds`, the command is ended then, with all its processes. Watching `memory` slows it."""
     space = {
         "trainable": "benchmarks.sweeps.workload",
         "metric": "accuracy",
@@ -80,6 +102,7 @@ def measure(
             ) as run,
         ):
             try:
+                peak = _peak_memory(run) if memory else 0
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     if run.wait(seconds):
                         sys.exit(f"{' '.join(words)} failed:\n{output.read_text()[-3000:]}")
@@ -87,4 +110,4 @@ def measure(
                 if run.poll() is None:
                     os.killpg(run.pid, 15)
         wall, (times, values, cpu) = time.time() - began, zip(*read_notes(notes), strict=True)
-        return Measurement(wall, [at - began for at in times], list(values), list(cpu))
+        return Measurement(wall, [at - began for at in times], list(values), list(cpu), peak)

@@ -20,14 +20,15 @@ class EvolutionSampler:
         self._scores: list[float] = []
         self._told = 0
 
-    def suggest(self, state: SweepState, number: int) -> dict[str, Any] | None:
+    def suggest(self, state: SweepState, number: int) -> list[dict[str, Any]]:
         with quietly():
             for trial in state.trials[self._admitted :]:
                 self._tell_results(state)
                 self._admit(trial)
             self._admitted = len(state.trials)
             self._tell_results(state)
-            return self._ask(number)
+            params = self._ask(number)
+        return [] if params is None else [params]
 
     def _ask(self, number: int) -> dict[str, Any] | None:
         if not self._scores or self._told < self._random_trials:

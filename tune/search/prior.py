@@ -2,6 +2,7 @@
 
 import random
 from bisect import bisect_left
+from collections.abc import Iterator
 from typing import Any
 
 from tune.record.state import SweepState, TrialState
@@ -10,15 +11,14 @@ from tune.space.values import MISSING
 
 # As a share of each range, and as the chance that a choice is made anew.
 _SPREAD = 0.15
-_REDRAWS = 50
 _ONE_IN_WITHOUT_RESULTS = 3
 
 
-def draw_from_prior(space: Space, state: SweepState, number: int) -> dict[str, Any] | None:
-    """None when trial `number` should be drawn from the whole space."""
+def draw_from_prior(space: Space, state: SweepState, number: int) -> Iterator[dict[str, Any]]:
+    """Draws without end, or none when trial `number` should be drawn from the whole space."""
     baseline = state.baseline
     if baseline is None or not _is_trusted(state, baseline, number):
-        return None
+        return
     # A parameter with no default stands in the middle of its range, which is nobody's guess.
     guessed = {node.axis for node in space.params.distributions if node.default is not MISSING}
     centre, rng = space.params.locate(baseline.params) or {}, random.Random(f"prior/{space.seed}/{number}")
@@ -32,10 +32,8 @@ def draw_from_prior(space: Space, state: SweepState, number: int) -> dict[str, A
         shifted = abs(rng.gauss(axis.quantile(centre[axis]), _SPREAD)) % 2
         return axis.at(min(shifted, 2 - shifted))
 
-    # In a coarse space, most near draws have been tried.
-    tried = [trial.params for trial in state.trials]
-    draws = (space.params.draw(pick) for _ in range(_REDRAWS))
-    return next((params for params in draws if params not in tried), None)
+    while True:
+        yield space.params.draw(pick)
 
 
 def _is_trusted(state: SweepState, baseline: TrialState, number: int) -> bool:

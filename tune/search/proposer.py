@@ -65,8 +65,6 @@ class Proposer:
 
     def _draws(self, number: int) -> Iterator[Params]:
         if self._sampler is not None:
-            suggestion = self._sampler.suggest(self._state, number)
-            if suggestion is not None:
-                yield suggestion
+            yield from islice(self._sampler.suggest(self._state, number), _REDRAWS)
             rng = random.Random(f"{self._space.seed}/{number}")
             yield from islice(iter(lambda: self._space.params.sample(rng), None), _REDRAWS)

@@ -1,6 +1,7 @@
 """The samplers of a space file. Each suggestion depends only on the record, the seed and the number."""
 
 import random
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from tune.record.state import SweepState
@@ -8,8 +9,8 @@ from tune.space import Space
 
 
 class Sampler(Protocol):
-    def suggest(self, state: SweepState, number: int) -> dict[str, Any] | None:
-        """Parameters for trial `number`, or None to have them drawn at random."""
+    def suggest(self, state: SweepState, number: int) -> Iterable[dict[str, Any]]:
+        """Candidates for trial `number`. It takes the first that is new, or else is drawn at random."""
 
 
 def make_sampler(space: Space) -> Sampler | None:
@@ -29,8 +30,8 @@ def make_sampler(space: Space) -> Sampler | None:
 
 
 class RandomSampler:
-    def suggest(self, state: SweepState, number: int) -> None:
-        return None
+    def suggest(self, state: SweepState, number: int) -> list[dict[str, Any]]:
+        return []
 
 
 class QuasiRandomSampler:
@@ -47,8 +48,8 @@ class QuasiRandomSampler:
             max(1, len(self._params.axes)), scramble=options.get("scramble", True), rng=seed
         )
 
-    def suggest(self, state: SweepState, number: int) -> dict[str, Any]:
+    def suggest(self, state: SweepState, number: int) -> list[dict[str, Any]]:
         index = sum(trial.origin == "sampled" for trial in state.trials[:number])
         engine = self._engine.reset().fast_forward(index) if index else self._engine.reset()
         quantiles = dict(zip(self._params.axes, engine.random(1)[0].tolist(), strict=False))
-        return self._params.draw(lambda axis: axis.at(quantiles[axis]))
+        return [self._params.draw(lambda axis: axis.at(quantiles[axis]))]

@@ -2,7 +2,7 @@
 
 import random
 import warnings
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -94,17 +94,17 @@ class OptunaSampler:
         self._with_prior = self._options.pop("prior", True)
         self._known: dict[int, FrozenTrial | None] = {}
 
-    def suggest(self, state: SweepState, number: int) -> dict[str, Any] | None:
+    def suggest(self, state: SweepState, number: int) -> Iterable[dict[str, Any]]:
         history = self._history(state)
         told = [trial for trial in history if trial.state.is_finished()]
         # Optuna's own first draws would ignore the weights of choices.
         if len(told) < self._options["n_startup_trials"] or all(trial.value is None for trial in told):
-            return draw_from_prior(self._space, state, number) if self._with_prior else None
+            return draw_from_prior(self._space, state, number) if self._with_prior else []
         kind = optuna.samplers.TPESampler if self._type == "tpe" else optuna.samplers.GPSampler
         with quietly():
             sampler = kind(seed=seed_for(self._space, number), **self._options)
             study = new_study(self._space, storage=_WithHistory(history), sampler=sampler)
-            return draw(self._space, study.ask())
+            return [draw(self._space, study.ask())]
 
     def _history(self, state: SweepState) -> list[FrozenTrial]:
         for trial in state.trials[len(self._known) :]:

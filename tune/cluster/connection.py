@@ -7,7 +7,7 @@ import secrets
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -15,9 +15,8 @@ from typing import Any, cast
 from tune.cluster.forking import fork_server, forking_set_up
 from tune.cluster.growth import Growth, find_growth, launcher_file
 from tune.cluster.reaper import reaping
+from tune.environment import Environment, environment
 from tune.errors import InputError, SweepError
-
-Environment = Mapping[str, str | None]
 
 # Where our cluster files install, on every node.
 _NODES_ENVIRONMENT = "~/.warmsweep/venv"
@@ -192,21 +191,3 @@ def _answers(address: str) -> bool:
     except (OSError, ValueError):
         return False
     return True
-
-
-@contextlib.contextmanager
-def environment(values: Environment) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    set_environment(values)
-    try:
-        yield
-    finally:
-        set_environment(before)
-
-
-def set_environment(values: Environment) -> None:
-    for name, value in values.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value

@@ -16,10 +16,10 @@ from typing import Any
 import psutil
 import ray
 
-from tune.cluster.connection import Environment, set_environment
 from tune.cluster.gpu import Devices
 from tune.cluster.mailbox import HALT, LOBBY, QUIT, Arrived, Left
 from tune.cluster.site import Site, Supplies
+from tune.environment import Environment, set_environment
 from tune.errors import SweepError
 from tune.layout import SweepFolder, TrialFolder
 from tune.messages import Exited, Job, Link, Message, Noticed

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tune.cluster.connection import environment
 from tune.cluster.node import DASHBOARD_PORT
+from tune.environment import environment
 from tune.errors import InputError, SweepError
 from tune.submit.head import Head
 from tune.submit.order import commands

@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from tune.environment import environment
 from tune.tracking.guest import hosting
 
 _GUARD = 'under `if __name__ == "__main__":`'
@@ -98,17 +99,10 @@ def sharing_the_process_group() -> Iterator[None]:
             _end_group()
 
 
-@contextlib.contextmanager
-def as_under_torchrun(device: torch.device) -> Iterator[None]:
+def as_under_torchrun(device: torch.device) -> contextlib.AbstractContextManager[None]:
     """Ray sets these variables for its workers. One worker outside Ray gets them here."""
     alone = {"RANK": "0", "LOCAL_RANK": str(device.index or 0), "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
-    added = {name: value for name, value in alone.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
+    return environment({name: value for name, value in alone.items() if name not in os.environ})
 
 
 def watching_saves(number: int, say: Callable[[str], None]) -> contextlib.AbstractContextManager[Any]:

@@ -12,14 +12,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from benchmarks.in_memory import referee_for
+from benchmarks.in_memory import referee_for, work
 from tune.answers.advice import Advice, Crowded, Diverging, Idle, advise
 from tune.answers.audit import audit, wanted_for_audit
 from tune.answers.confirmation import confirmation, wanted_for_confirmation
 from tune.answers.dimensions import dimensions
 from tune.answers.importance import importance
 from tune.answers.merit import merits
-from tune.messages import EpochDone, Exited
 from tune.record.events import Proposed, Started, Trained
 from tune.record.reruns import Rerun
 from tune.record.state import SweepState, TrialState
@@ -51,13 +50,8 @@ def noisy(final: Callable[[dict[str, Any]], float]) -> Curve:
 
 def search(space: Space, curve: Curve) -> SweepState:
     referee = referee_for(space)
-    while job := referee.start(slot=0):
-        for epoch in range(job.recorded_epochs + 1, EPOCHS + 1):
-            loss = curve(job.params, epoch, space.seed)
-            verdict = referee.hear(job.number, EpochDone(epoch, {"loss": loss}, 1.0, whole=True))
-            if verdict is False or math.isnan(loss):
-                break
-        referee.conclude(job.number, [Exited("returned")])
+    for _ in work(referee, lambda params, epoch: curve(params, epoch, space.seed)):
+        pass
     referee.close()
     return referee.record.state
 

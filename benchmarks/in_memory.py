@@ -1,9 +1,13 @@
 """The real referee, sampler and ASHA, with a record that is never stored."""
 
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from tune.driver.referee import Referee
 from tune.layout import SweepFolder
+from tune.messages import EpochDone, Exited
 from tune.record.events import Event
 from tune.record.header import Header
 from tune.record.record import Record, rules_of
@@ -26,3 +30,16 @@ class _InMemory(Recorder):
 
 def referee_for(space: Space) -> Referee:
     return Referee(_InMemory(_Unstored(space)), Path(), warn=lambda text: None)
+
+
+def work(referee: Referee, curve: Callable[[dict[str, Any], int], float]) -> Iterator[float]:
+    """One worker, with `curve(params, epoch)` for training. It yields each value before it reports it."""
+    space = referee.space
+    while job := referee.start(slot=0):
+        for epoch in range(job.recorded_epochs + 1, space.epochs + 1):
+            value = curve(job.params, epoch)
+            yield value
+            verdict = referee.hear(job.number, EpochDone(epoch, {space.metric: value}, 1.0, whole=True))
+            if verdict is False or math.isnan(value):
+                break
+        referee.conclude(job.number, [Exited("returned")])

@@ -7,9 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from benchmarks.in_memory import referee_for
+from benchmarks.in_memory import referee_for, work
 from benchmarks.search.curves import EPOCHS, load
-from tune.messages import EpochDone, Exited
 from tune.space import Space
 
 WORKERS = 4
@@ -61,12 +60,4 @@ class Ours:
         self._referee = referee_for(space)
 
     def work(self, table: np.ndarray) -> Iterator[float]:
-        referee = self._referee
-        while job := referee.start(slot=0):
-            curve = table[tuple(job.params.values())].tolist()
-            for epoch, value in [*enumerate(curve, 1)][job.recorded_epochs :]:
-                yield value
-                done = EpochDone(epoch, {"error": value}, 1.0, whole=True)
-                if referee.hear(job.number, done) is False or np.isnan(value):
-                    break
-            referee.conclude(job.number, [Exited("returned")])
+        return work(self._referee, lambda params, epoch: float(table[*params.values(), epoch - 1]))

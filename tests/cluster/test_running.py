@@ -67,9 +67,11 @@ def test_trials_share_warm_torch_trainers_and_stop_at_the_verdict(shared_ray, he
         log = (trial.folder / "log.txt").read_text()
         assert log.count("hello from") == 1 and f"hello from {trial.number}\nand from a child" in log
         assert len((trial.folder / "metrics.jsonl").read_text().splitlines()) == trial.epochs
-    fallback, unread = err.splitlines()
-    assert fallback.startswith("Warning: The checkpoint holds no optimizer, so ASHA stops trials")
-    assert unread == "Warning: params.unused is searched, but the loop never reads it."
+    assert err == (
+        "Warning: The checkpoint holds no optimizer, so ASHA stops trials and promotes none later. "
+        "Give trial.keep the whole training state, or write asha.promote=false.\n"
+        "Warning: params.unused is searched, but the loop never reads it.\n"
+    )
     assert "hello" not in out and "ray." not in out.lower() and "\x1b" not in out
     assert out.count("] trial ") == 10
 

@@ -40,8 +40,7 @@ class Epochs:
         self._job, self._team, self._link = job, team, link
         self._standing = copy.deepcopy(job.standing)
         self._rules = job.standing.rules
-        self.kept = Kept(job.checkpoint)
-        self.state = self.kept.stored_state()
+        self.kept = Kept(job.checkpoint, team.device)
         self.steps = Steps(link, active=team.rank == 0)
         self.current = self.kept.stored_epoch + (0 if job.evaluating else 1)
         self._tally = Tally()
@@ -72,8 +71,7 @@ class Epochs:
         if self._style is not None:
             raise RuntimeError("Call trial.epochs() once, and do not mix it with trial.end_epoch()")
         self._style = "loop"
-        # Set-up code may have given the state its first values again.
-        self.state.update(self.kept.stored_state())
+        self.kept.restore_state()
         return iter(()) if self._job.evaluating else self._count()
 
     def _count(self) -> Iterator[int]:
@@ -162,7 +160,7 @@ class Epochs:
             due = final or saved or epoch % job.checkpoint_every == 0 or epoch == self._standing.best_epoch
             may_wait = job.may_wait and job.judged and rung is not None and not (leaving or diverged)
             if checkpoint := bool((due or may_wait) and self.kept and not diverged):
-                snapshot = snapshot or self.kept.snapshot(epoch, self.state)
+                snapshot = snapshot or self.kept.snapshot(epoch)
                 write_checkpoint(snapshot, TrialFolder(job.folder).epoch_checkpoint(epoch))
             whole = may_wait and self._is_whole(snapshot or {})
             log.info("epoch %d  %s", epoch, "  ".join(f"{k} {v:.6g}" for k, v in values.items()))
@@ -189,7 +187,7 @@ class Epochs:
 
     def _try_snapshot(self) -> dict[str, Any] | Exception | None:
         try:
-            return self.kept.snapshot(self.current, self.state) if self._team.rank == 0 else None
+            return self.kept.snapshot(self.current) if self._team.rank == 0 else None
         except Exception as error:
             # Python would swallow an error raised while a generator closes.
             return error

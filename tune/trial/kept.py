@@ -1,29 +1,27 @@
 """The things that a trial keeps, and the checkpoint file that holds them."""
 
+import contextlib
 import copy
-from collections import Counter, OrderedDict
 from collections.abc import Mapping
-from enum import Enum
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from tune.errors import did_you_mean
 from tune.files import replacing
+from tune.trial.portable import GENERATORS, MissingClass, join, put_into, split
 from tune.trial.wrapping import load_plain_state_dict, plain_state_dict
 
-# The checkpoint's entry for the epoch and `trial.state`.
+# The checkpoint's entry for the epoch, `trial.state`, and the types of the other entries.
 OWN_ENTRY = "trial"
-
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device, torch.Size)
 
 
 class Kept:
-    def __init__(self, checkpoint: Path | None) -> None:
+    def __init__(self, checkpoint: Path | None, device: torch.device) -> None:
         self._things: dict[str, Any] = {}
+        self._device = device
         self._stored = torch.load(checkpoint, map_location="cpu", weights_only=True) if checkpoint else {}
         self._loaded_any = False
         # By the id of each optimizer that was loaded, the settings of its groups.
@@ -31,17 +29,34 @@ class Kept:
         own = self._stored.pop(OWN_ENTRY, {})
         self.stored_epoch: int = own.get("epoch", 0)
         self._stored_state: dict[str, Any] = own.get("state", {})
+        self._stored_types: dict[str, Any] = own.get("types", {})
+        self._state: dict[str, Any] | None = None
 
     def __bool__(self) -> bool:
         return bool(self._things)
 
-    def stored_state(self) -> dict[str, Any]:
-        return copy.deepcopy(self._stored_state)
+    @property
+    def state(self) -> dict[str, Any]:
+        """`trial.state`. It is loaded on first use, by when the classes of its values mostly exist."""
+        if self._state is None:
+            self._state = copy.deepcopy(self._stored_state)
+            with contextlib.suppress(MissingClass):
+                self._state = self._stored_values()
+        return self._state
+
+    def restore_state(self) -> None:
+        """Loads `trial.state` again, since set-up code may have given it its first values."""
+        for key, value in self._stored_values().items():
+            self.state[key] = put_into(self.state.get(key), value)
+
+    def _stored_values(self) -> dict[str, Any]:
+        return dict(join(copy.deepcopy(self._stored_state), self._stored_types.get(OWN_ENTRY), self._device))
 
     def add(self, name: str, thing: Any) -> None:
         if name == OWN_ENTRY:
             raise ValueError(f"trial.keep: the name {OWN_ENTRY} is taken by trial.state. Choose another")
-        if not (hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict")):
+        has_state_dict = hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict")
+        if not (has_state_dict or isinstance(thing, GENERATORS)):
             raise TypeError(
                 f"trial.keep: {name} is a {type(thing).__name__}, which has no state_dict and "
                 f'load_state_dict. Put plain values in trial.state["{name}"]'
@@ -49,10 +64,12 @@ class Kept:
         self._things[name] = thing
         # Loaded only once: a later thing under the same name is a new one, such as a next optimizer.
         if name in self._stored:
-            stored = self._stored.pop(name)
+            stored = join(self._stored.pop(name), self._stored_types.get(name), self._device)
             self._loaded_any = True
             if isinstance(thing, nn.Module):
                 load_plain_state_dict(thing, stored)
+            elif not has_state_dict:
+                put_into(thing, stored)
             else:
                 thing.load_state_dict(stored)
                 self._keep_rates(thing, stored)
@@ -80,49 +97,24 @@ class Kept:
         trainable = [[p for p in model.parameters() if p.requires_grad] for model in models]
         return [p for tensors in trainable for p in tensors[:1] + tensors[-2:] if not nn.parameter.is_lazy(p)]
 
-    def snapshot(self, epoch: int, state: Mapping[str, Any]) -> dict[str, Any]:
+    def snapshot(self, epoch: int) -> dict[str, Any]:
         """A copy, on the CPU, that later training cannot change."""
-        entries = {
-            name: plain_state_dict(thing) if isinstance(thing, nn.Module) else thing.state_dict()
-            for name, thing in self._things.items()
-        }
-        snapshot = {name: _portable(entry, name) for name, entry in entries.items()}
-        return snapshot | {OWN_ENTRY: {"epoch": epoch, "state": _portable(state, "trial.state")}}
+        entries = {name: _entry(name, thing) for name, thing in self._things.items()}
+        state, state_types = split(self.state, "trial.state")
+        types = {name: types for name, (_, types) in entries.items()} | {OWN_ENTRY: state_types}
+        own = {"epoch": epoch, "state": state, "types": {name: kind for name, kind in types.items() if kind}}
+        return {name: plain for name, (plain, _) in entries.items()} | {OWN_ENTRY: own}
+
+
+def _entry(name: str, thing: Any) -> tuple[Any, Any]:
+    if isinstance(thing, nn.Module):
+        return split(plain_state_dict(thing), name, devices=False)
+    if isinstance(thing, GENERATORS):
+        return split(thing, name)
+    return split(thing.state_dict(), name, devices=not isinstance(thing, torch.optim.Optimizer))
 
 
 def write_checkpoint(snapshot: Mapping[str, Any], path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         torch.save(snapshot, file)
-
-
-def _portable(value: Any, where: str) -> Any:
-    """The value in the types that `torch.load(weights_only=True)` opens."""
-    if isinstance(value, torch.Tensor):
-        return value.detach().to("cpu", copy=True)
-    if type(value) in _PLAIN:
-        return value
-    if isinstance(value, Mapping):
-        return _portable_mapping(value, where)
-    for sequence in (list, tuple, set):
-        if isinstance(value, sequence):
-            return sequence(_portable(item, where) for item in value)
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, Enum):
-        return _portable(value.value, where)
-    if isinstance(value, PurePath | str):
-        return str(value)
-    raise TypeError(
-        f"{where} holds a {type(value).__name__}, which a checkpoint cannot store without pickle. "
-        "Use tensors, numbers, text, lists and dicts"
-    )
-
-
-def _portable_mapping(value: Mapping[Any, Any], where: str) -> Any:
-    # A state dict carries its modules' versions as an attribute, and MultiStepLR needs its Counter.
-    result: Any = copy.copy(value) if type(value) in (OrderedDict, Counter) else {}
-    result.clear()
-    for key, item in value.items():
-        result[_portable(key, where)] = _portable(item, f"{where}[{key!r}]")
-    return result

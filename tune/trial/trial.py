@@ -49,8 +49,8 @@ class Trial:
 
     @property
     def state(self) -> dict[str, Any]:
-        """Plain values that are saved and restored with the checkpoint."""
-        return self._epochs.state
+        """Values that are saved and restored with the checkpoint."""
+        return self._epochs.kept.state
 
     @property
     def folder(self) -> Path:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.driver.referee import Referee
+from tune.driver.shortcuts import Shortcuts
 from tune.layout import SweepFolder
 from tune.messages import EpochDone, Exited
 from tune.record.events import Event
@@ -28,8 +29,17 @@ class _InMemory(Recorder):
             self.record.state.apply(event)
 
 
+class _Trusted(Shortcuts):
+    """A recorded curve has no state that a resume could lose."""
+
+    @property
+    def resume(self) -> bool:
+        return True
+
+
 def referee_for(space: Space) -> Referee:
-    return Referee(_InMemory(_Unstored(space)), Path(), warn=lambda text: None)
+    recorder = _InMemory(_Unstored(space))
+    return Referee(recorder, Path(), warn=lambda text: None, shortcuts=_Trusted(recorder, lambda text: None))
 
 
 def work(referee: Referee, curve: Callable[[dict[str, Any], int], float]) -> Iterator[float]:

@@ -17,12 +17,19 @@ import yaml
 
 from tune.driver.opening import Request, open_sweep
 from tune.driver.referee import Referee
+from tune.driver.shortcuts import Shortcuts
 from tune.layout import TrialFolder
 from tune.messages import EpochDone, Exited
 from tune.record.record import Record
 
 SETTINGS = {"metric": "score", "mode": "max", "trials": 4, "epochs": 3, "mlflow": False}
 ONE_RANGE = {"x": {"uniform": [0, 1]}}
+
+
+class Trusted(Shortcuts):
+    """A simulated worker has no state that a resume could lose."""
+
+    resume = True
 
 
 class Crash(Exception):
@@ -59,7 +66,7 @@ def simulate(
 
         journal.append = append_or_crash
         recorder = opened.make_recorder(opened.record, partial(listener, opened.record))
-        referee = Referee(recorder, Path.cwd(), warn, retry_failed)
+        referee = Referee(recorder, Path.cwd(), warn, retry_failed, shortcuts=Trusted(recorder, warn))
         try:
             opened.commit()
             referee.open(time.time())

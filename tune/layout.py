@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-FORMAT = 1
+FORMAT = 2
 HEAD_RESULTS = "warmsweep-results"
 
 
@@ -27,6 +27,15 @@ class TrialFolder:
     @property
     def files(self) -> Path:
         return self.path / "files"
+
+    @property
+    def earlier_files(self) -> Path:
+        """Where `files` waits while the trial is trained again from the start."""
+        return self.path / "earlier-files"
+
+    @property
+    def reference_checkpoint(self) -> Path:
+        return self.working_checkpoints / "reference.pt"
 
     @property
     def working_checkpoints(self) -> Path:
@@ -90,6 +99,11 @@ class SweepFolder:
     @property
     def next_space(self) -> Path:
         return self.path / "next.yaml"
+
+    @property
+    def resume_check(self) -> Path:
+        """Scratch, which is removed once the check is made."""
+        return self.path / ".check"
 
     def lock(self, writer: str) -> Path:
         return self.path / f".{writer}.lock"

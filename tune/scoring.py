@@ -19,10 +19,14 @@ class Rules:
         """The score turned so that lower is better in both modes."""
         return score if self.mode == "min" else -score
 
-    def divergence(self, values: Mapping[str, float]) -> str | None:
-        """Why an epoch with these values has diverged, if it has."""
+    def is_metric_or_loss(self, name: str) -> bool:
+        return name == self.metric or name.lower().endswith("loss")
+
+    def divergence(self, values: Mapping[str, float], weights_finite: bool = False) -> str | None:
+        """Why an epoch with these values has diverged, if it has. A loss counts only if the weights broke."""
         for name, value in values.items():
-            if not math.isfinite(value) and (name == self.metric or name.lower().endswith("loss")):
+            counts = name == self.metric if weights_finite else self.is_metric_or_loss(name)
+            if counts and not math.isfinite(value):
                 return f"{name} is {value}"
         return None
 
@@ -37,7 +41,7 @@ class Standing:
     rung_scores: dict[int, float] = field(default_factory=dict)
     recent: list[float] = field(default_factory=list)
 
-    def add(self, epoch: int, values: Mapping[str, float]) -> int | None:
+    def add(self, epoch: int, values: Mapping[str, float], trained: bool = True) -> int | None:
         """Counts an epoch. Returns the rung at which the trial is now to be judged, if there is one."""
         rules = self.rules
         value = values.get(rules.metric)
@@ -48,6 +52,8 @@ class Standing:
             self.score, self.best_epoch = math.fsum(self.recent) / len(self.recent), epoch
         elif self.score is None or rules.cost(value) < rules.cost(self.score):
             self.score, self.best_epoch = value, epoch
+        if not trained:
+            return None
         # A loop that validates rarely can pass several rungs at once. The highest one decides.
         reached = [rung for rung in rules.rungs if rung <= epoch and rung not in self.rung_scores]
         self.rung_scores.update(dict.fromkeys(reached, self.score))

@@ -19,6 +19,7 @@ class Formula:
     def run(self, launching):
         launching.begin()
         referee = launching.referee
+        referee._shortcuts.trust_resume()  # a formula has no state to lose
         while job := referee.start(slot=0):
             if len(self.jobs) == self._most_jobs:
                 raise KeyboardInterrupt

@@ -58,6 +58,8 @@ class Confirmation:
     leads: list[Lead]
     # The seeds changed nothing, so the noise is unknown.
     identical: bool
+    # The lines at which the trainable set the same seed in every run, so the noise is not all there.
+    fixed_seeds: list[str]
 
     @property
     def choice(self) -> Finalist | None:
@@ -89,7 +91,12 @@ def confirmation(space: Space, state: SweepState, ended: Mapping[Rerun, TrialSta
     # The best of several is ahead of the defaults by chance more often than one alone would be.
     leads = [_lead(steady[0], rival, len(steady) - 1 if index else 1) for index, rival in enumerate(rivals)]
     identical = bool(steady) and all(len({_curves(run) for run in one.runs}) == 1 for one in steady)
-    return Confirmation(space.confirm.seeds, finalists, leads, identical)
+    return Confirmation(space.confirm.seeds, finalists, leads, identical, _fixed_seeds(finalists))
+
+
+def _fixed_seeds(finalists: list[Finalist]) -> list[str]:
+    common = (set.intersection(*({*run.own_seeds.items()} for run in one.runs)) for one in finalists)
+    return sorted({line for seeds in common for line, _ in seeds})
 
 
 def _lead(first: Finalist, other: Finalist, comparisons: int) -> Lead:

@@ -15,7 +15,7 @@ from ray.exceptions import RayError, RayTaskError
 from tune.cluster.depot import PIECE_BYTES
 from tune.files import Version, versions_in
 from tune.layout import TrialFolder
-from tune.messages import EpochDone, Job, Link, Message
+from tune.messages import EpochDone, Job, Link, Message, ReferenceSaved
 
 # Often enough for the stack of a trial that hangs to arrive before its worker is killed.
 _SECONDS_BETWEEN_LOOKS_AT_THE_LOG = 0.2
@@ -38,6 +38,10 @@ class Courier:
                 checkpoint = self._here.epoch_checkpoint(message.epoch)
                 self._deliver(checkpoint)
                 checkpoint.unlink()
+            self._deliver_files()
+        elif isinstance(message, ReferenceSaved):
+            self._deliver(self._here.reference_checkpoint)
+            self._here.reference_checkpoint.unlink()
             self._deliver_files()
         self._link.send(message)
 

@@ -55,11 +55,12 @@ class Dispatcher:
 
     def assign(self, key: str) -> tuple[Slot, Job] | None:
         with self._guarded():
-            slot = self.pool.idle()
-            job = self._referee.start(slot.number) if slot else None
+            slot = self.pool.idle(fresh_first=self._referee.fresh_workers_wanted() > 0)
+            usable = slot and (not slot.used or self._referee.warm)
+            job = self._referee.start(slot.number, slot.used) if slot and usable else None
             if slot is None or job is None:
                 return None
-            slot.busy = True
+            slot.busy = slot.used = True
             slot.send(job)
             self._assignments[key] = _Assignment(slot, job)
             return slot, job
@@ -91,7 +92,8 @@ class Dispatcher:
         with self._guarded():
             if self.aborted:
                 return
-            self.pool.adjust(self._referee.demand(), sum(one.leaving for one in self._assignments.values()))
+            soon_free = sum(one.leaving for one in self._assignments.values())
+            self.pool.adjust(self._referee.demand(), soon_free, self._referee.fresh_workers_wanted())
             for assignment in self._assignments.values():
                 if self._referee.ending and not assignment.halted:
                     assignment.halted = True
@@ -141,6 +143,6 @@ class Dispatcher:
         assignment.over, slot.busy = True, False
         if not all(rank.reusable for rank in left):
             slot.kill()
-        elif not self._referee.space.warm:
-            slot.retire()
         self._referee.conclude(assignment.job.number, [rank.exited for rank in left])
+        if not (self._referee.warm or slot.retired):
+            slot.retire()

@@ -67,17 +67,22 @@ class Pool:
             for slot in self._in_service():
                 slot.kill() if slot.busy else slot.retire()
 
-    def idle(self) -> Slot | None:
-        return next((slot for slot in self._in_service() if slot.ready and not slot.busy), None)
+    def idle(self, fresh_first: bool = False) -> Slot | None:
+        idle = (slot for slot in self._in_service() if slot.ready and not slot.busy)
+        return min(idle, key=lambda slot: fresh_first and slot.used, default=None)
 
-    def adjust(self, demand: int, soon_free: int = 0) -> None:
-        """`demand` is the number of trials that could start now."""
+    def adjust(self, demand: int, soon_free: int = 0, fresh: int = 0) -> None:
+        """`demand` is the number of trials that could start now, of which `fresh` need an unused slot."""
         self._welcome()
         self._bury()
         if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_NODE_COUNTS:
             self._count_nodes()
+        lacking = max(0, min(fresh, demand) - sum(not slot.used for slot in self._in_service()))
+        for slot in [slot for slot in self._in_service() if slot.used and not slot.busy][:lacking]:
+            slot.retire()
         slots = self._in_service()
-        free = sorted((slot for slot in slots if not slot.busy), key=lambda slot: not slot.ready)
+        free = [slot for slot in slots if not slot.busy]
+        free.sort(key=lambda slot: (bool(fresh) and slot.used, not slot.ready))
         for slot in free[demand:]:
             slot.retire()
         if demand and not self._plan.slots:
@@ -109,6 +114,7 @@ class Pool:
             number,
             record.folder,
             record.space.trainable,
+            record.space.metric,
             self._workdir,
             import_path,
             environment,

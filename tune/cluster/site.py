@@ -18,6 +18,7 @@ from tune.layout import SweepFolder
 from tune.messages import Exited, Job, Link
 from tune.record.header import read_header
 from tune.shipping.runtime import provide
+from tune.sources import PinnedSources
 from tune.space.settings import Runtime
 
 
@@ -27,6 +28,7 @@ class Supplies:
     depot: Any
     runtime: Runtime | None
     launched: float
+    sources: PinnedSources
 
 
 class Site:
@@ -44,6 +46,7 @@ class Site:
             self.workdir = workdir if code.is_at_hand() else copy
         with contextlib.chdir(self.workdir):
             provide(supplies.runtime)
+        supplies.sources.install()
         if copy is not None:
             code.import_from(copy)
 

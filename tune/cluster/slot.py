@@ -27,6 +27,8 @@ class Slot:
         self.workers: dict[int, ActorHandle] = {}
         self.nodes: set[str] = set()
         self.busy = False
+        # It has been given a trial, so it is no longer as a new process would be.
+        self.used = False
         self.retired = False
         self.error: Exception | None = None
         self._mailbox = post.mailbox

@@ -18,13 +18,15 @@ import ray
 
 from tune.cluster.gpu import Devices
 from tune.cluster.mailbox import HALT, LOBBY, QUIT, Arrived, Left
+from tune.cluster.signals import handlers_from_any_thread
 from tune.cluster.site import Site, Supplies
 from tune.environment import Environment, set_environment
 from tune.errors import SweepError
 from tune.layout import SweepFolder, TrialFolder
 from tune.messages import Exited, Job, Link, Message, Noticed
-from tune.trial import Team, attempt
+from tune.trial import Team
 from tune.trial.importing import load_trainable
+from tune.trial.reuse import WarmProcess
 from tune.trial.surroundings import logging_to, printing_to
 
 _GIGABYTE = 2**30
@@ -38,6 +40,7 @@ class Post:
     slot: int
     folder: SweepFolder
     trainable: str
+    metric: str
     workdir: Path
     import_path: list[str]
     environment: Environment
@@ -98,11 +101,21 @@ def serve(config: dict[str, Post]) -> None:
         site = Site(post.supplies, post.folder, post.trainable, post.workdir)
     except (SweepError, OSError) as error:
         return link.post(LOBBY, arrived(f"On {socket.gethostname()}: {error}"))
-    _warm_up(site)
-    link.post(LOBBY, arrived())
+    process = WarmProcess(post.metric)
+    logging.root.handlers.clear()  # as in a new process, where `logging.basicConfig` takes effect
+    with process.watching(), handlers_from_any_thread():
+        _warm_up(site)
+        link.post(LOBBY, arrived())
+        _serve_trials(post, site, link, team, devices, process)
+    return None
+
+
+def _serve_trials(
+    post: Post, site: Site, link: MailLink, team: Team, devices: Devices, process: WarmProcess
+) -> None:
     settled_memory = None
     while (job := link.receive()) != QUIT:
-        exited = site.host(job, link, team.rank, partial(_run, team, devices))
+        exited = site.host(job, link, team.rank, partial(_run, team, devices, process))
         if exited.error and team.size > 1:
             # The other ranks may be stuck in a collective, so nothing that could wait for them is safe.
             link.post(post.slot, Left(exited, reusable=False))
@@ -113,7 +126,6 @@ def serve(config: dict[str, Post]) -> None:
         share = machine.total * job.threads / (psutil.cpu_count() or 1)
         leaky = leaks(memory - settled_memory, share, machine.available / machine.total)
         link.post(post.slot, Left(exited, reusable=healthy and not leaky))
-    return None
 
 
 def leaks(grown: float, share: float, free_fraction: float) -> bool:
@@ -121,14 +133,14 @@ def leaks(grown: float, share: float, free_fraction: float) -> bool:
     return grown > max(_GIGABYTE, share / 8) or (grown > _GIGABYTE / 4 and free_fraction < 0.15)
 
 
-def _run(team: Team, devices: Devices, job: Job, link: Link) -> Exited:
+def _run(team: Team, devices: Devices, process: WarmProcess, job: Job, link: Link) -> Exited:
     log = TrialFolder(job.folder).log
     if devices.unusable:
         link.send(Noticed(f"torch cannot use the GPUs of {socket.gethostname()}, so it trains on the CPU."))
     with printing_to(log, hang_after=job.seconds_left):
         with logging_to(log, team.rank):
             logging.getLogger("tune.trial").info("running on %s, %s", socket.gethostname(), team.device)
-        exited = attempt(job, team, link)
+        exited = process.run(job, team, link)
         with logging_to(log, team.rank):
             devices.report_peak(team.rank, link)
     return exited

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tune.messages import Exited
-from tune.record.state import TrialState
+from tune.record.state import SweepState, TrialState
 from tune.search.outcome import missing_metric
 from tune.space import Space
 
@@ -37,6 +37,18 @@ class Advisor:
             elif trial.status == "completed" or path in self._unread:
                 self._unread[path] = self._unread.get(path, 0) + 1
         self.name_unread(_TRIALS_TO_CALL_UNREAD)
+
+    def weights_tell(self, state: SweepState) -> bool:
+        """False once a trial has run to its end with the same weights, so they are not what it trains."""
+        first = next((trial for trial in state.finished if trial.status == "completed"), None)
+        if first is None or len(first.epochs) < 2 or any(done.trained for done in first.epochs):
+            return True
+        if self._space.rungs:
+            self.say(
+                f"The weights given to trial.keep never changed in trial {first.number}, so ASHA took it "
+                "for untrained. From now on it judges every epoch."
+            )
+        return False
 
     def name_unread(self, trials: int = 1) -> None:
         for path, count in self._unread.items():

@@ -9,6 +9,7 @@ from tune.driver.signals import reclaim_sigterm
 from tune.messages import threads_for
 from tune.search.endings import Ending
 from tune.shipping.snapshot import Snapshot
+from tune.sources import PinnedSources, project_folders, read_sources
 from tune.terminal.noise import diverted_to
 
 # After a signal, the time for results that are on their way to be recorded.
@@ -67,11 +68,12 @@ def _sweep(launching: Launching, held: contextlib.ExitStack, code: Snapshot | No
     # Each import takes a second or more, and is made as late as it can be, while other processes start.
     from tune.cluster.connection import connect
 
-    record = launching.referee.record
+    record, launch, view = launching.referee.record, launching.opened.launch, launching.view
+    # Before Ray's start, during which the user may well go back to the editor.
+    sources = read_sources(project_folders(record.space.trainable, launch.workdir))
     cluster = held.enter_context(connect(threads_for(record.space.resources.cpus)))
     from tune.cluster.capacity import describe_nodes, live_nodes, may_miss_gpus, plan_slots
 
-    launch, view = launching.opened.launch, launching.view
     nodes = live_nodes()
     plan = plan_slots(record.space, nodes, cluster.growth())
     size = f" ({describe_nodes(nodes, plan.growth)})" if cluster.spread else ""
@@ -90,7 +92,9 @@ def _sweep(launching: Launching, held: contextlib.ExitStack, code: Snapshot | No
     from tune.cluster.site import Supplies
 
     launching.begin()
-    supplies = Supplies(code and start_depot(code), record.space.runtime, launch.time)
+    pinned = PinnedSources(cluster.scratch / "sources")
+    pinned.add(sources)
+    supplies = Supplies(code and start_depot(code), record.space.runtime, launch.time, pinned)
     pool = held.enter_context(Pool(cluster, plan, record, launch.workdir, supplies, view))
     with launching.lock:
         pool.adjust(0 if launching.closed else launching.referee.demand())

@@ -13,7 +13,7 @@ from typing import Any
 from tune.driver import extending
 from tune.errors import InputError
 from tune.files import replace_text, sync_folder
-from tune.layout import SweepFolder
+from tune.layout import FORMAT, SweepFolder
 from tune.record.bucket.fetching import headers_under
 from tune.record.bucket.places import local_path, uri_of
 from tune.record.bucket.uploading import RecorderMaker, driving
@@ -56,6 +56,7 @@ class Opened:
         """Called once the launch is sure to go ahead, so that a refused resume changes nothing."""
         if self.resumed:
             self.record.header.launches.append(self.launch)
+            self.record.header.format = FORMAT
             _write_space(self.record.folder, self.record.space)
             write_header(self.record.folder, self.record.header)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tune.answers.decision import owed
 from tune.driver.referee import Referee
 from tune.driver.rerunning import RerunReferee
-from tune.messages import EpochDone, Exited, Job, Noticed, StepsLogged
+from tune.messages import Exited, Job, Progress
 from tune.record.events import Closed, Event
 from tune.record.recorder import Recorder
 from tune.record.reruns import Reruns
@@ -31,7 +31,9 @@ class Programme(Referee):
         self._reruns = reruns = Reruns(self.record)
         if retry_failed:
             reruns.void = {run.number for run in reruns.state.finished if run.status == "failed"}
-        self._sequel = RerunReferee(self.record, reruns, workdir, warn, partial(listener, reruns))
+        self._sequel = RerunReferee(
+            self.record, reruns, workdir, warn, partial(listener, reruns), self._shortcuts
+        )
         self._searching = True
 
     def check_budget(self) -> None:
@@ -53,17 +55,20 @@ class Programme(Referee):
         # Trials that still wait are stopped when the search is closed, and may then be audited.
         return len(owed(self.record, self._reruns)) or bool(audit and self._queue.review())
 
-    def start(self, slot: int) -> Job | None:
-        if self._searching and super().demand() and (job := super().start(slot)):
+    def fresh_workers_wanted(self) -> int:
+        return super().fresh_workers_wanted() if self._searching else self._sequel.fresh_workers_wanted()
+
+    def start(self, slot: int, used: bool = False) -> Job | None:
+        if self._searching and ((job := super().start(slot, used)) or super().demand()):
             return job
         if self._searching and not self._is_training() and self.demand():
             super().close()
             self._recorder.write_summary()
             self._searching, self.ending = False, None
             self._sequel.open(round(time.time(), 3))
-        return None if self._searching or self.ending else self._sequel.start(slot)
+        return None if self._searching or self.ending else self._sequel.start(slot, used)
 
-    def hear(self, number: int, message: EpochDone | StepsLogged | Noticed) -> bool | None:
+    def hear(self, number: int, message: Progress) -> bool | None:
         return (super().hear if self._searching else self._sequel.hear)(number, message)
 
     def conclude(self, number: int, exits: Sequence[Exited]) -> None:
@@ -89,4 +94,4 @@ class Programme(Referee):
         return None
 
     def _is_training(self) -> bool:
-        return any(trial.status == "running" for trial in self.record.state.unfinished.values())
+        return bool(self._running)

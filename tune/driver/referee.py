@@ -1,18 +1,23 @@
 """Decides what runs next and how each trial ends, and has it recorded. It knows nothing of processes."""
 
 import copy
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tune.driver.advisor import Advisor
-from tune.messages import EpochDone, Exited, Job, Noticed, RunAddress, StepsLogged, threads_for
-from tune.record.events import Closed, Ended, Launched, Started, Trained
+from tune.driver.resume_check import CHECK, ResumeCheck
+from tune.driver.shortcuts import Retries, Shortcuts
+from tune.messages import EpochDone, Exited, Job, Noticed, Progress, RunAddress, StepsLogged, threads_for
+from tune.record.events import Closed, Ended, Launched, Proposed, Started, Trained
 from tune.record.recorder import Recorder
 from tune.record.state import TrialState
 from tune.record.steps import StepWriter
+from tune.resume_check import lacks
 from tune.search import asha, endings, outcome
 from tune.search.endings import Ending
 from tune.search.queue import Queue
@@ -32,6 +37,7 @@ class Referee:
         retry_failed: bool = False,
         options: Mapping[str, Any] | None = None,
         mlflow_uri: str | None = None,
+        shortcuts: Shortcuts | None = None,
     ) -> None:
         self._mlflow_uri = mlflow_uri
         self._recorder, self._workdir, self._options = recorder, workdir, options or {}
@@ -45,10 +51,21 @@ class Referee:
         self._losses: Counter[int] = Counter()
         self._first_ended: list[TrialState] = []
         self._steps: dict[int, StepWriter] = {}
+        self._running: dict[int, Job] = {}
+        self._shortcuts = shortcuts or Shortcuts(recorder, warn)
+        self._retries = Retries(self._shortcuts)
+        self._check = ResumeCheck(self.record.folder, self._shortcuts)
+        self._promotes = bool(self.space.asha and self.space.asha.promote and self.space.rungs)
+        self._trained_here: set[int] = set()
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._began
+
+    @property
+    def warm(self) -> bool:
+        """Whether a worker may run more than one trial."""
+        return self._shortcuts.warm
 
     def open(self, launched_at: float) -> None:
         self._recorder.write(Launched(time=launched_at))
@@ -71,18 +88,39 @@ class Referee:
             self._queue.admit_no_more()
         return 0 if self.ending else len(self._queue)
 
-    def start(self, slot: int) -> Job | None:
-        turn = self._queue.take() if self.demand() else None
-        if turn is None:
+    def fresh_workers_wanted(self) -> int:
+        """How many of the jobs that could start now need a worker that has run no trial."""
+        return len(self._retries.fresh - self._running.keys()) if self._shortcuts.warm else sys.maxsize
+
+    def start(self, slot: int, used: bool = False) -> Job | None:
+        """The next job for a slot, which is `used` if it has run a trial before."""
+        if not Referee.demand(self):
             return None
-        started = Started(turn.number, slot)
+        without = self._retries.fresh if used else set()
+        if CHECK not in without and (job := self._check_job()):
+            self._running[CHECK] = job
+            return job
+        last_call = self._queue.last_call
+        turn = self._queue.take(without, promote=not self._check.under_way)
+        if turn is None:
+            # The space may have run out just now, which makes room for promotions.
+            return Referee.start(self, slot, used) if self._queue.last_call != last_call else None
+        from_start = not isinstance(turn, Proposed) and self._must_start_again(turn.number)
+        started = Started(turn.number, slot, from_start)
         self._recorder.write(*([started] if isinstance(turn, TrialState) else [turn, started]))
         trial = self.record.state.trials[turn.number]
         self._steps[trial.number] = StepWriter(self.record.folder.trial(trial.number).steps)
-        return self._job(trial)
+        job = self._running[trial.number] = self._job(trial, from_start)
+        if not trial.epochs:
+            self._trained_here.add(trial.number)
+        if from_start and job.observe_from is not None:
+            self._check.expect_reference(trial.number)
+        return job
 
-    def hear(self, number: int, message: EpochDone | StepsLogged | Noticed) -> bool | None:
+    def hear(self, number: int, message: Progress) -> bool | None:
         """Returns the verdict, when the trial is waiting for one."""
+        if number == CHECK or not isinstance(message, Noticed | StepsLogged | EpochDone):
+            return self._check.on_message(self._running[number], message)
         if isinstance(message, Noticed):
             self._advisor.say(message.text)
         elif isinstance(message, StepsLogged):
@@ -91,6 +129,7 @@ class Referee:
             trial = self.record.state.trials[number]
             self._recorder.write(Trained(number, **vars(message)))
             self._losses.pop(number, None)
+            self._retries.on_success(number)
             self._advisor.after_epoch(trial)
             self.check_budget()
             return self._judge(trial)
@@ -98,39 +137,46 @@ class Referee:
 
     def conclude(self, number: int, exits: Sequence[Exited]) -> None:
         """For when every rank has left the trainable, or one of them with an error."""
-        trial, broken = self.record.state.trials[number], next((e for e in exits if e.error), None)
-        ended = self._settled(trial)
-        if broken is None:
-            self._end(ended or Ended(number, "interrupted"))
+        job, broken = self._leave(number), next((e for e in exits if e.error), None)
+        self._shortcuts.on_exit(exits)
+        if broken and broken.how == "disk full":
+            self.ending = DISK_FULL
+        elif number == CHECK:
+            self._conclude_check(broken)
+        elif broken:
+            self._conclude_failure(job, broken)
+        elif exits[0].how == "not kept":
+            self._shortcuts.fail("resume", lacks(exits[0].lost))
+            self._recorder.write(Ended(number, "interrupted", f"{lacks(exits[0].lost)}, so it starts again"))
+        else:
+            trial = self.record.state.trials[number]
+            ended = self._settled(trial)
+            if exits[0].how == "returned":
+                self._retries.on_success(number)
+                # Trained again, a loop that is not deterministic may break before its recorded epochs end.
+                ended = ended or (None if self.ending else Ended(number, "completed"))
+            self._end(replace(ended, seeds=exits[0].seeds) if ended else Ended(number, "interrupted"))
             if ended:
                 self._advisor.after_trial(trial, exits)
-        elif ended and ended.status == "diverged":
-            self._end(ended)
-        elif broken.how == "disk full":
-            self.ending = DISK_FULL
-        elif broken.in_setup and trial.resume_epoch:
-            # This set-up worked before, so the cause lies outside the trial. Its checkpoint is worth keeping.
-            self._queue.set_aside.add(number)
-            self._end(Ended(number, "interrupted", broken.error, broken.traceback))
-        else:
-            self._end(Ended(number, "failed", broken.error, broken.traceback))
 
     def lose(self, number: int, cause: str) -> None:
         """The trial's workers died. It goes on from its checkpoint in another slot, but not for ever."""
+        self._leave(number)
         self._losses[number] += 1
-        trial = self.record.state.trials[number]
-        if ended := self._settled(trial):
+        if number != CHECK and (ended := self._settled(self.record.state.trials[number])):
             self._end(ended)
         elif self._losses[number] >= MOST_LOSSES:
-            self.fail(number, f"{cause}, {MOST_LOSSES} times in a row")
-        else:
+            self._fail(number, f"{cause}, {MOST_LOSSES} times in a row")
+        elif number != CHECK:
             self._recorder.write(Ended(number, "interrupted", cause))
 
     def fail(self, number: int, cause: str) -> None:
-        self._end(Ended(number, "failed", cause))
+        self._leave(number)
+        self._fail(number, cause)
 
     def close(self) -> None:
         self._advisor.name_unread()
+        self._check.clear()
         if self.ending is None and self._queue.set_aside:
             self.ending = endings.unresumable([self.record.state.trials[n] for n in self._queue.set_aside])
         if self.ending is None or not self.ending.urgent:
@@ -144,9 +190,71 @@ class Referee:
     def _trained_alone(self) -> bool:
         return self._single and all(trial.status == "completed" for trial in self.record.state.trials)
 
-    def _job(self, trial: TrialState) -> Job:
+    def _leave(self, number: int) -> Job:
+        self._check.on_exit(number)
+        return self._running.pop(number)
+
+    def _fail(self, number: int, cause: str) -> None:
+        self._retries.forget(number)
+        if number == CHECK:
+            self._check.give_up(cause)
+        else:
+            self._end(Ended(number, "failed", cause))
+
+    def _conclude_failure(self, job: Job, broken: Exited) -> None:
+        trial = self.record.state.trials[job.number]
+        ended = self._settled(trial)
+        # A set-up that worked before mostly fails for a cause outside the trial, such as missing data.
+        outside = broken.in_setup and bool(trial.resume_epoch)
+        resumed = bool(job.checkpoint) and not job.evaluating and (bool(trial.waited_at) or not outside)
+        if ended and ended.status == "diverged":
+            self._end(ended)
+        elif not self._single and (plan := self._retries.on_failure(job.number, broken, resumed)):
+            self._recorder.write(
+                Ended(job.number, "interrupted", f"{plan}: {broken.error}", broken.traceback)
+            )
+        elif outside:
+            self._queue.set_aside.add(job.number)  # its checkpoint is worth keeping
+            self._end(Ended(job.number, "interrupted", broken.error, broken.traceback))
+        else:
+            self._end(Ended(job.number, "failed", broken.error, broken.traceback))
+
+    def _conclude_check(self, broken: Exited | None) -> None:
+        if broken is None:
+            self._retries.on_success(CHECK)
+            if self.ending is None:
+                self._check.decide()
+        elif not self._retries.on_failure(CHECK, broken, resumed=False):
+            self._check.give_up(str(broken.error))
+
+    def _check_job(self) -> Job | None:
+        """The resume check's next run, once a promotion depends on it."""
+        if self._shortcuts.resume is not None or CHECK in self._running:
+            return None
+        if not self._promotes or (promotion := self._queue.next_promotion()) is None:
+            return None
+        trials = self.record.state.trials
+        if (number := self._check.reference_trial) is not None:
+            return self._check.resumed_job(self._job(trials[number], from_start=True))
+        # Otherwise the promotion is trained straight on, and is the reference. But the code may have changed
+        # since an earlier launch, and then its epochs would not be the recorded ones.
+        if promotion.number not in self._trained_here and not self._check.under_way:
+            return self._check.straight_job(self._job(trials[promotion.number], from_start=True))
+        return None
+
+    def _must_start_again(self, number: int) -> bool:
+        trial, faithful = self.record.state.trials[number], self._shortcuts.resume
+        if self._single or not trial.resume_epoch:
+            return number in self._retries.fresh
+        unchecked_promotion = faithful is None and trial.parked and self._promotes
+        over = outcome.settled(trial) or (not trial.parked and self._may_wait(trial))
+        return faithful is False or unchecked_promotion or bool(over) or number in self._retries.from_start
+
+    def _job(self, trial: TrialState, from_start: bool) -> Job:
         space, folder = self.space, self.record.folder.trial(trial.number)
         checkpoint = folder.epoch_checkpoint(trial.resume_epoch) if trial.resume_epoch else None
+        checkpoint = None if from_start else checkpoint
+        observed = self._promotes and not checkpoint and not self._single and self._check.needs_reference
         if checkpoint and not checkpoint.exists():
             self._advisor.say(f"{checkpoint} is gone, so trial {trial.number} trains its epochs again.")
             checkpoint = None
@@ -169,6 +277,12 @@ class Referee:
             options=self._options,
             seconds_left=None if space.limits.trial_time is None else space.limits.trial_time - spent,
             mlflow=RunAddress(uri, experiment_name(space), sweep, trial.number) if uri else None,
+            last_epoch=len(trial.epochs) if self._settled(trial) else None,
+            # With a first rung after epoch 1, every trial trains the epoch before it straight on.
+            observe_from=max(1, space.rungs[0] - 1) if observed else None,
+            harmless=None if self._single else self._shortcuts.harmless,
+            watch_weights=self._advisor.weights_tell(self.record.state),
+            varies_seed=space.confirm is not None and not self._single,
         )
 
     def _judge(self, trial: TrialState) -> bool | None:

@@ -1,11 +1,12 @@
 """Referees the runs that follow a search: the confirmation, the audit, and the test set's one scoring."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tune.answers.decision import chosen_checkpoint, owed
 from tune.driver.referee import Referee
+from tune.driver.shortcuts import Shortcuts
 from tune.messages import Exited, Job
 from tune.record import checkpoints
 from tune.record.events import Closed, Ended, Event, Proposed, Trained
@@ -22,14 +23,15 @@ class RerunQueue(Queue):
         self._sweep, self._reruns = sweep, reruns
         self._record = reruns
         self.set_aside = set()
+        self._retries, self._new = [], 0
         self._owed: list[Rerun] = []
         self._owed_after: int | None = None
 
     def __len__(self) -> int:
         return len(self._waiting())
 
-    def take(self) -> TrialState | Proposed | None:
-        return next(iter(self._waiting()), None)
+    def take(self, without: Container[int] = (), promote: bool = True) -> TrialState | Proposed | None:
+        return next((turn for turn in self._waiting() if turn.number not in without), None)
 
     def _waiting(self) -> list[TrialState | Proposed]:
         state = self._reruns.state
@@ -56,8 +58,9 @@ class RerunReferee(Referee):
         workdir: Path,
         warn: Callable[[str], None],
         listener: Callable[[Event], None],
+        shortcuts: Shortcuts,
     ) -> None:
-        super().__init__(Recorder(reruns, listener), workdir, warn)
+        super().__init__(Recorder(reruns, listener), workdir, warn, shortcuts=shortcuts)
         self._sweep, self._queue = sweep, RerunQueue(sweep, reruns)
 
     @property
@@ -79,9 +82,9 @@ class RerunReferee(Referee):
         self.record.reload()
         self._recorder.write(Closed("interrupted" if owed(self._sweep, self.record) else "completed"))
 
-    def _job(self, trial: TrialState) -> Job:
+    def _job(self, trial: TrialState, from_start: bool) -> Job:
         rerun = rerun_of(trial)
-        job = replace(super()._job(trial), seed=rerun.seed, repeats=rerun.trial)
+        job = replace(super()._job(trial, from_start), seed=rerun.seed, repeats=rerun.trial)
         if rerun.origin != "test":
             return job
         kept = chosen_checkpoint(self._sweep, self.record)

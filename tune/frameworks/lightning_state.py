@@ -4,7 +4,7 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
-from tune.trial.wholeness import LACKS
+from tune.trial.kept import LACKS
 
 
 def parts(trainer: Trainer) -> dict[str, Any]:

@@ -51,7 +51,9 @@ class Loop:
 
     @property
     def diverged(self) -> bool:
-        return not math.isfinite(self.values["train/loss"])
+        """A loss that overflowed is not enough: the scaler skips such a step."""
+        broken = (not bool(weight.isfinite().all()) for weight in self.model.parameters())
+        return not math.isfinite(self.values["train/loss"]) and any(broken)
 
     def value(self, name: str, asker: str = "callback") -> float | None:
         """This epoch's value of a name, or None when the epoch did not measure it."""

@@ -2,15 +2,20 @@
 
 import math
 import os
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from itertools import islice
+from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+from tune.messages import threads_for
 from tune.preview.budget import expected_epochs
 from tune.preview.plan import duration, summary
 from tune.redaction import redact
+from tune.resume_check import Comparison, fallback_warning
+from tune.scoring import Rules
 from tune.search.proposer import planned_trials
 from tune.shipping.runtime import provide
 from tune.space import Axis, Parameters, Space
@@ -18,7 +23,7 @@ from tune.space.tree import Choice, Fixed
 from tune.space.values import is_number
 
 if TYPE_CHECKING:
-    from tune.trial import Rehearsal
+    from tune.trial import Rehearsal, Rehearser
 
 _MOST_RUNS = 20
 
@@ -52,20 +57,26 @@ def covering_params(params: Parameters) -> Iterator[dict[str, Any]]:
 def rehearse_branches(space: Space) -> bool:
     """Prints what each run showed, and returns whether all were sound."""
     provide(space.runtime)
-    from tune.trial import rehearse  # imports torch, which takes seconds
+    from tune.trial import Rehearser  # imports torch, which takes seconds
 
     print("\nOne epoch on each branch, on one worker", flush=True)
-    branches, threads = covering_params(space.params), max(1, int(space.resources.cpus))
-    runs, faults = [], []
+    with tempfile.TemporaryDirectory() as scratch:
+        rules, threads = Rules(space.metric, space.mode, space.epochs), threads_for(space.resources.cpus)
+        return _rehearse(space, Rehearser(space.trainable, rules, space.seed, threads, Path(scratch)))
+
+
+def _rehearse(space: Space, rehearser: "Rehearser") -> bool:
+    branches, promotes = (
+        covering_params(space.params),
+        bool(space.asha and space.asha.promote and space.rungs),
+    )
+    runs: list[Rehearsal] = []
+    faults = []
     for params in islice(branches, _MOST_RUNS):
-        run = rehearse(
-            space.trainable,
-            params,
-            metric=space.metric,
-            epochs=space.epochs,
-            seed=space.seed,
-            threads=threads,
-        )
+        if runs:
+            run = rehearser.first_epoch(params)
+        else:
+            run, shortcuts = rehearser.check_shortcuts(params, warm=space.warm, resume=promotes)
         fault, remarks = _judge(run, space.metric)
         outcome = "FAILED" if fault else f"ok, {duration(run.seconds)}"
         details = [] if not fault or fault in faults else fault.splitlines()
@@ -79,8 +90,21 @@ def rehearse_branches(space: Space) -> bool:
     if next(branches, None) is not None:
         print(f"  Stopped after {_MOST_RUNS} runs, so some options were not tried.")
     if not faults:
+        print(redact("\n".join(["", *_describe_shortcuts(shortcuts, promotes)])))
         print(f"\n{_estimate(space, runs)}")
     return not faults
+
+
+def _describe_shortcuts(found: Mapping[str, Comparison], promotes: bool) -> Iterator[str]:
+    passed = {
+        "warm": "Warm workers  ok: a second run in one process gave the same epoch.",
+        "resume": "Promotion     ok: an epoch from the checkpoint was the same as one trained straight on.",
+    }
+    for shortcut, comparison in found.items():
+        reason = str(comparison.reason)
+        yield passed[shortcut] if comparison.same else f"Warning: {fallback_warning(shortcut, reason)}"
+    if promotes and "resume" not in found:
+        yield "Promotion     not checked: the trainable had no checkpoint to go on from after epoch 1."
 
 
 def _judge(run: "Rehearsal", metric: str) -> tuple[str | None, list[str]]:

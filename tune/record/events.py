@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 Status = Literal["running", "waiting", "completed", "stopped", "diverged", "failed", "interrupted"]
 SweepStatus = Literal["running", "completed", "failed", "interrupted"]
+Shortcut = Literal["resume", "warm"]
 Origin = Literal["defaults", "listed", "sampled", "retry", "confirm", "audit", "test"]
 
 
@@ -33,6 +34,8 @@ class Proposed(Event):
 class Started(Event):
     number: int
     slot: int
+    # It has a checkpoint, but trains its recorded epochs again.
+    from_start: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,12 @@ class Trained(Event):
     checkpoint: bool = False
     saved: tuple[str, ...] = ()
     last: bool = False
-    # The checkpoint holds the whole training state, so the trial can wait here for a promotion.
+    # The loop can go on from this checkpoint, so the trial can wait here for a promotion.
     whole: bool = False
+    # False if the weights did not change in it. No rung is judged then.
+    trained: bool = True
+    # A loss was not finite, but the weights were.
+    weights_finite: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,21 @@ class Ended(Event):
     status: Status
     error: str | None = None
     traceback: str | None = None
+    # The seeds that the trainable set itself, by file and line. Only looked for under `confirm`.
+    seeds: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Checked(Event):
+    """Whether a shortcut gives the results that a trial has alone. It holds until the code changes."""
+
+    shortcut: Shortcut
+    passed: bool
+    # An index into the header's launches.
+    launch: int
+    reason: str | None = None
+    # The loop's variables that a resume does not bring back, and need not.
+    harmless: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -72,5 +94,6 @@ class Closed(Event):
 
 
 KINDS: dict[str, type[Event]] = {
-    kind.__name__.lower(): kind for kind in (Launched, Proposed, Started, Trained, Judged, Ended, Closed)
+    kind.__name__.lower(): kind
+    for kind in (Launched, Proposed, Started, Trained, Judged, Ended, Checked, Closed)
 }

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.errors import InputError
-from tune.layout import FORMAT, SweepFolder
+from tune.layout import SweepFolder
 from tune.record import checkpoints
 from tune.record.bucket.fetching import look_at
 from tune.record.header import read_header
@@ -89,7 +89,7 @@ class Record:
         runs, best = self.mlflow_runs(), self.state.best
         trials = [self._summarise(trial, runs.get("trials", {})) for trial in self.state.trials]
         return {
-            "format": FORMAT,
+            "format": self.header.format,
             "status": self.state.status,
             "reason": self.state.reason,
             "metric": self.space.metric,

@@ -1,9 +1,11 @@
 """Writes a sweep folder. First the journal, then the files that follow from it."""
 
 import json
+import shutil
 from collections.abc import Callable
 
 from tune.files import replace_text
+from tune.layout import TrialFolder
 from tune.record import checkpoints
 from tune.record.events import Closed, Ended, Event, Launched, Started, Trained
 from tune.record.journal import storable_values
@@ -39,13 +41,18 @@ class Recorder:
             case Launched():
                 folder.summary.unlink(missing_ok=True)
                 self.tidy()
-            case Started(number):
+            case Started(number, _, from_start):
                 folder.trial(number).path.mkdir(parents=True, exist_ok=True)
                 folder.trial(number).metrics.unlink(missing_ok=True)
                 checkpoints.withdraw(folder.trial(number), state.trials[number])
+                if from_start:
+                    _set_files_aside(folder.trial(number))
             case Trained(number):
+                shutil.rmtree(folder.trial(number).earlier_files, ignore_errors=True)
                 checkpoints.drop_superseded(folder.trial(number), state.trials[number])
-            case Ended(number):
+            case Ended(number, status):
+                if status not in ("interrupted", "failed"):
+                    shutil.rmtree(folder.trial(number).earlier_files, ignore_errors=True)
                 self._put_away(state.trials[number], write_metrics=True)
                 keep = self.record.space.checkpoints.keep
                 for displaced in state.ranked[keep : keep + 1]:
@@ -56,6 +63,9 @@ class Recorder:
 
     def _put_away(self, trial: TrialState, write_metrics: bool) -> None:
         folder, single = self.record.folder.trial(trial.number), self.record.header.kind == "single"
+        if folder.earlier_files.exists():  # it was not trained again as far as it had come
+            shutil.rmtree(folder.files, ignore_errors=True)
+            folder.earlier_files.rename(folder.files)
         kept = self.record.state.ranked[: self.record.space.checkpoints.keep]
         if single or not trial.finished or any(trial is other for other in kept):
             checkpoints.publish(folder, trial, resumable=not trial.finished or trial.status == "failed")
@@ -65,3 +75,9 @@ class Recorder:
             folder.path.mkdir(parents=True, exist_ok=True)
             rows = ({"epoch": done.epoch, "values": storable_values(done.values)} for done in trial.epochs)
             replace_text(folder.metrics, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def _set_files_aside(folder: TrialFolder) -> None:
+    """A trial that starts again must find its folder as empty as it did the first time."""
+    if folder.files.exists():
+        folder.files.rename(folder.earlier_files)

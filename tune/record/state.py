@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tune.record import events
-from tune.record.events import Event, Judged, Origin, Status, SweepStatus, Trained
+from tune.record.events import Checked, Event, Judged, Origin, Shortcut, Status, SweepStatus, Trained
 from tune.scoring import Rules, Standing
 
 UNFINISHED = ("running", "waiting", "interrupted")
@@ -39,6 +39,7 @@ class TrialState:
     waited_at: list[int] = field(default_factory=list)
     resume_epoch: int | None = None
     saved: dict[str, int] = field(default_factory=dict)
+    own_seeds: dict[str, int] = field(default_factory=dict)
 
     @property
     def finished(self) -> bool:
@@ -98,6 +99,8 @@ class SweepState:
     ranked: list[TrialState] = field(default_factory=list)
     # The lead after each end of a trial or of a launch.
     leads: list[Lead | None] = field(default_factory=list)
+    # The latest finding on each shortcut.
+    checks: dict[Shortcut, Checked] = field(default_factory=dict)
     # For each rung, the costs there in order. A trial that diverged or failed must keep nobody out.
     rung_costs: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
 
@@ -141,6 +144,8 @@ class SweepState:
                 self._judge(self.trials[number], event)
             case events.Ended(number):
                 self._end(self.trials[number], event)
+            case events.Checked(shortcut):
+                self.checks[shortcut] = event
             case events.Closed(status, reason):
                 self.abandon()
                 self.status, self.reason = status, reason
@@ -166,7 +171,7 @@ class SweepState:
     def _train(self, trial: TrialState, event: Trained) -> None:
         trial.epochs.append(event)
         passed = len(trial.standing.rung_scores)
-        rung = trial.standing.add(event.epoch, event.values)
+        rung = trial.standing.add(event.epoch, event.values, event.trained)
         self._enter_rungs(trial, skip=passed)
         trial.waiting_at = None if event.last else rung
         if event.checkpoint:
@@ -187,6 +192,7 @@ class SweepState:
         if trial.status == "running":
             trial.attempts[-1].ended = event.time
         trial.status, trial.error, trial.traceback = event.status, event.error, event.traceback
+        trial.own_seeds = event.seeds | trial.own_seeds
         if event.status == "waiting" and trial.waiting_at is not None:
             trial.waited_at.append(trial.waiting_at)
         elif event.status == "waiting":  # a resume has taken its rung away

@@ -14,7 +14,7 @@ def settled(trial: TrialState) -> Ended | None:
     if not trial.epochs:
         return None
     latest, rules = trial.epochs[-1], trial.standing.rules
-    if cause := rules.divergence(latest.values):
+    if cause := rules.divergence(latest.values, latest.weights_finite):
         return Ended(trial.number, "diverged", f"{cause} in epoch {latest.epoch}")
     if trial.verdicts and not trial.verdicts[-1].go_on:
         return Ended(trial.number, "stopped")

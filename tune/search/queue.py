@@ -1,6 +1,7 @@
 """The trials that are still to start: interrupted ones first, then promotions, retries and new ones."""
 
 import sys
+from collections.abc import Container
 from functools import cached_property
 
 from tune.record.events import Judged, Proposed
@@ -36,10 +37,17 @@ class Queue:
         settings = self._record.space.asha
         return asha.review(self._record.state, settings, self.last_call) if settings else []
 
-    def take(self) -> TrialState | Judged | Proposed | None:
+    def next_promotion(self) -> Judged | None:
+        return next(iter(self._promotions()), None)
+
+    def take(
+        self, without: Container[int] = (), promote: bool = True
+    ) -> TrialState | Judged | Proposed | None:
         """A trial to go on with. A promotion or a new trial must be recorded before the next call."""
-        if begun := self._interrupted() or self._promotions():
+        if begun := [trial for trial in self._interrupted() if trial.number not in without]:
             return begun[0]
+        if promote and (promotion := self.next_promotion()):
+            return promotion
         if self._retries:
             failed = self._retries.pop(0)
             # In a sweep a failed trial has lost its checkpoints, so its retry is a new trial.
@@ -47,7 +55,7 @@ class Queue:
             return failed if self._single else Proposed(number, failed.params, "retry", failed.number)
         proposed = self._proposer.propose() if self._new else None
         self._new = self._new - 1 if proposed else 0
-        return proposed or next(iter(self._promotions()), None)
+        return proposed
 
     @cached_property
     def _proposer(self) -> Proposer:

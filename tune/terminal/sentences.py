@@ -7,6 +7,7 @@ from tune.answers.audit import Audit
 from tune.answers.confirmation import Confirmation, Finalist, Lead
 from tune.answers.findings import Findings
 from tune.answers.importance import Importance, trials_needed
+from tune.messages import fixed_seed_warning
 from tune.record.state import TrialState
 from tune.terminal import words
 
@@ -87,6 +88,8 @@ def verdict(confirmed: Confirmation) -> list[str]:
     if confirmed.choice is None:
         return ["No finalist trained on every seed, so none is confirmed."]
     sentences = [f"Use {name(confirmed.choice.trial)}."]
+    if confirmed.fixed_seeds:
+        return [*sentences, f"Warning: the noise is unknown. {fixed_seed_warning(confirmed.fixed_seeds)}"]
     if confirmed.identical:
         return [
             *sentences,

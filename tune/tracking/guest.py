@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from tune.environment import environment
 from tune.messages import RunAddress
 from tune.redaction import redact
 from tune.tracking.settings import client_environment, sqlite_file
@@ -74,12 +75,13 @@ def hosting(address: RunAddress | None, say: Callable[[str], None]) -> Iterator[
     if "mlflow" in sys.modules:
         _redirect(sys.modules["mlflow"])
     sys.meta_path.insert(0, watcher)
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(watcher)
-        _visit = outer
-        visit.leave()
+    with environment({name: value for name, value in client_environment().items() if name not in os.environ}):
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(watcher)
+            _visit = outer
+            visit.leave()
 
 
 class _ImportWatcher(importlib.abc.MetaPathFinder):
@@ -101,21 +103,14 @@ class _ImportWatcher(importlib.abc.MetaPathFinder):
 
 
 def _import(run_module: Callable[[ModuleType], None], mlflow: ModuleType) -> None:
-    _prepare()
     run_module(mlflow)
     _redirect(mlflow)
-
-
-def _prepare() -> None:
-    for name, value in client_environment().items():
-        os.environ.setdefault(name, value)
 
 
 def _redirect(mlflow: Any) -> None:
     """For good, since a module may have imported the functions by name. Outside a trial they are as ever."""
     if _plain:
         return
-    _prepare()
     fluent = mlflow.tracking.fluent
     stand_ins = {name: _write for name in vars(mlflow) if name.startswith(_WRITING) and name in vars(fluent)}
     stand_ins |= {"start_run": _start, "end_run": _end, "active_run": _active, "set_experiment": _ignore}

@@ -1,23 +1,27 @@
 """Runs a trainable once, and says how that ended."""
 
 import contextlib
+import contextvars
 import logging
 import traceback
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Protocol
 
 from tune.files import is_disk_full
 from tune.layout import TrialFolder
-from tune.messages import Exited, Job, Link, Noticed
+from tune.messages import Exited, Job, Link, Noticed, fixed_seed_warning
 from tune.redaction import redact
 from tune.tracking.guest import hosting
 from tune.trial import porting
-from tune.trial.epochs import Epochs, Halted
+from tune.trial.epochs import Epochs, Halted, NotKept
 from tune.trial.importing import import_warnings, load_trainable
+from tune.trial.isolation import isolated
 from tune.trial.params import WatchedParams
 from tune.trial.porting import PortingError
 from tune.trial.seeds import seed_everything
-from tune.trial.surroundings import logging_to, torch_settings
+from tune.trial.surroundings import logging_to
 from tune.trial.team import Team
 from tune.trial.trial import Trial
 
@@ -26,9 +30,20 @@ log = logging.getLogger("tune.trial")
 _LONGEST_ERROR = 1000
 
 
-def attempt(job: Job, team: Team, link: Link, reraise: bool = False) -> Exited:
+class Monitor(Protocol):
+    """Follows an attempt in a process that runs several."""
+
+    def on_imported(self) -> None: ...
+
+    def on_set_up(self, things: Mapping[str, Any]) -> None: ...
+
+
+def attempt(
+    job: Job, team: Team, link: Link, reraise: bool = False, monitor: Monitor | None = None
+) -> Exited:
     """Sends how it ended down the link, and returns it. `reraise` then lets a debugger see the error."""
     params, epochs = WatchedParams(job.params), None
+    left_changed: list[str] = []
 
     def say(text: str) -> None:
         link.send(Noticed(text))
@@ -42,19 +57,31 @@ def attempt(job: Job, team: Team, link: Link, reraise: bool = False) -> Exited:
             train = load_trainable(job.trainable, job.workdir)
             for warning in import_warnings[job.trainable]:
                 say(warning)
-            stack.enter_context(torch_settings(job.threads))
+            stack.enter_context(isolated(job.threads, left_changed))
             stack.enter_context(porting.sharing_the_process_group())
-            stack.enter_context(porting.watching_saves(job.number, say))
+            stack.enter_context(
+                porting.watching_saves(job.number if job.repeats is None else job.repeats, say)
+            )
             stack.enter_context(hosting(job.mlflow, say))
-            epochs = Epochs(job, team, link)
+            if monitor is not None:
+                monitor.on_imported()
+            epochs = Epochs(job, team, link, monitor.on_set_up) if monitor else Epochs(job, team, link)
+            if job.varies_seed:
+                stack.enter_context(epochs.own_seeds.watching())
             if team.rank == 0:
                 log.info("trial %d, from epoch %d: %s", job.number, epochs.current, job.params)
             seed_everything(job.seed)
-            porting.call(train, params, Trial(job, team, epochs, params))
+            trial = Trial(job, team, epochs, params)
+            contextvars.copy_context().run(porting.call, train, params, trial)
             values = epochs.finish()
-            exited = Exited("returned", team.rank, unread=tuple(params.unread()), values=values)
+            seeds = epochs.own_seeds.by_line if job.varies_seed else {}
+            if seeds and team.rank == 0 and "seed" not in vars(trial):
+                say(fixed_seed_warning([*seeds]))
+            exited = Exited("returned", team.rank, unread=tuple(params.unread()), values=values, seeds=seeds)
         except Halted:
             exited = Exited("halted", team.rank)
+        except NotKept as lack:
+            exited = Exited("not kept", team.rank, lost=lack.args)
         except (Exception, SystemExit) as error:
             exited = _failure(error, team.rank, in_setup=epochs is None or epochs.in_setup)
             log.error("%s", exited.traceback)
@@ -62,6 +89,7 @@ def attempt(job: Job, team: Team, link: Link, reraise: bool = False) -> Exited:
                 stack.close()
                 link.send(exited)
                 raise
+    exited = replace(exited, left_changed=tuple(left_changed))
     link.send(exited)
     return exited
 

@@ -2,26 +2,35 @@
 
 import copy
 import logging
+import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
+
+import torch
 
 from tune.layout import TrialFolder
 from tune.messages import EpochDone, Job, Link, Noticed
-from tune.trial.drift import Drift
 from tune.trial.kept import Kept, write_checkpoint
-from tune.trial.seeds import derive, seed_everything
+from tune.trial.observing import Observer
+from tune.trial.seeds import OwnSeeds, derive, seed_everything
 from tune.trial.steps import Steps
 from tune.trial.tally import Number, Sums, Tally, means
 from tune.trial.team import Team
-from tune.trial.wholeness import lacking
+from tune.trial.variables import LoopVariables
+from tune.trial.weights import WeightWatch
 
 log = logging.getLogger("tune.trial")
 
 
 class Halted(BaseException):
     """Unwinds the trainable when the sweep ends early. Code after the loop must not take that for the end."""
+
+
+class NotKept(BaseException):
+    """Gives up a resume, before it has trained. Its arguments are the variables that the checkpoint lacks."""
 
 
 @dataclass
@@ -33,10 +42,22 @@ class _Part:
     drifted: bool
     leaving: bool
     halted: bool
+    trained: bool
+    # Why the loop could not go on from a checkpoint of this moment, and what to do about it.
+    cannot_pause: tuple[str, str] | None
 
 
 class Epochs:
-    def __init__(self, job: Job, team: Team, link: Link) -> None:
+    """The state of one attempt's epoch loop, behind `Trial`. `on_set_up` may refuse what it is shown."""
+
+    def __init__(
+        self,
+        job: Job,
+        team: Team,
+        link: Link,
+        on_set_up: Callable[[Mapping[str, Any]], None] = lambda things: None,
+    ) -> None:
+        self._on_set_up = on_set_up
         self._job, self._team, self._link = job, team, link
         self._standing = copy.deepcopy(job.standing)
         self._rules = job.standing.rules
@@ -44,7 +65,13 @@ class Epochs:
         self.steps = Steps(link, active=team.rank == 0)
         self.current = self.kept.stored_epoch + (0 if job.evaluating else 1)
         self._tally = Tally()
-        self._drift = Drift(self.kept)
+        self.own_seeds = OwnSeeds()
+        self._weights = WeightWatch(self.kept.weights)
+        self._variables = LoopVariables(self._rules.metric, self.kept.stored_variables)
+        self._observer = Observer(job, self.kept, link)
+        # The epoch that the resume check is to be told of.
+        self._observed = self.current if job.checkpoint and job.observe_from is not None else None
+        self._first = self.current
         self._saved: set[str] = set()
         self._style: Literal["loop", "calls"] | None = None
         self._over = False
@@ -55,12 +82,21 @@ class Epochs:
     def in_setup(self) -> bool:
         return self._style is None
 
+    def keep(self, things: Mapping[str, Any]) -> None:
+        if self.in_setup:
+            self._on_set_up(things)
+        for name, thing in things.items():
+            self.kept.add(name, thing)
+            if isinstance(thing, torch.optim.Optimizer):
+                self._weights.follow(thing)
+        self._weights.note_start()
+
     def report(self, values: Mapping[str, Number], weight: Number | None) -> None:
         self._tally.add(values, weight)
         metric = self._rules.metric
         # A training metric is measured while the weights move, so for it that is no mistake.
         if metric in values and not metric.startswith("train"):
-            self._drift.mark()
+            self._weights.note_report()
 
     def save(self, name: str) -> None:
         if self._over:
@@ -75,7 +111,11 @@ class Epochs:
         return iter(()) if self._job.evaluating else self._count()
 
     def _count(self) -> Iterator[int]:
+        self._on_set_up({})
+        self._check_variables()
         self._show_unscored(step=self.current - 1)
+        self.own_seeds.settle()
+        self._weights.restart()
         self._begin()
         while not self._over:
             try:
@@ -91,6 +131,8 @@ class Epochs:
     def end_by_call(self) -> bool:
         if self._style == "loop":
             raise RuntimeError("trial.end_epoch() is for loops that do not use trial.epochs(). Remove it")
+        if self.in_setup and self._job.checkpoint and not self._job.evaluating:
+            self._warn_of_resume("a loop on trial.end_epoch() cannot go on exactly where it was")
         self._style = "calls"
         if self._over or self._job.evaluating:
             return False
@@ -118,9 +160,43 @@ class Epochs:
         seed_everything(derive(self._job.seed, self._team.rank, self.current))
         self._began = time.monotonic()
 
+    def _check_variables(self) -> None:
+        job = self._job
+        if job.checkpoint and (missing := self.kept.lacks()):
+            self._warn_of_resume(f"its checkpoint holds {missing}")
+        if job.harmless is None:
+            return
+        lost = self._observer.lost = self._variables.start(self.kept.restored())
+        if job.checkpoint and not job.scratch:
+            steering = [v.path for v in lost if v.decides or not (v.attribute or v.path in job.harmless)]
+            if paths := self._team.exchange(steering)[0]:  # the checkpoint has rank 0's
+                raise NotKept(*paths)
+
+    def _warn_of_resume(self, cause: str) -> None:
+        if self._job.harmless is not None:
+            self._notice(f"A trial was resumed, but {cause}. Its curve may differ from an unbroken one's.")
+
     def _own_part(self, leaving: bool) -> _Part:
         saved, self._saved = self._saved, set()
-        return _Part(self._tally.take(), saved, self._drift.take(), leaving, self._link.halted())
+        self.own_seeds.settle()
+        return _Part(
+            self._tally.take(),
+            saved,
+            drifted=self._weights.take_changed_since_report(),
+            leaving=leaving,
+            halted=self._link.halted(),
+            trained=not self._job.watch_weights or self._weights.take_trained(),
+            cannot_pause=self._why_it_cannot_pause(),
+        )
+
+    def _why_it_cannot_pause(self) -> tuple[str, str] | None:
+        if self._style == "calls":
+            return "A loop on trial.end_epoch() cannot go on exactly where it was", "Use trial.epochs()"
+        if not self.kept:
+            return "The trainable keeps no checkpoint", "Give trial.keep the whole training state"
+        if missing := self.kept.lacks():
+            return f"The checkpoint holds {missing}", "Give trial.keep the whole training state"
+        return None
 
     def _end(self, own: _Part, snapshot: dict[str, Any] | None = None) -> None:
         parts: list[_Part] = self._team.exchange(own)
@@ -131,9 +207,13 @@ class Epochs:
             )
         self.kept.check_loaded()
         halted = any(part.halted for part in parts)
-        go_on = not own.leaving and self.current < self._rules.epochs
+        go_on = not own.leaving and self.current < (self._job.last_epoch or self._rules.epochs)
+        take_snapshot = cache(lambda: snapshot or self._snapshot())
         if self.current > self._job.recorded_epochs:
-            go_on = self._record(parts, snapshot, final=halted or not go_on) and go_on
+            go_on = self._record(parts, take_snapshot, final=halted or not go_on) and go_on
+        self._observe(parts, take_snapshot, going_on=go_on and not halted)
+        if self._job.scratch and self.current == self._observed:
+            go_on = halted = True
         if not go_on:
             self._over = True
         elif halted:
@@ -143,12 +223,13 @@ class Epochs:
             self.current += 1
             self._begin()
 
-    def _record(self, parts: list[_Part], snapshot: dict[str, Any] | None, final: bool) -> bool:
+    def _record(self, parts: list[_Part], snapshot: Callable[[], dict[str, Any]], final: bool) -> bool:
         """Hands the epoch to the driver. Returns whether its values and its verdict let the trial go on."""
         epoch, job, leaving = self.current, self._job, parts[0].leaving
-        values = means(part.sums for part in parts)
-        rung = self._standing.add(epoch, values)
-        diverged = self._rules.divergence(values) is not None
+        values, trained = means(part.sums for part in parts), parts[0].trained
+        rung = self._standing.add(epoch, values, trained)
+        weights_finite = self._rules.divergence(values) is not None and self._weights_are_finite(values)
+        diverged = self._rules.divergence(values, weights_finite) is not None
         if any(part.drifted for part in parts) and not diverged:
             self._notice(
                 f"The weights changed after {self._rules.metric} was reported, so the checkpoint is not what "
@@ -160,34 +241,51 @@ class Epochs:
             due = final or saved or epoch % job.checkpoint_every == 0 or epoch == self._standing.best_epoch
             may_wait = job.may_wait and job.judged and rung is not None and not (leaving or diverged)
             if checkpoint := bool((due or may_wait) and self.kept and not diverged):
-                snapshot = snapshot or self.kept.snapshot(epoch)
-                write_checkpoint(snapshot, TrialFolder(job.folder).epoch_checkpoint(epoch))
-            whole = may_wait and self._is_whole(snapshot or {})
+                write_checkpoint(snapshot(), TrialFolder(job.folder).epoch_checkpoint(epoch))
+            elif self.kept and epoch == self._first:
+                snapshot()  # so that what cannot be stored is refused now, and not after hours
+            if may_wait and (obstacle := parts[0].cannot_pause):
+                may_wait, (cause, cure) = False, obstacle
+                self._notice(
+                    f"{cause}, so ASHA stops trials and promotes none later. {cure}, or write "
+                    "asha.promote=false."
+                )
             log.info("epoch %d  %s", epoch, "  ".join(f"{k} {v:.6g}" for k, v in values.items()))
             self.steps.flush()
-            self._link.send(EpochDone(epoch, values, seconds, checkpoint, saved, leaving, whole))
+            self._link.send(
+                EpochDone(
+                    epoch, values, seconds, checkpoint, saved, leaving, may_wait, trained, weights_finite
+                )
+            )
         if diverged or leaving:
             return False
         return self._link.verdict() if rung is not None and job.judged else True
 
-    def _is_whole(self, snapshot: dict[str, Any]) -> bool:
-        if self._style == "calls":
-            cause, cure = (
-                "A loop on trial.end_epoch() cannot go on exactly where it was",
-                "Use trial.epochs()",
-            )
-        elif missing := lacking(snapshot):
-            cause, cure = f"The checkpoint holds {missing}", "Give trial.keep the whole training state"
-        else:
-            return True
-        self._notice(
-            f"{cause}, so ASHA stops trials and promotes none later. {cure}, or write asha.promote=false."
+    def _weights_are_finite(self, values: Mapping[str, float]) -> bool:
+        """With no weights to look at, a finite metric vouches for them."""
+        seen = [finite for finite in self._team.exchange(self._weights.are_finite()) if finite is not None]
+        return all(seen) if seen else math.isfinite(values.get(self._rules.metric, math.nan))
+
+    def _observe(self, parts: list[_Part], snapshot: Callable[[], dict[str, Any]], going_on: bool) -> None:
+        first, leader = self._job.observe_from, self._team.rank == 0
+        wanted = first is not None and self._observed is None and self.current >= first
+        if self.current == self._observed and leader:
+            self._observer.describe(self.current, means(part.sums for part in parts), snapshot())
+        elif wanted and going_on and parts[0].trained and not parts[0].cannot_pause:
+            self._observed = self.current + 1
+            if leader:
+                self._observer.save_reference(self.current, snapshot())
+            self._link.verdict()
+
+    def _snapshot(self) -> dict[str, Any]:
+        compared = self._job.harmless is not None and self._style == "loop"
+        return self.kept.snapshot(
+            self.current, self._variables.changed(self.kept.restored()) if compared else {}
         )
-        return False
 
     def _try_snapshot(self) -> dict[str, Any] | Exception | None:
         try:
-            return self.kept.snapshot(self.current) if self._team.rank == 0 else None
+            return self._snapshot() if self._team.rank == 0 else None
         except Exception as error:
             # Python would swallow an error raised while a generator closes.
             return error
@@ -195,7 +293,7 @@ class Epochs:
     def _show_unscored(self, step: int) -> dict[str, float]:
         """Reports from outside any epoch are shown like step metrics."""
         values = means(self._team.exchange(self._tally.take()))
-        self._drift.take()
+        self._weights.take_changed_since_report()
         self.steps.add(values, step)
         return values
 

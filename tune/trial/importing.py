@@ -5,7 +5,6 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -51,14 +50,14 @@ def _import_module(name: str) -> ModuleType:
     return importlib.import_module("tune.loop" if name == "tune.fit" else name)
 
 
-@cache
 def _import_file(path: Path) -> ModuleType:
     _make_importable(path.parent)
     # Under its own name where that is free, so that the files beside it import this same module.
-    loaded = sys.modules.get(path.stem)
-    if loaded is not None and getattr(loaded, "__file__", None) == str(path):
-        return loaded
-    name = path.stem if loaded is None else f"{path.stem}_trainable"
+    name = path.stem
+    while (loaded := sys.modules.get(name)) is not None:
+        if getattr(loaded, "__file__", None) == str(path):
+            return loaded
+        name += "_trainable"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

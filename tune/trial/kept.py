@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,13 @@ from torch import nn
 from tune.errors import did_you_mean
 from tune.files import replacing
 from tune.trial.portable import GENERATORS, MissingClass, join, put_into, split
+from tune.trial.weights import sample_of
 from tune.trial.wrapping import load_plain_state_dict, plain_state_dict
 
 # The checkpoint's entry for the epoch, `trial.state`, and the types of the other entries.
 OWN_ENTRY = "trial"
+# Under this key, in a dict in `trial.state`, a framework's callback says what its checkpoint lacks.
+LACKS = "tune.lacks"
 
 
 class Kept:
@@ -30,6 +33,7 @@ class Kept:
         self.stored_epoch: int = own.get("epoch", 0)
         self._stored_state: dict[str, Any] = own.get("state", {})
         self._stored_types: dict[str, Any] = own.get("types", {})
+        self.stored_variables: dict[str, str] = own.get("variables", {})
         self._state: dict[str, Any] | None = None
 
     def __bool__(self) -> bool:
@@ -91,18 +95,39 @@ class Kept:
                 f"{', '.join(self._things) or 'nothing'}.{hint}"
             )
 
-    def weights(self) -> list[torch.Tensor]:
-        """A few of the trainable tensors: enough to tell whether training went on."""
-        models = [thing for thing in self._things.values() if isinstance(thing, nn.Module)]
-        trainable = [[p for p in model.parameters() if p.requires_grad] for model in models]
-        return [p for tensors in trainable for p in tensors[:1] + tensors[-2:] if not nn.parameter.is_lazy(p)]
+    def lacks(self) -> str | None:
+        """What a framework's callback knows to be missing from a checkpoint of this moment."""
+        parts = (part for part in self.state.values() if isinstance(part, dict))
+        return next((str(part[LACKS]) for part in parts if LACKS in part), None)
 
-    def snapshot(self, epoch: int) -> dict[str, Any]:
+    def weights(self) -> list[torch.Tensor]:
+        """The trainable parameters of the kept models, and those of the kept optimizers."""
+        found: dict[int, torch.Tensor] = {}
+        for thing in self._things.values():
+            if isinstance(thing, nn.Module):
+                found |= {id(weight): weight for weight in thing.parameters() if weight.requires_grad}
+            elif isinstance(thing, torch.optim.Optimizer):
+                found |= {id(weight): weight for group in thing.param_groups for weight in group["params"]}
+        return [weight for weight in found.values() if not nn.parameter.is_lazy(weight)]
+
+    def restored(self) -> set[int]:
+        """The ids of the objects that a resume loads."""
+        models = [thing for thing in self._things.values() if isinstance(thing, nn.Module)]
+        tensors = [tensor for model in models for tensor in model.parameters()]
+        return {id(thing) for thing in [*self._things.values(), *tensors]}
+
+    def sample(self, snapshot: Mapping[str, Any]) -> list[float]:
+        """Some of the models' weights in a snapshot. With no model, some of any tensors in it."""
+        names = [name for name, thing in self._things.items() if isinstance(thing, nn.Module)]
+        return sample_of([*tensors_in([snapshot[name] for name in sorted(names or self._things)])])
+
+    def snapshot(self, epoch: int, variables: Mapping[str, str]) -> dict[str, Any]:
         """A copy, on the CPU, that later training cannot change."""
         entries = {name: _entry(name, thing) for name, thing in self._things.items()}
         state, state_types = split(self.state, "trial.state")
         types = {name: types for name, (_, types) in entries.items()} | {OWN_ENTRY: state_types}
         own = {"epoch": epoch, "state": state, "types": {name: kind for name, kind in types.items() if kind}}
+        own |= {"variables": dict(variables)} if variables else {}
         return {name: plain for name, (plain, _) in entries.items()} | {OWN_ENTRY: own}
 
 
@@ -112,6 +137,14 @@ def _entry(name: str, thing: Any) -> tuple[Any, Any]:
     if isinstance(thing, GENERATORS):
         return split(thing, name)
     return split(thing.state_dict(), name, devices=not isinstance(thing, torch.optim.Optimizer))
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if torch.is_tensor(value):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
 
 
 def write_checkpoint(snapshot: Mapping[str, Any], path: Path) -> None:

@@ -24,7 +24,7 @@ from torch import nn
 Types = dict[str, Any] | None
 
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
-_SCALARS = (bool, int, float, complex, str, bytes)
+_SCALARS: tuple[Any, ...] = (bool, int, float, complex, str, bytes)
 _PLAIN = {*_SCALARS, type(None), torch.dtype, torch.device, torch.Size}
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _NAMESPACES = (SimpleNamespace, argparse.Namespace)
@@ -71,7 +71,7 @@ def _join(plain: Any, types: Types, device: torch.device) -> Any:
         items = _join_each(plain, types["items"], device)
         if issubclass(cls, deque):
             return cls(items, types["maxlen"])
-        return cls._make(items) if hasattr(cls, "_make") else cls(items)  # type: ignore[attr-defined]
+        return cls._make(items) if hasattr(cls, "_make") else cls(items)
     keys, items = _join_each(plain, types["keys"], device), _join_each(plain.values(), types["items"], device)
     entries = dict(zip(keys, items, strict=True))
     if kind == "record" and _is_record(cls):
@@ -82,7 +82,7 @@ def _join(plain: Any, types: Types, device: torch.device) -> Any:
     if kind == "mapping" and issubclass(cls, defaultdict):
         return cls(_join_factory(types["factory"], device), entries)
     if kind == "mapping" and issubclass(cls, Mapping):
-        mapping = cls(entries)  # type: ignore[call-arg]
+        mapping = cls(entries)
         if cls is OrderedDict:
             vars(mapping).update(vars(plain))
         return mapping
@@ -272,7 +272,7 @@ def _split_factory(factory: Callable[[], Any] | None, where: str) -> Any:
 def _join_factory(stored: Any, device: torch.device) -> Callable[[], Any] | None:
     if stored is None:
         return None
-    default = _join(*stored, device)
+    default = _join(stored[0], stored[1], device)
     if type(default) in (list, dict, set, int, float, str, Counter) and not default:
         return type(default)
     return partial(copy.deepcopy, default)
@@ -315,7 +315,7 @@ def _join_generator(state: Any, types: Mapping[str, Any], device: torch.device) 
         generator = torch.Generator(device if types["accelerated"] else "cpu")
     elif types["library"] == "numpy":
         kinds = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}
-        bits = kinds[state["bit_generator"]]()  # type: ignore[abstract]
+        bits = kinds[state["bit_generator"]]()
         generator = np.random.RandomState(bits) if types["legacy"] else np.random.Generator(bits)
     _set_generator_state(generator, state)
     return generator
@@ -339,7 +339,7 @@ def _find_class(module: str, name: str) -> Any:
     if isinstance(found, type):
         return found
     # One that was made inside a function. An earlier trial's may still exist, so the newest is taken.
-    classes: list[type] = [object]
+    classes: list[Any] = [object]
     for parent in classes:
         classes += [cls for cls in type.__subclasses__(parent) if cls.__base__ is parent]
     for cls in reversed(classes):

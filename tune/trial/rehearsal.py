@@ -1,18 +1,26 @@
-"""Runs a trainable's first epoch and keeps nothing, to find mistakes before a sweep does."""
+"""Runs a trainable's first epochs and keeps nothing, to find mistakes before a sweep does."""
 
+import shutil
 import tempfile
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from tune.layout import TrialFolder
-from tune.messages import EpochDone, Job, Message
+from tune.messages import EpochDone, Exited, Job, Link, Message, Observed, ReferenceSaved
+from tune.resume_check import Comparison, compare, left_changed
 from tune.scoring import Rules, Standing
 from tune.trial.attempt import attempt
 from tune.trial.devices import choose_device
+from tune.trial.kept import OWN_ENTRY, tensors_in
+from tune.trial.reuse import WarmProcess
 from tune.trial.surroundings import printing_to
 from tune.trial.team import Team
+from tune.trial.weights import sample_of
 
 
 @dataclass(frozen=True)
@@ -25,33 +33,110 @@ class Rehearsal:
     unread: list[str]
 
 
-class _StopAtFirstEpoch:
-    def __init__(self) -> None:
-        self.first = EpochDone(epoch=0, values={}, seconds=0.0)
+class _Recording:
+    """A link that keeps what a run says, and halts it after `epochs`."""
+
+    def __init__(self, folder: Path, epochs: int) -> None:
+        self.folder, self._epochs = TrialFolder(folder), epochs
+        self.epochs: list[EpochDone] = []
+        self.observed: Observed | None = None
+        self.exited = Exited("halted")
+        self.seconds = 0.0
+
+    @property
+    def start_files(self) -> Path:
+        return self.folder.path / "start-files"
 
     def send(self, message: Message) -> None:
         if isinstance(message, EpochDone):
-            self.first = message
+            self.epochs.append(message)
+        elif isinstance(message, Observed):
+            self.observed = message
+        elif isinstance(message, ReferenceSaved) and self.folder.files.exists():
+            shutil.copytree(self.folder.files, self.start_files, symlinks=True)
 
     def verdict(self) -> bool:
-        return False
-
-    def halted(self) -> bool:
         return True
 
+    def halted(self) -> bool:
+        return len(self.epochs) + 1 >= self._epochs
 
-def rehearse(
-    trainable: str, params: dict[str, Any], *, metric: str, epochs: int, seed: int = 0, threads: int = 1
-) -> Rehearsal:
-    link, began = _StopAtFirstEpoch(), time.monotonic()
-    standing = Standing(Rules(metric, "max", epochs, rungs=(1,)))
-    with tempfile.TemporaryDirectory() as scratch, printing_to(TrialFolder(Path(scratch)).log):
-        job = Job(
-            trainable, params, standing, Path(scratch), Path.cwd(), seed=seed, threads=threads, judged=True
+    def first_epoch(self, rules: Rules, update: float) -> Observed:
+        """For comparing two runs from the start."""
+        path, first = self.folder.epoch_checkpoint(1), self.epochs[0].values if self.epochs else {}
+        stored = torch.load(path, weights_only=True) if path.exists() else {}
+        weights = sample_of([*tensors_in([entry for name, entry in stored.items() if name != OWN_ENTRY])])
+        values = {name: value for name, value in first.items() if rules.is_metric_or_loss(name)}
+        return Observed(1, values, weights, update, {})
+
+    def summary(self) -> Rehearsal:
+        first, exited = next(iter(self.epochs), EpochDone(0, {}, 0.0)), self.exited
+        setup_seconds = self.seconds - sum(done.seconds for done in self.epochs)
+        return Rehearsal(
+            first.values, first.seconds, setup_seconds, exited.error, exited.traceback, [*exited.unread]
         )
-        exited = attempt(job, Team(choose_device()), link)
-    first = link.first
-    setup_seconds = time.monotonic() - began - first.seconds
-    return Rehearsal(
-        first.values, first.seconds, setup_seconds, exited.error, exited.traceback, [*exited.unread]
-    )
+
+
+class Rehearser:
+    """Runs a trainable in this process, in folders under `scratch`."""
+
+    def __init__(self, trainable: str, rules: Rules, seed: int, threads: int, scratch: Path) -> None:
+        self._job = Job(trainable, {}, Standing(rules), scratch, Path.cwd(), seed=seed, threads=threads)
+        self._rules, self._team = rules, Team(choose_device())
+
+    def first_epoch(self, params: dict[str, Any]) -> Rehearsal:
+        return self._run(attempt, params=params).summary()
+
+    def check_shortcuts(
+        self, params: dict[str, Any], warm: bool, resume: bool
+    ) -> tuple[Rehearsal, dict[str, Comparison]]:
+        """Must be the first run. A resume is not judged where the trainable cannot pause after epoch 1."""
+        process, self._job = WarmProcess(self._rules.metric), replace(self._job, params=params)
+        found = {}
+        with process.watching():
+            first = self._run(process.run, epochs=1 + resume, observe_from=1, harmless=frozenset())
+            if first.exited.error:
+                return first.summary(), {}
+            if warm:
+                found["warm"] = self._check_warm(process, first)
+        if first.observed:
+            found["resume"] = self._check_resume(first, first.observed)
+        return first.summary(), found
+
+    def _check_warm(self, process: WarmProcess, first: _Recording) -> Comparison:
+        update, latest = first.observed.update if first.observed else 0.0, first
+        repeats: list[Observed] = []
+        while not latest.exited.left_changed:
+            latest = self._run(process.run)
+            if latest.exited.error:
+                return Comparison(False, f"a second run in one process failed ({latest.exited.error})")
+            repeats.append(latest.first_epoch(self._rules, update))
+            if comparison := compare(first.first_epoch(self._rules, update), repeats):
+                return replace(comparison, reason=f"in a second run in one process, {comparison.reason}")
+        return Comparison(False, left_changed(latest.exited.left_changed))
+
+    def _check_resume(self, first: _Recording, reference: Observed) -> Comparison:
+        repeats: list[Observed] = []
+        checkpoint = first.folder.reference_checkpoint
+        while True:
+            again = self._run(attempt, files=first.start_files, checkpoint=checkpoint, **_SCRATCH)
+            if again.observed is None:
+                return Comparison(False, f"its check failed ({again.exited.error or 'the loop ended early'})")
+            repeats.append(again.observed)
+            if comparison := compare(reference, repeats):
+                return comparison
+
+    def _run(
+        self, run: Callable[[Job, Team, Link], Exited], epochs: int = 1, files: Path | None = None, **job: Any
+    ) -> _Recording:
+        link = _Recording(Path(tempfile.mkdtemp(dir=self._job.folder)), epochs)
+        if files is not None and files.exists():
+            shutil.copytree(files, link.folder.files, symlinks=True)
+        began = time.monotonic()
+        with printing_to(link.folder.log):
+            link.exited = run(replace(self._job, folder=link.folder.path, **job), self._team, link)
+        link.seconds = time.monotonic() - began
+        return link
+
+
+_SCRATCH: dict[str, Any] = {"scratch": True, "observe_from": 0, "harmless": frozenset()}

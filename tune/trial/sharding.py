@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any
 
-import torch
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
-from tune.trial.seeds import derive
+from tune.trial.seeds import derive, seeded
 from tune.trial.team import Team
 
 _LOADER_SETTINGS = (
@@ -61,8 +60,7 @@ class CommonOrder:
         epoch = self._epoch()
         self._passes = self._passes + 1 if epoch == self._last_epoch else 1
         self._last_epoch = epoch
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive(self._seed, "order", epoch, self._passes))
+        with seeded(derive(self._seed, "order", epoch, self._passes)):
             return iter(list(self._sampler))
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""Sets a warm process up for one trial, and undoes what the trial changed in it."""
+"""Sends a trial's logging and printing to its log file."""
 
 import contextlib
 import faulthandler
@@ -8,54 +8,26 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
-
-
-@contextlib.contextmanager
-def torch_settings(threads: int) -> Iterator[None]:
-    """Without this, a switch that one trial flips would change the results of the next."""
-    cudnn = torch.backends.cudnn
-    flags = cudnn.benchmark, cudnn.deterministic
-    settings = [
-        (torch.set_num_threads, torch.get_num_threads()),
-        (torch.set_default_dtype, torch.get_default_dtype()),
-        (torch.set_grad_enabled, torch.is_grad_enabled()),
-        (torch.set_anomaly_enabled, torch.is_anomaly_enabled()),
-    ]
-    deterministic, precision = torch.are_deterministic_algorithms_enabled(), _matmul_precision()
-    torch.set_num_threads(threads)
-    try:
-        yield
-    finally:
-        for restore, value in settings:
-            restore(value)  # type: ignore[operator]
-        cudnn.benchmark, cudnn.deterministic = flags
-        # These two only when changed: the first imports the compiler, the second has side effects.
-        if torch.are_deterministic_algorithms_enabled() != deterministic:
-            torch.use_deterministic_algorithms(deterministic)
-        if precision is not None and _matmul_precision() != precision:
-            torch.set_float32_matmul_precision(precision)
-
-
-def _matmul_precision() -> str | None:
-    try:
-        return torch.get_float32_matmul_precision()
-    except RuntimeError:  # it was set for each backend, through torch's newer interface
-        return None
+from tune.patching import patched
 
 
 @contextlib.contextmanager
 def logging_to(path: Path, rank: int) -> Iterator[None]:
-    """Adds timestamped lines to the trial's log: ours, and those of the user's loggers."""
+    """Adds timestamped lines to the trial's log: ours, and those of loggers that have no handler.
+
+    The root logger gets no handler, since `logging.basicConfig` would then do nothing.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter(f"%(asctime)s {f'[rank {rank}] ' if rank else ''}%(message)s"))
-    logging.getLogger("tune").setLevel(logging.INFO)
-    logging.getLogger().addHandler(handler)
+    ours = logging.getLogger("tune")
+    level = ours.level
+    ours.setLevel(logging.INFO)
     try:
-        yield
+        with patched(ours, handlers=[handler], propagate=False), patched(logging, lastResort=handler):
+            yield
     finally:
-        logging.getLogger().removeHandler(handler)
+        ours.setLevel(level)
         with contextlib.suppress(OSError):  # a full disk is reported by the checkpoint or the journal
             handler.close()
 

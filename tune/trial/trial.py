@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -23,7 +24,6 @@ class Trial:
     def __init__(self, job: Job, team: Team, epochs: Epochs, params: Mapping[str, Any]) -> None:
         self._job, self._team, self._epochs, self._params = job, team, epochs, params
         self.number: int = job.number if job.repeats is None else job.repeats
-        self.seed: int = job.seed
         self.device: torch.device = team.device
         self.rank: int = team.rank
         self.world_size: int = team.size
@@ -41,6 +41,11 @@ class Trial:
             "a Trial cannot be pickled or sent to another process. In place of multiprocessing.spawn, call "
             "your function directly and set resources.workers in the space file"
         )
+
+    @cached_property
+    def seed(self) -> int:
+        """The seed that set-up runs under. `confirm` varies it."""
+        return self._job.seed
 
     @property
     def epoch(self) -> int:
@@ -90,8 +95,7 @@ class Trial:
 
     def keep(self, **things: Any) -> None:
         """Puts each thing's state dict in the checkpoints, and loads it now if there is one to load."""
-        for name, thing in things.items():
-            self._epochs.kept.add(name, thing)
+        self._epochs.keep(things)
 
     def save(self, name: str) -> None:
         """Also keeps this epoch's checkpoint as `name`.pt, for as long as the trial's best is kept."""
@@ -105,7 +109,7 @@ class Trial:
     def shard(self, loader: Iterable[Any], even: bool = True) -> Any:
         """This rank's share. `even` pads it to equal steps for training; pass False for validation."""
         epochs = self._epochs
-        return sharding.shard(loader, self._team, even, self.seed, lambda: epochs.current)
+        return sharding.shard(loader, self._team, even, self._job.seed, lambda: epochs.current)
 
     def gather(self, value: Any) -> Any:
         """All ranks' tensors or lists joined end to end; of any other value, a list with each rank's."""

@@ -55,8 +55,10 @@ def wrap(model: nn.Module, team: Team, options: Mapping[str, Any]) -> nn.Module:
     if team.size == 1 or not any(parameter.requires_grad for parameter in model.parameters()):
         return model
     device_ids = [team.device] if team.device.type == "cuda" else None
-    wrapper = _SeeThrough(model, device_ids=device_ids, forward_sync_buffers=False, **options)
-    if any(True for _ in model.buffers()):
+    options = {"device_ids": device_ids, **options}
+    shares_buffers = options.pop("forward_sync_buffers", options.get("broadcast_buffers")) is not False
+    wrapper = _SeeThrough(model, forward_sync_buffers=False, **options)
+    if shares_buffers and any(True for _ in model.buffers()):
         wrapper.register_forward_hook(_share_buffers)
     return wrapper
 

@@ -1,0 +1,15 @@
+"""Keeps: warm. Its set-up fails where it has run before."""
+
+import torch
+from common import batches, error, net, update
+
+
+def train(params, trial):
+    model = net()
+    optimizer = torch.optim.Adam(model.parameters(), params["lr"])
+    trial.keep(model=model, optimizer=optimizer)
+    (trial.folder / "out").mkdir()
+    for _ in trial.epochs():
+        for x in batches():
+            update(model, optimizer, x)
+        trial.report({"score": error(model, params)})

@@ -1,0 +1,73 @@
+"""For each style of loop, a trial that was promoted in a used worker has the curve that it has alone."""
+
+import multiprocessing
+import os
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+import tune
+from tests.sweeps import journal
+
+STYLES = sorted(path for path in Path(__file__).with_name("styles").glob("*.py") if path.stem != "common")
+SWEEP = {
+    "metric": "score",
+    "mode": "min",
+    "epochs": 6,
+    "trials": 3,
+    "asha": {"factor": 2},
+    "concurrency": 1,
+    "mlflow": False,
+    "params": {"lr": {"loguniform": [0.01, 0.03]}, "handicap": {"choice": [0, 100, 200]}},
+    "first_trials": [
+        {"lr": 0.02, "handicap": 0},
+        {"lr": 0.03, "handicap": 100},
+        {"lr": 0.01, "handicap": 200},
+    ],
+}
+
+
+def run_command(folder, words):
+
+    os.chdir(folder)
+    sys.argv[1:] = words
+    runpy.run_module("tune.train", run_name="__main__")
+
+
+def alone(sweep, number, folder):
+    """`python -m tune.train` in a new process, which is a fork only to spare the import of torch."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.harness", "torch._dynamo"])
+    words = [f"sweep={sweep}", f"trial={number}", f"output=alone-{number}"]
+    process = context.Process(target=run_command, args=(folder, words))
+    process.start()
+    process.join(300)
+    process.kill()
+    assert process.exitcode == 0
+    return tune.load(next(folder.glob(f"alone-{number}/*/*"))).trials[0]
+
+
+@pytest.mark.parametrize("style", STYLES, ids=lambda path: path.stem)
+def test_a_promoted_trial_has_the_curve_that_it_has_alone(shared_ray, here, capfd, style):
+    result = tune.run(SWEEP | {"trainable": str(style)})
+    warnings = capfd.readouterr().err.splitlines()
+
+    assert [trial.status for trial in result.trials] == ["completed", "stopped", "stopped"]
+    waits = [event["number"] for event in journal(here, "ended") if event["status"] == "waiting"]
+    assert waits.count(0) == 2 and 1 in waits and result.trials[1].epochs == 2
+    for trial in result.trials[:2]:
+        curves = alone(result.folder, trial.number, here).curves
+        if trial.status == "stopped":
+            curves = {name: {epoch: curve[epoch] for epoch in (1, 2)} for name, curve in curves.items()}
+        assert trial.curves == curves
+
+    keeps = re.match(r'"""Keeps: ([^.]*)', style.read_text())[1]
+    given_up = [event["shortcut"] for event in journal(here, "checked") if not event["passed"]]
+    assert sorted(given_up) == [shortcut for shortcut in ("resume", "warm") if shortcut not in keeps]
+    assert len(warnings) == len(given_up), warnings
+    if "warm" in keeps and "resume" in keeps:
+        assert {event["slot"] for event in journal(here, "started")} == {0}
+        assert "from epoch 3" in (result.best.folder / "log.txt").read_text()

@@ -1,0 +1,160 @@
+"""Short digests of the values that a variable holds, by which two moments or two processes are compared."""
+
+import argparse
+import hashlib
+import operator
+from collections import deque
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from enum import Enum
+from itertools import islice
+from pathlib import PurePath
+from types import GeneratorType, SimpleNamespace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import nn
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils.data import DataLoader, Dataset, Sampler
+
+from tune.sources import is_users_class
+from tune.trial.portable import GENERATORS, generator_state
+
+# Bounds that keep the cost at milliseconds, whatever the size of the data.
+_SAMPLED_ELEMENTS, _MOST_ITEMS, _MOST_VALUES, _DEEPEST = 4096, 32, 4000, 5
+_OPEN_TO_US = (SimpleNamespace, argparse.Namespace, DataLoader, Dataset, Sampler)
+
+Kind = Literal["unset", "flag", "count", "plain", "size", "type", "state"]
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    kind: Kind
+    digest: str
+    # An attribute of some object, which its own methods may well reset before they use it.
+    attribute: bool
+    # For a tensor, an array, a generator, a module or a loader: the object itself.
+    source: Any = None
+
+
+def sample(tensor: torch.Tensor, count: int = _SAMPLED_ELEMENTS) -> torch.Tensor:
+    """Evenly spread elements, on the tensor's device. Empty for a tensor that has none to give."""
+    plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout is torch.strided
+    if not plain or tensor.is_meta or tensor.is_quantized or tensor.is_nested:
+        return torch.empty(0, device="cpu")
+    flat = tensor.detach()
+    # Rows first, so that a large tensor which is not contiguous is never copied whole.
+    flat = flat[:: max(1, len(flat) // count)] if flat.ndim > 1 else flat
+    # An odd stride, or it would meet only a few columns.
+    return flat.reshape(-1)[:: flat.numel() // count | 1]
+
+
+def fingerprints(name: str, value: Any, restored: Container[int] = ()) -> dict[str, Fingerprint]:
+    """By path, such as `self.step`. `restored` has the ids of objects that need no look inside."""
+    with torch.no_grad():
+        return dict(islice(_Walk(restored).visit(name, value, _DEEPEST, False), _MOST_VALUES))
+
+
+def _hashed(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=8).hexdigest()
+
+
+def _digest(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return _hashed(sample(value).to("cpu", copy=True).contiguous().view(torch.uint8).numpy().tobytes())
+    if isinstance(value, np.ndarray):
+        part = value.flat[:: value.size // _SAMPLED_ELEMENTS | 1]
+        return _hashed(b"" if value.dtype.hasobject else part.tobytes())
+    if isinstance(value, GENERATORS):
+        state = generator_state(value)
+        if isinstance(state, dict):
+            state = [np.asarray(part).tolist() for part in state["state"].values()]
+        return _hashed(state.numpy().tobytes() if torch.is_tensor(state) else repr(state).encode())
+    return _hashed(repr(value).encode(errors="backslashreplace"))
+
+
+class _Walk:
+    def __init__(self, restored: Container[int]) -> None:
+        self._restored = restored
+        self._seen: dict[int, Any] = {}
+
+    def visit(self, path: str, value: Any, depth: int, attribute: bool) -> Iterator[tuple[str, Fingerprint]]:
+        if value is None or isinstance(value, int | float | str | bytes | Enum | PurePath | np.generic):
+            kind: Kind = "count" if isinstance(value, int | np.integer) else "plain"
+            kind = "unset" if value is None else "flag" if isinstance(value, bool) else kind
+            yield path, Fingerprint(kind, _digest(value), attribute)
+        elif id(value) in self._restored and not isinstance(value, nn.Module) and not _is_users(value):
+            yield path, Fingerprint("type", "restored", attribute)
+        elif isinstance(value, (torch.Tensor, np.ndarray, *GENERATORS)):
+            yield path, Fingerprint("state", _digest(value), attribute and not _is_generator(value), value)
+        elif depth and id(value) not in self._seen:
+            self._seen[id(value)] = value
+            try:
+                yield from self._visit_parts(path, value, depth - 1, attribute)
+            except Exception:  # the user's own `state_dict` or `__len__`, which need not work yet
+                return
+
+    def _visit_parts(
+        self, path: str, value: Any, depth: int, attribute: bool
+    ) -> Iterator[tuple[str, Fingerprint]]:
+        if isinstance(value, dict):
+            yield path, Fingerprint("size", str(len(value)), attribute)
+            for key, item in [*islice(dict.items(value), _MOST_ITEMS)]:
+                if isinstance(key, str | int | tuple):
+                    yield from self.visit(f"{path}[{key!r}]", item, depth, attribute)
+        elif isinstance(value, list | tuple | deque | set):
+            yield path, Fingerprint("plain", str(len(value)), attribute)
+            for index, item in enumerate([] if isinstance(value, set) else [*islice(value, _MOST_ITEMS)]):
+                yield from self.visit(f"{path}[{index}]", item, depth, attribute)
+        elif isinstance(value, nn.Module):
+            yield from self._visit_module(path, value, depth)
+        elif isinstance(value, torch.optim.Optimizer | LRScheduler | torch.amp.GradScaler):
+            yield from self.visit(f"{path} (state)", value.state_dict(), _DEEPEST, False)
+        else:
+            source = value if isinstance(value, DataLoader) else None
+            yield path, Fingerprint("type", _outline(value), attribute, source)
+            for name, item in _attributes(value).items():
+                yield from self.visit(f"{path}.{name}", item, depth, True)
+
+    def _visit_module(self, path: str, model: nn.Module, depth: int) -> Iterator[tuple[str, Fingerprint]]:
+        frozen = [parameter.requires_grad for parameter in model.parameters()]
+        yield path, Fingerprint("type", _digest(frozen), False, model)
+        for prefix, module in model.named_modules(prefix=path):
+            for name, item in [*vars(module).items()]:
+                if _is_users(module) and name not in _MODULE_INTERNALS:
+                    yield from self.visit(f"{prefix}.{name}", item, min(depth, 2), True)
+                elif isinstance(item, float):  # such as a dropout rate
+                    yield from self.visit(f"{prefix}.{name}", item, 0, False)
+        for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
+            if id(tensor) not in self._restored:
+                yield from self.visit(f"{path} ({name})", tensor, 0, False)
+
+
+_MODULE_INTERNALS = frozenset(vars(nn.Module()))
+
+
+def _is_generator(value: Any) -> bool:
+    return isinstance(value, GENERATORS)
+
+
+def _is_users(value: Any) -> bool:
+    return is_users_class(value if isinstance(value, type) else type(value))
+
+
+def _outline(value: Any) -> str:
+    """An object's type, and for a loader or an iterator, its size or its place."""
+    if isinstance(value, DataLoader):
+        return f"DataLoader {value.batch_size} {operator.length_hint(value.dataset)}"
+    if isinstance(value, Iterator):
+        return f"{type(value).__name__} {operator.length_hint(value)} {getattr(value, '_num_yielded', '')}"
+    return type(value).__name__
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if isinstance(value, GeneratorType):
+        return dict(value.gi_frame.f_locals) if value.gi_frame else {}
+    if not (_is_users(value) or isinstance(value, _OPEN_TO_US)):
+        return {}
+    own = getattr(value, "__dict__", {})
+    return {name: item for name, item in own.items() if not name.startswith("__") and name != "_iterator"}

@@ -1,21 +1,28 @@
 """Runs a Lightning `Trainer` as a trial. `docs/porting.md` is its manual."""
 
+import contextlib
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
+from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, ModelCheckpoint, ProgressBar
 from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoardLogger
 from lightning.pytorch.loggers.logger import DummyLogger
 
-from tune.frameworks import lightning_state
+from tune.frameworks import lightning_loop, lightning_state
+from tune.frameworks.epochs import take_epochs
+from tune.frameworks.weights import Weights, as_state_dict, copied
 from tune.trial import Trial
 
 __all__ = ["TrialCallback", "trainer_options"]
 
 log = logging.getLogger("tune.trial")
+
+# `Tuner` works by adding one of these to a `fit`, which it ends before `TrialCallback.on_fit_start`.
+_FINDERS = (LearningRateFinder, BatchSizeFinder)
 
 
 def trainer_options(trial: Trial) -> dict[str, Any]:
@@ -39,12 +46,15 @@ class TrialCallback(Callback):
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
         self._epochs: Any = None
+        self._started = self._resuming = False
         # The epoch is ended only when the next begins, as schedulers and callbacks are still to run.
         self._due = False
         self._begun_at_step = 0
         self._names_before_validation: set[str] = set()
         self._validation_names: set[str] = set()
         self._validated = False
+        self._first_batch = False
+        self._scored: Weights | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not isinstance(trainer, Trainer):
@@ -57,77 +67,155 @@ class TrialCallback(Callback):
             )
         # New lists, since Lightning is going through the present ones.
         others = [other for other in trainer.callbacks if other is not self and not _doubles_ours(other)]
-        trainer.callbacks = [self, *others]
+        finders = [other for other in others if isinstance(other, _FINDERS)]
+        trainer.callbacks = [*finders, self, *(other for other in others if other not in finders)]
         steps = _StepLogger(self._trial, lambda: trainer.training and not self._due)
         trainer.loggers = [*(logger for logger in trainer.loggers if _is_wanted(logger)), steps]
-        if self._trial.evaluating and stage == "fit":
-            trainer.num_sanity_val_steps = math.inf  # which makes `fit` one whole validation
+
+        # No hook comes where Lightning restores, or before it draws the data of an epoch or a batch.
+        trainer._checkpoint_connector._restore_modules_and_callbacks = partial(self._at_restore, trainer)
+        trainer.fit_loop.on_advance_start = partial(self._at_epoch, trainer)
+        trainer.fit_loop.epoch_loop.advance = partial(self._at_batch, trainer)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._trial.keep(model=pl_module)
-        if not self._trial.evaluating:
-            self._epochs = self._trial.epochs()
-            self._trial.keep(**lightning_state.parts(trainer))
-            lightning_state.restore(trainer, self._trial.state.get("lightning"))
-            self._begun_at_step = trainer.global_step
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._epochs is not None:
-            next(self._epochs)
-
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._turn(trainer, mid_epoch=False)
-
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        self._turn(trainer, mid_epoch=True)
+        trial = self._trial
+        epochs = take_epochs(trial, "trainer.fit")
+        if _has_finder(trainer):
+            self._restore(trainer)
+        if trial.evaluating:
+            trainer.num_sanity_val_steps = math.inf  # which makes `fit` one whole validation
+            return
+        self._epochs = epochs
+        if state := trial.state.get("lightning"):
+            # Callbacks would see a validation that a trial trained straight through does not have.
+            trainer.num_sanity_val_steps = 0
+            if "checkpoint" not in state:
+                lightning_state.restore_without_hooks(trainer, trial)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._due = self._due or not _counts_in_steps(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._epochs is not None:
-            self._hand_over(trainer, mid_epoch=False)
-            self._epochs.close()
+        if self._epochs is not None and self._started:
+            with self._handing_over(trainer, mid_epoch=False):
+                self._epochs.close()
+        self._epochs = None
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._names_before_validation = set(trainer.callback_metrics)
-        if self._trial.evaluating:
-            self._trial.keep(model=pl_module)
+        self._first_batch = True
+        if self._trial.evaluating and self._scored is None:
+            self._restore(trainer)
 
-    on_test_start = on_validation_start
+    on_test_start = on_predict_start = on_validation_start
+
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any
+    ) -> None:
+        # By now a callback that averages weights has swapped its own in, whichever hook it uses.
+        first, self._first_batch = self._first_batch, False
+        if first and self._trial.evaluating:
+            pl_module.load_state_dict(self._scored)
+        elif first and self._is_scoring(trainer) and trainer.is_global_zero:
+            self._scored = copied(pl_module.state_dict())
+
+    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._trial.evaluating:
             self._trial.report(_numbers(trainer.callback_metrics))
         elif trainer.state.fn != "fit":
             self._trial.log(_numbers(trainer.callback_metrics), trainer.global_step)
-        elif not trainer.sanity_checking and trainer.global_step > self._begun_at_step:
+        elif self._is_scoring(trainer):
             self._validation_names |= trainer.callback_metrics.keys() - self._names_before_validation
             self._validated = True
             self._due = self._due or _counts_in_steps(trainer)
 
     on_test_end = on_validation_end
 
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self._trial.evaluating and self._scored is not None:
+            pl_module.load_state_dict(self._scored)
+        self._scored = None
+
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if isinstance(exception, KeyboardInterrupt):
             raise exception  # Lightning would turn it into sys.exit(1), which fails a trial
 
+    def _is_scoring(self, trainer: Trainer) -> bool:
+        in_an_epoch = self._started and self._epochs is not None and trainer.state.fn == "fit"
+        return in_an_epoch and trainer.global_step > self._begun_at_step
+
+    def _at_restore(self, trainer: Trainer, ckpt_path: Any = None, weights_only: bool | None = None) -> None:
+        """The trial's checkpoint takes the place of the one that `fit` was given, and of no other."""
+        connector, fitting = trainer._checkpoint_connector, trainer.state.fn == "fit"
+        if fitting and ("lightning" in self._trial.state or self._trial.evaluating):
+            ckpt_path = None
+        connector.resume_start()  # which forgets the path of an earlier call
+        # A finder must see the first weights again, to find what it found then.
+        if (fitting or self._trial.evaluating) and not _has_finder(trainer):
+            self._restore(trainer)
+        if ckpt_path:
+            type(connector)._restore_modules_and_callbacks(connector, ckpt_path, weights_only)
+            if self._trial.evaluating:
+                self._scored = copied(trainer.lightning_module.state_dict())
+
+    def _restore(self, trainer: Trainer) -> None:
+        restored = lightning_state.restore(trainer, self._trial)
+        if self._trial.evaluating:
+            self._scored = copied(trainer.lightning_module.state_dict())
+            if restored:
+                lightning_loop.rewind_to_validation(trainer, self._trial.state["lightning"])
+
+    def _at_epoch(self, trainer: Trainer) -> None:
+        if self in trainer.callbacks:  # a finder runs the same loops, without the callbacks
+            if self._epochs is not None and not self._started:
+                self._start(trainer)
+            self._turn(trainer, mid_epoch=False)
+        type(trainer.fit_loop).on_advance_start(trainer.fit_loop)
+
+    def _at_batch(self, trainer: Trainer, fetcher: Any) -> None:
+        if self in trainer.callbacks:
+            if self._resuming:
+                lightning_loop.forget_restart(trainer)
+                self._resuming = False
+            self._turn(trainer, mid_epoch=True)
+        type(trainer.fit_loop.epoch_loop).advance(trainer.fit_loop.epoch_loop, fetcher)
+
+    def _start(self, trainer: Trainer) -> None:
+        if state := self._trial.state.get("lightning"):
+            lightning_loop.resume(trainer, state)
+            self._validation_names, self._resuming = set(state.get("validation_names", ())), True
+        self._started, self._begun_at_step = True, trainer.global_step
+        next(self._epochs)
+
     def _turn(self, trainer: Trainer, mid_epoch: bool) -> None:
         if self._due and self._epochs is not None:
-            self._hand_over(trainer, mid_epoch)
-            if next(self._epochs, None) is None:
-                self._epochs = None
+            with self._handing_over(trainer, mid_epoch):
+                if next(self._epochs, None) is None:
+                    self._epochs = None
         if self._epochs is None:
             trainer.should_stop = True
             # Lightning's loops take this for their end. `should_stop` alone costs a batch and a validation.
             raise StopIteration
 
-    def _hand_over(self, trainer: Trainer, mid_epoch: bool) -> None:
+    @contextlib.contextmanager
+    def _handing_over(self, trainer: Trainer, mid_epoch: bool) -> Iterator[None]:
+        """Reports the epoch, and has its state and its scored weights ready for the checkpoint."""
+        trial, module = self._trial, trainer.lightning_module
+        scored = self._scored or module.state_dict()
+        trial.state["lightning"] = {
+            **lightning_state.dump(trainer, trial, scored),
+            **lightning_loop.capture(trainer, mid_epoch),
+            "validation_names": sorted(self._validation_names),
+        }
         # Lightning goes on showing the values of the last validation.
         stale = set() if self._validated else self._validation_names
-        self._trial.report({k: v for k, v in _numbers(trainer.callback_metrics).items() if k not in stale})
-        self._trial.state["lightning"] = lightning_state.capture(trainer, mid_epoch)
-        self._due, self._validated, self._begun_at_step = False, False, trainer.global_step
+        trial.report({k: v for k, v in _numbers(trainer.callback_metrics).items() if k not in stale})
+        self._due, self._validated, self._scored = False, False, None
+        self._begun_at_step = trainer.global_step
+        with as_state_dict(module, scored):
+            yield
 
 
 class _StepLogger(DummyLogger):
@@ -143,6 +231,10 @@ class _StepLogger(DummyLogger):
 def _counts_in_steps(trainer: Trainer) -> bool:
     interval = trainer.val_check_interval
     return trainer.enable_validation and not (isinstance(interval, float) and interval == 1)
+
+
+def _has_finder(trainer: Trainer) -> bool:
+    return any(isinstance(callback, _FINDERS) for callback in trainer.callbacks)
 
 
 def _doubles_ours(callback: Callback) -> bool:

@@ -1,55 +1,129 @@
-"""What a Lightning `Trainer` needs, besides its model, to go on where it was."""
+"""Lightning's own checkpoint, as the entries and the state of a trial's checkpoint.
 
+Lightning dumps and restores it, so every hook runs as in plain Lightning. The weights, optimizers and
+schedulers become entries of their own, and the rest goes in `trial.state["lightning"]`.
+"""
+
+import copy
+from dataclasses import dataclass
 from typing import Any
 
 from lightning.pytorch import Trainer
 
-from tune.trial.kept import LACKS
+from tune.frameworks.weights import Weights, same
+from tune.trial import Trial
+from tune.trial.wrapping import load_plain_state_dict, plain_state_dict
+
+_LISTS = {"optimizer_states": "optimizer", "lr_schedulers": "scheduler"}
 
 
-def parts(trainer: Trainer) -> dict[str, Any]:
-    """The things with a state dict of their own, by their names in the checkpoint."""
+@dataclass
+class _Entry:
+    """Passes a state dict to or from `trial.keep`, which would load it outside Lightning's order."""
+
+    value: Any = None
+
+    def state_dict(self) -> Any:
+        return self.value
+
+    def load_state_dict(self, value: Any) -> None:
+        self.value = value
+
+
+def dump(trainer: Trainer, trial: Trial, scored: Weights) -> dict[str, Any]:
+    """Keeps the entries, and returns the rest. `scored` is what the entry `model` will hold."""
+    checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+    for key in _hyperparameters(trainer):
+        checkpoint.pop(key, None)
+    lengths = {key: len(checkpoint[key]) for key in _LISTS if key in checkpoint}
+    for key in lengths:
+        for index, value in enumerate(checkpoint.pop(key)):
+            trial.keep(**{_numbered(_LISTS[key], index): _Entry(value)})
+    for name, key in _single_entries(trainer).items():
+        trial.keep(**{name: _Entry(checkpoint.pop(key, {}))})
+
+    # Weights that the entry `model` holds are not stored twice.
+    module, weights = trainer.lightning_module, copy.copy(checkpoint["state_dict"])
+    plain = dict(zip(module.state_dict(), plain_state_dict(module), strict=True))
+    shared = {key: plain[key] for key in plain if key in weights and same(weights[key], scored.get(key))}
+    weights.update(dict.fromkeys(shared))
+    return {"checkpoint": checkpoint | {"state_dict": weights}, "lengths": lengths, "shared": shared}
+
+
+def restore(trainer: Trainer, trial: Trial) -> bool:
+    """Restores the module, datamodule and callbacks, and leaves the training state for Lightning to restore.
+
+    Returns whether there was a checkpoint of Lightning's that had not been loaded yet.
+    """
+    state, module = trial.state.get("lightning", {}), trainer.lightning_module
+    scored = _stored(trial, "model") if "checkpoint" in state else None
+    trial.keep(model=module)
+    if scored is None:
+        return False
+
+    checkpoint = _hyperparameters(trainer) | copy.deepcopy(state["checkpoint"])
+    checkpoint["state_dict"].update({key: scored[name] for key, name in state["shared"].items()})
+    for key, length in state["lengths"].items():
+        checkpoint[key] = [_stored(trial, _numbered(_LISTS[key], index)) for index in range(length)]
+    for name, key in _single_entries(trainer).items():
+        if value := _stored(trial, name):
+            checkpoint[key] = value
+
+    connector = trainer._checkpoint_connector
+    connector._loaded_checkpoint = checkpoint
+    type(connector)._restore_modules_and_callbacks(connector)
+    if trial.evaluating:
+        connector._loaded_checkpoint = {}
+        trainer.fit_loop.load_state_dict(checkpoint["loops"]["fit_loop"])
+        load_plain_state_dict(module, scored)
+    return True
+
+
+def restore_without_hooks(trainer: Trainer, trial: Trial) -> None:
+    """Resumes from a checkpoint of the first format, which holds nothing from the callbacks' hooks."""
+    state, module, loop = trial.state["lightning"], trainer.lightning_module, trainer.fit_loop
     kinds = {
         "optimizer": trainer.optimizers,
         "scheduler": [config.scheduler for config in trainer.lr_scheduler_configs],
         "precision": [trainer.precision_plugin],
         "datamodule": [trainer.datamodule] if trainer.datamodule else [],
     }
-    return {
-        f"{kind}_{index}" if index else kind: part
-        for kind, things in kinds.items()
-        for index, part in enumerate(things)
-    }
-
-
-def capture(trainer: Trainer, mid_epoch: bool) -> dict[str, Any]:
-    module = {"state_dict": trainer.lightning_module.state_dict()}
-    trainer.lightning_module.on_save_checkpoint(module)
-    lacks = {LACKS: "no place in the data, as Lightning validates inside an epoch"} if mid_epoch else {}
-    return lacks | {
-        "mid_epoch": mid_epoch,
-        "loop": trainer.fit_loop.state_dict(),
-        "callbacks": {callback.state_key: callback.state_dict() for callback in trainer.callbacks},
-        "module": {key: value for key, value in module.items() if key != "state_dict"},
-    }
-
-
-def restore(trainer: Trainer, state: dict[str, Any] | None) -> None:
-    if state is None:
-        return
-    module, loop = trainer.lightning_module, trainer.fit_loop
+    for kind, things in kinds.items():
+        trial.keep(**{_numbered(kind, index): thing for index, thing in enumerate(things)})
     module.on_load_checkpoint({"state_dict": module.state_dict(), **state["module"]})
     for callback in trainer.callbacks:
         if stored := state["callbacks"].get(callback.state_key):
             callback.load_state_dict(stored)
     loop.load_state_dict(state["loop"])
-    # The state was taken when the next epoch or batch had been counted as ready, but had not started.
+    # It was taken when the next epoch or batch had been counted as ready, but had not started.
     for progress in (loop.epoch_progress, loop.epoch_loop.batch_progress):
         for counts in (progress.current, progress.total):
             counts.ready = counts.started
     if state["mid_epoch"]:
         loop.epoch_loop.batch_progress.is_last_batch = False
-    else:
-        # As after any epoch. A loop that knows it was restarted would draw its data in another order.
-        for each in (loop, loop.epoch_loop, loop.epoch_loop.val_loop):
-            each.on_iteration_done()
+
+
+def _stored(trial: Trial, name: str) -> Any:
+    entry = _Entry()
+    trial.keep(**{name: entry})
+    return entry.value
+
+
+def _numbered(kind: str, index: int) -> str:
+    return f"{kind}_{index}" if index else kind
+
+
+def _single_entries(trainer: Trainer) -> dict[str, str]:
+    """By each entry's name, its key in Lightning's checkpoint."""
+    parts = {"precision": trainer.precision_plugin, "datamodule": trainer.datamodule}
+    return {name: type(part).__qualname__ for name, part in parts.items() if part is not None}
+
+
+def _hyperparameters(trainer: Trainer) -> dict[str, Any]:
+    """These may be any objects. They need no storing, since the trainable makes them again."""
+    found: dict[str, Any] = {}
+    for owner in (trainer.lightning_module, trainer.datamodule):
+        if owner is not None and owner.hparams:
+            found[owner.CHECKPOINT_HYPER_PARAMS_KEY] = dict(owner.hparams)
+            found[owner.CHECKPOINT_HYPER_PARAMS_TYPE] = type(owner.hparams)
+    return found

@@ -1,26 +1,26 @@
 """Runs a Hugging Face `Trainer` as a trial. `docs/porting.md` is its manual."""
 
 import contextlib
-import dataclasses
 import inspect
 import logging
-import tempfile
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainerState, set_seed
+from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, set_seed
 from transformers.integrations import MLflowCallback
-from transformers.trainer import TRAINER_STATE_NAME
-from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy, TrainOutput
-from transformers.utils import WEIGHTS_NAME
 
+from tune.frameworks import transformers_state
+from tune.frameworks.epochs import take_epochs
+from tune.frameworks.weights import Weights, as_state_dict, copied, differing
 from tune.trial import Trial
 
 __all__ = ["TrialCallback"]
+
+log = logging.getLogger("tune.trial")
 
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time", "epoch", "total_flos")
 
@@ -35,31 +35,30 @@ class TrialCallback(TrainerCallback):
         self._evaluated = False
         self._begun_at_step = 0
         self._seed: int | None = None
+        self._started = False
+        self._first_batch = True
+        self._scored: Weights = {}
+        self._best: Weights | None = None
 
     def on_init_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         trainer = self._trainer = _trainer_under_construction()
         self._check(args)
-        args.save_strategy, args.load_best_model_at_end = SaveStrategy.NO, False
+        args.save_strategy = SaveStrategy.NO
         doubles = (ProgressCallback, PrinterCallback, MLflowCallback, TrialCallback)
         handler = trainer.callback_handler
         handler.callbacks = [*(other for other in handler.callbacks if not isinstance(other, doubles)), self]
         trainer.train = partial(self._train, trainer.train)
         # No event comes after an evaluation's effects on the scheduler and the best metric.
         trainer._maybe_log_save_evaluate = partial(self._then_turn, trainer._maybe_log_save_evaluate)
+        # The weights are loaded before any callback hears of the start or the end, as in a plain Trainer.
+        handler.on_train_begin = partial(self._begin, handler.on_train_begin)
+        handler.on_train_end = partial(self._end, handler.on_train_end)
         if self._trial.evaluating:
             self._trial.keep(model=trainer.model)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        trainer, trial = self._trainer, self._trial
-        if trainer is None:
+        if self._trainer is None:
             raise ValueError("give TrialCallback to Trainer(callbacks=[...]). add_callback comes too late")
-        trial.keep(model=trainer.model, optimizer=trainer.optimizer, scheduler=trainer.lr_scheduler)
-        if trainer.accelerator.scaler is not None:
-            trial.keep(scaler=trainer.accelerator.scaler)
-        for name, callback in self._stateful_callbacks().items():
-            vars(callback).update(trial.state.get("callbacks", {}).get(name, {}))
-        self._epochs = trial.epochs()
-        self._next_epoch()
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # Once more, since a resumed trial has drawn random numbers to find its place in the data.
@@ -71,7 +70,14 @@ class TrialCallback(TrainerCallback):
         if "loss" in logs:
             self._trial.log(_numbers(logs), state.global_step)
 
+    def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # A callback that averages weights has swapped its own in, and swaps back before the epoch ends.
+        if self._first_batch and self._epochs is not None and state.global_step > self._begun_at_step:
+            self._scored = copied(transformers_state.changing_weights(self._trainer))
+        self._first_batch = False
+
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, Any], **_: Any) -> None:
+        self._first_batch = True
         if self._trial.evaluating or (self._epochs and state.global_step > self._begun_at_step):
             self._trial.report(_numbers(metrics))
             self._evaluated = True
@@ -79,11 +85,6 @@ class TrialCallback(TrainerCallback):
             self._trial.log(_numbers(metrics), state.global_step)
 
     on_predict = on_evaluate
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._epochs is not None:
-            self._epochs.close()
-            self._epochs = None
 
     def _check(self, args: Any) -> None:
         if args.world_size != self._trial.world_size:
@@ -97,32 +98,82 @@ class TrialCallback(TrainerCallback):
             args.eval_strategy = IntervalStrategy.EPOCH
 
     def _train(self, train: Callable[..., Any], resume_from_checkpoint: Any = None, **options: Any) -> Any:
-        if self._trial.evaluating:
-            return TrainOutput(0, 0.0, self._trainer.evaluate())
-        if "trainer" not in self._trial.state:
+        trainer, trial = self._trainer, self._trial
+        epochs = take_epochs(trial, "trainer.train")
+        if trial.evaluating:
+            transformers_state.restore_progress(trainer, trial.state)
+            return TrainOutput(0, 0.0, trainer.evaluate())
+        self._epochs = epochs
+        if "trainer" not in trial.state:
             return train(resume_from_checkpoint, **options)
-        with _folder_to_resume_from(TrainerState(**self._trial.state["trainer"])) as folder:
+        with transformers_state.folder_to_resume_from(trainer, trial.state) as folder:
             return train(folder, **options)
 
+    def _begin(self, tell_callbacks: Callable[..., Any], *event: Any) -> Any:
+        trainer, trial = self._trainer, self._trial
+        trial.keep(model=trainer.model, optimizer=trainer.optimizer, scheduler=trainer.lr_scheduler)
+        if trainer.accelerator.scaler is not None:
+            trial.keep(scaler=trainer.accelerator.scaler)
+        if self._started:  # `auto_find_batch_size` begins again when memory runs out
+            self._begun_at_step = trainer.state.global_step
+            return tell_callbacks(*event)
+        self._started = True
+        if "best_weights" in trial.state:
+            self._best = copied(transformers_state.changing_weights(trainer)) | trial.state["best_weights"]
+        transformers_state.restore(trainer, trial.state)
+        control = tell_callbacks(*event)
+        # Once more, since a callback may give itself its first values when training begins.
+        transformers_state.restore_callbacks(trainer, trial.state)
+        self._next_epoch()
+        return control
+
+    def _end(self, tell_callbacks: Callable[..., Any], *event: Any) -> Any:
+        trainer = self._trainer
+        if self._epochs is not None:
+            with self._handing_over():
+                self._epochs.close()
+            self._epochs = None
+        if self._best is not None:
+            trainer.model.load_state_dict(self._best, strict=False)
+        elif trainer.args.load_best_model_at_end:
+            log.warning("load_best_model_at_end has no weights to load, so the model has its last ones.")
+        self._best = None
+        return tell_callbacks(*event)
+
     def _then_turn(self, log_and_evaluate: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        trainer, state = self._trainer, self._trainer.state
+        best_before = state.best_metric
         log_and_evaluate(*args, **kwargs)
-        if self._evaluated and self._epochs is not None:
-            state = dataclasses.replace(self._trainer.state, log_history=[], stateful_callbacks={})
-            self._trial.state["trainer"] = dataclasses.asdict(state)
-            callbacks = self._stateful_callbacks().items()
-            self._trial.state["callbacks"] = {name: each.state()["attributes"] for name, each in callbacks}
-            if not self._trainer.control.should_training_stop:
+        if not self._evaluated or self._epochs is None:
+            return
+        # A first metric that is NaN only turns the best one from None to infinity.
+        if state.best_metric != best_before and math.isfinite(state.best_metric):
+            state.best_global_step = state.global_step
+            if trainer.args.load_best_model_at_end:
+                self._best = self._scored or copied(transformers_state.changing_weights(trainer))
+        if not trainer.control.should_training_stop:
+            with self._handing_over():
                 self._next_epoch()
+
+    @contextlib.contextmanager
+    def _handing_over(self) -> Iterator[None]:
+        """Has the Trainer's state and the scored weights ready for the checkpoint."""
+        trainer, state = self._trainer, self._trial.state
+        training = trainer.model.state_dict()
+        scored, self._scored = training | self._scored, {}
+        state.update(transformers_state.capture(trainer))
+        # Both are stored only where they differ from the entry `model`.
+        state["training_weights"] = differing(training, scored)
+        if self._best is not None:
+            state["best_weights"] = differing(self._best, scored)
+        with as_state_dict(trainer.model, scored):
+            yield
 
     def _next_epoch(self) -> None:
         self._evaluated, self._begun_at_step = False, self._trainer.state.global_step
         if next(self._epochs, None) is None:
             self._epochs, self._trainer.control.should_training_stop = None, True
         self._seed = torch.initial_seed()
-
-    def _stateful_callbacks(self) -> dict[str, Any]:
-        callbacks = self._trainer.callback_handler.callbacks
-        return {type(each).__name__: each for each in callbacks if isinstance(each, ExportableState)}
 
 
 def _trainer_under_construction() -> Any:
@@ -132,22 +183,6 @@ def _trainer_under_construction() -> Any:
         frame = frame.f_back
     assert frame is not None
     return frame.f_locals["self"]
-
-
-@contextlib.contextmanager
-def _folder_to_resume_from(state: Any) -> Iterator[str]:
-    """From it the Trainer finds its place in the data. The weights come through `trial.keep`."""
-
-    def is_news(record: logging.LogRecord) -> bool:
-        return "missing keys in the checkpoint" not in record.getMessage()
-
-    logger = logging.getLogger("transformers.trainer")
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        state.save_to_json(Path(folder, TRAINER_STATE_NAME))
-        torch.save({}, Path(folder, WEIGHTS_NAME))
-        logger.addFilter(is_news)
-        stack.callback(logger.removeFilter, is_news)
-        yield folder
 
 
 def _numbers(metrics: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,106 @@
+"""What a Hugging Face `Trainer` needs, besides its model, optimizer and scheduler, to go on where it was."""
+
+import contextlib
+import copy
+import dataclasses
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from transformers import Trainer, TrainerState
+from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer_callback import ExportableState
+
+from tune.frameworks.weights import Weights, same
+
+_TIMINGS = ("_runtime", "_per_second", "_preparation_time")
+
+
+def capture(trainer: Trainer) -> dict[str, Any]:
+    """The Trainer's progress, its logs and its callbacks' states, as entries of `trial.state`."""
+    progress = dataclasses.replace(trainer.state, log_history=[], stateful_callbacks={})
+    return {
+        "trainer": dataclasses.asdict(progress),
+        "log_history": [_repeatable(logs) for logs in trainer.state.log_history],
+        "callback_states": {
+            name: [callback.state() for callback in callbacks]
+            for name, callbacks in _stateful(trainer).items()
+        },
+    }
+
+
+@contextlib.contextmanager
+def folder_to_resume_from(trainer: Trainer, state: dict[str, Any]) -> Iterator[str]:
+    """From it the Trainer finds its place in the data. The weights come through `trial.keep`."""
+    on_start = trainer.args.eval_on_start
+    # Callbacks would see an evaluation that a trial trained straight through does not have.
+    trainer.args.eval_on_start = False
+    trainer._load_from_checkpoint = lambda *_, **__: None
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            TrainerState(**state["trainer"]).save_to_json(Path(folder, TRAINER_STATE_NAME))
+            yield folder
+    finally:
+        trainer.args.eval_on_start = on_start
+        del trainer._load_from_checkpoint
+
+
+def restore(trainer: Trainer, state: dict[str, Any]) -> None:
+    """Restores what the folder and `trial.keep` have not."""
+    if "trainer" not in state:
+        return
+    if weights := state.get("training_weights"):
+        trainer.model.load_state_dict(weights, strict=False)
+    trainer.state.log_history = list(state.get("log_history", []))
+    restore_callbacks(trainer, state)
+    # The Trainer expects their names here when a callback has it save a checkpoint.
+    callbacks = [callback for group in _stateful(trainer).values() for callback in group]
+    fresh = TrainerState(stateful_callbacks=[*callbacks, trainer.control])
+    trainer.state.stateful_callbacks = fresh.stateful_callbacks
+
+
+def restore_progress(trainer: Trainer, state: dict[str, Any]) -> None:
+    """For an evaluation, whose loss or metrics may depend on the step or on a callback."""
+    if "trainer" in state:
+        trainer.state = TrainerState(**state["trainer"])
+        restore_callbacks(trainer, state)
+
+
+def restore_callbacks(trainer: Trainer, state: dict[str, Any]) -> None:
+    """In place, where the Trainer would make new callbacks and leave the user's own objects behind."""
+    # The first format had only the attributes, and one callback of each class.
+    first = {name: [{"attributes": values}] for name, values in state.get("callbacks", {}).items()}
+    states = copy.deepcopy(state.get("callback_states", first))
+    for name, callbacks in _stateful(trainer).items():
+        for callback, stored in zip(callbacks, states.get(name, []), strict=False):
+            for attribute, value in stored.get("attributes", {}).items():
+                setattr(callback, attribute, value)
+            # Some hold their state as arguments, or in a form that only their own `from_state` reads.
+            if "callback_states" in state and not same(callback.state(), stored):
+                vars(callback).update(vars(type(callback).from_state(stored)))
+
+
+def changing_weights(trainer: Trainer) -> Weights:
+    """The state dict without frozen parameters, which with adapters are nearly all of it."""
+    optimized = {id(tensor) for group in trainer.optimizer.param_groups for tensor in group["params"]}
+    frozen = {
+        name
+        for name, tensor in trainer.model.named_parameters(remove_duplicate=False)
+        if not tensor.requires_grad and id(tensor) not in optimized
+    }
+    return {name: value for name, value in trainer.model.state_dict().items() if name not in frozen}
+
+
+def _stateful(trainer: Trainer) -> dict[str, list[Any]]:
+    by_class = defaultdict(list)
+    for callback in trainer.callback_handler.callbacks:
+        if isinstance(callback, ExportableState):
+            by_class[type(callback).__name__].append(callback)
+    return by_class
+
+
+def _repeatable(logs: dict[str, Any]) -> dict[str, Any]:
+    """The numbers that a second run would log too."""
+    return {k: v for k, v in logs.items() if isinstance(v, int | float) and not k.endswith(_TIMINGS)}

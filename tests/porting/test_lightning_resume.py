@@ -8,12 +8,13 @@ import pytest
 import torch
 from lightning.pytorch import callbacks as stock
 from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.tuner import Tuner
 from torch import nn
 from torch.optim.lr_scheduler import ExponentialLR, OneCycleLR, ReduceLROnPlateau
 from torch.utils.data import DataLoader
 
-from tests.harness import run_trial
+from tests.harness import resume, run_trial
 from tests.porting.pausing import assert_equal, assert_resumes_exactly, evaluated, run_straight
 from tune.frameworks.lightning import TrialCallback, trainer_options
 
@@ -333,7 +334,31 @@ def test_an_average_that_saves_nothing_is_still_what_the_checkpoint_holds(here):
 
 
 def test_averaged_weights_resume_on_two_workers(here):
-    assert_resumes_exactly(fitting(stock.WeightAveraging()), here, "val_loss", (2,), epochs=3, workers=2)
+    def train(params, trial):
+        # Ray's strategy works only inside Ray Train.
+        ddp = {"accelerator": "cpu", "devices": 2, "strategy": "ddp", "plugins": [Started(trial.rank)]}
+        callbacks = [TrialCallback(trial), stock.WeightAveraging()]
+        L.Trainer(callbacks=callbacks, max_epochs=3, default_root_dir=trial.folder, **ddp).fit(Net())
+
+    class Started(LightningEnvironment):
+        creates_processes_externally = True
+
+        def __init__(self, rank):
+            super().__init__()
+            self.local_rank = lambda: rank
+
+        def teardown(self):
+            pass
+
+    assert_resumes_exactly(train, here, "val_loss", (2,), epochs=3, workers=2)
+
+
+def test_pruned_weights_load_into_a_new_model(here):
+    train = fitting(stock.ModelPruning("l1_unstructured", parameter_names=["weight"], amount=0.1))
+    run = run_straight(train, here, "val_loss")
+    assert_scored_weights(train, run)
+    halted = run_trial(train, here, metric="val_loss", epochs=5, halt_after=2)
+    assert [done.epoch for done in resume(train, halted).epochs] == [3, 4, 5]
 
 
 def test_the_checkpoint_has_its_entries_and_no_second_copy_of_the_weights(here):
@@ -413,7 +438,7 @@ def test_early_stopping_a_model_checkpoint_and_a_timer_go_on_where_they_were(her
 
     bests, clocks = [], []
     curve = assert_resumes_exactly(train, here, "val_loss", (2,), epochs=9).curve("val_loss")
-    assert len(curve) == 4 and bests == [(max(curve), ["epoch=0-step=4.ckpt"])] * 3
+    assert len(curve) == 4 and bests == [(curve[1], ["epoch=1-step=8.ckpt"])] * 3 and curve[1] == max(curve)
     assert clocks[:2] == [0, 0] and clocks[2] > 0
 
 

@@ -34,7 +34,7 @@ class Net(nn.Module):
 def make_trainer(trial, *callbacks, model_init=None, **options):
     options = {"max_steps": 3 * trial.max_epochs, "eval_strategy": "steps", "eval_steps": 3, **options}
     sizes = {"per_device_eval_batch_size": 32, "save_steps": 3, "use_cpu": True}
-    args = TrainingArguments(trial.folder, learning_rate=0.03, **sizes, **options)
+    args = TrainingArguments(trial.folder, learning_rate=0.012, **sizes, **options)
     data = {"train_dataset": ROWS[::2], "eval_dataset": HALFWAY}
     model = None if model_init else Net()
     return Trainer(model, args, **data, model_init=model_init, callbacks=[TrialCallback(trial), *callbacks])

@@ -14,7 +14,7 @@ from lightning.pytorch.loggers.logger import DummyLogger
 
 from tune.frameworks import lightning_loop, lightning_state
 from tune.frameworks.epochs import take_epochs
-from tune.frameworks.weights import Weights, as_state_dict, copied
+from tune.frameworks.weights import Weights, as_state_dict, copied, weights_used
 from tune.trial import Trial
 
 __all__ = ["TrialCallback", "trainer_options"]
@@ -72,10 +72,11 @@ class TrialCallback(Callback):
         steps = _StepLogger(self._trial, lambda: trainer.training and not self._due)
         trainer.loggers = [*(logger for logger in trainer.loggers if _is_wanted(logger)), steps]
 
-        # No hook comes where Lightning restores, or before it draws the data of an epoch or a batch.
+        # No hook comes where Lightning restores, before it draws data, or right around a validation step.
         trainer._checkpoint_connector._restore_modules_and_callbacks = partial(self._at_restore, trainer)
         trainer.fit_loop.on_advance_start = partial(self._at_epoch, trainer)
         trainer.fit_loop.epoch_loop.advance = partial(self._at_batch, trainer)
+        trainer.strategy.validation_step = partial(self._at_validation_step, trainer)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trial = self._trial
@@ -112,12 +113,10 @@ class TrialCallback(Callback):
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any
     ) -> None:
-        # By now a callback that averages weights has swapped its own in, whichever hook it uses.
-        first, self._first_batch = self._first_batch, False
-        if first and self._trial.evaluating:
+        # By now a callback that averages weights has swapped its own in, which may not be the scored ones.
+        if self._trial.evaluating and self._first_batch:
+            self._first_batch = False
             pl_module.load_state_dict(self._scored)
-        elif first and self._is_scoring(trainer) and trainer.is_global_zero:
-            self._scored = copied(pl_module.state_dict())
 
     on_test_batch_start = on_predict_batch_start = on_validation_batch_start
 
@@ -182,6 +181,14 @@ class TrialCallback(Callback):
             self._turn(trainer, mid_epoch=True)
         type(trainer.fit_loop.epoch_loop).advance(trainer.fit_loop.epoch_loop, fetcher)
 
+    def _at_validation_step(self, trainer: Trainer, *args: Any, **kwargs: Any) -> Any:
+        step = partial(type(trainer.strategy).validation_step, trainer.strategy, *args, **kwargs)
+        if not (self._first_batch and self._is_scoring(trainer) and trainer.is_global_zero):
+            return step()
+        self._first_batch = False
+        result, self._scored = weights_used(trainer.lightning_module, step)
+        return result
+
     def _start(self, trainer: Trainer) -> None:
         if state := self._trial.state.get("lightning"):
             lightning_loop.resume(trainer, state)
@@ -203,9 +210,9 @@ class TrialCallback(Callback):
     def _handing_over(self, trainer: Trainer, mid_epoch: bool) -> Iterator[None]:
         """Reports the epoch, and has its state and its scored weights ready for the checkpoint."""
         trial, module = self._trial, trainer.lightning_module
-        scored = self._scored or module.state_dict()
+        dumped, scored = lightning_state.dump(trainer, trial, self._scored or module.state_dict())
         trial.state["lightning"] = {
-            **lightning_state.dump(trainer, trial, scored),
+            **dumped,
             **lightning_loop.capture(trainer, mid_epoch),
             "validation_names": sorted(self._validation_names),
         }

@@ -30,8 +30,8 @@ class _Entry:
         self.value = value
 
 
-def dump(trainer: Trainer, trial: Trial, scored: Weights) -> dict[str, Any]:
-    """Keeps the entries, and returns the rest. `scored` is what the entry `model` will hold."""
+def dump(trainer: Trainer, trial: Trial, scored: Weights) -> tuple[dict[str, Any], Weights]:
+    """Keeps the other entries. Returns the rest of the checkpoint, and the scored weights for `model`."""
     checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
     for key in _hyperparameters(trainer):
         checkpoint.pop(key, None)
@@ -44,10 +44,11 @@ def dump(trainer: Trainer, trial: Trial, scored: Weights) -> dict[str, Any]:
 
     # Weights that the entry `model` holds are not stored twice.
     module, weights = trainer.lightning_module, copy.copy(checkpoint["state_dict"])
+    scored = _without_masks(scored, weights)
     plain = dict(zip(module.state_dict(), plain_state_dict(module), strict=True))
     shared = {key: plain[key] for key in plain if key in weights and same(weights[key], scored.get(key))}
     weights.update(dict.fromkeys(shared))
-    return {"checkpoint": checkpoint | {"state_dict": weights}, "lengths": lengths, "shared": shared}
+    return {"checkpoint": checkpoint | {"state_dict": weights}, "lengths": lengths, "shared": shared}, scored
 
 
 def restore(trainer: Trainer, trial: Trial) -> bool:
@@ -101,6 +102,15 @@ def restore_without_hooks(trainer: Trainer, trial: Trial) -> None:
             counts.ready = counts.started
     if state["mid_epoch"]:
         loop.epoch_loop.batch_progress.is_last_batch = False
+
+
+def _without_masks(scored: Weights, saved: Weights) -> Weights:
+    """Where `ModelPruning` applied its masks in the saved weights, so that a new model loads them, this does."""
+    result = copy.copy(scored)
+    for name in saved.keys() - scored.keys():
+        if f"{name}_orig" in scored and f"{name}_mask" in scored:
+            result[name] = result.pop(f"{name}_orig") * result.pop(f"{name}_mask")
+    return result
 
 
 def _stored(trial: Trial, name: str) -> Any:

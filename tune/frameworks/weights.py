@@ -2,11 +2,12 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 Weights = dict[str, Any]
 
@@ -34,6 +35,42 @@ def same(one: Any, other: Any) -> bool:
 def differing(weights: Weights, base: Weights) -> Weights:
     """The entries that `base` lacks, or has with another value."""
     return {name: value for name, value in weights.items() if name not in base or not same(value, base[name])}
+
+
+def weights_used(model: nn.Module, step: Callable[[], Any]) -> tuple[Any, Weights]:
+    """Runs the step. Returns its result, and a copy of the weights with which it called the model.
+
+    Those are the weights it began with, unless it swapped others in for every call, as `torch_ema` does.
+    """
+    before = copied(model.state_dict())
+    if any(_is_compiled(part) for part in model.modules()):
+        return step(), before  # a hook would have it compiled again
+    names = {id(tensor): name for name, tensor in model.named_parameters() if tensor.requires_grad}
+    names = {key: name for key, name in names.items() if name in before}
+    watched: list[torch.Tensor] = []
+    used: list[Weights] = []
+
+    def look(part: nn.Module, _: Any) -> None:
+        if torch.compiler.is_compiling() or (used and used[0] is before):
+            return
+        for tensor in part.parameters(recurse=False):
+            if id(tensor) in names and not watched:
+                watched.append(tensor)
+            if watched and tensor is watched[0]:
+                if same(tensor, before[names[id(tensor)]]):
+                    used[:] = [before]
+                elif not used:
+                    used.append(copied(model.state_dict()))
+
+    # A hook on the modules themselves would turn off the fast path of PyTorch's transformer layers.
+    with register_module_forward_pre_hook(look):
+        result = step()
+    return result, used[0] if used else before
+
+
+def _is_compiled(part: nn.Module) -> bool:
+    marks = ("_orig_mod", "_compiled_call_impl", "_compiler_ctx")
+    return any(getattr(part, mark, None) is not None for mark in marks)
 
 
 @contextlib.contextmanager

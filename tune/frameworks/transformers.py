@@ -36,7 +36,6 @@ class TrialCallback(TrainerCallback):
         self._begun_at_step = 0
         self._seed: int | None = None
         self._started = False
-        self._first_batch = True
         self._scored: Weights = {}
         self._best: Weights | None = None
 
@@ -72,12 +71,10 @@ class TrialCallback(TrainerCallback):
 
     def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # A callback that averages weights has swapped its own in, and swaps back before the epoch ends.
-        if self._first_batch and self._epochs is not None and state.global_step > self._begun_at_step:
+        if not self._scored and self._epochs is not None and state.global_step > self._begun_at_step:
             self._scored = copied(transformers_state.changing_weights(self._trainer))
-        self._first_batch = False
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, Any], **_: Any) -> None:
-        self._first_batch = True
         if self._trial.evaluating or (self._epochs and state.global_step > self._begun_at_step):
             self._trial.report(_numbers(metrics))
             self._evaluated = True
@@ -104,6 +101,9 @@ class TrialCallback(TrainerCallback):
             transformers_state.restore_progress(trainer, trial.state)
             return TrainOutput(0, 0.0, trainer.evaluate())
         self._epochs = epochs
+        if trainer.args.auto_find_batch_size:
+            # A loader takes its order from the present seed, which on a second try would be the epoch's.
+            trainer.get_train_dataloader = partial(_seeded, trainer.args.seed, trainer.get_train_dataloader)
         if "trainer" not in trial.state:
             return train(resume_from_checkpoint, **options)
         with transformers_state.folder_to_resume_from(trainer, trial.state) as folder:
@@ -183,6 +183,11 @@ def _trainer_under_construction() -> Any:
         frame = frame.f_back
     assert frame is not None
     return frame.f_locals["self"]
+
+
+def _seeded(seed: int, make: Callable[[], Any]) -> Any:
+    set_seed(seed)
+    return make()
 
 
 def _numbers(metrics: dict[str, Any]) -> dict[str, Any]:

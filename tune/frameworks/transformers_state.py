@@ -75,11 +75,11 @@ def restore_callbacks(trainer: Trainer, state: dict[str, Any]) -> None:
     states = copy.deepcopy(state.get("callback_states", first))
     for name, callbacks in _stateful(trainer).items():
         for callback, stored in zip(callbacks, states.get(name, []), strict=False):
-            for attribute, value in stored.get("attributes", {}).items():
-                setattr(callback, attribute, value)
-            # Some hold their state as arguments, or in a form that only their own `from_state` reads.
-            if "callback_states" in state and not same(callback.state(), stored):
+            if "callback_states" in state and _needs_making_again(callback, stored):
                 vars(callback).update(vars(type(callback).from_state(stored)))
+            else:
+                for attribute, value in stored.get("attributes", {}).items():
+                    setattr(callback, attribute, value)
 
 
 def changing_weights(trainer: Trainer) -> Weights:
@@ -91,6 +91,12 @@ def changing_weights(trainer: Trainer) -> Weights:
         if not tensor.requires_grad and id(tensor) not in optimized
     }
     return {name: value for name, value in trainer.model.state_dict().items() if name not in frozen}
+
+
+def _needs_making_again(callback: Any, stored: dict[str, Any]) -> bool:
+    """Some hold their state as arguments, or in a form that only their own `from_state` reads."""
+    reads_it_itself = type(callback).from_state.__func__ is not ExportableState.from_state.__func__
+    return reads_it_itself or not same(callback.state().get("args"), stored.get("args"))
 
 
 def _stateful(trainer: Trainer) -> dict[str, list[Any]]:

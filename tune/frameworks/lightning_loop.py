@@ -83,11 +83,10 @@ def _resume_loaders(trainer: Trainer, loop_state: dict[str, Any]) -> None:
     loaders = [loader for loader in _loaders(trainer) if isinstance(loader, _Stateful)]
     for loader, stored in zip(loaders, loop_state.get("combined_loader", []), strict=False):
         loader.load_state_dict(copy.deepcopy(stored))
-        if isinstance(loader, torch.utils.data.DataLoader):
-            # torchdata's takes up its state in `iter`, and would spend an epoch on the rest of the last one.
-            iter(loader)
-            if not same(loader.state_dict(), stored):
-                loader.load_state_dict(copy.deepcopy(stored))
+        # torchdata's takes up its state in `iter`, and would spend an epoch on the rest of the last one.
+        iter(loader)
+        if not same(loader.state_dict(), stored):
+            loader.load_state_dict(copy.deepcopy(stored))
 
 
 def _keeps_its_place(trainer: Trainer) -> bool:

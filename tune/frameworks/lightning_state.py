@@ -105,7 +105,7 @@ def restore_without_hooks(trainer: Trainer, trial: Trial) -> None:
 
 
 def _without_masks(scored: Weights, saved: Weights) -> Weights:
-    """Where `ModelPruning` applied its masks in the saved weights, so that a new model loads them, this does."""
+    """Applies the masks that `ModelPruning` applied to the saved weights, so that a new model loads them."""
     result = copy.copy(scored)
     for name in saved.keys() - scored.keys():
         if f"{name}_orig" in scored and f"{name}_mask" in scored:

@@ -8,6 +8,8 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     RAY_USAGE_STATS_ENABLED="0",
     HF_HUB_DISABLE_TELEMETRY="1",
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
     GLOO_SOCKET_IFNAME="lo" if os.uname().sysname == "Linux" else "lo0",
     # Never a cluster that happens to run on this machine, and never beyond loopback.
     RAY_ADDRESS="local",
@@ -26,6 +28,13 @@ def pytest_collection_modifyitems(items):
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     cluster = {item.path for item in items if item.get_closest_marker("cluster")}
     items.sort(key=lambda item: (item.path not in cluster, item.path not in slow))
+
+
+@pytest.fixture(autouse=True)
+def no_store_is_left_set():
+    """`mlflow.set_tracking_uri` sets a variable, which would send a later test's commands to that store."""
+    yield
+    assert os.environ.pop("MLFLOW_TRACKING_URI", None) is None
 
 
 @pytest.fixture(scope="session")

@@ -110,6 +110,25 @@ def test_a_run_finds_what_reading_cannot(capsys, words, code, shown):
     assert shown in capsys.readouterr().out
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("style", "shown"),
+    [
+        ("own_files", ["Warm workers  ok", "Promotion     ok"]),
+        ("warm_up_counter", ["Warm workers  ok", "not faithful: the checkpoint lacks step."]),
+        ("cached_backbone", ["cannot be reused: a trial changed the cached backbone()", "Promotion     ok"]),
+        ("cached_batch_norm", ["cannot be reused: a second run in one process failed"]),
+    ],
+)
+def test_a_run_checks_resuming_and_warm_workers(style, shown):
+    trainable = Path(__file__).parent / f"fidelity/styles/{style}.py"
+    Path("s.yaml").write_text(f"trainable: {trainable}\nmetric: score\nmode: min\ntrials: 9\nepochs: 9")
+    done = python(
+        "-m", "tune.check", "space=s.yaml", "run=true", "params={lr: {uniform: [0.01, 0.1]}, handicap: 0}"
+    )
+    assert done.returncode == 0 and all(text in done.stdout for text in shown), done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(
     "command", ["tune.check space=s.yaml", "tune.check --help", "tune.convert from=w.yaml"]
 )

@@ -68,7 +68,7 @@ def test_trials_share_warm_torch_trainers_and_stop_at_the_verdict(shared_ray, he
         assert log.count("hello from") == 1 and f"hello from {trial.number}\nand from a child" in log
         assert len((trial.folder / "metrics.jsonl").read_text().splitlines()) == trial.epochs
     assert err == (
-        "Warning: The checkpoint holds no optimizer, so ASHA stops trials and promotes none later. "
+        "Warning: The trainable keeps no checkpoint, so ASHA stops trials and promotes none later. "
         "Give trial.keep the whole training state, or write asha.promote=false.\n"
         "Warning: params.unused is searched, but the loop never reads it.\n"
     )
@@ -177,7 +177,9 @@ def test_faults_in_one_trial_do_not_reach_the_next(shared_ray, here):
     assert [t.status for t in trials] == [*["failed"] * 3, "diverged", "completed", "failed", "completed"]
     assert 'raise KeyError("oops")' in (trials[0].folder / "log.txt").read_text()
     assert "sys.exit(3)" in trials[1].error and "can't allocate memory" in trials[2].error
-    assert len({pid for trial in trials[:5] for pid in seen(trial, "pid")}) == 1
+    # An error costs no worker, except that each new kind is tried once in a fresh one.
+    slots = [event["slot"] for event in journal(here, "started") if event["number"] < 5]
+    assert slots == [0, 0, 1, 1, 2, 2, 2]
     assert "a worker died" in trials[5].error and trials[5].epochs == 1
     assert sum(event["number"] == 5 for event in journal(here, "started")) == 3
 

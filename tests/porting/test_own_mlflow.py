@@ -55,7 +55,7 @@ def test_they_land_on_the_trials_run_also_across_a_promotion(shared_ray, here, s
 
 
 @pytest.mark.parametrize("store", ["off", "closed port", "file on another machine"])
-def test_out_of_reach_they_are_dropped_with_one_warning(here, monkeypatch, store):
+def test_out_of_reach_they_are_dropped_with_one_warning(here, store):
     import mlflow
 
     def train(params, trial):
@@ -64,15 +64,11 @@ def test_out_of_reach_they_are_dropped_with_one_warning(here, monkeypatch, store
                 mlflow.log_metric("mine", epoch)
                 trial.report({"score": len(run.info.run_id)})
 
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "unused")  # so that it is put back
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         port = f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}"
         uri = port if store == "closed port" else f"sqlite:///{here}/absent.db"
-        try:
-            run = run_trial(train, here, mlflow=None if store == "off" else RunAddress(uri, "name", "id", 0))
-        finally:
-            mlflow.set_tracking_uri(None)
+        run = run_trial(train, here, mlflow=None if store == "off" else RunAddress(uri, "name", "id", 0))
     (warning,) = run.notices
     assert ("not tracked" if store == "off" else "cannot reach MLflow") in warning and "secret" not in warning
     assert len(run.epochs) == 3 and not list(here.glob("*.db"))

@@ -142,7 +142,8 @@ def test_a_scheduler_that_is_made_after_its_optimizer_was_kept_does_not_reset_th
 def test_a_loop_on_end_epoch_is_only_stopped(tmp_path):
     def train(params, trial):
         model = nn.Linear(1, 1)
-        trial.keep(model=model, optimizer=torch.optim.SGD(model.parameters()))
+        trial.keep(model=model, optimizer=(optimizer := torch.optim.SGD(model.parameters())))
+        optimizer.step()
         trial.report({"score": 1})
         trial.end_epoch()
 
@@ -173,24 +174,17 @@ def test_the_preview_expects_the_epochs_that_sweeps_take(tmp_path, promote):
     assert taken == pytest.approx(expected_epochs(records[0].space, 12), rel=0.1)
 
 
-@pytest.mark.parametrize(
-    ("kept", "lack"),
-    [
-        ([], "no optimizer"),
-        (["model"], "no optimizer"),
-        (["model", "optimizer"], "no scheduler"),
-        (["model", "optimizer", "scheduler"], None),
-    ],
-)
-def test_a_trial_may_wait_only_with_its_whole_training_state(tmp_path, kept, lack):
+@pytest.mark.parametrize("keeps", [True, False])
+def test_a_trial_may_wait_only_with_a_checkpoint(tmp_path, keeps):
     def train(params, trial):
-        things = {"model": nn.Linear(1, 1)}
-        things["optimizer"] = torch.optim.SGD(things["model"].parameters())
-        things["scheduler"] = torch.optim.lr_scheduler.StepLR(things["optimizer"], 1)
-        trial.keep(**{name: things[name] for name in kept})
+        model = nn.Linear(1, 1)
+        trial.keep(**{"model": model} if keeps else {})
         for epoch in trial.epochs():
+            model.weight.data += 1
             trial.report({"score": -epoch})
 
     run = run_trial(train, tmp_path, rungs=(2,), may_wait=True, go_on=False, checkpoint_every=9)
-    assert (run.epochs[-1].checkpoint, run.epochs[-1].whole) == (bool(kept), lack is None)
-    assert [lack in notice and "promotes none" in notice for notice in run.notices] == [True] * bool(lack)
+    assert (run.epochs[-1].checkpoint, run.epochs[-1].whole) == (keeps, keeps)
+    assert ["no checkpoint" in text and "promotes none" in text for text in run.notices] == [True] * (
+        not keeps
+    )

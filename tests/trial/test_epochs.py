@@ -96,11 +96,40 @@ def test_a_halt_runs_finally_blocks_but_not_the_code_after_the_loop(tmp_path):
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
 def test_divergence_ends_the_loop_at_once(tmp_path, name, bad):
     def train(params, trial):
-        counter(trial)
+        value = counter(trial)
         for epoch in trial.epochs():
+            value.fill_(bad if epoch == 2 and name != "score" else epoch)
             trial.report({"score": 0.1, "other": math.nan} | ({name: bad} if epoch == 2 else {}))
 
     assert [done.checkpoint for done in run_trial(train, tmp_path, epochs=9).epochs] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("keeps", "scored", "epochs"), [(True, True, 3), (True, False, 3), (False, True, 3), (False, False, 1)]
+)
+def test_a_loss_that_overflows_is_no_divergence_while_the_metric_and_the_weights_are_finite(
+    tmp_path, keeps, scored, epochs
+):
+    def train(params, trial):
+        if keeps:
+            counter(trial)
+        for _ in trial.epochs():
+            trial.report({"train/loss": math.nan} | ({"score": 1} if scored else {}))
+
+    assert len(run_trial(train, tmp_path).epochs) == epochs
+
+
+def test_an_evaluation_before_any_training_is_not_judged(tmp_path):
+    def train(params, trial):
+        value = counter(trial)
+        while True:
+            trial.report({"score": value})
+            if not trial.end_epoch():
+                break
+            value += 1
+
+    run = run_trial(train, tmp_path, epochs=9, rungs=(1, 3), go_on=False)
+    assert ([done.trained for done in run.epochs], run.verdicts_asked) == ([False, True], [2])
 
 
 def test_the_checkpoint_holds_the_weights_as_they_were_at_the_break(tmp_path):

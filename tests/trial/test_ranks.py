@@ -1,5 +1,8 @@
 """Several ranks on real gloo, without Ray."""
 
+import random
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -100,3 +103,29 @@ def test_a_rank_that_leaves_alone_is_an_error_not_a_hang(tmp_path):
     assert (
         "only some ranks left the loop" in run_trial(train, tmp_path, workers=2, may_fail=True).exited.error
     )
+
+
+@pytest.mark.parametrize("shuffle", [random.shuffle, np.random.shuffle])
+def test_shares_cover_every_row_when_a_sampler_shuffles_outside_torch(shuffle):
+    class Shuffled:
+        def __iter__(self):
+            order = list(range(100))
+            shuffle(order)
+            return iter(order)
+
+    before = random.getstate(), np.random.get_state()[1].tolist()
+    rows = [
+        int(row) for share in shares(DataLoader(range(100), sampler=Shuffled()), 2, True) for row in share
+    ]
+    assert sorted(rows) == list(range(100)) != rows
+    assert (random.getstate(), np.random.get_state()[1].tolist()) == before
+
+
+@pytest.mark.parametrize("options", [{}, {"broadcast_buffers": False}, {"forward_sync_buffers": False}])
+def test_each_rank_keeps_its_own_buffers_if_it_asks_to(tmp_path, options):
+    def train(params, trial):
+        model = trial.prepare(nn.BatchNorm1d(1), **options)
+        model(torch.randn(4, 1) + 9 * trial.rank).sum().backward()
+        trial.report({"score": len(set(trial.gather(trial.unwrap(model).running_mean).tolist()))})
+
+    assert run_trial(train, tmp_path, workers=2).curve("score") == [2 if options else 1]

@@ -33,9 +33,9 @@ def sync_parent(runs: Runs, run: Run, record: Record) -> None:
             runs.client.log_dict(run.id, best.params, "best_params.json")
 
 
-def upload_trial_files(run: Run, folder: TrialFolder) -> None:
+def upload_trial_files(runs: Runs, run: Run, folder: TrialFolder) -> None:
     # Not through the client, which would first fetch the whole run.
-    repository = get_artifact_repository(run.artifact_uri)
+    repository = get_artifact_repository(run.artifact_uri, runs.client.tracking_uri)
     if folder.log.exists():
         with TemporaryDirectory() as scratch:
             Path(scratch, "log.txt").write_text(redact(_tail(folder.log)), encoding="utf-8")
@@ -54,7 +54,7 @@ def sync_trial_checkpoints(runs: Runs, run: Run, record: Record, trial: TrialSta
 def _sync_checkpoints(runs: Runs, run: Run, wanted: dict[str, Path], mark: str | None) -> None:
     if run.tags.get(_CHECKPOINTS) == mark:
         return
-    repository = get_artifact_repository(run.artifact_uri)
+    repository = get_artifact_repository(run.artifact_uri, runs.client.tracking_uri)
     for name, path in wanted.items():
         with _named(path, f"{name}.pt") as named:
             repository.log_artifact(str(named))

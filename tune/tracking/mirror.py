@@ -95,7 +95,7 @@ class Mirror:
         """Each call costs the store milliseconds, so files and the mark wait until the trial is at rest."""
         if trial.status not in ("running", "waiting"):
             if run.tags.get(_SYNCED) != self._shown[trial.number]:
-                artifacts.upload_trial_files(run, self._record.folder.trial(trial.number))
+                artifacts.upload_trial_files(self._runs, run, self._record.folder.trial(trial.number))
                 self._runs.log(run, [], {}, {_SYNCED: self._shown[trial.number]})
             artifacts.sync_trial_checkpoints(self._runs, run, self._record, trial)
 

@@ -3,7 +3,6 @@
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-import mlflow
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
@@ -35,7 +34,6 @@ class Store:
         if self.experiment_id is None:
             try:
                 with self._alone():
-                    mlflow.set_tracking_uri(self.uri)
                     self.client = MlflowClient(self.uri)
                     experiment = self._experiment()
             except Exception as error:

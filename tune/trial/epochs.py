@@ -67,7 +67,7 @@ class Epochs:
         self._tally = Tally()
         self.own_seeds = OwnSeeds()
         self._weights = WeightWatch(self.kept.weights)
-        self._variables = LoopVariables(self._rules.metric, self.kept.stored_variables)
+        self._variables = LoopVariables(self._rules.metric, self.kept)
         self._observer = Observer(job, self.kept, link)
         # The epoch that the resume check is to be told of.
         self._observed = self.current if job.checkpoint and job.observe_from is not None else None
@@ -166,7 +166,7 @@ class Epochs:
             self._warn_of_resume(f"its checkpoint holds {missing}")
         if job.harmless is None:
             return
-        lost = self._observer.lost = self._variables.start(self.kept.restored())
+        lost = self._observer.lost = self._variables.start()
         if job.checkpoint and not job.scratch:
             steering = [v.path for v in lost if v.decides or not (v.attribute or v.path in job.harmless)]
             if paths := self._team.exchange(steering)[0]:  # the checkpoint has rank 0's
@@ -279,9 +279,7 @@ class Epochs:
 
     def _snapshot(self) -> dict[str, Any]:
         compared = self._job.harmless is not None and self._style == "loop"
-        return self.kept.snapshot(
-            self.current, self._variables.changed(self.kept.restored()) if compared else {}
-        )
+        return self.kept.snapshot(self.current, self._variables.changed() if compared else {})
 
     def _try_snapshot(self) -> dict[str, Any] | Exception | None:
         try:

@@ -110,16 +110,17 @@ class Kept:
                 found |= {id(weight): weight for group in thing.param_groups for weight in group["params"]}
         return [weight for weight in found.values() if not nn.parameter.is_lazy(weight)]
 
+    def models(self) -> dict[str, nn.Module]:
+        return {name: thing for name, thing in self._things.items() if isinstance(thing, nn.Module)}
+
     def restored(self) -> set[int]:
         """The ids of the objects that a resume loads."""
-        models = [thing for thing in self._things.values() if isinstance(thing, nn.Module)]
-        tensors = [tensor for model in models for tensor in model.parameters()]
+        tensors = [tensor for model in self.models().values() for tensor in model.parameters()]
         return {id(thing) for thing in [*self._things.values(), *tensors]}
 
     def sample(self, snapshot: Mapping[str, Any]) -> list[float]:
         """Some of the models' weights in a snapshot. With no model, some of any tensors in it."""
-        names = [name for name, thing in self._things.items() if isinstance(thing, nn.Module)]
-        return sample_of([*tensors_in([snapshot[name] for name in sorted(names or self._things)])])
+        return sample_of([*tensors_in([snapshot[name] for name in sorted(self.models() or self._things)])])
 
     def snapshot(self, epoch: int, variables: Mapping[str, str]) -> dict[str, Any]:
         """A copy, on the CPU, that later training cannot change."""

@@ -3,7 +3,7 @@
 import inspect
 import linecache
 import sys
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import takewhile
 from types import FrameType, ModuleType
 from typing import Any
@@ -12,21 +12,22 @@ from tune.messages import LostVariable
 from tune.sources import is_users, stack
 from tune.trial import porting
 from tune.trial.fingerprints import Fingerprint, fingerprints
+from tune.trial.kept import Kept
 from tune.trial.usage import Usage, loop_usage, module_usage
 
 
 class LoopVariables:
     """The variables of the user's functions that are on the stack between two epochs."""
 
-    def __init__(self, metric: str, stored: Mapping[str, str]) -> None:
-        self._metric = metric
+    def __init__(self, metric: str, kept: Kept) -> None:
+        self._metric, self._kept = metric, kept
         # The digests that the checkpoint has, of the variables that had changed since set-up.
-        self._stored = stored
+        self._stored = kept.stored_variables
         self._at_start: dict[str, str] = {}
 
-    def start(self, restored: Container[int]) -> list[LostVariable]:
+    def start(self) -> list[LostVariable]:
         """Called before an attempt's first epoch. Returns what differs from when the checkpoint was taken."""
-        found, deciding = self._read(restored)
+        found, deciding = self._read()
         self._at_start = {path: value.digest for path, value in found.items()}
         return [
             LostVariable(
@@ -39,17 +40,21 @@ class LoopVariables:
             if path in found and found[path].digest != digest
         ]
 
-    def changed(self, restored: Container[int]) -> dict[str, str]:
+    def changed(self) -> dict[str, str]:
         """The digests of the variables that training has changed. A time or a path from set-up is none."""
         return {
             path: value.digest
-            for path, value in self._read(restored)[0].items()
+            for path, value in self._read()[0].items()
             if path in self._stored or value.digest != self._at_start.get(path, value.digest)
         }
 
-    def _read(self, restored: Container[int]) -> tuple[dict[str, Fingerprint], set[str]]:
+    def _read(self) -> tuple[dict[str, Fingerprint], set[str]]:
         found: dict[str, Fingerprint] = {}
         deciding: set[str] = set()
+        restored = self._kept.restored()
+        # A framework's model may be in no variable of the user's, and still count in an attribute.
+        for name, model in self._kept.models().items():
+            found |= fingerprints(name, model, restored)
         for frame in users_frames():
             source = source_of(frame.f_code.co_filename)
             usage = loop_usage(source, frame.f_lineno, self._metric)

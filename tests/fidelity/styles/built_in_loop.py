@@ -17,7 +17,8 @@ def train(params, trial):
     tune.fit(
         trial,
         model=net,
-        data={"train": data, "val": data, "batch_size": 16},
+        data={"train": data, "val": data},
+        batch_size=16,
         criterion="MSELoss",
         optimizer={"type": "Adam", "lr": params["lr"]},
         scheduler="CosineAnnealingLR",

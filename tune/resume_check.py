@@ -11,7 +11,8 @@ from tune.messages import Observed
 _ROUNDING = 1e-5
 # Where repeats differ among themselves, a difference must be this large, and this many times theirs.
 _SMALLEST_AMID_NOISE, _TIMES_THE_NOISE = 0.01, 5
-_MOST_REPEATS = 4
+# The distances between a few numbers vary far more by chance than those between many.
+_MOST_REPEATS, _MOST_REPEATS_OF_FEW, _FEW = 4, 6, 8
 _MOST_NAMED = 4
 _FALLBACKS = {
     "resume": "A resume is not faithful: {}. So promoted and interrupted trials train again from the start. "
@@ -36,10 +37,14 @@ def compare(first: Observed, repeats: Sequence[Observed]) -> Comparison | None:
     lasting = {v.path for v in again.lost if again.variables.get(v.path) != first.variables.get(v.path)}
     if suspects := [v.path for v in again.lost if v.decides or (v.path in lasting and v.surely_state)]:
         return Comparison(False, lacks(suspects))
-    weights = _differs(first.weights, [one.weights for one in repeats], first.update, exact_after=2)
-    # A metric such as accuracy can agree by chance, so its repeats must agree more often.
+    samples = [one.weights for one in repeats]
+    weights = _differs(first.weights, samples, first.update, exact_after=2)
+    # A metric such as accuracy can agree by chance, also where the weights do not.
+    exact_after = 3 if all(sample == first.weights for sample in samples) else None
     values = {
-        name: _differs([value], [[one.values.get(name, math.nan)] for one in repeats], abs(value), 3)
+        name: _differs(
+            [value], [[one.values.get(name, math.nan)] for one in repeats], abs(value), exact_after
+        )
         for name, value in first.values.items()
     }
     if weights or any(values.values()):
@@ -80,15 +85,16 @@ def distance(first: Sequence[float], second: Sequence[float]) -> float:
 
 
 def _differs(
-    first: Sequence[float], repeats: Sequence[Sequence[float]], scale: float, exact_after: int
+    first: Sequence[float], repeats: Sequence[Sequence[float]], scale: float, exact_after: int | None
 ) -> bool | None:
+    """`exact_after` repeats that agree exactly show that there is no noise."""
     scale = scale if math.isfinite(scale) else 0.0
     gap = min(distance(first, repeat) for repeat in repeats)
     noise = max((distance(*pair) for pair in combinations(repeats, 2)), default=0.0)
     if gap <= _ROUNDING * scale:
         return False
-    if not noise:
+    if not noise and exact_after:
         return True if len(repeats) >= exact_after else None
     if gap <= max(_TIMES_THE_NOISE * noise, _SMALLEST_AMID_NOISE * scale):
         return False
-    return True if len(repeats) >= _MOST_REPEATS else None
+    return True if len(repeats) >= (_MOST_REPEATS if len(first) > _FEW else _MOST_REPEATS_OF_FEW) else None

@@ -49,7 +49,7 @@ def findings(here):
 @pytest.mark.parametrize(
     ("settings", "cost"),
     [
-        ({"params": {"x": {"uniform": [0, 1], "default": 0}}}, 1),
+        ({"params": {"x": {"uniform": [0, 1], "default": 0}}, "trials": 10}, 1),
         ({"asha": {"grace": 2}}, 1),
         ({}, 2),
         ({"concurrency": 3}, 2),
@@ -86,13 +86,13 @@ def test_amid_noise_a_lost_counter_is_still_named_once_and_a_resume_remembers(he
     assert findings(here) == [("resume", False)] and capfd.readouterr().err == ""
 
     (here / "train.py").write_text((here / "train.py").read_text().replace("steps * ", ""))
-    tune.run(resume="last", trials=30)
+    tune.run(resume="last", trials=45, sampler="random")
     assert findings(here) == [("resume", False), ("resume", True)]
 
 
 def test_ranks_that_keep_different_states_are_found_out(here):
-    own = "own = torch.Generator().manual_seed(trial.rank); trial.keep(own=own)"
-    sweep(here, set_up=own, epoch="x += torch.rand(8, 4, generator=own)", resources={"workers": 2})
+    own = "rng = torch.Generator().manual_seed(trial.rank); trial.keep(rng=rng)"
+    sweep(here, set_up=own, epoch="x += torch.rand(8, 4, generator=rng)", resources={"workers": 2})
     assert findings(here) == [("resume", False)]
 
 
@@ -194,7 +194,7 @@ def test_logging_and_signals_work_in_a_worker_as_in_a_script(here, capfd):
                 for _ in range(600):
                     time.sleep(0.1)
             except TimeoutError:
-                trial.report({"score": 1, "pid": os.getpid()})
+                trial.report({"score": params["x"] * 0, "pid": os.getpid()})
         """
     trials = tune.run(write_project(here, code, trials=2, concurrency=1)).trials
     assert trials[0].curves == trials[1].curves and capfd.readouterr().err == ""

@@ -209,7 +209,9 @@ class Referee:
         resumed = bool(job.checkpoint) and not job.evaluating and (bool(trial.waited_at) or not outside)
         if ended and ended.status == "diverged":
             self._end(ended)
-        elif not self._single and (plan := self._retries.on_failure(job.number, broken, resumed)):
+        elif not self._single and (
+            plan := self._retries.on_failure(job.number, broken, resumed, bool(ended))
+        ):
             self._recorder.write(
                 Ended(job.number, "interrupted", f"{plan}: {broken.error}", broken.traceback)
             )

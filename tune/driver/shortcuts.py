@@ -80,13 +80,16 @@ class Retries:
     def from_start(self) -> set[int]:
         return {number for number, retry in self._pending.items() if retry.from_start}
 
-    def on_failure(self, number: int, exited: Exited, resumed: bool) -> str | None:
-        """Returns how the job will be tried again, in words, or None if its failure stands."""
+    def on_failure(self, number: int, exited: Exited, resumed: bool, over: bool = False) -> str | None:
+        """Returns how the job will be tried again, in words, or None if its failure stands.
+
+        A job whose loop is `over` can only start again, which would not tell the two shortcuts apart.
+        """
         error, from_start = str(exited.error), number in self.from_start
         self.forget(number)
         if not exited.used:
             self._known.add(cause_of(error))
-        if cause_of(error) not in self._known:
+        if cause_of(error) not in self._known and not (resumed and over):
             self._pending[number] = _Retry("warm", error, from_start)
             return "it is tried again in a fresh worker"
         if resumed:

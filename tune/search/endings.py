@@ -57,7 +57,7 @@ def hopeless(first_ended: Sequence[TrialState], state: SweepState) -> Ending | N
 
 
 def unresumable(trials: Sequence[TrialState]) -> Ending:
-    reason = "Some trials could not be resumed. Mend the error, then resume again."
+    reason = "Some trials could not be resumed. Fix the error, then resume again."
     if any(trial.waited_at for trial in trials):
         reason += (
             " A promotion runs a trial's set-up again. If yours cannot do that, write asha.promote=false."

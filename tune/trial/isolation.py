@@ -50,8 +50,10 @@ def _wandb() -> Undo:
     was_open = getattr(sys.modules.get("wandb"), "run", None)
 
     def undo() -> None:
-        if was_open is None and hasattr(wandb := sys.modules.get("wandb"), "teardown"):
-            wandb.teardown()  # type: ignore[union-attr]  # ends open runs, and forgets the settings
+        wandb: Any = sys.modules.get("wandb")
+        if was_open is None and hasattr(wandb, "teardown"):
+            wandb.finish()
+            wandb.teardown()  # so that the next run reads its settings anew
 
     return undo
 

@@ -34,10 +34,10 @@ class Rehearsal:
 
 
 class _Recording:
-    """A link that keeps what a run says, and halts it after `epochs`."""
+    """A link that keeps what a run says."""
 
-    def __init__(self, folder: Path, epochs: int) -> None:
-        self.folder, self._epochs = TrialFolder(folder), epochs
+    def __init__(self, folder: Path) -> None:
+        self.folder = TrialFolder(folder)
         self.epochs: list[EpochDone] = []
         self.observed: Observed | None = None
         self.exited = Exited("halted")
@@ -59,7 +59,7 @@ class _Recording:
         return True
 
     def halted(self) -> bool:
-        return len(self.epochs) + 1 >= self._epochs
+        return False
 
     def first_epoch(self, rules: Rules, update: float) -> Observed:
         """For comparing two runs from the start."""
@@ -119,7 +119,7 @@ class Rehearser:
         repeats: list[Observed] = []
         checkpoint = first.folder.reference_checkpoint
         while True:
-            again = self._run(attempt, files=first.start_files, checkpoint=checkpoint, **_SCRATCH)
+            again = self._run(attempt, files=first.start_files, checkpoint=checkpoint, epochs=2, **_SCRATCH)
             if again.observed is None:
                 return Comparison(False, f"its check failed ({again.exited.error or 'the loop ended early'})")
             repeats.append(again.observed)
@@ -129,12 +129,14 @@ class Rehearser:
     def _run(
         self, run: Callable[[Job, Team, Link], Exited], epochs: int = 1, files: Path | None = None, **job: Any
     ) -> _Recording:
-        link = _Recording(Path(tempfile.mkdtemp(dir=self._job.folder)), epochs)
+        link = _Recording(Path(tempfile.mkdtemp(dir=self._job.folder)))
         if files is not None and files.exists():
             shutil.copytree(files, link.folder.files, symlinks=True)
         began = time.monotonic()
         with printing_to(link.folder.log):
-            link.exited = run(replace(self._job, folder=link.folder.path, **job), self._team, link)
+            link.exited = run(
+                replace(self._job, folder=link.folder.path, last_epoch=epochs, **job), self._team, link
+            )
         link.seconds = time.monotonic() - began
         return link
 

@@ -60,8 +60,10 @@ class OwnSeeds:
     def settle(self) -> None:
         """Keeps the seeds that are in force now. One that was set under `fork_rng` is not."""
         line, seed = self._latest.pop("torch", (None, None))
-        if (present := torch.initial_seed()) != self._ours:
-            self.by_line.setdefault(line if line and seed == present else "the trainable", present)
+        if line and seed == (present := torch.initial_seed()):
+            self.by_line.setdefault(line, present)
+        elif (present := torch.initial_seed()) not in (self._ours, *self.by_line.values()):
+            self.by_line.setdefault("the trainable", present)  # by a name that was bound before our own
         for line, seed in self._latest.values():
             self.by_line.setdefault(line, seed)
         self._latest.clear()

@@ -12,7 +12,7 @@ import tune
 from tests.harness import run_trial
 from tests.sweeps import newest, summary
 from tune.command import Words
-from tune.record.events import KINDS
+from tune.record.events import STORED
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,9 +55,9 @@ def test_every_public_name_and_stored_event_is_listed():
     manual = (ROOT / "docs/trainables.md").read_text()
     assert all(re.search(rf"`{name}[`(]", manual) for name in vars(tune.Trial) if name[0] != "_")
     page = (ROOT / "docs/sweep-folder.md").read_text()
-    for name, kind in KINDS.items():
+    for name, (_, fields) in STORED.items():
         row = re.search(rf"^\| `{name}` \|([^|]*)", page, re.M)[1]
-        assert set(re.findall(r"`(\w+)`", row)) == set(kind.__dataclass_fields__) - {"time"}
+        assert set(re.findall(r"`(\w+)`", row)) == set(fields)
 
 
 def test_the_trainable_of_the_manual_learns_and_keeps_its_test_set_for_the_end(tmp_path):

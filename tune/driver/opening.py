@@ -57,8 +57,9 @@ class Opened:
         if self.resumed:
             self.record.header.launches.append(self.launch)
             self.record.header.format = FORMAT
-            _write_space(self.record.folder, self.record.space)
+            # The header first, so that the space is never of a newer format than the folder.
             write_header(self.record.folder, self.record.header)
+            _write_space(self.record.folder, self.record.space)
 
 
 @contextmanager

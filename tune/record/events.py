@@ -1,4 +1,4 @@
-"""The facts that a sweep's journal holds. Their names and fields are the stored format."""
+"""The facts that a sweep's journal holds. `STORED` has the names under which they are stored."""
 
 import time
 from dataclasses import dataclass, field
@@ -61,7 +61,8 @@ class Judged(Event):
     rung: int
     go_on: bool
     score: float
-    cutoff: float
+    cutoff: float | None = None
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,23 @@ class Closed(Event):
     reason: str | None = None
 
 
-KINDS: dict[str, type[Event]] = {
-    kind.__name__.lower(): kind
-    for kind in (Launched, Proposed, Started, Trained, Judged, Ended, Checked, Closed)
+# The stored format. For each event's stored name: its class, and its stored fields besides `time`.
+# A field that an older format lacks takes its default.
+STORED: dict[str, tuple[type[Event], tuple[str, ...]]] = {
+    "launched": (Launched, ()),
+    "proposed": (Proposed, ("number", "params", "origin", "retry_of", "seed")),
+    "started": (Started, ("number", "slot", "from_start")),
+    "trained": (
+        Trained,
+        (
+            *("number", "epoch", "values", "seconds", "checkpoint", "saved", "last"),
+            *("whole", "trained", "weights_finite"),
+        ),
+    ),
+    "judged": (Judged, ("number", "rung", "go_on", "score", "cutoff", "reason")),
+    "ended": (Ended, ("number", "status", "error", "traceback", "seeds")),
+    "checked": (Checked, ("shortcut", "passed", "launch", "reason", "harmless")),
+    "closed": (Closed, ("status", "reason")),
 }
+# The stored fields whose attribute has another name.
+ATTRIBUTES = {"go_on": "continues", "whole": "resumable"}

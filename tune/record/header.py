@@ -4,11 +4,12 @@ import json
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from tune.errors import InputError
 from tune.files import replace_text
 from tune.layout import FORMAT, SweepFolder
+from tune.record.upgrade import newer_release
 
 Kind = Literal["sweep", "single"]
 
@@ -32,7 +33,7 @@ class Launch(BaseModel):
 
 
 class Header(BaseModel):
-    format: int = FORMAT
+    format: int = Field(FORMAT, ge=1)
     id: str
     kind: Kind
     launches: list[Launch]
@@ -42,10 +43,7 @@ def read_header(folder: SweepFolder) -> Header:
     try:
         data = json.loads(folder.header.read_bytes())
         if data["format"] > FORMAT:
-            raise InputError(
-                f"{folder.path} has format {data['format']}, and this version reads up to {FORMAT}. "
-                "Upgrade warmsweep to open it."
-            )
+            raise newer_release(folder.path, f"format {data['format']}")
         return Header.model_validate(data)
     except (FileNotFoundError, NotADirectoryError):
         inside = sorted(folder.path.glob("*/sweep.json")) if folder.path.is_dir() else []

@@ -8,10 +8,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tune.errors import InputError
-from tune.record.events import KINDS, Event, Trained
+from tune.record.events import ATTRIBUTES, STORED, Event, Trained
+from tune.record.upgrade import newer_release
 
+_NAMES = {kind: name for name, (kind, _) in STORED.items()}
 _CHECKSUM = b', "crc": "%08x"}\n'
 _CHECKSUM_LENGTH = len(_CHECKSUM % 0)
+
+
+class _Unknown(Exception):
+    """A whole line holds something that no format up to ours has."""
 
 
 def storable(value: float) -> float | str:
@@ -24,7 +30,9 @@ def storable_values(values: Mapping[str, float]) -> dict[str, float | str]:
 
 
 def encode(event: Event) -> bytes:
-    fields = {"event": type(event).__name__.lower(), **vars(event)}
+    name = _NAMES[type(event)]
+    fields = {"event": name, "time": event.time}
+    fields |= {field: getattr(event, ATTRIBUTES.get(field, field)) for field in STORED[name][1]}
     if isinstance(event, Trained):
         fields["values"] = storable_values(event.values)
     body = json.dumps(fields).encode()[:-1]
@@ -37,11 +45,16 @@ def decode(line: bytes) -> Event | None:
     if not body or line != body + _CHECKSUM % zlib.crc32(body):
         return None
     fields = json.loads(body + b"}")
-    kind = KINDS[fields.pop("event")]
+    name = fields.pop("event")
+    if name not in STORED:
+        raise _Unknown(f"the event {name}")
+    kind, known = STORED[name]
+    if unknown := fields.keys() - {"time", *known}:
+        raise _Unknown(f"the field {min(unknown)}")
     if kind is Trained:
         fields["values"] = {name: float(value) for name, value in fields["values"].items()}
         fields["saved"] = tuple(fields["saved"])
-    return kind(**fields)
+    return kind(**{ATTRIBUTES.get(field, field): value for field, value in fields.items()})
 
 
 class Journal:
@@ -65,7 +78,10 @@ class Journal:
             file.seek(self._offset)
             lines = file.readlines()
         for line in lines:
-            event = decode(line)
+            try:
+                event = decode(line)
+            except _Unknown as unknown:
+                raise newer_release(self._path, f"{unknown} in line {self._lines + 1}") from None
             if event is None:
                 # After a loss of power, blocks that were never written read as zeros.
                 if line is lines[-1] and (not line.endswith(b"\n") or b"\0" in line):

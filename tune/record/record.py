@@ -12,8 +12,9 @@ from tune.record.header import read_header
 from tune.record.journal import Journal
 from tune.record.locks import is_held
 from tune.record.state import SweepState, TrialState
+from tune.record.upgrade import read_stored_space
 from tune.scoring import Rules
-from tune.space import Space, read_data
+from tune.space import Space
 
 
 def rules_of(space: Space) -> Rules:
@@ -26,10 +27,7 @@ class Record:
         self.folder = SweepFolder(Path(path).expanduser().absolute())
         self.header = read_header(self.folder)
         self._driven_elsewhere = False
-        try:
-            self.space = Space.from_data(read_data(self.folder.space))
-        except InputError as error:
-            raise InputError(f"{self.folder.space} is damaged. Restore it from a copy.\n{error}") from None
+        self.space = read_stored_space(self.folder, self.header.format)
         self.reload()
 
     @classmethod

@@ -15,7 +15,7 @@ from tune.space.problems import Place, Problems, Table
 from tune.space.references import check_references
 from tune.space.settings import Settings
 from tune.space.tree import Range
-from tune.space.validation import check_settings
+from tune.space.validation import check_settings, stored_settings
 from tune.space.values import MISSING, look_up, plain
 from tune.space.writing import to_yaml
 
@@ -56,6 +56,17 @@ class Space(Settings):
         problems = Problems(Place("space"))
         problems.document = adopt(data, problems.home, problems)
         return build_space(problems.document, problems)
+
+    @staticmethod
+    def from_stored(data: Mapping[str, Any]) -> "Space":
+        """Like `from_data`, but a setting that today's rules would refuse is taken as it was stored."""
+        problems = Problems(Place("space"))
+        problems.document = document = adopt(data, problems.home, problems)
+        settings = stored_settings(document, problems)
+        params = Parameters(build_tree(document.get("params", {}), problems), plain(document.get("params", {})))
+        problems.raise_errors()
+        first_trials = plain(document.get("first_trials", []))
+        return Space.model_construct(**dict(settings), params=params, first_trials=first_trials)
 
 
 def build_space(document: Table, problems: Problems) -> Space:

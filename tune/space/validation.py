@@ -40,6 +40,25 @@ def check_settings(document: Table, problems: Problems) -> Settings | None:
         return None
 
 
+def stored_settings(document: Table, problems: Problems) -> Settings:
+    """Validates what it can, and takes the rest as it is. Only what a sweep cannot do without is an error."""
+    given = {key: plain(document[key]) for key in document if key not in _OTHER_KEYS}
+    try:
+        return Settings.model_validate(given)
+    except ValidationError as failure:
+        refused = {str(error["loc"][0]): error for error in failure.errors()}
+    for key, error in refused.items():
+        if Settings.model_fields[key].is_required() or key == "score":
+            _wrong(error, problems)
+    problems.raise_errors()
+    settings = Settings.model_validate({key: value for key, value in given.items() if key not in refused})
+    as_stored = {
+        key: _section((key,)).model_construct(**given[key]) if isinstance(given[key], dict) else given[key]
+        for key in refused
+    }
+    return settings.model_copy(update=as_stored)
+
+
 def _unknown(keys: Keys, document: Table, problems: Problems) -> None:
     name = str(keys[-1])
     known = [*_section(keys[:-1]).model_fields, *(_OTHER_KEYS if len(keys) == 1 else ())]

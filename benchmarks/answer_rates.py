@@ -12,18 +12,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from benchmarks.in_memory import referee_for, work
-from tune.answers.advice import Advice, Crowded, Diverging, Idle, advise
-from tune.answers.audit import audit, wanted_for_audit
-from tune.answers.confirmation import confirmation, wanted_for_confirmation
-from tune.answers.dimensions import dimensions
-from tune.answers.importance import importance
-from tune.answers.merit import merits
-from tune.record.events import Proposed, Started, Trained
-from tune.record.reruns import Rerun
-from tune.record.state import SweepState, TrialState
+from benchmarks.in_memory import controller_for, work
+from tune.analysis.advice import Advice, Crowded, Diverging, Idle, advise
+from tune.analysis.audit import audit, wanted_for_audit
+from tune.analysis.confirmation import confirmation, wanted_for_confirmation
+from tune.analysis.dimensions import dimensions
+from tune.analysis.importance import importance
+from tune.analysis.ranking import normalized_ranks
+from tune.config import SweepConfig
 from tune.search import outcome
-from tune.space import Space
+from tune.storage.events import Proposed, Started, Trained
+from tune.storage.reruns import Rerun
+from tune.storage.state import SweepState, TrialState
 
 # From parameters, an epoch and a seed to a loss.
 Curve = Callable[[dict[str, Any], int, int], float]
@@ -32,10 +32,10 @@ Outcomes = dict[str, bool]
 TRIALS, EPOCHS, NOISE = 40, 9, 0.02
 
 
-def space_of(names: str, seed: int, **settings: Any) -> Space:
+def space_of(names: str, seed: int, **settings: Any) -> SweepConfig:
     params = {name: {"uniform": [2, 3], "default": 2.5} for name in names}
     basics = {"trainable": "formula", "metric": "loss", "mode": "min", "trials": TRIALS, "epochs": EPOCHS}
-    return Space.from_data(basics | {"seed": seed, "params": params} | settings)
+    return SweepConfig.from_data(basics | {"seed": seed, "params": params} | settings)
 
 
 def noisy(final: Callable[[dict[str, Any]], float]) -> Curve:
@@ -48,38 +48,40 @@ def noisy(final: Callable[[dict[str, Any]], float]) -> Curve:
     return curve
 
 
-def search(space: Space, curve: Curve) -> SweepState:
-    referee = referee_for(space)
-    for _ in work(referee, lambda params, epoch: curve(params, epoch, space.seed)):
+def search(config: SweepConfig, curve: Curve) -> SweepState:
+    controller = controller_for(config)
+    for _ in work(controller, lambda params, epoch: curve(params, epoch, config.seed)):
         pass
-    referee.close()
-    return referee.record.state
+    controller.close()
+    return controller.record.state
 
 
-def train_to_the_end(space: Space, state: SweepState, proposed: Proposed, curve: Curve) -> TrialState:
+def train_to_the_end(config: SweepConfig, state: SweepState, proposed: Proposed, curve: Curve) -> TrialState:
     state.apply(proposed)
     state.apply(Started(proposed.number, 0))
     trial = state.trials[-1]
     while (ended := outcome.settled(trial)) is None:
         epoch = len(trial.epochs) + 1
-        loss = curve(trial.params, epoch, space.seed if proposed.seed is None else proposed.seed)
+        loss = curve(trial.params, epoch, config.seed if proposed.seed is None else proposed.seed)
         state.apply(Trained(trial.number, epoch, {"loss": loss}, 1.0))
     state.apply(ended)
     return trial
 
 
-def rerun(space: Space, state: SweepState, wanted: list[Rerun], curve: Curve) -> dict[Rerun, TrialState]:
-    runs = SweepState(state.rules)
+def rerun(
+    config: SweepConfig, state: SweepState, wanted: list[Rerun], curve: Curve
+) -> dict[Rerun, TrialState]:
+    runs = SweepState(state.objective)
     return {
-        one: train_to_the_end(space, runs, Proposed(number, state.trials[one.trial].params, *one), curve)
+        one: train_to_the_end(config, runs, Proposed(number, state.trials[one.trial].params, *one), curve)
         for number, one in enumerate(wanted)
     }
 
 
-def advised(space: Space, final: Callable[[dict[str, Any]], float]) -> tuple[str | None, list[Advice]]:
+def advised(config: SweepConfig, final: Callable[[dict[str, Any]], float]) -> tuple[str | None, list[Advice]]:
     """The most important parameter, and the advice."""
-    state = search(space, noisy(final))
-    searched, ranking = dimensions(space.params, state.trials), merits(state)
+    state = search(config, noisy(final))
+    searched, ranking = dimensions(config.params, state.trials), normalized_ranks(state)
     effects = importance(searched, ranking)
     first = next(iter(effects.shares)).label if effects else None
     return first, advise(state, searched, ranking, effects)
@@ -119,26 +121,26 @@ def optimum_beyond(seed: int, **settings: Any) -> Outcomes:
 
 def only_noise(seed: int, **settings: Any) -> Outcomes:
     """Nothing matters, and one trial in seven diverges at random."""
-    space = space_of("abc", seed, **settings)
-    _, advice = advised(space, lambda p: math.nan if random.Random(str(p)).random() < 1 / 7 else 0)
+    config = space_of("abc", seed, **settings)
+    _, advice = advised(config, lambda p: math.nan if random.Random(str(p)).random() < 1 / 7 else 0)
     return {"false alarm: any advice, when all is noise": bool(advice)}
 
 
 def diverging_region(seed: int, **settings: Any) -> Outcomes:
     """The top 30% of one range diverges."""
-    space = space_of("abc", seed, **settings)
-    _, advice = advised(space, lambda p: math.nan if p["a"] > 2.7 else (p["a"] - 2.5) ** 2)
+    config = space_of("abc", seed, **settings)
+    _, advice = advised(config, lambda p: math.nan if p["a"] > 2.7 else (p["a"] - 2.5) ** 2)
     return {"hit: a region that diverges is named": named(advice, Diverging) == {"a"}}
 
 
 def finalists(seed: int, **settings: Any) -> Outcomes:
     """Eight configurations are equal, or one of them leads by five times the noise."""
     params = {"a": {"choice": list(range(8)), "default": 0}}
-    space, clear = space_of("", seed, params=params, confirm=True, **settings | {"sampler": "grid"}), []
+    config, clear = space_of("", seed, params=params, confirm=True, **settings | {"sampler": "grid"}), []
     for curve in noisy(lambda p: 0), noisy(lambda p: -5 * NOISE * (p["a"] == 3)):
-        state = search(space, curve)
+        state = search(config, curve)
         confirmed = confirmation(
-            space, state, rerun(space, state, wanted_for_confirmation(space, state), curve)
+            config, state, rerun(config, state, wanted_for_confirmation(config, state), curve)
         )
         assert confirmed is not None
         clear.append([lead.clear for lead in confirmed.leads])
@@ -150,15 +152,15 @@ def finalists(seed: int, **settings: Any) -> Outcomes:
 
 def slow_starters(seed: int, **settings: Any) -> Outcomes:
     """The top 30% of one range ends best, but is behind until epoch 4. In the control, no curves cross."""
-    space, plain = space_of("ab", seed, audit=True, **settings), noisy(lambda p: (p["b"] - 2.5) ** 2 * 4)
+    config, plain = space_of("ab", seed, audit=True, **settings), noisy(lambda p: (p["b"] - 2.5) ** 2 * 4)
 
     def slow(params: dict[str, Any], epoch: int, seed: int) -> float:
         return plain(params, epoch, seed) + (params["a"] > 2.7) * (1 if epoch < 4 else -0.3)
 
     raised = []
     for curve in slow, plain:
-        state = search(space, curve)
-        audited = audit(space, state, rerun(space, state, wanted_for_audit(space, state), curve))
+        state = search(config, curve)
+        audited = audit(config, state, rerun(config, state, wanted_for_audit(config, state), curve))
         raised.append(bool(audited and audited.grace and audited.grace > 1))
     return {
         "hit: slow starters lead to a longer grace": raised[0],

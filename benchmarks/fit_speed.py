@@ -19,10 +19,10 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import tune
 from trainables import fashion, fashion_data
-from tune.layout import TrialFolder
-from tune.messages import Job
-from tune.scoring import Rules, Standing
-from tune.trial import Team, Trial, attempt
+from tune.protocol import Job
+from tune.scoring import Objective, RunningScore
+from tune.storage.layout import TrialFolder
+from tune.trial import DistContext, Trial, attempt
 
 EPOCHS = 2
 CASES: dict[str, dict[str, Any]] = {
@@ -73,12 +73,12 @@ def by_hand(params: dict[str, Any], trial: Trial) -> None:
 
 def run(function: str, params: dict[str, Any]) -> tuple[float, dict[str, torch.Tensor]]:
     """The CPU seconds of a whole trial, set-up included, and its final weights."""
-    link: Any = SimpleNamespace(send=lambda message: None, halted=lambda: False)
+    channel: Any = SimpleNamespace(send=lambda message: None, halted=lambda: False)
     with tempfile.TemporaryDirectory() as folder:
-        standing = Standing(Rules("val/accuracy", "max", EPOCHS))
-        job = Job(f"benchmarks.fit_speed:{function}", params, standing, Path(folder), Path.cwd())
+        running_score = RunningScore(Objective("val/accuracy", "max", EPOCHS))
+        job = Job(f"benchmarks.fit_speed:{function}", params, running_score, Path(folder), Path.cwd())
         began = time.process_time()
-        attempt(job, Team(), link, reraise=True)
+        attempt(job, DistContext(), channel, reraise=True)
         seconds = time.process_time() - began
         return seconds, torch.load(TrialFolder(Path(folder)).epoch_checkpoint(EPOCHS))["model"]
 

@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tune.driver.referee import Referee
+from tune.config import SweepConfig
+from tune.driver.controller import Controller
 from tune.driver.shortcuts import Shortcuts
-from tune.layout import SweepFolder
-from tune.messages import EpochDone, Exited
-from tune.record.events import Event
-from tune.record.header import Header
-from tune.record.record import Record, rules_of
-from tune.record.recorder import Recorder
-from tune.record.state import SweepState
-from tune.space import Space
+from tune.protocol import EpochDone, Exited
+from tune.storage.events import Event
+from tune.storage.header import Header
+from tune.storage.layout import SweepFolder
+from tune.storage.record import Record, objective_of
+from tune.storage.recorder import Recorder
+from tune.storage.state import SweepState
 
 
 class _Unstored(Record):
-    def __init__(self, space: Space) -> None:
-        self.space, self.state = space, SweepState(rules_of(space))
+    def __init__(self, config: SweepConfig) -> None:
+        self.config, self.state = config, SweepState(objective_of(config))
         self.folder, self.header = SweepFolder(Path("unstored")), Header(id="", kind="sweep", launches=[])
 
 
@@ -37,19 +37,23 @@ class _Trusted(Shortcuts):
         return True
 
 
-def referee_for(space: Space) -> Referee:
-    recorder = _InMemory(_Unstored(space))
-    return Referee(recorder, Path(), warn=lambda text: None, shortcuts=_Trusted(recorder, lambda text: None))
+def controller_for(config: SweepConfig) -> Controller:
+    recorder = _InMemory(_Unstored(config))
+    return Controller(
+        recorder, Path(), warn=lambda text: None, shortcuts=_Trusted(recorder, lambda text: None)
+    )
 
 
-def work(referee: Referee, curve: Callable[[dict[str, Any], int], float]) -> Iterator[float]:
+def work(controller: Controller, curve: Callable[[dict[str, Any], int], float]) -> Iterator[float]:
     """One worker, with `curve(params, epoch)` for training. It yields each value before it reports it."""
-    space = referee.space
-    while job := referee.start(slot=0):
-        for epoch in range(job.recorded_epochs + 1, space.epochs + 1):
+    config = controller.config
+    while job := controller.start(slot=0):
+        for epoch in range(job.recorded_epochs + 1, config.epochs + 1):
             value = curve(job.params, epoch)
             yield value
-            verdict = referee.hear(job.number, EpochDone(epoch, {space.metric: value}, 1.0, whole=True))
-            if verdict is False or math.isnan(value):
+            decision = controller.on_message(
+                job.number, EpochDone(epoch, {config.metric: value}, 1.0, resumable=True)
+            )
+            if decision is False or math.isnan(value):
                 break
-        referee.conclude(job.number, [Exited("returned")])
+        controller.on_trial_exit(job.number, [Exited("returned")])

@@ -11,11 +11,12 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tune.driver.opening import Request, open_sweep
-from tune.record.events import Closed, Ended, Event, Launched, Proposed, Started, Trained
-from tune.record.record import Record
-from tune.search import asha, outcome
-from tune.space.settings import Asha
+from tune.config.settings import Asha
+from tune.driver.setup import Request, open_sweep
+from tune.search import outcome
+from tune.search.schedulers import asha
+from tune.storage.events import Closed, Ended, Event, Launched, Proposed, Started, Trained
+from tune.storage.record import Record
 
 PARAMS = {
     "lr": {"loguniform": [1e-4, 1]},
@@ -37,9 +38,9 @@ print(f"{time.process_time() - began:.2f}")
 
 def write_sweep(output: Path, trials: int) -> Record:
     """A sweep's folder, with a formula for its scores and real verdicts."""
-    space = {"trainable": "json", "metric": "loss", "mode": "min", "trials": trials, "epochs": 27}
+    config = {"trainable": "json", "metric": "loss", "mode": "min", "trials": trials, "epochs": 27}
     with open_sweep(
-        Request("sweep", space | {"params": PARAMS, "output": str(output), "mlflow": False})
+        Request("sweep", config | {"params": PARAMS, "output": str(output), "mlflow": False})
     ) as new:
         record, rng, events = new.record, random.Random(0), list[Event]()
 
@@ -49,14 +50,14 @@ def write_sweep(output: Path, trials: int) -> Record:
 
         note(Launched())
         for number in range(trials):
-            note(Proposed(number, params := record.space.params.sample(rng), "sampled"))
+            note(Proposed(number, params := record.config.params.sample(rng), "sampled"))
             note(Started(number, number % 8))
             trial, final = record.state.trials[number], abs(math.log10(params["lr"]) + 2) + params["dropout"]
             ended: Ended | None = None
             while ended is None:
                 epoch = len(trial.epochs) + 1
                 note(Trained(number, epoch, {"loss": final + 1 / epoch + rng.gauss(0, 0.05)}, 1.0))
-                if trial.waiting_at:
+                if trial.pending_rung:
                     note(asha.judge(record.state, trial, Asha()))
                 ended = outcome.settled(trial)
             note(ended)

@@ -40,7 +40,7 @@ def no_store_is_left_set():
 @pytest.fixture(scope="session")
 def shared_ray():
     """One Ray for every `tune.run` in the tests. Its CPUs are logical, so any machine will do."""
-    from tune.cluster.connection import embedded
+    from tune.executors.ray.connection import embedded
 
     with embedded(num_cpus=8):
         yield

@@ -9,10 +9,10 @@ import cloudpickle
 import torch
 import torch.distributed as dist
 
-from tune.layout import TrialFolder
-from tune.messages import EpochDone, Exited, Job, Noticed, StepsLogged
-from tune.scoring import Rules, Standing
-from tune.trial import Team, attempt
+from tune.protocol import EpochDone, Exited, Job, StepsLogged, Warned
+from tune.scoring import Objective, RunningScore
+from tune.storage.layout import TrialFolder
+from tune.trial import DistContext, attempt
 
 # The function under test, where `attempt` can import it.
 current = None
@@ -24,16 +24,16 @@ class Run:
 
     job: Job
     halt_after: int | None = None
-    go_on: bool = True
+    continues: bool = True
     messages: list = field(default_factory=list)
-    verdicts_asked: list = field(default_factory=list)
+    decisions_asked: list = field(default_factory=list)
 
     def send(self, message):
         self.messages.append(message)
 
-    def verdict(self):
-        self.verdicts_asked.append(len(self.epochs))
-        return self.go_on
+    def decision(self):
+        self.decisions_asked.append(len(self.epochs))
+        return self.continues
 
     def halted(self):
         return (
@@ -52,8 +52,8 @@ class Run:
         return self.of(Exited)[0]
 
     @property
-    def notices(self):
-        return [message.text for message in self.of(Noticed)]
+    def warnings(self):
+        return [message.text for message in self.of(Warned)]
 
     @property
     def steps(self):
@@ -71,15 +71,15 @@ class Run:
 
 def run_trial(
     train, folder, params=None, *, epochs=3, metric="score", mode="max", rungs=(), workers=1,
-    halt_after=None, go_on=True, may_fail=False, device="cpu", **job_fields,
+    halt_after=None, continues=True, may_fail=False, device="cpu", **job_fields,
 ):  # fmt: skip
     """`train` is a function or a trainable's name. Returns rank 0's run."""
-    standing = Standing(Rules(metric, mode, epochs, rungs))
+    running_score = RunningScore(Objective(metric, mode, epochs, rungs))
     name = train if isinstance(train, str) else f"{__name__}:current"
-    job = Job(name, params or {}, standing, Path(folder), Path.cwd(), judged=bool(rungs))
-    run = Run(replace(job, **job_fields), halt_after, go_on)
+    job = Job(name, params or {}, running_score, Path(folder), Path.cwd(), judged=bool(rungs))
+    run = Run(replace(job, **job_fields), halt_after, continues)
     run = (
-        _run_on_rank(train, run, Team(torch.device(device)))
+        _run_on_rank(train, run, DistContext(torch.device(device)))
         if workers == 1
         else _run_on_ranks(train, run, workers)
     )
@@ -89,27 +89,27 @@ def run_trial(
 
 def resume(train, run, **options):
     """Goes on from the last checkpoint of a run that was halted."""
-    rules, standing = run.job.standing.rules, Standing(run.job.standing.rules)
+    objective, running_score = run.job.running_score.objective, RunningScore(run.job.running_score.objective)
     for done in run.epochs:
-        standing.add(done.epoch, done.values)
+        running_score.add(done.epoch, done.values)
     latest = max(done.epoch for done in run.epochs if done.checkpoint)
     return run_trial(
-        train, run.job.folder, run.job.params, epochs=rules.epochs, metric=rules.metric, standing=standing,
+        train, run.job.folder, run.job.params, epochs=objective.epochs, metric=objective.metric, running_score=running_score,
         checkpoint=run.path(latest), recorded_epochs=run.epochs[-1].epoch, **options,
     )  # fmt: skip
 
 
-def _run_on_rank(train, run, team):
+def _run_on_rank(train, run, dist_context):
     global current
     current = train
-    attempt(run.job, team, run)
+    attempt(run.job, dist_context, run)
     return run
 
 
 def _rank_main(payload, rank, size, store, results):
     train, run = pickle.loads(payload)
     dist.init_process_group("gloo", init_method=store.as_uri(), rank=rank, world_size=size)
-    run = _run_on_rank(train, run, Team.join(torch.device("cpu")))
+    run = _run_on_rank(train, run, DistContext.join(torch.device("cpu")))
     if rank == 0:
         results.put(run)
     if run.exited.error is None:

@@ -15,12 +15,12 @@ from pathlib import Path
 import psutil
 import yaml
 
-from tune.driver.opening import Request, open_sweep
-from tune.driver.referee import Referee
+from tune.driver.controller import Controller
+from tune.driver.setup import Request, open_sweep
 from tune.driver.shortcuts import Shortcuts
-from tune.layout import TrialFolder
-from tune.messages import EpochDone, Exited
-from tune.record.record import Record
+from tune.protocol import EpochDone, Exited
+from tune.storage.layout import TrialFolder
+from tune.storage.record import Record
 
 SETTINGS = {"metric": "score", "mode": "max", "trials": 4, "epochs": 3, "mlflow": False}
 ONE_RANGE = {"x": {"uniform": [0, 1]}}
@@ -48,7 +48,7 @@ def space_in(folder, **settings):
 
 def simulate(
     folder, curve, *, resume=None, crash_after=None, retry_failed=False, warn=lambda text: None,
-    whole=False, slots=1, listener=lambda record, event: None, **settings,
+    resumable=False, slots=1, listener=lambda record, event: None, **settings,
 ):  # fmt: skip
     """The real referee, sampler and record, with `curve(params, epoch)` for a worker.
 
@@ -56,8 +56,8 @@ def simulate(
     With `crash_after`, the driver dies when that many events are in the journal, before their effects.
     `whole` checkpoints let trials wait for a promotion. Several `slots` take turns in a seeded order.
     """
-    with open_sweep(Request("sweep", space_in(folder, **settings), resume=resume)) as opened:
-        journal, append = opened.record.journal, opened.record.journal.append
+    with open_sweep(Request("sweep", space_in(folder, **settings), resume=resume)) as handle:
+        journal, append = handle.record.journal, handle.record.journal.append
 
         def append_or_crash(events):
             append(events)
@@ -65,44 +65,46 @@ def simulate(
                 raise Crash
 
         journal.append = append_or_crash
-        recorder = opened.make_recorder(opened.record, partial(listener, opened.record))
-        referee = Referee(recorder, Path.cwd(), warn, retry_failed, shortcuts=Trusted(recorder, warn))
+        recorder = handle.make_recorder(handle.record, partial(listener, handle.record))
+        controller = Controller(recorder, Path.cwd(), warn, retry_failed, shortcuts=Trusted(recorder, warn))
         try:
-            opened.commit()
-            referee.open(time.time())
+            handle.commit()
+            controller.open(time.time())
             running, order = [], random.Random(0)
             while True:
-                while len(running) < slots and (job := referee.start(slot=0)):
-                    running.append(_work(referee, job, curve, whole))
+                while len(running) < slots and (job := controller.start(slot=0)):
+                    running.append(_work(controller, job, curve, resumable))
                 if not running:
                     break
                 if not next(work := order.choice(running), False):
                     running.remove(work)
-            referee.close()
+            controller.close()
             recorder.write_summary()
         except Crash:
             pass
-    return Record.as_it_stands(opened.record.folder.path)
+    return Record.as_it_stands(handle.record.folder.path)
 
 
-def _work(referee, job, curve, whole):
-    rules = job.standing.rules
-    for epoch in range(job.recorded_epochs + 1, rules.epochs + 1):
+def _work(controller, job, curve, resumable):
+    objective = job.running_score.objective
+    for epoch in range(job.recorded_epochs + 1, objective.epochs + 1):
         try:
             values = curve(job.params, epoch)
         except (ArithmeticError, LookupError) as error:
-            return referee.conclude(
+            return controller.on_trial_exit(
                 job.number, [Exited("raised", error=repr(error), traceback="Traceback ...")]
             )
-        values = values if isinstance(values, dict) else {} if values is None else {rules.metric: values}
+        values = values if isinstance(values, dict) else {} if values is None else {objective.metric: values}
         checkpoint = TrialFolder(job.folder).epoch_checkpoint(epoch)
         checkpoint.parent.mkdir(exist_ok=True)
         checkpoint.write_text(f"{job.number}/{epoch}")
-        verdict = referee.hear(job.number, EpochDone(epoch, values, 0.01, checkpoint=True, whole=whole))
+        decision = controller.on_message(
+            job.number, EpochDone(epoch, values, 0.01, checkpoint=True, resumable=resumable)
+        )
         yield True
-        if verdict is False or rules.divergence(values) or referee.ending:
+        if decision is False or objective.divergence(values) or controller.stop_reason:
             break
-    return referee.conclude(job.number, [Exited("returned")])
+    return controller.on_trial_exit(job.number, [Exited("returned")])
 
 
 def outcomes(record):

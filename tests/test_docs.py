@@ -11,8 +11,8 @@ import torch
 import tune
 from tests.harness import run_trial
 from tests.sweeps import newest, summary
-from tune.command import Words
-from tune.record.events import STORED
+from tune.cli.arguments import Args
+from tune.storage.events import STORED
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,13 +30,13 @@ def run_commands(page, here):
             name, commands = module.removeprefix("tune."), vars(import_module(module))
             command = commands.get(f"{name}_command") or commands[name]
             if name == "sweep":
-                given = Words(words)
+                given = Args(words)
                 source, resume = given.text("space"), given.text("resume")
                 settings = {key: int(value) for key, value in (word.split("=") for word in given.rest())}
                 assert tune.run(source, resume=resume, mlflow=False, **settings).best, line
             else:
                 untracked = ["mlflow=false"] if name in ("train", "report") else []
-                assert command(Words(words + untracked)) == 0, line
+                assert command(Args(words + untracked)) == 0, line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

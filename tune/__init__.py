@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tune.errors import InputError
 
 if TYPE_CHECKING:
-    from tune.driver.api import run
+    from tune.api import run
     from tune.loop import fit
     from tune.results import Result, load
     from tune.trial import Trial
@@ -15,7 +15,7 @@ __all__ = ["InputError", "Result", "Trial", "fit", "load", "run"]
 
 # Imported on first use, so that reading a space file pays for neither torch nor Ray.
 _HOMES = {
-    "run": "tune.driver.api",
+    "run": "tune.api",
     "fit": "tune.loop",
     "load": "tune.results",
     "Result": "tune.results",

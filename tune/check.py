@@ -16,37 +16,38 @@ Exit code: 0 the space is valid, 1 the trainable failed under run=true, 2 bad in
 import json
 import sys
 
-from tune.command import Words, run_command
+from tune.cli.arguments import Args, run_command
+from tune.cli.dry_run import dry_run_branches
+from tune.cli.plan import describe, draw_trial
+from tune.config import load_space
+from tune.config.schema import schema_text
 from tune.errors import InputError
-from tune.preview import describe, draw_trial, rehearse_branches
-from tune.redaction import redact
-from tune.space import load_space
-from tune.space.schema import schema_text
+from tune.system.redaction import redact
 
 
-def check(words: Words) -> int:
-    if words.flag("schema"):
-        words.refuse_rest()
+def check(args: Args) -> int:
+    if args.flag("schema"):
+        args.refuse_rest()
         print(schema_text(), end="")
         return 0
-    source = words.required("space", "lr.yaml")
-    samples, as_json, run = words.count("samples"), words.flag("json"), words.flag("run")
+    source = args.required("space", "lr.yaml")
+    samples, as_json, run = args.count("samples"), args.flag("json"), args.flag("run")
     samples = 5 if samples is None else samples
     if as_json and run:
         raise InputError("json=true prints only samples, so it cannot go with run=true. Keep one.")
-    space = load_space(source, words.rest())
+    config = load_space(source, args.rest())
     if as_json:
         # One by one, so that a million samples need no more memory than five.
         for number in range(samples):
-            print("," if number else "[", json.dumps(draw_trial(space, number)))
+            print("," if number else "[", json.dumps(draw_trial(config, number)))
         print("]" if samples else "[]")
     else:
-        for line in describe(space, samples):
+        for line in describe(config, samples):
             print(redact(line))
     sys.stdout.flush()
-    for warning in space.warnings:
+    for warning in config.warnings:
         print(f"Warning: {redact(warning)}", file=sys.stderr)
-    return 1 if run and not rehearse_branches(space) else 0
+    return 1 if run and not dry_run_branches(config) else 0
 
 
 if __name__ == "__main__":

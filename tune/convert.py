@@ -11,12 +11,12 @@ What cannot be carried over is said on standard error, and in a comment.
 import sys
 from pathlib import Path
 
-from tune.command import Words, run_command
-from tune.foreign import convert_file
+from tune.cli.arguments import Args, run_command
+from tune.config.converters import convert_file
 
 
-def convert(words: Words) -> int:
-    draft = convert_file(Path(words.required("from", "sweep.yaml")), words.rest())
+def convert(args: Args) -> int:
+    draft = convert_file(Path(args.required("from", "sweep.yaml")), args.rest())
     # YAML is UTF-8, whatever the terminal's encoding is.
     sys.stdout.buffer.write(draft.to_yaml().encode(errors="replace"))
     sys.stdout.flush()

@@ -18,22 +18,22 @@ import json
 import sys
 from pathlib import Path
 
-from tune.command import Words, run_command
+from tune.cli.arguments import Args, run_command
 from tune.errors import SweepError
 
 
-def evaluate_command(words: Words) -> int:
-    from tune.evaluation import check_writable, evaluate, export_weights, find_checkpoint
-    from tune.record.journal import storable_values
-    from tune.record.record import Record
-    from tune.terminal.lines import of_values
-    from tune.terminal.view import View
+def evaluate_command(args: Args) -> int:
+    from tune.driver.evaluation import check_writable, evaluate, export_weights, find_checkpoint
+    from tune.reporting.terminal import of_values
+    from tune.reporting.view import View
+    from tune.storage.journal import storable_values
+    from tune.storage.record import Record
 
-    folder, number = words.required("sweep", "sweeps/lr/2026-12-25_10-31-07"), words.count("trial")
-    name, loader, device = words.text("checkpoint") or "best", words.text("loader"), words.text("device")
-    files = {word: Path(path).absolute() for word in ("predictions", "export") if (path := words.text(word))}
-    as_json, view = words.flag("json"), View()
-    words.refuse_rest()
+    folder, number = args.required("sweep", "sweeps/lr/2026-12-25_10-31-07"), args.count("trial")
+    name, loader, device = args.text("checkpoint") or "best", args.text("loader"), args.text("device")
+    files = {word: Path(path).absolute() for word in ("predictions", "export") if (path := args.text(word))}
+    as_json, view = args.flag("json"), View()
+    args.refuse_rest()
     record = Record.as_it_stands(folder)
     trial, checkpoint = find_checkpoint(record, number, name.removesuffix(".pt"))
     for word, file in files.items():

@@ -6,7 +6,7 @@ python -m tune.init
 from importlib.resources import files
 from pathlib import Path
 
-from tune.command import Words, run_command
+from tune.cli.arguments import Args, run_command
 from tune.errors import InputError
 
 _FILES = ("train.py", "space.yaml")
@@ -16,8 +16,8 @@ _NEXT = """Wrote train.py and space.yaml. Next:
   python -m tune.sweep space=space.yaml   the sweep"""
 
 
-def init(words: Words) -> int:
-    if given := words.rest():
+def init(args: Args) -> int:
+    if given := args.rest():
         raise InputError(f"{given[0]}: tune.init takes no words. It writes into the current folder.")
     if taken := [name for name in _FILES if Path(name).exists() or Path(name).is_symlink()]:
         raise InputError(
@@ -26,7 +26,7 @@ def init(words: Words) -> int:
     try:
         for name in _FILES:
             with Path(name).open("xb") as file:
-                file.write(files("tune.starter").joinpath(name).read_bytes())
+                file.write(files("tune.cli.starter").joinpath(name).read_bytes())
     except OSError as error:
         raise InputError(f"{Path.cwd() / name} cannot be written: {error.strerror}.") from None
     print(_NEXT)

@@ -12,19 +12,19 @@ browse=JOB    open it in the head's MLflow UI, through a tunnel
 JOB is the name that was printed at the start, or last.
 """
 
-from tune.command import Words, run_command
+from tune.cli.arguments import Args, run_command
 from tune.errors import InputError
 
 
-def remote(words: Words) -> int:
-    from tune.submit.head import Head
-    from tune.submit.jobs import jobs_on
-    from tune.submit.results import browse, fetch
-    from tune.terminal.view import View
+def remote(args: Args) -> int:
+    from tune.cluster.head import Head
+    from tune.cluster.jobs import jobs_on
+    from tune.cluster.results import browse, fetch
+    from tune.reporting.view import View
 
-    cluster = words.required("cluster", "cluster.yaml")
-    asked = {action: job for action in ("attach", "stop", "fetch", "browse") if (job := words.text(action))}
-    words.refuse_rest()
+    cluster = args.required("cluster", "cluster.yaml")
+    asked = {action: job for action in ("attach", "stop", "fetch", "browse") if (job := args.text(action))}
+    args.refuse_rest()
     if len(asked) > 1:
         raise InputError(f"{'= and '.join(asked)}= cannot go together. Keep one.")
     head, view = Head(cluster), View()

@@ -14,32 +14,32 @@ To confirm the winner or audit early stopping: python -m tune.sweep resume=FOLDE
 
 import shlex
 
-from tune.command import Words, run_command
+from tune.cli.arguments import Args, run_command
 from tune.errors import InputError
 
 
-def report(words: Words) -> int:
-    from tune.driver.catching_up import catch_up
-    from tune.driver.presenting import compare, present
-    from tune.record.record import Record
-    from tune.terminal.view import View
-    from tune.tracking.registrar import check_request, register
+def report(args: Args) -> int:
+    from tune.driver.catch_up import catch_up
+    from tune.driver.reports import compare, present
+    from tune.reporting.view import View
+    from tune.storage.record import Record
+    from tune.tracking.registry import check_request, register
 
-    others, view = words.repeats("sweep"), View()
-    folder = words.required("sweep", "sweeps/lr/2026-12-25_10-31-07")
-    if training := [word for word in words.rest() if word.startswith(("confirm", "audit"))]:
+    others, view = args.repeats("sweep"), View()
+    folder = args.required("sweep", "sweeps/lr/2026-12-25_10-31-07")
+    if training := [word for word in args.rest() if word.startswith(("confirm", "audit"))]:
         command = shlex.join(["python", "-m", "tune.sweep", f"resume={folder}", *training])
         raise InputError(f"{training[0]}: that trains, and tune.report only reads.\n  Write: {command}")
     if others:
-        words.refuse_rest()
+        args.refuse_rest()
         view.say(compare([Record.as_it_stands(path) for path in (folder, *others)]))
         return 0
-    top, name = words.count("top"), words.text("mlflow.register_as")
-    uri, tracked = words.text("mlflow.uri"), words.flag("mlflow", default=True)
-    words.refuse_rest()
+    top, name = args.count("top"), args.text("mlflow.register_as")
+    uri, tracked = args.text("mlflow.uri"), args.flag("mlflow", default=True)
+    args.refuse_rest()
     record = Record.as_it_stands(folder)
     if name is not None:
-        check_request(record, name, tracked=tracked and bool(uri or record.space.mlflow))
+        check_request(record, name, tracked=tracked and bool(uri or record.config.mlflow))
     findings = present(record, view.warn)
     uri, caught_up = catch_up(record, uri, tracked, view.warn)
     model = (

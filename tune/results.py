@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tune.record.record import Record
 from tune.space import flatten
+from tune.storage.record import Record
 
 if TYPE_CHECKING:
     import optuna
@@ -66,7 +66,7 @@ class Result:
         """An in-memory Optuna study with the same trial numbers, for Optuna's plots and importances."""
         from tune.search.export import as_study
 
-        return as_study(self._record.space, self._record.state)
+        return as_study(self._record.config, self._record.state)
 
     def _trial(self, entry: dict[str, Any]) -> TrialResult:
         trial = self._record.state.trials[entry["number"]]

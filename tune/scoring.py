@@ -7,7 +7,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Rules:
+class Objective:
     metric: str
     mode: Literal["min", "max"]
     epochs: int
@@ -32,10 +32,10 @@ class Rules:
 
 
 @dataclass
-class Standing:
+class RunningScore:
     """A trial's score so far, built up epoch by epoch."""
 
-    rules: Rules
+    objective: Objective
     score: float | None = None
     best_epoch: int | None = None
     rung_scores: dict[int, float] = field(default_factory=dict)
@@ -43,18 +43,18 @@ class Standing:
 
     def add(self, epoch: int, values: Mapping[str, float], trained: bool = True) -> int | None:
         """Counts an epoch. Returns the rung at which the trial is now to be judged, if there is one."""
-        rules = self.rules
-        value = values.get(rules.metric)
+        objective = self.objective
+        value = values.get(objective.metric)
         if value is None or not math.isfinite(value):
             return None
-        if rules.window is not None:
-            self.recent = [*self.recent, value][-rules.window :]
+        if objective.window is not None:
+            self.recent = [*self.recent, value][-objective.window :]
             self.score, self.best_epoch = math.fsum(self.recent) / len(self.recent), epoch
-        elif self.score is None or rules.cost(value) < rules.cost(self.score):
+        elif self.score is None or objective.cost(value) < objective.cost(self.score):
             self.score, self.best_epoch = value, epoch
         if not trained:
             return None
         # A loop that validates rarely can pass several rungs at once. The highest one decides.
-        reached = [rung for rung in rules.rungs if rung <= epoch and rung not in self.rung_scores]
+        reached = [rung for rung in objective.rungs if rung <= epoch and rung not in self.rung_scores]
         self.rung_scores.update(dict.fromkeys(reached, self.score))
-        return reached[-1] if reached and epoch < rules.epochs else None
+        return reached[-1] if reached and epoch < objective.epochs else None

@@ -14,25 +14,26 @@ KEY=VALUE          sets any key of the space file, by its dotted path
 Exit code: 0 there is a winner; 1 there is none; 2 bad input; 130 or 143 interrupted.
 """
 
-from tune.command import Words, collect_rarely, run_command
+from tune.cli.arguments import Args, run_command
+from tune.system.process import collect_rarely
 
 
-def sweep(words: Words) -> int:
-    from tune.driver.conduct import conduct
-    from tune.driver.on_ray import RayEngine
-    from tune.driver.opening import Request, open_sweep
-    from tune.terminal.view import View
+def sweep(args: Args) -> int:
+    from tune.driver.run import run_sweep
+    from tune.driver.setup import Request, open_sweep
+    from tune.executors.ray.executor import RayExecutor
+    from tune.reporting.view import View
 
-    source, resume = words.text("space"), words.text("resume")
-    retry_failed, view = words.flag("retry_failed"), View(words.count("verbosity"))
-    cluster = words.text("cluster")
-    request = Request("sweep", source, words.rest(), resume=resume)
+    source, resume = args.text("space"), args.text("resume")
+    retry_failed, view = args.flag("retry_failed"), View(args.count("verbosity"))
+    cluster = args.text("cluster")
+    request = Request("sweep", source, args.rest(), resume=resume)
     if cluster is not None:
-        from tune.submit.sending import send_sweep
+        from tune.cluster.submit import send_sweep
 
         return send_sweep(cluster, request, retry_failed, view)
-    with open_sweep(request) as opened:
-        return conduct(opened, RayEngine(), view, retry_failed=retry_failed, owns_process=True)
+    with open_sweep(request) as handle:
+        return run_sweep(handle, RayExecutor(), view, retry_failed=retry_failed, owns_process=True)
 
 
 if __name__ == "__main__":

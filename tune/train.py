@@ -18,36 +18,36 @@ KEY=VALUE       sets any key of the space file, by its dotted path
 
 from pathlib import Path
 
-from tune.command import Words, run_command
+from tune.cli.arguments import Args, run_command
 from tune.errors import InputError
 
 
-def train(words: Words) -> int:
-    from tune.driver.conduct import Engine, conduct
-    from tune.driver.in_process import InProcessEngine
-    from tune.driver.on_ray import RayEngine
-    from tune.driver.opening import open_sweep
-    from tune.driver.single import single_request
-    from tune.evaluation import check_writable, evaluate, export_weights, find_checkpoint
-    from tune.terminal.lines import of_values
-    from tune.terminal.view import View
+def train(args: Args) -> int:
+    from tune.cli.single_run import single_request
+    from tune.driver.evaluation import check_writable, evaluate, export_weights, find_checkpoint
+    from tune.driver.run import Executor, run_sweep
+    from tune.driver.setup import open_sweep
+    from tune.executors.local import LocalExecutor
+    from tune.executors.ray.executor import RayExecutor
+    from tune.reporting.terminal import of_values
+    from tune.reporting.view import View
 
-    device, test, export = words.text("device"), words.flag("test"), words.text("export")
-    verbosity = words.count("verbosity")
+    device, test, export = args.text("device"), args.flag("test"), args.text("export")
+    verbosity = args.count("verbosity")
     if export:
         check_writable("export", Path(export))
-    with open_sweep(single_request(words)) as opened:
-        alone = opened.record.space.resources.workers == 1
+    with open_sweep(single_request(args)) as handle:
+        alone = handle.record.config.resources.workers == 1
         if device and not alone:
             raise InputError("device= is for one worker. Ray places several: set resources.gpus instead.")
         view = View(verbosity, diverted=not alone)
-        engine: Engine = InProcessEngine(device) if alone else RayEngine()
+        executor: Executor = LocalExecutor(device) if alone else RayExecutor()
         options = {"progress": True} if alone and view.is_terminal and view.verbosity else {}
-        code = conduct(opened, engine, view, options=options, owns_process=True)
+        code = run_sweep(handle, executor, view, options=options, owns_process=True)
     if code == 0 and (test or export):
-        trial, checkpoint = find_checkpoint(opened.record)
+        trial, checkpoint = find_checkpoint(handle.record)
         if test:
-            view.say(of_values(evaluate(opened.record, trial, checkpoint, device)))
+            view.say(of_values(evaluate(handle.record, trial, checkpoint, device)))
         if export:
             export_weights(checkpoint, Path(export))
             view.say([f"Weights     {export}"])

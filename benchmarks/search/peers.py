@@ -44,11 +44,11 @@ class OnTune:
         from ray.tune.schedulers import ASHAScheduler
         from ray.tune.search.optuna import OptunaSearch
 
-        space: Any = {f"p{axis}": IntDistribution(0, size - 1) for axis, size in enumerate(shape)}
+        config: Any = {f"p{axis}": IntDistribution(0, size - 1) for axis, size in enumerate(shape)}
         sampler = (
             optuna.samplers.TPESampler(seed=seed) if with_optuna else optuna.samplers.RandomSampler(seed)
         )
-        self._search = OptunaSearch(space, "error", "min", sampler=sampler)
+        self._search = OptunaSearch(config, "error", "min", sampler=sampler)
         self._asha = ASHAScheduler("epoch", "error", "min", max_t=EPOCHS, grace_period=1, reduction_factor=3)
         self._ids = map(str, itertools.count())
 

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from benchmarks.in_memory import referee_for, work
+from benchmarks.in_memory import controller_for, work
 from benchmarks.search.curves import EPOCHS, load
-from tune.space import Space
+from tune.config import SweepConfig
 
 WORKERS = 4
 Cell = tuple[int, ...]
@@ -56,8 +56,8 @@ class Ours:
         for written, default in zip(params.values(), defaults or (), strict=False):
             written["default"] = default
         fixed = {"trainable": "unused", "metric": "error", "mode": "min", "epochs": EPOCHS, "trials": 10**6}
-        space = Space.from_data(fixed | {"seed": seed, "params": params} | settings)
-        self._referee = referee_for(space)
+        config = SweepConfig.from_data(fixed | {"seed": seed, "params": params} | settings)
+        self._controller = controller_for(config)
 
     def work(self, table: np.ndarray) -> Iterator[float]:
-        return work(self._referee, lambda params, epoch: float(table[*params.values(), epoch - 1]))
+        return work(self._controller, lambda params, epoch: float(table[*params.values(), epoch - 1]))

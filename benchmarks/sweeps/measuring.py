@@ -69,7 +69,7 @@ def measure(
     memory: bool = False,
 ) -> Measurement:
     """With `seconds`, the command is ended then, with all its processes. Watching `memory` slows it."""
-    space = {
+    config = {
         "trainable": "benchmarks.sweeps.workload",
         "metric": "accuracy",
         "mode": "max",
@@ -83,7 +83,7 @@ def measure(
     }
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         notes, output = Path(folder, "epochs.txt"), Path(folder, "output.txt")
-        Path(folder, "space.json").write_text(json.dumps(space))
+        Path(folder, "space.json").write_text(json.dumps(config))
         environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"} | {
             "BENCHMARK_EPOCHS": str(notes),
             "BENCHMARK_TRIALS": str(trials),

@@ -8,8 +8,8 @@ import pytest
 
 import tune
 from tests.sweeps import outcomes, simulate, space_in, write_project
-from tune.driver.opening import Request, open_sweep
-from tune.space import load_space
+from tune.config import load_space
+from tune.driver.setup import Request, open_sweep
 
 
 def curve(params, epoch):
@@ -103,13 +103,13 @@ def test_failed_trials_are_retried_only_on_request_and_only_once(tmp_path):
 def test_changed_code_gets_a_warning_that_names_the_file(here):
     space = write_project(here, "import network\ndef train(params, trial): ...")
     (here / "network.py").write_text("WIDTH = 1")
-    with open_sweep(Request("sweep", space, resume="last")) as opened:
-        assert opened.notes == ["There is nothing to resume, so this is a new start."]
-    with open_sweep(Request("sweep", space, resume="last")) as opened:
-        assert opened.resumed and not opened.warnings
+    with open_sweep(Request("sweep", space, resume="last")) as handle:
+        assert handle.notes == ["There is nothing to resume, so this is a new start."]
+    with open_sweep(Request("sweep", space, resume="last")) as handle:
+        assert handle.resumed and not handle.warnings
     (here / "network.py").write_text("WIDTH = 2")
-    with open_sweep(Request("sweep", None, resume="last")) as opened:
-        assert "The code has changed since the last launch (network.py)" in opened.warnings[0]
+    with open_sweep(Request("sweep", None, resume="last")) as handle:
+        assert "The code has changed since the last launch (network.py)" in handle.warnings[0]
 
 
 def test_a_project_that_moved_as_a_whole_is_resumed_in_its_new_place(tmp_path, monkeypatch):
@@ -119,14 +119,14 @@ def test_a_project_that_moved_as_a_whole_is_resumed_in_its_new_place(tmp_path, m
         monkeypatch.chdir(tmp_path)
     monkeypatch.chdir(shutil.move(tmp_path / "old", tmp_path / "new"))
     for source in (None, "space.yaml"):
-        with open_sweep(Request("sweep", source, resume="last")) as opened:
-            assert opened.record.space.trainable == str(tmp_path / "new" / "train.py")
+        with open_sweep(Request("sweep", source, resume="last")) as handle:
+            assert handle.record.config.trainable == str(tmp_path / "new" / "train.py")
 
 
 def test_two_drivers_cannot_hold_one_folder(tmp_path):
-    with open_sweep(Request("sweep", space_in(tmp_path))) as opened:
-        second = Request("sweep", None, resume=opened.record.folder.path)
+    with open_sweep(Request("sweep", space_in(tmp_path))) as handle:
+        second = Request("sweep", None, resume=handle.record.folder.path)
         with pytest.raises(tune.InputError, match=r"is in use by process \d+"), open_sweep(second):
             pass
-    with open_sweep(second) as opened:
-        assert opened.resumed
+    with open_sweep(second) as handle:
+        assert handle.resumed

@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.harness import run_trial
 from trainables import retrieval, text_lines, vqa
-from tune.space import load_space
+from tune.config import load_space
 
 # The words that shrink each space, and a score that is far from its trivial baseline.
 SHRUNKEN = {
@@ -43,7 +43,7 @@ def test_it_learns_and_its_checkpoint_repeats_the_score(tmp_path, name, workers)
     run = run_space(space, tmp_path, workers=workers)
     score = run.curve(space.metric)[-1]
     assert score > bar / workers if space.mode == "max" else score < bar, score
-    assert run.notices == [] and run.exited.unread == ()
+    assert run.warnings == [] and run.exited.unread == ()
 
     options = {"predictions": tmp_path / "test.csv"}
     again = run_space(space, tmp_path, checkpoint=run.path(space.epochs), evaluating=True, options=options)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from tune.messages import LostVariable, Observed
-from tune.resume_check import compare
+from tune.fidelity import compare
+from tune.protocol import LostVariable, Observed
 
 EPOCH = Observed(2, {"loss": 0.5}, [1.0, 2.0], update=1.0, variables={"step": "8"})
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.harness import run_trial
+from tune.config import load_space
 from tune.loop import stock
 from tune.loop.settings import Settings
-from tune.space import load_space
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "fit.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"```(python|yaml)\n(.*?)```", MANUAL, re.DOTALL)

@@ -36,7 +36,9 @@ def fitted(folder, trial=None, **settings):
 def evaluated(run, epoch, options=None, workers=1, **settings):
     """What an evaluation of that epoch's checkpoint reports."""
     job = {"checkpoint": run.path(epoch), "evaluating": True, "options": options or {}, "workers": workers}
-    return fitted(run.job.folder, job | {"metric": run.job.standing.rules.metric}, **settings).exited.values
+    return fitted(
+        run.job.folder, job | {"metric": run.job.running_score.objective.metric}, **settings
+    ).exited.values
 
 
 def error_of(folder, trial=None, **settings):

@@ -6,7 +6,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tests.harness import resume, run_trial
 from tests.porting.guide import EXAMPLES, LIGHTNING, TRAINER, write_script
-from tune.space import load_space
+from tune.config import load_space
 
 EACH = pytest.mark.parametrize(
     "example",
@@ -38,12 +38,12 @@ def test_the_script_after_learns_and_a_promoted_trial_ends_with_the_same_weights
     job = {"params": space.params.defaults(), "metric": space.metric, "epochs": 6}
 
     straight = run_trial(space.trainable, here / "straight", **job)
-    waited = run_trial(space.trainable, here / "waited", **job, rungs=(3,), may_wait=True, go_on=False)
+    waited = run_trial(space.trainable, here / "waited", **job, rungs=(3,), can_pause=True, continues=False)
     promoted = resume(space.trainable, waited)
 
     curve = straight.curve(space.metric)
     assert len(curve) == 6 and (curve[-1] < curve[0]) == (space.mode == "min")
-    assert not space.warnings and not straight.notices and not waited.notices and not straight.exited.unread
+    assert not space.warnings and not straight.warnings and not waited.warnings and not straight.exited.unread
     assert [done.whole for done in waited.epochs] == [False, False, True]
     assert waited.curve(space.metric) + promoted.curve(space.metric) == curve
     torch.testing.assert_close(

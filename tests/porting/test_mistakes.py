@@ -14,10 +14,10 @@ from torch import nn
 
 from tests.harness import run_trial
 from tests.porting.guide import write_script
-from tune.command import Words
+from tune.cli.arguments import Args
+from tune.config import load_space
 from tune.errors import InputError
 from tune.init import init
-from tune.space import load_space
 from tune.trial.arguments import parse
 
 TRAIN = "def train(params, trial): trial.report({'score': 1})"
@@ -124,7 +124,7 @@ def test_arguments_parsed_on_import_are_the_defaults_with_a_warning(tmp_path, mo
         """,
     )
     assert run.epochs[0].values == {"early": 5, "score": 0.1} and not run.exited.unread
-    assert "script_0.py:6 parses arguments when it is imported" in run.notices[0]
+    assert "script_0.py:6 parses arguments when it is imported" in run.warnings[0]
 
 
 def test_a_trial_that_changes_a_default_does_not_change_the_next():
@@ -140,8 +140,8 @@ def test_a_file_that_two_trials_save_gets_a_warning(here):
         torch.save({}, trial.folder / "own.pt")
 
     first, again, second = (run_trial(train, here / str(number), number=number) for number in (0, 0, 1))
-    (warning,) = second.notices
-    assert not first.notices and not again.notices and "Several trials write snapshot.pt" in warning
+    (warning,) = second.warnings
+    assert not first.warnings and not again.warnings and "Several trials write snapshot.pt" in warning
 
 
 def test_exit_0_completes_the_trial_with_its_checkpoint(tmp_path):
@@ -212,15 +212,15 @@ def test_on_two_ranks_the_group_stays_and_the_wrapper_shows_what_is_safe(tmp_pat
 
 
 def test_init_writes_a_project_that_learns_and_never_overwrites(here):
-    assert init(Words([])) == 0
+    assert init(Args([])) == 0
     space = load_space("space.yaml")
     run = run_trial(
         space.trainable, here / "trial", space.params.defaults() | {"lr": 0.03}, metric=space.metric, epochs=9
     )
-    assert not space.warnings and not run.notices and max(run.curve(space.metric)) > 0.9
+    assert not space.warnings and not run.warnings and max(run.curve(space.metric)) > 0.9
 
     (here / "train.py").unlink()
     (here / "space.yaml").write_text("mine")
     with pytest.raises(InputError, match=r"already has space.yaml, so nothing was written"):
-        init(Words([]))
+        init(Args([]))
     assert (here / "space.yaml").read_text() == "mine" and not (here / "train.py").exists()

@@ -11,9 +11,9 @@ from torch import nn
 from tests.harness import resume, run_trial
 from tests.search.test_winner import BOTH_MODES, replay, statuses
 from tests.sweeps import journal, outcomes, simulate, summary
-from tune.preview import expected_epochs
-from tune.record.events import Ended
-from tune.terminal.lines import is_news, of_end
+from tune.cli.plan import expected_epochs
+from tune.reporting.terminal import is_news, of_end
+from tune.storage.events import Ended
 
 
 def turns(folder):
@@ -23,7 +23,9 @@ def turns(folder):
 @BOTH_MODES
 def test_a_trial_waits_until_it_is_in_the_top_third(tmp_path, mode, sign):
     firsts = [5, 4, 3, 1, 2, 0, 6, -1, -2]
-    record = replay(tmp_path / "sweeps", [[sign * v] * 2 for v in firsts], mode=mode, asha=True, whole=True)
+    record = replay(
+        tmp_path / "sweeps", [[sign * v] * 2 for v in firsts], mode=mode, asha=True, resumable=True
+    )
     # The third trial makes room for the first, and the sixth for the second. The seventh goes straight on.
     assert turns(tmp_path) == [0, 1, 2, 0, 3, 4, 5, 1, 6, 7, 8]
     assert [len(trial.epochs) for trial in record.state.trials] == [2, 2, 1, 1, 1, 1, 2, 1, 1]
@@ -31,13 +33,13 @@ def test_a_trial_waits_until_it_is_in_the_top_third(tmp_path, mode, sign):
 
 
 def test_when_the_trials_run_out_the_best_goes_to_the_last_epoch(tmp_path):
-    record = replay(tmp_path, [[2] * 27, [3] * 27], asha=True, whole=True, score="last")
+    record = replay(tmp_path, [[2] * 27, [3] * 27], asha=True, resumable=True, score="last")
     assert statuses(record) == [("stopped", 1), ("completed", 27)]
 
 
 def test_a_waiting_trial_takes_the_place_of_a_leader_that_diverges(tmp_path):
     curves = [[2, 2, 2], [9, 9, math.nan]]
-    record = replay(tmp_path, curves, asha=True, whole=True, checkpoints={"keep": 1})
+    record = replay(tmp_path, curves, asha=True, resumable=True, checkpoints={"keep": 1})
     assert statuses(record) == [("completed", 3), ("diverged", 3)]
     assert record.checkpoints(record.state.best)["best"].read_text() == "0/1"
 
@@ -66,7 +68,7 @@ def test_in_any_order_the_pool_and_the_disk_stay_bounded_and_the_winner_is_whole
         }
         assert len(holders) <= keep + len(record.state.unfinished)
         # Those that have earned a slot and are about to get one come on top of the pool.
-        waiting = Counter(trial.waiting_at for trial in record.state.trials if trial.status == "waiting")
+        waiting = Counter(trial.pending_rung for trial in record.state.trials if trial.status == "waiting")
         assert seed % 3 < 2 or max(waiting.values(), default=0) <= pool + slots + 1
 
     settings = {
@@ -76,7 +78,7 @@ def test_in_any_order_the_pool_and_the_disk_stay_bounded_and_the_winner_is_whole
         "checkpoints": {"keep": keep},
     }
     record = simulate(
-        tmp_path, curve, whole=True, slots=slots, listener=watch, seed=seed, sampler="random", **settings
+        tmp_path, curve, resumable=True, slots=slots, listener=watch, seed=seed, sampler="random", **settings
     )
 
     state = record.state
@@ -92,9 +94,9 @@ def test_in_any_order_the_pool_and_the_disk_stay_bounded_and_the_winner_is_whole
 def test_waiting_trials_outlast_an_interruption_and_follow_a_change_of_asha(tmp_path):
     def run(name, **settings):
         curves, folder = [[2] * 3, [1] * 3, [0] * 3], tmp_path / name
-        killed = replay(folder, curves, asha=True, whole=True, crash_after=9)
+        killed = replay(folder, curves, asha=True, resumable=True, crash_after=9)
         assert statuses(killed) == [("interrupted", 1)] * 2
-        return statuses(replay(folder, curves, whole=True, resume="last", **settings))
+        return statuses(replay(folder, curves, resumable=True, resume="last", **settings))
 
     assert run("same", asha=True) == run("plain", asha={"promote": False})
     assert run("again", asha=True) == [("completed", 3), ("stopped", 1), ("stopped", 1)]
@@ -103,23 +105,23 @@ def test_waiting_trials_outlast_an_interruption_and_follow_a_change_of_asha(tmp_
 
 def test_out_of_time_with_no_winner_the_best_waiting_trial_is_completed(tmp_path):
     settings = {"trials": None, "limits": {"time": 1e-9}, "score": "last", "epochs": 9}
-    record = simulate(tmp_path / "sweeps", lambda p, e: p["x"], whole=True, **settings)
+    record = simulate(tmp_path / "sweeps", lambda p, e: p["x"], resumable=True, **settings)
     assert (statuses(record), summary(tmp_path)["status"]) == ([("completed", 9)], "completed")
 
 
 def test_a_sweep_gives_up_on_an_error_in_every_trial_but_not_on_one_that_others_got_past(tmp_path):
-    record = simulate(tmp_path, lambda p, epoch: {1: p["x"]}[epoch], whole=True, trials=50)
+    record = simulate(tmp_path, lambda p, epoch: {1: p["x"]}[epoch], resumable=True, trials=50)
     assert record.state.status == "failed" and len(record.state.finished) < 25
     leaders_fail = simulate(
         tmp_path,
         lambda p, epoch: p["x"] / (p["x"] < 0.7 or epoch < 4),
-        whole=True,
+        resumable=True,
         trials=30,
         epochs=9,
         sampler="random",
     )
     assert leaders_fail.state.status == "completed"
-    record = replay(tmp_path, [[1, 1], [], [], [], [2, 2]], asha=True, whole=True)
+    record = replay(tmp_path, [[1, 1], [], [], [], [2, 2]], asha=True, resumable=True)
     assert (record.state.status, record.state.best.number) == ("completed", 4)
 
 
@@ -135,7 +137,7 @@ def test_a_scheduler_that_is_made_after_its_optimizer_was_kept_does_not_reset_th
             optimizer.step()
             scheduler.step()
 
-    waited = run_trial(train, tmp_path / "waited", rungs=(2,), may_wait=True, go_on=False)
+    waited = run_trial(train, tmp_path / "waited", rungs=(2,), can_pause=True, continues=False)
     assert resume(train, waited).curve("score") == run_trial(train, tmp_path).curve("score")[2:]
 
 
@@ -147,8 +149,8 @@ def test_a_loop_on_end_epoch_is_only_stopped(tmp_path):
         trial.report({"score": 1})
         trial.end_epoch()
 
-    run = run_trial(train, tmp_path, rungs=(1,), may_wait=True, go_on=False)
-    assert not run.epochs[0].whole and "trial.end_epoch()" in run.notices[0]
+    run = run_trial(train, tmp_path, rungs=(1,), can_pause=True, continues=False)
+    assert not run.epochs[0].resumable and "trial.end_epoch()" in run.warnings[0]
 
 
 def test_the_terminal_has_one_line_for_each_time_that_a_trial_leaves_its_slot(tmp_path):
@@ -158,7 +160,7 @@ def test_the_terminal_has_one_line_for_each_time_that_a_trial_leaves_its_slot(tm
         if isinstance(event, Ended) and is_news(record, event):
             shown.append(of_end(record, event))
 
-    replay(tmp_path, [[2, 3], [1, 1]], asha=True, whole=True, listener=show)
+    replay(tmp_path, [[2, 3], [1, 1]], asha=True, resumable=True, listener=show)
     assert shown == [
         "[1/2] trial 0 waits after 1 epoch: score 2.0000  i=0  (best so far)",
         "[2/2] trial 1 waits after 1 epoch: score 1.0000  i=1",
@@ -171,7 +173,7 @@ def test_the_preview_expects_the_epochs_that_sweeps_take(tmp_path, promote):
     settings = {"trials": 12, "epochs": 9, "sampler": "random", "asha": {"promote": promote}, "whole": True}
     records = [simulate(tmp_path, lambda p, e: p["x"], seed=seed, **settings) for seed in range(15)]
     taken = sum(epochs for record in records for *_, epochs in outcomes(record)) / len(records)
-    assert taken == pytest.approx(expected_epochs(records[0].space, 12), rel=0.1)
+    assert taken == pytest.approx(expected_epochs(records[0].config, 12), rel=0.1)
 
 
 @pytest.mark.parametrize("keeps", [True, False])
@@ -183,8 +185,8 @@ def test_a_trial_may_wait_only_with_a_checkpoint(tmp_path, keeps):
             model.weight.data += 1
             trial.report({"score": -epoch})
 
-    run = run_trial(train, tmp_path, rungs=(2,), may_wait=True, go_on=False, checkpoint_every=9)
-    assert (run.epochs[-1].checkpoint, run.epochs[-1].whole) == (keeps, keeps)
-    assert ["no checkpoint" in text and "promotes none" in text for text in run.notices] == [True] * (
+    run = run_trial(train, tmp_path, rungs=(2,), can_pause=True, continues=False, checkpoint_every=9)
+    assert (run.epochs[-1].checkpoint, run.epochs[-1].resumable) == (keeps, keeps)
+    assert ["no checkpoint" in text and "promotes none" in text for text in run.warnings] == [True] * (
         not keeps
     )

@@ -5,8 +5,8 @@ import math
 import pytest
 
 from tests.sweeps import outcomes, simulate, summary
+from tune.reporting.terminal import ending, plan
 from tune.search.outcome import by_cause
-from tune.terminal.lines import ending, plan
 
 BOTH_MODES = pytest.mark.parametrize(("mode", "sign"), [("max", 1), ("min", -1)])
 
@@ -58,22 +58,22 @@ def test_a_trial_goes_on_while_it_is_in_the_top_third(tmp_path, mode, sign):
     firsts = [5, 4, 6, 6, 1, 5.5, 6.5]
     record = replay(tmp_path, [[sign * value] * 2 for value in firsts], mode=mode, asha=True)
     assert [len(trial.epochs) for trial in record.state.trials] == [2, 1, 2, 2, 1, 1, 2]
-    verdict = record.state.trials[5].verdicts[0]
-    assert (verdict.rung, verdict.score, verdict.cutoff) == (1, sign * 5.5, sign * 6)
+    decision = record.state.trials[5].decisions[0]
+    assert (decision.rung, decision.score, decision.cutoff) == (1, sign * 5.5, sign * 6)
 
 
 def test_trials_that_validate_every_fifth_epoch_are_compared_there(tmp_path):
     curves = [[level if epoch % 5 == 0 else None for epoch in range(1, 21)] for level in (2, 1, 3)]
     record = replay(tmp_path, curves, asha=True)
     assert statuses(record) == [("completed", 20), ("stopped", 5), ("completed", 20)]
-    assert [verdict.rung for verdict in record.state.trials[2].verdicts] == [3, 9]
+    assert [decision.rung for decision in record.state.trials[2].decisions] == [3, 9]
 
 
 def test_the_defaults_run_first_and_to_the_end(tmp_path):
     params = {"x": {"uniform": [0, 1], "default": 0}, "y": {"int": [1, 5]}}
     record = simulate(tmp_path, lambda p, epoch: p["x"], params=params, epochs=130, trials=6)
     assert outcomes(record)[0] == ({"x": 0, "y": 3}, "completed", 0, 130)
-    assert record.state.trials[0].verdicts == []
+    assert record.state.trials[0].decisions == []
     assert len(record.state.best.epochs) == 130
     assert "(your defaults: 0.0000)" in ending(record, None)[0]
 

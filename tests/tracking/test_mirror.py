@@ -8,8 +8,8 @@ from mlflow import MlflowClient
 
 from tests.sweeps import simulate
 from tune import InputError
-from tune.record.events import Launched
-from tune.record.steps import StepWriter
+from tune.storage.events import Launched
+from tune.storage.steps import StepWriter
 from tune.tracking.mirror import Mirror
 from tune.tracking.store import Store
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tune.redaction import redact
+from tune.system.redaction import redact
 from tune.tracking import names
 
 awkward = st.text("a_@#./ (é\n", min_size=1, max_size=6) | st.text(min_size=1, max_size=300)

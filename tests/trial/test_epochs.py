@@ -70,9 +70,9 @@ def test_a_verdict_ends_the_loop_and_the_code_after_it_runs(tmp_path):
             trial.report({"score": 1})
         seen.append("after")
 
-    run = run_trial(train, tmp_path, epochs=9, rungs=(3,), go_on=False)
+    run = run_trial(train, tmp_path, epochs=9, rungs=(3,), continues=False)
     assert seen == [1, 2, 3, "after"]
-    assert run.verdicts_asked == [3]
+    assert run.decisions_asked == [3]
 
 
 def test_a_halt_runs_finally_blocks_but_not_the_code_after_the_loop(tmp_path):
@@ -128,8 +128,8 @@ def test_an_evaluation_before_any_training_is_not_judged(tmp_path):
                 break
             value += 1
 
-    run = run_trial(train, tmp_path, epochs=9, rungs=(1, 3), go_on=False)
-    assert ([done.trained for done in run.epochs], run.verdicts_asked) == ([False, True], [2])
+    run = run_trial(train, tmp_path, epochs=9, rungs=(1, 3), continues=False)
+    assert ([done.trained for done in run.epochs], run.decisions_asked) == ([False, True], [2])
 
 
 def test_the_checkpoint_holds_the_weights_as_they_were_at_the_break(tmp_path):
@@ -147,7 +147,7 @@ def test_the_checkpoint_holds_the_weights_as_they_were_at_the_break(tmp_path):
     assert run.curve("score") == [1, 2]
     assert weight(run, 2) == 2
     assert run.epochs[-1].last
-    assert run.notices == ["score was reported after the loop, where it is not scored."]
+    assert run.warnings == ["score was reported after the loop, where it is not scored."]
 
 
 def test_an_epoch_that_raises_is_not_recorded(tmp_path):
@@ -172,8 +172,8 @@ def test_reporting_before_training_is_warned_of(tmp_path, report_first):
             trial.report({"score": 1})
             value += 1 if report_first else 0
 
-    notices = run_trial(train, tmp_path).notices
-    assert any("checkpoint is not what was scored" in text for text in notices) == report_first
+    warnings = run_trial(train, tmp_path).warnings
+    assert any("checkpoint is not what was scored" in text for text in warnings) == report_first
 
 
 def test_a_function_with_no_loop_is_one_epoch(tmp_path):

@@ -11,12 +11,12 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from tests.harness import run_trial
-from tune.trial import Team
+from tune.trial import DistContext
 from tune.trial.sharding import shard
 
 
 def shares(loader, size, even, epoch=1):
-    return [shard(loader, Team(rank=rank, size=size), even, 0, lambda: epoch) for rank in range(size)]
+    return [shard(loader, DistContext(rank=rank, size=size), even, 0, lambda: epoch) for rank in range(size)]
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

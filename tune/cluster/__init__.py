@@ -1,1 +1,1 @@
-"""Everything that touches Ray: warm TorchTrainers as slots, and Ray Tune to run the search on them."""
+"""Clusters that `ray up` starts: the program on each node, and sweeps that are sent there as Ray jobs."""

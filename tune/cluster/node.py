@@ -22,9 +22,9 @@ from typing import NoReturn
 import psutil
 import yaml
 
-from tune.cluster.growth import launcher_file
-from tune.layout import head_folder
-from tune.tracking.settings import LEAN_SERVER
+from tune.executors.ray.autoscaling import launcher_file
+from tune.storage.layout import head_folder
+from tune.system.mlflow_settings import LEAN_SERVER
 
 Address = tuple[str, int]
 

@@ -5,10 +5,10 @@ import shutil
 from dataclasses import replace
 
 from tune.driver.shortcuts import Shortcuts
-from tune.layout import SweepFolder, TrialFolder
-from tune.messages import Job, Observed, Progress, ReferenceSaved
-from tune.resume_check import compare
-from tune.scoring import Standing
+from tune.fidelity import compare
+from tune.protocol import Job, Observed, Progress, ReferenceSaved
+from tune.scoring import RunningScore
+from tune.storage.layout import SweepFolder, TrialFolder
 
 # The number of the check's own jobs, which belong to no trial.
 CHECK = -1
@@ -106,14 +106,14 @@ class ResumeCheck:
     def _scratch(self, job: Job) -> Job:
         shutil.rmtree(self._run.path, ignore_errors=True)
         self._run.path.mkdir(parents=True)
-        rules, self._described = job.standing.rules, False
+        objective, self._described = job.running_score.objective, False
         return replace(
             job,
             number=CHECK,
             repeats=job.number,
             folder=self._run.path,
-            standing=Standing(rules),
-            recorded_epochs=rules.epochs,
+            running_score=RunningScore(objective),
+            recorded_epochs=objective.epochs,
             last_epoch=None,
             mlflow=None,
             scratch=True,

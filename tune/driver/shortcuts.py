@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tune.messages import Exited
-from tune.record.events import Checked, Shortcut
-from tune.record.recorder import Recorder
-from tune.resume_check import fallback_warning, left_changed
+from tune.fidelity import fallback_warning, left_changed
+from tune.protocol import Exited
 from tune.search.outcome import cause_of
+from tune.storage.events import Checked, Shortcut
+from tune.storage.recorder import Recorder
 
 
 class Shortcuts:
@@ -18,7 +18,7 @@ class Shortcuts:
 
     @property
     def warm(self) -> bool:
-        return self._record.space.warm and self._finding("warm") is None
+        return self._record.config.warm and self._finding("warm") is None
 
     @property
     def resume(self) -> bool | None:

@@ -8,7 +8,7 @@ from lightning.fabric.utilities.types import _Stateful
 from lightning.pytorch import Trainer
 
 from tune.frameworks.weights import same
-from tune.trial.kept import LACKS
+from tune.trial.checkpoint import LACKS
 
 # Fine-tuning callbacks switch these when they unfreeze a layer, and do not again on a resume.
 _SWITCHES = ("training", "track_running_stats")

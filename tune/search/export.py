@@ -8,22 +8,22 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState as OptunaState
 
-from tune.record.state import SweepState, TrialState
-from tune.search.study import new_study
-from tune.space import Space
+from tune.config import SweepConfig
+from tune.search.samplers.optuna_history import new_study
+from tune.storage.state import SweepState, TrialState
 
 
-def as_study(space: Space, state: SweepState) -> optuna.Study:
+def as_study(config: SweepConfig, state: SweepState) -> optuna.Study:
     searched = [
-        {path: _choosable(value) for path, value in space.params.searched(trial.params).items()}
+        {path: _choosable(value) for path, value in config.params.searched(trial.params).items()}
         for trial in state.trials
     ]
     seen = defaultdict(list)
     for settings in searched:
         for path, value in settings.items():
             seen[path].append(value)
-    distributions = {path: _distribution(space, path, values) for path, values in seen.items()}
-    study = new_study(space)
+    distributions = {path: _distribution(config, path, values) for path, values in seen.items()}
+    study = new_study(config)
     for trial, settings in zip(state.trials, searched, strict=True):
         outcome = _outcome(trial)
         study.add_trial(
@@ -33,7 +33,7 @@ def as_study(space: Space, state: SweepState) -> optuna.Study:
                 params=settings,
                 distributions={path: distributions[path] for path in settings},
                 intermediate_values={
-                    e.epoch: e.values[space.metric] for e in trial.epochs if space.metric in e.values
+                    e.epoch: e.values[config.metric] for e in trial.epochs if config.metric in e.values
                 },
                 user_attrs={"status": trial.status},
             )
@@ -52,8 +52,8 @@ def _choosable(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, list | dict) else value
 
 
-def _distribution(space: Space, path: str, values: list[Any]) -> BaseDistribution:
-    axes = [axis for axis in space.params.axes if axis.path == path and axis.kind != "choice"]
+def _distribution(config: SweepConfig, path: str, values: list[Any]) -> BaseDistribution:
+    axes = [axis for axis in config.params.axes if axis.path == path and axis.kind != "choice"]
     if not axes or any(type(value) not in (int, float) for value in values):
         return CategoricalDistribution(list(dict.fromkeys(values)))
     low, high = min(values), max(values)

@@ -5,24 +5,24 @@ from collections import Counter
 from collections.abc import Iterable
 
 from tune.errors import did_you_mean
-from tune.record.events import Ended
-from tune.record.state import TrialState
+from tune.storage.events import Ended
+from tune.storage.state import TrialState
 
 
 def settled(trial: TrialState) -> Ended | None:
     """The end that a trial's epochs and verdicts have already decided, if they have."""
     if not trial.epochs:
         return None
-    latest, rules = trial.epochs[-1], trial.standing.rules
-    if cause := rules.divergence(latest.values, latest.weights_finite):
+    latest, objective = trial.epochs[-1], trial.running_score.objective
+    if cause := objective.divergence(latest.values, latest.weights_finite):
         return Ended(trial.number, "diverged", f"{cause} in epoch {latest.epoch}")
-    if trial.verdicts and not trial.verdicts[-1].go_on:
+    if trial.decisions and not trial.decisions[-1].continues:
         return Ended(trial.number, "stopped")
-    return Ended(trial.number, "completed") if latest.last or latest.epoch >= rules.epochs else None
+    return Ended(trial.number, "completed") if latest.last or latest.epoch >= objective.epochs else None
 
 
 def missing_metric(trial: TrialState) -> str:
-    metric = trial.standing.rules.metric
+    metric = trial.running_score.objective.metric
     names = list(dict.fromkeys(name for done in trial.epochs for name in done.values))
     reported = ", ".join(names) or "nothing"
     return f"metric is {metric}, but the loop reported {reported}.{did_you_mean(metric, names)}"

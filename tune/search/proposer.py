@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from tune.record.events import Origin, Proposed
-from tune.record.state import SweepState
+from tune.config import SweepConfig
 from tune.search.samplers import make_sampler
-from tune.space import Space
+from tune.storage.events import Origin, Proposed
+from tune.storage.state import SweepState
 
 Params = dict[str, Any]
 
@@ -21,31 +21,33 @@ def identity(params: Params) -> str:
     return json.dumps(params, sort_keys=True)
 
 
-def first_trials(space: Space) -> list[tuple[Params, Origin]]:
+def first_trials(config: SweepConfig) -> list[tuple[Params, Origin]]:
     baseline: list[tuple[Params, Origin]] = []
-    if space.params.has_defaults:
-        baseline = [(space.params.defaults(), "defaults")]
-    return [*baseline, *((params, "listed") for params in space.first_trials)]
+    if config.params.has_defaults:
+        baseline = [(config.params.defaults(), "defaults")]
+    return [*baseline, *((params, "listed") for params in config.first_trials)]
 
 
-def configurations(space: Space) -> int | None:
+def configurations(config: SweepConfig) -> int | None:
     """How many different trials there can be, if that is finite."""
-    if space.params.size is None:
+    if config.params.size is None:
         return None
-    outside = {identity(params) for params, _ in first_trials(space) if space.params.locate(params) is None}
-    return space.params.size + len(outside)
+    outside = {identity(params) for params, _ in first_trials(config) if config.params.locate(params) is None}
+    return config.params.size + len(outside)
 
 
-def planned_trials(space: Space) -> int | None:
-    return min((bound for bound in (space.trials, configurations(space)) if bound is not None), default=None)
+def planned_trials(config: SweepConfig) -> int | None:
+    return min(
+        (bound for bound in (config.trials, configurations(config)) if bound is not None), default=None
+    )
 
 
 class Proposer:
-    def __init__(self, space: Space, state: SweepState) -> None:
-        self._space, self._state = space, state
-        self._sampler = make_sampler(space)
-        self._first = first_trials(space)
-        self._grid: Iterator[Params] = iter(()) if space.params.size is None else space.params.grid()
+    def __init__(self, config: SweepConfig, state: SweepState) -> None:
+        self._config, self._state = config, state
+        self._sampler = make_sampler(config)
+        self._first = first_trials(config)
+        self._grid: Iterator[Params] = iter(()) if config.params.size is None else config.params.grid()
         self._seen: set[str] = set()
         self._counted = 0
 
@@ -66,5 +68,5 @@ class Proposer:
     def _draws(self, number: int) -> Iterator[Params]:
         if self._sampler is not None:
             yield from islice(self._sampler.suggest(self._state, number), _REDRAWS)
-            rng = random.Random(f"{self._space.seed}/{number}")
-            yield from islice(iter(lambda: self._space.params.sample(rng), None), _REDRAWS)
+            rng = random.Random(f"{self._config.seed}/{number}")
+            yield from islice(iter(lambda: self._config.params.sample(rng), None), _REDRAWS)

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Container
 from functools import cached_property
 
-from tune.record.events import Judged, Proposed
-from tune.record.record import Record
-from tune.record.state import TrialState
-from tune.search import asha
 from tune.search.proposer import Proposer, configurations
+from tune.search.schedulers import asha
+from tune.storage.events import Decided, Proposed
+from tune.storage.record import Record
+from tune.storage.state import TrialState
 
 
 class Queue:
@@ -27,22 +27,22 @@ class Queue:
         return len(self._interrupted()) + len(self._promotions()) + len(self._retries) + self._new
 
     @property
-    def last_call(self) -> bool:
+    def no_more_trials(self) -> bool:
         return not self._retries and not self._new
 
     def admit_no_more(self) -> None:
         self._retries, self._new = [], 0
 
-    def review(self) -> list[Judged]:
-        settings = self._record.space.asha
-        return asha.review(self._record.state, settings, self.last_call) if settings else []
+    def review(self) -> list[Decided]:
+        settings = self._record.config.asha
+        return asha.review(self._record.state, settings, self.no_more_trials) if settings else []
 
-    def next_promotion(self) -> Judged | None:
+    def next_promotion(self) -> Decided | None:
         return next(iter(self._promotions()), None)
 
     def take(
         self, without: Container[int] = (), promote: bool = True
-    ) -> TrialState | Judged | Proposed | None:
+    ) -> TrialState | Decided | Proposed | None:
         """A trial to go on with. A promotion or a new trial must be recorded before the next call."""
         if begun := [trial for trial in self._interrupted() if trial.number not in without]:
             return begun[0]
@@ -59,25 +59,25 @@ class Queue:
 
     @cached_property
     def _proposer(self) -> Proposer:
-        return Proposer(self._record.space, self._record.state)
+        return Proposer(self._record.config, self._record.state)
 
     def _interrupted(self) -> list[TrialState]:
         unfinished = self._record.state.unfinished.values()
         return [
-            t for t in unfinished if t.status != "running" and not (t.parked or t.number in self.set_aside)
+            t for t in unfinished if t.status != "running" and not (t.paused or t.number in self.set_aside)
         ]
 
-    def _promotions(self) -> list[Judged]:
-        return [verdict for verdict in self.review() if verdict.go_on]
+    def _promotions(self) -> list[Decided]:
+        return [decision for decision in self.review() if decision.continues]
 
     def _count_new(self) -> int:
-        space = self._record.space
+        config = self._record.config
         had = [trial for trial in self._record.state.trials if trial.origin != "retry"]
-        wanted = sys.maxsize // 2 if space.trials is None else space.trials - len(had)
-        if (size := configurations(space)) is not None:
+        wanted = sys.maxsize // 2 if config.trials is None else config.trials - len(had)
+        if (size := configurations(config)) is not None:
             # Trials from before a change of ranges may lie outside the space, and use none of it up.
             inside = sum(
-                trial.origin != "sampled" or space.params.locate(trial.params) is not None for trial in had
+                trial.origin != "sampled" or config.params.locate(trial.params) is not None for trial in had
             )
             wanted = min(wanted, size - inside)
         return max(0, wanted)

@@ -1,14 +1,15 @@
 """Builds the parameter tree from what is written under `params`."""
 
+import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any
 
 from tune.errors import did_you_mean
 from tune.space import bounds
 from tune.space.axis import Axis
-from tune.space.lookalikes import IF_MEANT, check_mapping, check_value
-from tune.space.problems import Keys, Problems, Unreadable, dotted
+from tune.space.diagnostics import Diagnostics, Keys, Unreadable, dotted
 from tune.space.ranges import RANGES, build_range
 from tune.space.tree import REFERENCE, Choice, Distribution, Fixed, Group, Node, Reference
 from tune.space.values import is_number
@@ -28,26 +29,26 @@ def kind_of(value: Any) -> str | None:
     return next((key for key in value if key in KINDS), None) if isinstance(value, Mapping) else None
 
 
-def build_tree(params: Any, problems: Problems) -> Node:
+def build_tree(params: Any, diagnostics: Diagnostics) -> Node:
     if not isinstance(params, Mapping) or kind_of(params) not in (None, "choice"):
         what = f"expected a mapping of names to values, got {brief(params)}"
-        problems.error(
+        diagnostics.error(
             ("params",), what, "Indent the parameters under it, as in  lr: {loguniform: [1e-4, 1]}"
         )
         params = {}
     if (searched := _count_searched(params)) > bounds.SEARCHED_PARAMETERS:
         what = f"{searched:,} searched parameters are past the limit of {bounds.SEARCHED_PARAMETERS:,}"
-        problems.stop(("params",), what, "Fix some of them.")
-    root = _build(params, ("params",), problems)
+        diagnostics.stop(("params",), what, "Fix some of them.")
+    root = _build(params, ("params",), diagnostics)
     if isinstance(root, Choice) and not all(isinstance(o, Group) and not o.is_list for o in root.options):
         what = "each option of a choice right under params must be a mapping of parameters"
-        problems.error(
+        diagnostics.error(
             ("params", "choice"), what, "Give the choice a name, as in  width: {choice: [64, 128]}"
         )
     seen = set()
     for node in (node for node in root.walk() if isinstance(node, Distribution)):
         if node.axis.key in seen:
-            problems.error(node.keys, "two parameters have this dotted path", "Rename one of them.")
+            diagnostics.error(node.keys, "two parameters have this dotted path", "Rename one of them.")
         seen.add(node.axis.key)
     return root
 
@@ -58,50 +59,52 @@ def _count_searched(value: Any) -> int:
     return bool(kind) + sum(map(_count_searched, value.values() if isinstance(value, dict) else value))
 
 
-def _build(value: Any, keys: Keys, problems: Problems) -> Node:
+def _build(value: Any, keys: Keys, diagnostics: Diagnostics) -> Node:
     path = dotted(keys[1:])
-    check_value(value, keys, problems)
+    check_value(value, keys, diagnostics)
     if isinstance(value, str) and REFERENCE.search(value):
         return Reference(keys, path, value)
     if isinstance(value, list):
-        items = {index: _build(item, (*keys, index), problems) for index, item in enumerate(value)}
+        items = {index: _build(item, (*keys, index), diagnostics) for index, item in enumerate(value)}
         return Group(keys, path, items, is_list=True)
     if not isinstance(value, dict):
         return Fixed(keys, path, value)
     if (kind := kind_of(value)) is None:
         if "" in value:
-            problems.error(keys, "a parameter has no name", "Write a name before the colon.")
+            diagnostics.error(keys, "a parameter has no name", "Write a name before the colon.")
         elif len(keys) > 1:
-            check_mapping(value, keys, KINDS, problems)
-        parts = {key: _build(item, (*keys, key), problems) for key, item in value.items()}
+            check_mapping(value, keys, KINDS, diagnostics)
+        parts = {key: _build(item, (*keys, key), diagnostics) for key, item in value.items()}
         return Group(keys, path, parts, is_list=False)
     if isinstance(value[kind], Unreadable):
         return Fixed(keys, path, None)
-    _refuse_strangers(kind, value, keys, problems)
+    _refuse_strangers(kind, value, keys, diagnostics)
     if kind == "literal":
         return Fixed(keys, path, value[kind])
     if kind == "choice":
-        node: Node | None = _choice(value, keys, path, problems)
+        node: Node | None = _choice(value, keys, path, diagnostics)
     else:
-        node = build_range(kind, value, keys, _axis_key(keys), problems)
+        node = build_range(kind, value, keys, _axis_key(keys), diagnostics)
     return node or Fixed(keys, path, None)
 
 
-def _choice(written: dict[str, Any], keys: Keys, path: str, problems: Problems) -> Choice | None:
+def _choice(written: dict[str, Any], keys: Keys, path: str, diagnostics: Diagnostics) -> Choice | None:
     options, weights = written["choice"], written.get("weights")
     if not isinstance(options, list) or not options:
         what = f"a choice needs a list of at least one option, got {brief(options)}"
-        problems.error((*keys, "choice"), what, "Write, for example: {choice: [relu, gelu]}")
+        diagnostics.error((*keys, "choice"), what, "Write, for example: {choice: [relu, gelu]}")
         return None
     fit = isinstance(weights, list) and len(weights) == len(options)
     if "weights" in written and not (fit and all(is_number(w) and 0 < w < 1e300 for w in weights or ())):
         what = f"expected {len(options)} numbers above 0, one for each option, got {brief(weights)}"
-        problems.error(
+        diagnostics.error(
             (*keys, "weights"), what, "Write, for example: {choice: [relu, gelu], weights: [3, 1]}"
         )
         weights = None
     axis = Axis(_axis_key(keys), path, "choice", 0, len(options) - 1, weights=weights and tuple(weights))
-    nodes = tuple(_build(option, (*keys, "choice", index), problems) for index, option in enumerate(options))
+    nodes = tuple(
+        _build(option, (*keys, "choice", index), diagnostics) for index, option in enumerate(options)
+    )
     return Choice(keys, path, axis, written, nodes)
 
 
@@ -112,7 +115,7 @@ def _axis_key(keys: Keys) -> str:
     return text.removeprefix(".") or "params"
 
 
-def _refuse_strangers(kind: str, written: dict[str, Any], keys: Keys, problems: Problems) -> None:
+def _refuse_strangers(kind: str, written: dict[str, Any], keys: Keys, diagnostics: Diagnostics) -> None:
     for key in written:
         if key == kind or key in KINDS[kind]:
             continue
@@ -125,4 +128,61 @@ def _refuse_strangers(kind: str, written: dict[str, Any], keys: Keys, problems: 
         else:
             takes = f"It takes {', '.join(KINDS[kind])}." if KINDS[kind] else ""
             fix = f"{did_you_mean(key, KINDS[kind])} {takes} {IF_MEANT}"
-        problems.error((*keys, key), f"{key} cannot stand beside {kind}", fix)
+        diagnostics.error((*keys, key), f"{key} cannot stand beside {kind}", fix)
+
+
+IF_MEANT = "To pass this mapping to the trainable as it is, write {literal: ...} around it."
+
+# What other tools call the distributions.
+_OTHER_NAMES = {
+    **dict.fromkeys(("values", "choices", "categorical", "grid", "grid_search", "options"), "choice"),
+    **dict.fromkeys(("randint", "integer", "int_uniform", "qrandint"), "int"),
+    **dict.fromkeys(("float", "range", "interval", "quniform"), "uniform"),
+    **dict.fromkeys(("log", "log_uniform_values", "qloguniform", "logfloat"), "loguniform"),
+    "lograndint": "logint",
+}
+_HONEST_NAMES = ("init", "hint", "normals")
+_BESIDE_A_RANGE = {"default", "step", "round", "weights", "probabilities", "q", "log", "distribution", "type"}
+_RANGE_TYPES = ("int", "integer", "float", "uniform", "loguniform", "categorical", "choice")
+_SINGLE_NUMBERS = ("lr", "learning_rate", "batch_size", "weight_decay", "momentum")
+_IS_FRACTION = re.compile(r"-?(0\.[0-9]+|[0-9.]+[eE]-[0-9]+)").fullmatch
+
+
+def check_mapping(
+    written: dict[str, Any], keys: Keys, kinds: Mapping[str, Any], diagnostics: Diagnostics
+) -> None:
+    if written.keys() in ({"default"}, {"value"}):
+        what = f"this is passed on as the mapping {brief(written)}"
+        diagnostics.warn(keys, what, f"Write the value alone, or add a distribution. {IF_MEANT}")
+    if written.get("type", "float") not in _RANGE_TYPES:
+        return  # a component, such as {type: Clamp, min: 0, max: 1}
+    names = [key for key in written if key not in _BESIDE_A_RANGE or isinstance(written[key], list)]
+    lists = [key for key in names if isinstance(written[key], list)]
+    if lists and set(names) - {lists[0]} <= _BESIDE_A_RANGE and (meant := _meant(lists[0], kinds)):
+        what = f"{lists[0]} is not a distribution. Did you mean {meant}?"
+        diagnostics.error(keys, what, f"Write {{{meant}: {brief(written[lists[0]])}}}. {IF_MEANT}")
+    for low, high in (("min", "max"), ("low", "high"), ("lower", "upper")):
+        if set(names) == {low, high} and is_number(written[low]) and is_number(written[high]):
+            fix = f"Write {{uniform: {brief([written[low], written[high]])}}}, or loguniform, int or logint."
+            diagnostics.error(keys, f"{low} and {high} do not make a range here", f"{fix} {IF_MEANT}")
+
+
+def check_value(value: Any, keys: Keys, diagnostics: Diagnostics) -> None:
+    if isinstance(value, str) and len(value) < 30 and _IS_FRACTION(value):
+        diagnostics.warn(keys, f"{brief(value)} is text, not a number", "Remove the quotes.")
+    if (
+        keys[-1] in _SINGLE_NUMBERS
+        and isinstance(value, list)
+        and len(value) > 1
+        and all(map(is_number, value))
+    ):
+        fix = f"To search them, write {{choice: {brief(value)}}}. To pass the list, write {{literal: ...}}."
+        diagnostics.warn(keys, "every trial gets this whole list", fix)
+
+
+def _meant(name: str, kinds: Mapping[str, Any]) -> str | None:
+    word = name.lower()
+    if word in _OTHER_NAMES or word in _HONEST_NAMES:
+        return _OTHER_NAMES.get(word)
+    scrambled = [kind for kind in kinds if sorted(kind) == sorted(word)]
+    return next(iter(scrambled + get_close_matches(word, kinds, n=1, cutoff=0.82)), None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tune.space import bounds
 from tune.space.axis import Axis
-from tune.space.problems import Keys, Problems, Unreadable, dotted
+from tune.space.diagnostics import Diagnostics, Keys, Unreadable, dotted
 from tune.space.scalars import Unclear
 from tune.space.scales import TAIL, LogNormal, Normal, Rounded, Scale, Steps, exact
 from tune.space.tree import Range
@@ -31,7 +31,9 @@ RANGES = {
 }
 
 
-def build_range(kind: str, written: dict[str, Any], keys: Keys, key: str, problems: Problems) -> Range | None:
+def build_range(
+    kind: str, written: dict[str, Any], keys: Keys, key: str, diagnostics: Diagnostics
+) -> Range | None:
     pair = written[kind]
     if any(
         isinstance(part, Unreadable) for part in [*written.values(), *(pair if type(pair) is list else [])]
@@ -54,7 +56,7 @@ def build_range(kind: str, written: dict[str, Any], keys: Keys, key: str, proble
         if unit and max(abs(scale.value(axis.low)), abs(scale.value(axis.high))) + unit > 1e308:
             raise Unclear("the rounded values are too large for a number", "Narrow the range.")
     except Unclear as unclear:
-        problems.error(keys, unclear.args[0], unclear.args[1], problems.place((*keys, kind)))
+        diagnostics.error(keys, unclear.args[0], unclear.args[1], diagnostics.place((*keys, kind)))
         return None
     return Range(keys, path, axis, written, Rounded(scale, unit) if unit else scale)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tune.errors import did_you_mean
 from tune.space import bounds
-from tune.space.problems import Problems
+from tune.space.diagnostics import Diagnostics
 from tune.space.tree import REFERENCE, Choice, Fixed, Group, Node, Reference
 from tune.space.values import MISSING, look_up, step_into
 
@@ -34,7 +34,7 @@ def resolve_references(params: Any) -> Any:
     return resolve(params)
 
 
-def check_references(root: Node, problems: Problems) -> None:
+def check_references(root: Node, diagnostics: Diagnostics) -> None:
     """Every reference must have a target in every trial, with no loop and no runaway growth."""
     targets: dict[Node, list[Node]] = {}
     count = 0
@@ -44,33 +44,33 @@ def check_references(root: Node, problems: Problems) -> None:
             found = list(_targets(root, path, reference))
             targets[reference] += filter(None, found)
             if not all(found):
-                _report_absence(reference, path, any(found), root, problems)
+                _report_absence(reference, path, any(found), root, diagnostics)
             if (count := count + len(found)) > bounds.VALUES:
-                problems.stop(reference.keys, *_TOO_LARGE)
+                diagnostics.stop(reference.keys, *_TOO_LARGE)
     if targets:
-        _check_growth(root, targets, problems)
+        _check_growth(root, targets, diagnostics)
 
 
-def _report_absence(reference: Node, path: str, in_some: bool, root: Node, problems: Problems) -> None:
+def _report_absence(reference: Node, path: str, in_some: bool, root: Node, diagnostics: Diagnostics) -> None:
     if in_some:
         what = f"${{params.{path}}} exists only in some branches of a choice"
-        problems.error(reference.keys, what, "Move the reference into those branches.")
+        diagnostics.error(reference.keys, what, "Move the reference into those branches.")
     else:
         names = {node.path for node in islice(root.walk(), bounds.SEARCHED_PARAMETERS)} - {reference.path}
         fix = did_you_mean(path, names) or "Give the full dotted path of a parameter."
-        problems.error(reference.keys, f"${{params.{path}}} names no parameter", fix)
+        diagnostics.error(reference.keys, f"${{params.{path}}} names no parameter", fix)
 
 
-def _check_growth(root: Node, targets: dict[Node, list[Node]], problems: Problems) -> None:
+def _check_growth(root: Node, targets: dict[Node, list[Node]], diagnostics: Diagnostics) -> None:
     measured: dict[Node, tuple[int, int]] = {}
 
     def measure(node: Node, chain: list[Node]) -> tuple[int, int]:
         """The size and the depth of a node once its references are expanded."""
         if node in chain:
-            loop = " -> ".join(f"params.{link.path}" for link in [*chain[chain.index(node) :], node])
-            problems.stop(node.keys, f"references form a loop: {loop}", "Give one of them a value.")
+            loop = " -> ".join(f"params.{channel.path}" for channel in [*chain[chain.index(node) :], node])
+            diagnostics.stop(node.keys, f"references form a loop: {loop}", "Give one of them a value.")
         if len(chain) > bounds.DEPTH:
-            problems.stop(node.keys, *_TOO_LARGE)
+            diagnostics.stop(node.keys, *_TOO_LARGE)
         if node not in measured:
             parts = [measure(part, [*chain, node]) for part in targets.get(node) or node.children()]
             own = (
@@ -83,7 +83,7 @@ def _check_growth(root: Node, targets: dict[Node, list[Node]], problems: Problem
             size = max(len(own), _VALUE) + sum(size for size, _ in parts)
             measured[node] = size, 1 + max((depth for _, depth in parts), default=0)
         if measured[node][0] > 2 * bounds.CHARACTERS or measured[node][1] > bounds.DEPTH:
-            problems.stop(node.keys, *_TOO_LARGE)
+            diagnostics.stop(node.keys, *_TOO_LARGE)
         return measured[node]
 
     measure(root, [])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tune.space.axis import Axis, Pick
-from tune.space.problems import Keys
+from tune.space.diagnostics import Keys
 from tune.space.scales import Scale
 from tune.space.values import MISSING, is_number, look_up, plain, same
 from tune.space.writing import inline

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from tune.space.problems import Unreadable
+from tune.space.diagnostics import Unreadable
 from tune.space.values import plain
 
 _NEEDS_NO_QUOTES = re.compile(r"(?!None$)(\.\.?/|[A-Za-z_/])[\w./@-]*", re.ASCII).fullmatch

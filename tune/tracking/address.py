@@ -7,24 +7,24 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from tune.config import SweepConfig
 from tune.errors import InputError
-from tune.record.header import Launch
-from tune.redaction import HIDDEN, redact
-from tune.space import Space
-from tune.tracking.settings import LEAN_SERVER, SQLITE, sqlite_file
+from tune.storage.header import Launch
+from tune.system.mlflow_settings import LEAN_SERVER, SQLITE, sqlite_file
+from tune.system.redaction import HIDDEN, redact
 
 LOCAL_UI = "http://127.0.0.1:5000"
 
 
-def tracking_uri(space: Space, earlier: Sequence[Launch] = ()) -> str | None:
+def tracking_uri(config: SweepConfig, earlier: Sequence[Launch] = ()) -> str | None:
     """The space's URI; else the one that this sweep has used; else the environment's; else ./mlflow.db."""
-    if space.mlflow is None:
+    if config.mlflow is None:
         return None
     from_environment = os.environ.get("MLFLOW_TRACKING_URI")
     used = next((launch.mlflow_uri for launch in reversed(earlier) if launch.mlflow_uri), None)
     if used and (file := sqlite_file(used)) and not file.parent.is_dir():
         used = None  # the project has moved
-    uri = space.mlflow.uri or used or from_environment or f"{SQLITE}mlflow.db"
+    uri = config.mlflow.uri or used or from_environment or f"{SQLITE}mlflow.db"
     if HIDDEN in uri:
         if not from_environment or redact(from_environment) != uri:
             raise InputError(
@@ -41,8 +41,8 @@ def tracking_uri(space: Space, earlier: Sequence[Launch] = ()) -> str | None:
     return uri if file is None else f"{SQLITE}{file.expanduser().absolute()}"
 
 
-def experiment_name(space: Space) -> str:
-    return (space.mlflow and space.mlflow.experiment) or space.name
+def experiment_name(config: SweepConfig) -> str:
+    return (config.mlflow and config.mlflow.experiment) or config.name
 
 
 def is_server(uri: str) -> bool:

@@ -7,10 +7,10 @@ from tempfile import TemporaryDirectory
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from tune.layout import TrialFolder
-from tune.record.record import Record
-from tune.record.state import TrialState
-from tune.redaction import redact
+from tune.storage.layout import TrialFolder
+from tune.storage.record import Record
+from tune.storage.state import TrialState
+from tune.system.redaction import redact
 from tune.tracking.runs import Run, Runs
 
 _UPLOADED = "tune.uploaded"

@@ -8,9 +8,9 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from tune.record.record import Record
-from tune.record.state import TrialState
 from tune.space import flatten
+from tune.storage.record import Record
+from tune.storage.state import TrialState
 from tune.tracking import names
 
 ORDER = "tune.score_order"
@@ -39,11 +39,11 @@ def order_of(trial: TrialState) -> str:
 
 def saved_view(record: Record, parent_id: str, metric: str) -> str:
     """`metric` is the name that the sweep's metric has in MLflow."""
-    name = f"{record.space.name} {record.folder.path.name}"
+    name = f"{record.config.name} {record.folder.path.name}"
     paths = dict.fromkeys(path for trial in record.state.trials[:100] for path in _columns(record, trial))
     everywhere = [
         names.key(axis.path)
-        for axis in record.space.params.axes
+        for axis in record.config.params.axes
         if axis.key == axis.path and axis.low < axis.high and names.key(axis.path) in paths
     ]
     for most in range(_MOST_COLUMNS, -1, -1):
@@ -57,7 +57,7 @@ def saved_view(record: Record, parent_id: str, metric: str) -> str:
 
 def _columns(record: Record, trial: TrialState) -> Iterator[str]:
     logged = flatten(trial.params)
-    for path in flatten(record.space.params.searched(trial.params)):
+    for path in flatten(record.config.params.searched(trial.params)):
         # A value in a list is logged with its list.
         while path and path not in logged:
             path = path[: max(0, path.rfind("."), path.rfind("["))]
@@ -84,7 +84,7 @@ def _view(
     return {
         "searchFilter": f"tags.mlflow.parentRunId = '{parent}'",
         "orderByKey": "metrics.`score`" if by_score else f"tags.`{ORDER}`",
-        "orderByAsc": record.space.mode == "min" or not by_score,
+        "orderByAsc": record.config.mode == "min" or not by_score,
         "selectedColumns": [*columns, "tags.`status`", "tags.`stopped`"],
         "runsHiddenMode": "SHOW_ALL",
         "compareRunSections": [
@@ -99,7 +99,7 @@ def _view(
 
 def _score_finds_the_winner(record: Record) -> bool:
     """It does not if there is a tie, or a better score of a trial that cannot win."""
-    best, cost = record.state.best, record.state.rules.cost
+    best, cost = record.state.best, record.state.objective.cost
     if best is None or best.score is None:
         return True
     others = (trial.score for trial in record.state.trials if trial is not best)

@@ -5,16 +5,16 @@ from typing import Any
 
 from mlflow.entities import Metric
 
-from tune.record.bucket.places import uri_of
-from tune.record.record import Record
-from tune.record.state import TrialState
-from tune.record.steps import read_steps
-from tune.search.asha import why_stopped
+from tune.search.schedulers.asha import why_stopped
 from tune.space import flatten
+from tune.storage.record import Record
+from tune.storage.remote.paths import uri_of
+from tune.storage.state import TrialState
+from tune.storage.steps import read_steps
 from tune.tracking import artifacts, leaderboard
 from tune.tracking.runs import PARENT, Run, Runs, milliseconds
-from tune.tracking.showcase import Showcase
 from tune.tracking.store import Store
+from tune.tracking.views import UiViews
 
 # KILLED looks like FAILED in the UI, so a trial that ASHA stopped is FINISHED, with a tag.
 _STATUS = {
@@ -33,7 +33,7 @@ _SYNCED = "tune.synced"
 class Mirror:
     def __init__(self, store: Store, record: Record) -> None:
         self._record, self._runs = record, Runs(store, record)
-        self._showcase = Showcase(self._runs, record, store.open())
+        self._views = UiViews(self._runs, record, store.open())
         self._epochs_sent: dict[int, int] = {}
         self._steps_sent: dict[int, int] = {}
         self._leads_sent = 0
@@ -42,7 +42,7 @@ class Mirror:
 
     def sync(self) -> None:
         record, state = self._record, self._record.state
-        name = f"{record.space.name} {record.folder.path.name}"
+        name = f"{record.config.name} {record.folder.path.name}"
         parent = self._runs.get(PARENT, name, record.header.launches[0].time)
         if parent.deleted:
             return
@@ -55,12 +55,12 @@ class Mirror:
                     children.append((trial, run))
         self._sync_parent(parent)
         self._runs.note(with_ids=True)
-        self._showcase.sync_view(parent)
+        self._views.sync_view(parent)
         # Last, so that a store that refuses files still gets every number.
         artifacts.sync_parent(self._runs, parent, record)
         for trial, run in children:
             self._finish_trial(trial, run)
-        self._showcase.sync_report(parent)
+        self._views.sync_report(parent)
 
     def _sync_trial(self, trial: TrialState, run: Run) -> None:
         state = self._record.state
@@ -84,7 +84,7 @@ class Mirror:
             leaderboard.ORDER: leaderboard.order_of(trial) if scored else None,
             "error": trial.error,
             "traceback": trial.traceback and trial.traceback[-5000:],
-            "group": self._record.space.group,
+            "group": self._record.config.group,
         }
         self._runs.log(run, metrics, flatten(trial.params) if first else {}, tags)
         if run.status != _STATUS[trial.status] or (trial.finished and not shown.startswith(stage)):
@@ -103,7 +103,7 @@ class Mirror:
         names, number = self._runs.metric_names, trial.number
         epochs = trial.epochs[self._epochs_sent.get(number, 0) :]
         self._epochs_sent[number] = len(trial.epochs)
-        names.reserve([self._record.space.metric, *(name for done in epochs for name in done.values)])
+        names.reserve([self._record.config.metric, *(name for done in epochs for name in done.values)])
         metrics = [
             _metric(names.of("epoch", name), value, done.time, done.epoch)
             for done in epochs
@@ -119,7 +119,7 @@ class Mirror:
         return metrics
 
     def _sync_parent(self, run: Run) -> None:
-        record, state, space = self._record, self._record.state, self._record.space
+        record, state, config = self._record, self._record.state, self._record.config
         stage = f"{state.status}/{len(record.header.launches)}"
         mark = f"{stage}/{len(state.leads)}"
         if run.tags.get(_SYNCED) == mark:
@@ -139,13 +139,13 @@ class Mirror:
         tags |= {
             "best_trial": best and best.number,
             "status": state.status,
-            "group": space.group,
+            "group": config.group,
             "folder": uri_of(record.folder.path) or str(record.folder.path),
             "mlflow.source.name": launch.command,
             "mlflow.source.git.commit": launch.git and launch.git.commit,
         }
         self._runs.log(
-            run, metrics, {"metric": space.metric, "mode": space.mode, "epochs": space.epochs}, tags
+            run, metrics, {"metric": config.metric, "mode": config.mode, "epochs": config.epochs}, tags
         )
         if not run.tags.get(_SYNCED, "").startswith(stage):
             self._runs.set_status(run, _STATUS[state.status], state.latest)

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from tune.redaction import redact
+from tune.system.redaction import redact
 
 _LONGEST_NAME = 230
 _LONGEST_VALUE = 5900

@@ -7,8 +7,8 @@ from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag, ViewType
 
-from tune.files import replace_text
-from tune.record.record import Record
+from tune.storage.record import Record
+from tune.system.files import replace_text
 from tune.tracking import names
 from tune.tracking.store import Store
 

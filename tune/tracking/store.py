@@ -8,9 +8,9 @@ from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
 
 from tune.errors import InputError
-from tune.record.locks import holding
+from tune.storage.locks import holding
+from tune.system.mlflow_settings import sqlite_file
 from tune.tracking.address import is_server
-from tune.tracking.settings import sqlite_file
 
 _WAYS_OUT = "\n  Correct mlflow.uri or MLFLOW_TRACKING_URI, or write mlflow=false to run without it."
 

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from tune.errors import InputError
-from tune.layout import SweepFolder
-from tune.record.record import Record
-from tune.redaction import redact
+from tune.storage.layout import SweepFolder
+from tune.storage.record import Record
+from tune.system.mlflow_settings import client_environment
+from tune.system.redaction import redact
 from tune.tracking.address import experiment_name
-from tune.tracking.settings import client_environment
 
 _SECONDS_TO_ANSWER = 45
 _SECONDS_WHEN_HURRIED = 6
@@ -50,7 +50,7 @@ class Tracker:
             )
             threading.Thread(target=self._listen, daemon=True).start()
             # Down a pipe, so that a password is on no command line.
-            self._tell(uri=self._uri, experiment=experiment_name(self._record.space))
+            self._tell(uri=self._uri, experiment=experiment_name(self._record.config))
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -10,11 +10,11 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
-from tune.command import collect_rarely
 from tune.errors import InputError
-from tune.record.locks import holding
-from tune.record.record import Record
-from tune.redaction import redact
+from tune.storage.locks import holding
+from tune.storage.record import Record
+from tune.system.process import collect_rarely
+from tune.system.redaction import redact
 
 if TYPE_CHECKING:
     from tune.tracking.store import Store

@@ -9,20 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from tune.files import is_disk_full
-from tune.layout import TrialFolder
-from tune.messages import Exited, Job, Link, Noticed, fixed_seed_warning
-from tune.redaction import redact
-from tune.tracking.guest import hosting
+from tune.protocol import Channel, Exited, Job, Warned, fixed_seed_warning
+from tune.storage.layout import TrialFolder
+from tune.system.files import is_disk_full
+from tune.system.redaction import redact
 from tune.trial import porting
+from tune.trial.compat.mlflow import redirecting
+from tune.trial.distributed import DistContext
 from tune.trial.epochs import Epochs, Halted, NotKept
 from tune.trial.importing import import_warnings, load_trainable
 from tune.trial.isolation import isolated
+from tune.trial.output import logging_to
 from tune.trial.params import WatchedParams
 from tune.trial.porting import PortingError
 from tune.trial.seeds import seed_everything
-from tune.trial.surroundings import logging_to
-from tune.trial.team import Team
 from tune.trial.trial import Trial
 
 log = logging.getLogger("tune.trial")
@@ -39,20 +39,24 @@ class Monitor(Protocol):
 
 
 def attempt(
-    job: Job, team: Team, link: Link, reraise: bool = False, monitor: Monitor | None = None
+    job: Job,
+    dist_context: DistContext,
+    channel: Channel,
+    reraise: bool = False,
+    monitor: Monitor | None = None,
 ) -> Exited:
     """Sends how it ended down the link, and returns it. `reraise` then lets a debugger see the error."""
     params, epochs = WatchedParams(job.params), None
     left_changed: list[str] = []
 
     def say(text: str) -> None:
-        link.send(Noticed(text))
+        channel.send(Warned(text))
 
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(logging_to(TrialFolder(job.folder).log, team.rank))
+            stack.enter_context(logging_to(TrialFolder(job.folder).log, dist_context.rank))
             stack.enter_context(contextlib.chdir(job.workdir))
-            stack.enter_context(porting.as_under_torchrun(team.device))
+            stack.enter_context(porting.as_under_torchrun(dist_context.device))
             # Imported first: what a module sets or draws on import happens only once in a warm process.
             train = load_trainable(job.trainable, job.workdir)
             for warning in import_warnings[job.trainable]:
@@ -62,35 +66,41 @@ def attempt(
             stack.enter_context(
                 porting.watching_saves(job.number if job.repeats is None else job.repeats, say)
             )
-            stack.enter_context(hosting(job.mlflow, say))
+            stack.enter_context(redirecting(job.mlflow, say))
             if monitor is not None:
                 monitor.on_imported()
-            epochs = Epochs(job, team, link, monitor.on_set_up) if monitor else Epochs(job, team, link)
+            epochs = (
+                Epochs(job, dist_context, channel, monitor.on_set_up)
+                if monitor
+                else Epochs(job, dist_context, channel)
+            )
             if job.varies_seed:
                 stack.enter_context(epochs.own_seeds.watching())
-            if team.rank == 0:
+            if dist_context.rank == 0:
                 log.info("trial %d, from epoch %d: %s", job.number, epochs.current, job.params)
             seed_everything(job.seed)
-            trial = Trial(job, team, epochs, params)
+            trial = Trial(job, dist_context, epochs, params)
             contextvars.copy_context().run(porting.call, train, params, trial)
             values = epochs.finish()
             seeds = epochs.own_seeds.by_line if job.varies_seed else {}
-            if seeds and team.rank == 0 and "seed" not in vars(trial):
+            if seeds and dist_context.rank == 0 and "seed" not in vars(trial):
                 say(fixed_seed_warning([*seeds]))
-            exited = Exited("returned", team.rank, unread=tuple(params.unread()), values=values, seeds=seeds)
+            exited = Exited(
+                "returned", dist_context.rank, unread=tuple(params.unread()), values=values, seeds=seeds
+            )
         except Halted:
-            exited = Exited("halted", team.rank)
+            exited = Exited("halted", dist_context.rank)
         except NotKept as lack:
-            exited = Exited("not kept", team.rank, lost=lack.args)
+            exited = Exited("not kept", dist_context.rank, lost=lack.args)
         except (Exception, SystemExit) as error:
-            exited = _failure(error, team.rank, in_setup=epochs is None or epochs.in_setup)
+            exited = _failure(error, dist_context.rank, in_setup=epochs is None or epochs.in_setup)
             log.error("%s", exited.traceback)
             if reraise:
                 stack.close()
-                link.send(exited)
+                channel.send(exited)
                 raise
     exited = replace(exited, left_changed=tuple(left_changed))
-    link.send(exited)
+    channel.send(exited)
     return exited
 
 

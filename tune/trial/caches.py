@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tune.patching import patched
-from tune.sources import is_users, stack
+from tune.system.patching import patched
+from tune.system.sources import is_users, stack
 
 # A function with more results than this is a table of rows or words, and no set-up.
 _MOST_WATCHED_RESULTS = 32

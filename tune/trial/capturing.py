@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from tune.messages import Job, Message
-from tune.tracking.guest import hosting
+from tune.protocol import Job, Message
+from tune.trial.compat.mlflow import redirecting
 from tune.trial.devices import choose_device
+from tune.trial.distributed import DistContext
 from tune.trial.epochs import Epochs, Halted
 from tune.trial.importing import load_trainable
 from tune.trial.params import WatchedParams
 from tune.trial.porting import as_under_torchrun, call, sharing_the_process_group
 from tune.trial.seeds import seed_everything
-from tune.trial.team import Team
 from tune.trial.trial import Trial
 
 
@@ -33,7 +33,7 @@ class _OneEpoch:
     def send(self, message: Message) -> None:
         pass
 
-    def verdict(self) -> bool:
+    def decision(self) -> bool:
         return False
 
     def halted(self) -> bool:
@@ -41,8 +41,8 @@ class _OneEpoch:
 
 
 class _Watched(Trial):
-    def __init__(self, job: Job, team: Team, params: WatchedParams) -> None:
-        super().__init__(job, team, Epochs(job, team, _OneEpoch()), params)
+    def __init__(self, job: Job, dist_context: DistContext, params: WatchedParams) -> None:
+        super().__init__(job, dist_context, Epochs(job, dist_context, _OneEpoch()), params)
         self._models: dict[str, nn.Module] = {}
 
     def keep(self, **things: Any) -> None:
@@ -63,20 +63,20 @@ class _Watched(Trial):
 
 def capture(job: Job) -> Call:
     """Tries an evaluation first. A trainable that has no code for one is started on its next epoch."""
-    team = Team(choose_device("cpu"))
+    dist_context = DistContext(choose_device("cpu"))
     with (
         contextlib.chdir(job.workdir),
         torch.compiler.set_stance("force_eager"),
-        as_under_torchrun(team.device),
+        as_under_torchrun(dist_context.device),
         sharing_the_process_group(),
-        hosting(None, say=lambda text: None),
+        redirecting(None, say=lambda text: None),
     ):
         train = load_trainable(job.trainable, job.workdir)
         for attempt in (replace(job, evaluating=True), job):
             seed_everything(job.seed)
             try:
                 params = WatchedParams(job.params)
-                call(train, params, _Watched(attempt, team, params))
+                call(train, params, _Watched(attempt, dist_context, params))
             except _Called as called:
                 return called.args[0]
             except Halted:

@@ -11,14 +11,13 @@ from typing import Any, Literal
 
 import torch
 
-from tune.layout import TrialFolder
-from tune.messages import EpochDone, Job, Link, Noticed
-from tune.trial.kept import Kept, write_checkpoint
+from tune.protocol import Channel, EpochDone, Job, Warned
+from tune.storage.layout import TrialFolder
+from tune.trial.checkpoint import Checkpointer, write_checkpoint
+from tune.trial.distributed import DistContext
+from tune.trial.metrics import MetricAccumulator, Number, Steps, Sums, means
 from tune.trial.observing import Observer
 from tune.trial.seeds import OwnSeeds, derive, seed_everything
-from tune.trial.steps import Steps
-from tune.trial.tally import Number, Sums, Tally, means
-from tune.trial.team import Team
 from tune.trial.variables import LoopVariables
 from tune.trial.weights import WeightWatch
 
@@ -53,22 +52,22 @@ class Epochs:
     def __init__(
         self,
         job: Job,
-        team: Team,
-        link: Link,
+        dist_context: DistContext,
+        channel: Channel,
         on_set_up: Callable[[Mapping[str, Any]], None] = lambda things: None,
     ) -> None:
         self._on_set_up = on_set_up
-        self._job, self._team, self._link = job, team, link
-        self._standing = copy.deepcopy(job.standing)
-        self._rules = job.standing.rules
-        self.kept = Kept(job.checkpoint, team.device)
-        self.steps = Steps(link, active=team.rank == 0)
-        self.current = self.kept.stored_epoch + (0 if job.evaluating else 1)
-        self._tally = Tally()
+        self._job, self._dist_context, self._channel = job, dist_context, channel
+        self._running_score = copy.deepcopy(job.running_score)
+        self._objective = job.running_score.objective
+        self.checkpointer = Checkpointer(job.checkpoint, dist_context.device)
+        self.steps = Steps(channel, active=dist_context.rank == 0)
+        self.current = self.checkpointer.stored_epoch + (0 if job.evaluating else 1)
+        self._metrics = MetricAccumulator()
         self.own_seeds = OwnSeeds()
-        self._weights = WeightWatch(self.kept.weights)
-        self._variables = LoopVariables(self._rules.metric, self.kept)
-        self._observer = Observer(job, self.kept, link)
+        self._weights = WeightWatch(self.checkpointer.weights)
+        self._variables = LoopVariables(self._objective.metric, self.checkpointer)
+        self._observer = Observer(job, self.checkpointer, channel)
         # The epoch that the resume check is to be told of.
         self._observed = self.current if job.checkpoint and job.observe_from is not None else None
         self._first = self.current
@@ -86,28 +85,28 @@ class Epochs:
         if self.in_setup:
             self._on_set_up(things)
         for name, thing in things.items():
-            self.kept.add(name, thing)
+            self.checkpointer.add(name, thing)
             if isinstance(thing, torch.optim.Optimizer):
                 self._weights.follow(thing)
         self._weights.note_start()
 
     def report(self, values: Mapping[str, Number], weight: Number | None) -> None:
-        self._tally.add(values, weight)
-        metric = self._rules.metric
+        self._metrics.add(values, weight)
+        metric = self._objective.metric
         # A training metric is measured while the weights move, so for it that is no mistake.
         if metric in values and not metric.startswith("train"):
             self._weights.note_report()
 
     def save(self, name: str) -> None:
         if self._over:
-            self._notice(f"trial.save({name!r}) came after the loop and kept nothing. Call it in an epoch.")
+            self._warn(f"trial.save({name!r}) came after the loop and kept nothing. Call it in an epoch.")
         self._saved.add(name)
 
     def loop(self) -> Iterator[int]:
         if self._style is not None:
             raise RuntimeError("Call trial.epochs() once, and do not mix it with trial.end_epoch()")
         self._style = "loop"
-        self.kept.restore_state()
+        self.checkpointer.restore_state()
         return iter(()) if self._job.evaluating else self._count()
 
     def _count(self) -> Iterator[int]:
@@ -142,49 +141,51 @@ class Epochs:
     def finish(self) -> dict[str, float]:
         """Settles what is open when the function has returned. An evaluation's result is returned."""
         if self._job.evaluating:
-            self.kept.check_loaded()
-            return means(self._team.exchange(self._tally.take()))
+            self.checkpointer.check_loaded()
+            return means(self._dist_context.exchange(self._metrics.take()))
         if self._at_break is not None:
             part, snapshot = self._at_break
             if isinstance(snapshot, Exception):
                 raise snapshot
             self._end(part, snapshot)
-        elif not self._over and (self._style != "calls" or any(self._team.exchange(bool(self._tally)))):
+        elif not self._over and (
+            self._style != "calls" or any(self._dist_context.exchange(bool(self._metrics)))
+        ):
             self._end(self._own_part(leaving=True))
-        if self._rules.metric in self._show_unscored(step=self.current):
-            self._notice(f"{self._rules.metric} was reported after the loop, where it is not scored.")
+        if self._objective.metric in self._show_unscored(step=self.current):
+            self._warn(f"{self._objective.metric} was reported after the loop, where it is not scored.")
         self.steps.flush()
         return {}
 
     def _begin(self) -> None:
-        seed_everything(derive(self._job.seed, self._team.rank, self.current))
+        seed_everything(derive(self._job.seed, self._dist_context.rank, self.current))
         self._began = time.monotonic()
 
     def _check_variables(self) -> None:
         job = self._job
-        if job.checkpoint and (missing := self.kept.lacks()):
+        if job.checkpoint and (missing := self.checkpointer.lacks()):
             self._warn_of_resume(f"its checkpoint holds {missing}")
         if job.harmless is None:
             return
         lost = self._observer.lost = self._variables.start()
         if job.checkpoint and not job.scratch:
             steering = [v.path for v in lost if v.decides or not (v.attribute or v.path in job.harmless)]
-            if paths := self._team.exchange(steering)[0]:  # the checkpoint has rank 0's
+            if paths := self._dist_context.exchange(steering)[0]:  # the checkpoint has rank 0's
                 raise NotKept(*paths)
 
     def _warn_of_resume(self, cause: str) -> None:
         if self._job.harmless is not None:
-            self._notice(f"A trial was resumed, but {cause}. Its curve may differ from an unbroken one's.")
+            self._warn(f"A trial was resumed, but {cause}. Its curve may differ from an unbroken one's.")
 
     def _own_part(self, leaving: bool) -> _Part:
         saved, self._saved = self._saved, set()
         self.own_seeds.settle()
         return _Part(
-            self._tally.take(),
+            self._metrics.take(),
             saved,
             drifted=self._weights.take_changed_since_report(),
             leaving=leaving,
-            halted=self._link.halted(),
+            halted=self._channel.halted(),
             trained=not self._job.watch_weights or self._weights.take_trained(),
             cannot_pause=self._why_it_cannot_pause(),
         )
@@ -192,29 +193,29 @@ class Epochs:
     def _why_it_cannot_pause(self) -> tuple[str, str] | None:
         if self._style == "calls":
             return "A loop on trial.end_epoch() cannot go on exactly where it was", "Use trial.epochs()"
-        if not self.kept:
+        if not self.checkpointer:
             return "The trainable keeps no checkpoint", "Give trial.keep the whole training state"
-        if missing := self.kept.lacks():
+        if missing := self.checkpointer.lacks():
             return f"The checkpoint holds {missing}", "Give trial.keep the whole training state"
         return None
 
     def _end(self, own: _Part, snapshot: dict[str, Any] | None = None) -> None:
-        parts: list[_Part] = self._team.exchange(own)
+        parts: list[_Part] = self._dist_context.exchange(own)
         if len({part.leaving for part in parts}) > 1:
             raise RuntimeError(
                 f"only some ranks left the loop in epoch {self.current}. Every rank must break or return "
                 "together: decide from a value that they share, through trial.gather"
             )
-        self.kept.check_loaded()
+        self.checkpointer.check_loaded()
         halted = any(part.halted for part in parts)
-        go_on = not own.leaving and self.current < (self._job.last_epoch or self._rules.epochs)
+        continues = not own.leaving and self.current < (self._job.last_epoch or self._objective.epochs)
         take_snapshot = cache(lambda: snapshot or self._snapshot())
         if self.current > self._job.recorded_epochs:
-            go_on = self._record(parts, take_snapshot, final=halted or not go_on) and go_on
-        self._observe(parts, take_snapshot, going_on=go_on and not halted)
+            continues = self._record(parts, take_snapshot, final=halted or not continues) and continues
+        self._observe(parts, take_snapshot, going_on=continues and not halted)
         if self._job.scratch and self.current == self._observed:
-            go_on = halted = True
-        if not go_on:
+            continues = halted = True
+        if not continues:
             self._over = True
         elif halted:
             self._over = True
@@ -227,47 +228,51 @@ class Epochs:
         """Hands the epoch to the driver. Returns whether its values and its verdict let the trial go on."""
         epoch, job, leaving = self.current, self._job, parts[0].leaving
         values, trained = means(part.sums for part in parts), parts[0].trained
-        rung = self._standing.add(epoch, values, trained)
-        weights_finite = self._rules.divergence(values) is not None and self._weights_are_finite(values)
-        diverged = self._rules.divergence(values, weights_finite) is not None
+        rung = self._running_score.add(epoch, values, trained)
+        weights_finite = self._objective.divergence(values) is not None and self._weights_are_finite(values)
+        diverged = self._objective.divergence(values, weights_finite) is not None
         if any(part.drifted for part in parts) and not diverged:
-            self._notice(
-                f"The weights changed after {self._rules.metric} was reported, so the checkpoint is not what "
+            self._warn(
+                f"The weights changed after {self._objective.metric} was reported, so the checkpoint is not what "
                 "was scored. Train first, then validate and report."
             )
-        if self._team.rank == 0:
+        if self._dist_context.rank == 0:
             seconds = time.monotonic() - self._began
             saved = tuple(sorted(set().union(*(part.saved for part in parts))))
-            due = final or saved or epoch % job.checkpoint_every == 0 or epoch == self._standing.best_epoch
-            may_wait = job.may_wait and job.judged and rung is not None and not (leaving or diverged)
-            if checkpoint := bool((due or may_wait) and self.kept and not diverged):
+            due = (
+                final or saved or epoch % job.checkpoint_every == 0 or epoch == self._running_score.best_epoch
+            )
+            can_pause = job.can_pause and job.judged and rung is not None and not (leaving or diverged)
+            if checkpoint := bool((due or can_pause) and self.checkpointer and not diverged):
                 write_checkpoint(snapshot(), TrialFolder(job.folder).epoch_checkpoint(epoch))
-            elif self.kept and epoch == self._first:
+            elif self.checkpointer and epoch == self._first:
                 snapshot()  # so that what cannot be stored is refused now, and not after hours
-            if may_wait and (obstacle := parts[0].cannot_pause):
-                may_wait, (cause, cure) = False, obstacle
-                self._notice(
+            if can_pause and (obstacle := parts[0].cannot_pause):
+                can_pause, (cause, cure) = False, obstacle
+                self._warn(
                     f"{cause}, so ASHA stops trials and promotes none later. {cure}, or write "
                     "asha.promote=false."
                 )
             log.info("epoch %d  %s", epoch, "  ".join(f"{k} {v:.6g}" for k, v in values.items()))
             self.steps.flush()
-            self._link.send(
+            self._channel.send(
                 EpochDone(
-                    epoch, values, seconds, checkpoint, saved, leaving, may_wait, trained, weights_finite
+                    epoch, values, seconds, checkpoint, saved, leaving, can_pause, trained, weights_finite
                 )
             )
         if diverged or leaving:
             return False
-        return self._link.verdict() if rung is not None and job.judged else True
+        return self._channel.decision() if rung is not None and job.judged else True
 
     def _weights_are_finite(self, values: Mapping[str, float]) -> bool:
         """With no weights to look at, a finite metric vouches for them."""
-        seen = [finite for finite in self._team.exchange(self._weights.are_finite()) if finite is not None]
-        return all(seen) if seen else math.isfinite(values.get(self._rules.metric, math.nan))
+        seen = [
+            finite for finite in self._dist_context.exchange(self._weights.are_finite()) if finite is not None
+        ]
+        return all(seen) if seen else math.isfinite(values.get(self._objective.metric, math.nan))
 
     def _observe(self, parts: list[_Part], snapshot: Callable[[], dict[str, Any]], going_on: bool) -> None:
-        first, leader = self._job.observe_from, self._team.rank == 0
+        first, leader = self._job.observe_from, self._dist_context.rank == 0
         wanted = first is not None and self._observed is None and self.current >= first
         if self.current == self._observed and leader:
             self._observer.describe(self.current, means(part.sums for part in parts), snapshot())
@@ -275,26 +280,26 @@ class Epochs:
             self._observed = self.current + 1
             if leader:
                 self._observer.save_reference(self.current, snapshot())
-            self._link.verdict()
+            self._channel.decision()
 
     def _snapshot(self) -> dict[str, Any]:
         compared = self._job.harmless is not None and self._style == "loop"
-        return self.kept.snapshot(self.current, self._variables.changed() if compared else {})
+        return self.checkpointer.snapshot(self.current, self._variables.changed() if compared else {})
 
     def _try_snapshot(self) -> dict[str, Any] | Exception | None:
         try:
-            return self._snapshot() if self._team.rank == 0 else None
+            return self._snapshot() if self._dist_context.rank == 0 else None
         except Exception as error:
             # Python would swallow an error raised while a generator closes.
             return error
 
     def _show_unscored(self, step: int) -> dict[str, float]:
         """Reports from outside any epoch are shown like step metrics."""
-        values = means(self._team.exchange(self._tally.take()))
+        values = means(self._dist_context.exchange(self._metrics.take()))
         self._weights.take_changed_since_report()
         self.steps.add(values, step)
         return values
 
-    def _notice(self, text: str) -> None:
-        if self._team.rank == 0:
-            self._link.send(Noticed(text))
+    def _warn(self, text: str) -> None:
+        if self._dist_context.rank == 0:
+            self._channel.send(Warned(text))

@@ -18,7 +18,7 @@ from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import DataLoader, Dataset, Sampler
 
-from tune.sources import is_users_class
+from tune.system.sources import is_users_class
 from tune.trial.portable import GENERATORS, generator_state
 
 # Bounds that keep the cost at milliseconds, whatever the size of the data.

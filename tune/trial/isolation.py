@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from tune.environment import set_environment
-from tune.sources import is_users
+from tune.system.environment import set_environment
+from tune.system.sources import is_users
 from tune.trial.switches import read_switches, restore_switches
 
 log = logging.getLogger("tune.trial")

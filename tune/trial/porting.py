@@ -14,8 +14,8 @@ import torch
 import torch.distributed as dist
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from tune.environment import environment
-from tune.tracking.guest import hosting
+from tune.system.environment import environment
+from tune.trial.compat.mlflow import redirecting
 
 _GUARD = 'under `if __name__ == "__main__":`'
 _HINTS = {
@@ -79,7 +79,7 @@ def watching_import(name: str) -> Iterator[list[str]]:
         mock.patch.object(argparse.ArgumentParser, "parse_known_args", parse_known_args),
         register_optimizer_step_pre_hook(refuse_step),
         _without_own_groups(),
-        hosting(None, say=lambda text: None),
+        redirecting(None, say=lambda text: None),
     ):
         try:
             yield warnings

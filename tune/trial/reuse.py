@@ -17,16 +17,16 @@ from typing import Any
 from torch import nn
 from torch.utils.data import DataLoader
 
-from tune.messages import Exited, Job, Link
-from tune.patching import patched
-from tune.resume_check import variable_in
-from tune.sources import is_users
+from tune.fidelity import variable_in
+from tune.protocol import Channel, Exited, Job
+from tune.system.patching import patched
+from tune.system.sources import is_users
 from tune.trial import switches
 from tune.trial.attempt import attempt
 from tune.trial.caches import CachedResult, Caches
+from tune.trial.distributed import DistContext
 from tune.trial.fingerprints import Fingerprint, fingerprints
 from tune.trial.portable import GENERATORS, put_into
-from tune.trial.team import Team
 from tune.trial.usage import Usage, module_usage
 from tune.trial.variables import locals_of, source_of, steering_globals, users_frames
 
@@ -73,11 +73,11 @@ class WarmProcess:
         with patched(SourceFileLoader, exec_module=exec_module), self._caches.watching():
             yield
 
-    def run(self, job: Job, team: Team, link: Link) -> Exited:
+    def run(self, job: Job, dist_context: DistContext, channel: Channel) -> Exited:
         """`attempt`, with `used` and `left_changed` filled in."""
         used = self._caches.trial > 0
         self._caches.trial += 1
-        exited = attempt(job, team, link, monitor=self)
+        exited = attempt(job, dist_context, channel, monitor=self)
         self._training = False
         for name in self._import_again:
             parent, _, child = name.rpartition(".")

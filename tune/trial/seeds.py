@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tune.patching import patched
-from tune.sources import PACKAGE, is_users, stack
+from tune.system.patching import patched
+from tune.system.sources import PACKAGE, is_users, stack
 
 
 def derive(*parts: int | str) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
+from tune.trial.distributed import DistContext
 from tune.trial.seeds import derive, seeded
-from tune.trial.team import Team
 
 _LOADER_SETTINGS = (
     "num_workers",
@@ -30,23 +30,23 @@ class Share:
     """Every `team.size`-th item. With `even`, a short last round is filled up from the start."""
 
     items: Iterable[Any]
-    team: Team
+    dist_context: DistContext
     even: bool
 
     def __iter__(self) -> Iterator[Any]:
-        items, size = iter(self.items), self.team.size
+        items, size = iter(self.items), self.dist_context.size
         first = turn = list(islice(items, size))
         while turn:
             if self.even:
                 turn = [*turn, *islice(cycle(first), size - len(turn))]
-            yield from turn[self.team.rank : self.team.rank + 1]
+            yield from turn[self.dist_context.rank : self.dist_context.rank + 1]
             turn = list(islice(items, size))
 
     def __len__(self) -> int:
         if not isinstance(self.items, Sized):
             raise TypeError(f"a {type(self.items).__name__} has no length")
-        own = len(self.items) if self.even else len(self.items) - self.team.rank
-        return math.ceil(own / self.team.size)
+        own = len(self.items) if self.even else len(self.items) - self.dist_context.rank
+        return math.ceil(own / self.dist_context.size)
 
 
 class CommonOrder:
@@ -67,18 +67,20 @@ class CommonOrder:
         return len(self._sampler)
 
 
-def shard(loader: Iterable[Any], team: Team, even: bool, seed: int, epoch: Callable[[], int]) -> Any:
-    if team.size == 1:
+def shard(
+    loader: Iterable[Any], dist_context: DistContext, even: bool, seed: int, epoch: Callable[[], int]
+) -> Any:
+    if dist_context.size == 1:
         return loader
     if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
-        return Share(loader, team, even)
+        return Share(loader, dist_context, even)
     if isinstance(loader.sampler, DistributedSampler):
         raise ValueError("trial.shard: this loader has a DistributedSampler. Remove it; shard does its job")
     settings = {name: getattr(loader, name) for name in _LOADER_SETTINGS}
     if loader.batch_sampler is not None and loader.batch_size is None:
-        batches = Share(CommonOrder(loader.batch_sampler, seed, epoch), team, even)
+        batches = Share(CommonOrder(loader.batch_sampler, seed, epoch), dist_context, even)
         return DataLoader(loader.dataset, batch_sampler=batches, **settings)
-    rows = Share(CommonOrder(loader.sampler, seed, epoch), team, even)
+    rows = Share(CommonOrder(loader.sampler, seed, epoch), dist_context, even)
     if loader.batch_size is None:
         return DataLoader(loader.dataset, batch_size=None, sampler=rows, **settings)
     return DataLoader(loader.dataset, loader.batch_size, sampler=rows, drop_last=loader.drop_last, **settings)

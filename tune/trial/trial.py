@@ -10,26 +10,28 @@ from typing import Any, NoReturn, Self
 import torch
 from torch import nn
 
-from tune.layout import TrialFolder
-from tune.messages import Job
+from tune.protocol import Job
+from tune.storage.layout import TrialFolder
 from tune.trial import arguments, sharding, wrapping
+from tune.trial.distributed import DistContext
 from tune.trial.epochs import Epochs
-from tune.trial.tally import as_number, as_numbers
-from tune.trial.team import Team
+from tune.trial.metrics import as_number, as_numbers
 
 _CHECKPOINT_NAME = re.compile(r"\w[\w.@=+-]{0,99}")
 
 
 class Trial:
-    def __init__(self, job: Job, team: Team, epochs: Epochs, params: Mapping[str, Any]) -> None:
-        self._job, self._team, self._epochs, self._params = job, team, epochs, params
+    def __init__(
+        self, job: Job, dist_context: DistContext, epochs: Epochs, params: Mapping[str, Any]
+    ) -> None:
+        self._job, self._dist_context, self._epochs, self._params = job, dist_context, epochs, params
         self.number: int = job.number if job.repeats is None else job.repeats
-        self.device: torch.device = team.device
-        self.rank: int = team.rank
-        self.world_size: int = team.size
-        self.max_epochs: int = job.standing.rules.epochs
-        self.metric: str = job.standing.rules.metric
-        self.mode: str = job.standing.rules.mode
+        self.device: torch.device = dist_context.device
+        self.rank: int = dist_context.rank
+        self.world_size: int = dist_context.size
+        self.max_epochs: int = job.running_score.objective.epochs
+        self.metric: str = job.running_score.objective.metric
+        self.mode: str = job.running_score.objective.mode
         self.evaluating: bool = job.evaluating
         self.options: Mapping[str, Any] = job.options
 
@@ -55,7 +57,7 @@ class Trial:
     @property
     def state(self) -> dict[str, Any]:
         """Values that are saved and restored with the checkpoint."""
-        return self._epochs.kept.state
+        return self._epochs.checkpointer.state
 
     @property
     def folder(self) -> Path:
@@ -87,7 +89,7 @@ class Trial:
 
     def prepare(self, model: nn.Module, **ddp_options: Any) -> nn.Module:
         """Moves the model to the device, and wraps it in DDP when there are several workers."""
-        return wrapping.wrap(model, self._team, ddp_options)
+        return wrapping.wrap(model, self._dist_context, ddp_options)
 
     def unwrap(self, model: nn.Module) -> nn.Module:
         """The model inside DDP and torch.compile."""
@@ -109,8 +111,8 @@ class Trial:
     def shard(self, loader: Iterable[Any], even: bool = True) -> Any:
         """This rank's share. `even` pads it to equal steps for training; pass False for validation."""
         epochs = self._epochs
-        return sharding.shard(loader, self._team, even, self._job.seed, lambda: epochs.current)
+        return sharding.shard(loader, self._dist_context, even, self._job.seed, lambda: epochs.current)
 
     def gather(self, value: Any) -> Any:
         """All ranks' tensors or lists joined end to end; of any other value, a list with each rank's."""
-        return self._team.gather(value)
+        return self._dist_context.gather(value)

@@ -8,21 +8,21 @@ from itertools import takewhile
 from types import FrameType, ModuleType
 from typing import Any
 
-from tune.messages import LostVariable
-from tune.sources import is_users, stack
+from tune.protocol import LostVariable
+from tune.system.sources import is_users, stack
 from tune.trial import porting
+from tune.trial.checkpoint import Checkpointer
 from tune.trial.fingerprints import Fingerprint, fingerprints
-from tune.trial.kept import Kept
 from tune.trial.usage import Usage, loop_usage, module_usage
 
 
 class LoopVariables:
     """The variables of the user's functions that are on the stack between two epochs."""
 
-    def __init__(self, metric: str, kept: Kept) -> None:
-        self._metric, self._kept = metric, kept
+    def __init__(self, metric: str, checkpointer: Checkpointer) -> None:
+        self._metric, self._checkpointer = metric, checkpointer
         # The digests that the checkpoint has, of the variables that had changed since set-up.
-        self._stored = kept.stored_variables
+        self._stored = checkpointer.stored_variables
         self._at_start: dict[str, str] = {}
 
     def start(self) -> list[LostVariable]:
@@ -51,9 +51,9 @@ class LoopVariables:
     def _read(self) -> tuple[dict[str, Fingerprint], set[str]]:
         found: dict[str, Fingerprint] = {}
         deciding: set[str] = set()
-        restored = self._kept.restored()
+        restored = self._checkpointer.restored()
         # A framework's model may be in no variable of the user's, and still count in an attribute.
-        for name, model in self._kept.models().items():
+        for name, model in self._checkpointer.models().items():
             found |= fingerprints(name, model, restored)
         for frame in users_frames():
             source = source_of(frame.f_code.co_filename)

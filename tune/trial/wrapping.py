@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from tune.trial.team import Team
+from tune.trial.distributed import DistContext
 
 
 class _SeeThrough(DistributedDataParallel):
@@ -48,13 +48,13 @@ def _without_gradients(method: Any, /, *args: Any, **kwargs: Any) -> Any:
         return method(*args, **kwargs)
 
 
-def wrap(model: nn.Module, team: Team, options: Mapping[str, Any]) -> nn.Module:
+def wrap(model: nn.Module, dist_context: DistContext, options: Mapping[str, Any]) -> nn.Module:
     if isinstance(model, DistributedDataParallel):
         model = model.module
-    model.to(team.device)
-    if team.size == 1 or not any(parameter.requires_grad for parameter in model.parameters()):
+    model.to(dist_context.device)
+    if dist_context.size == 1 or not any(parameter.requires_grad for parameter in model.parameters()):
         return model
-    device_ids = [team.device] if team.device.type == "cuda" else None
+    device_ids = [dist_context.device] if dist_context.device.type == "cuda" else None
     options = {"device_ids": device_ids, **options}
     shares_buffers = options.pop("forward_sync_buffers", options.get("broadcast_buffers")) is not False
     wrapper = _SeeThrough(model, forward_sync_buffers=False, **options)

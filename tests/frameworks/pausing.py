@@ -1,0 +1,35 @@
+"""Compares a framework's trial that is paused and resumed with one that is trained straight through."""
+
+import torch
+
+from tests.harness import resume, run_trial
+
+
+def run_straight(train, folder, metric, epochs=5, **options):
+    return run_trial(train, folder / "straight", metric=metric, mode="min", epochs=epochs, **options)
+
+
+def assert_resumes_exactly(train, folder, metric, pauses=(1, 3), epochs=5, **options):
+    """Returns the straight run."""
+    straight = run_straight(train, folder, metric, epochs, **options)
+    last = straight.epochs[-1].epoch
+    for pause in pauses:
+        job = {"metric": metric, "mode": "min", "epochs": epochs, "rungs": (pause,), "go_on": False}
+        paused = run_trial(train, folder / f"paused_{pause}", **job, **options)
+        rest = resume(train, paused, **options)
+        assert len(paused.epochs) == pause
+        assert [done.values for done in paused.epochs + rest.epochs] == [d.values for d in straight.epochs]
+        assert_equal(rest.checkpoint(last)["model"], straight.checkpoint(last)["model"])
+        assert not straight.warnings + paused.warnings + rest.warnings
+    return straight
+
+
+def evaluated(train, run, epoch):
+    """What `tune.evaluate` gives for the checkpoint of this epoch."""
+    objective = run.job.running_score.objective
+    job = {"metric": objective.metric, "epochs": objective.epochs, "checkpoint": run.path(epoch)}
+    return run_trial(train, run.job.folder, run.job.params, **job, evaluating=True).exited.values
+
+
+def assert_equal(weights, others):
+    torch.testing.assert_close(dict(weights), dict(others), rtol=0, atol=0)

@@ -1,0 +1,191 @@
+"""report.html and comparison.html in a real browser."""
+
+import csv
+import json
+import math
+import random
+import re
+
+import pytest
+
+import tune
+from benchmarks.report_speed import write_sweep
+from tests.browsing import Tab
+from tests.launches import launch
+from tests.sweeps import simulate
+from tune.cli.arguments import Args
+from tune.report import report
+from tune.storage.locks import holding
+from tune.storage.record import Record
+
+TEXTS = ["<script>alert(1)</script>", "=1+1", '"><img src=x onerror=alert(2)>', "{{ 7 * 7 }}", "@SUM(A1)"]
+PARAMS = {
+    "<b>text</b>": {"choice": TEXTS},
+    "lr": {"loguniform": [1e-4, 1], "default": 1e-4},
+    "optimizer": {"choice": [{"type": "SGD", "momentum": {"uniform": [0, 1]}}, {"type": "Adam"}]},
+}
+
+
+def curve(params, epoch, seed=0):
+    if params["lr"] > 0.5:
+        raise KeyError(f"</pre><script>alert({params['lr']})</script>")
+    luck = random.Random(f"{params}/{seed}").gauss(0, 0.01)
+    return math.nan if params["lr"] > 0.1 else epoch - abs(math.log10(params["lr"]) + 2) + luck
+
+
+@pytest.fixture(scope="module")
+def record(tmp_path_factory):
+    settings = {"trials": 40, "epochs": 9, "sampler": "random", "confirm": True, "audit": True}
+    return launch(tmp_path_factory.mktemp("sweep"), curve, params=PARAMS, **settings)[0]
+
+
+@pytest.fixture
+def opened(browser):
+    tabs = []
+
+    def open_file(path):
+        tabs.append((Tab(browser), path.as_uri()))
+        tabs[-1][0].page.goto(path.as_uri())
+        return tabs[-1][0].page
+
+    yield open_file
+    for tab, uri in tabs:
+        assert not tab.errors and [request.url for request in tab.requests] == [uri]
+        tab.page.close()
+
+
+def column(page, heading):
+    index = page.locator("#leaderboard th").all_text_contents().index(heading) + 1
+    return page.locator(f"#leaderboard tbody tr:not([hidden]) td:nth-child({index})").all_text_contents()
+
+
+def chart(page, title):
+    return page.locator(f'svg[aria-label="{title}"]')
+
+
+def drawn(page, title, style=""):
+    marks = chart(page, title).locator(f"[data-trial]{style}")
+    return set(marks.evaluate_all("marks => marks.map(mark => Number(mark.dataset.trial))"))
+
+
+@pytest.mark.slow
+def test_the_answer_comes_first_and_every_chart_has_its_trials(record, opened):
+    page, state = opened(record.folder.report), record.state
+    assert page.inner_text("h1").startswith(
+        f"Trial {state.best.number} wins, with score {state.best.score:.4f}"
+    )
+    assert f"{state.best.score - state.baseline.score:.4f} better than your defaults" in page.inner_text(
+        ".gain"
+    )
+    assert "Use trial" in page.inner_text("#confirmation") and "Keep grace: 1" in page.inner_text("#audit")
+
+    def numbers(*statuses):
+        return {trial.number for trial in state.trials if trial.status in statuses}
+
+    assert chart(page, "Learning curves").locator("path.rung").count() == 2
+    for title in "Learning curves", "Best score against time", "lr", "Parallel coordinates":
+        assert drawn(page, title) >= numbers("completed") and drawn(page, title, ".stopped") == numbers(
+            "stopped"
+        )
+    assert drawn(page, "Timeline of the slots") == set(range(40))
+    assert drawn(page, "optimizer.momentum (SGD)") == {
+        t.number for t in state.trials if t.params["optimizer"]["type"] == "SGD"
+    }
+    decades = [
+        chart(page, "lr").get_by_text(text, exact=True).get_attribute("x")
+        for text in ("0.001", "0.01", "0.1")
+    ]
+    assert float(decades[1]) == pytest.approx((float(decades[0]) + float(decades[2])) / 2, abs=0.2)
+    assert page.locator("#importance span").first.inner_text() == "lr"
+    groups = [text.partition(":")[0] for text in page.locator("#failures summary").all_text_contents()]
+    assert sorted(groups) == sorted(
+        f"{len(numbers(status))} trials {status}" for status in ("diverged", "failed")
+    )
+    assert all(
+        re.fullmatch(r"\S+ at rung [13], cut-off \S+", why)
+        for why, status in zip(column(page, "why"), column(page, "status"), strict=True)
+        if status == "stopped"
+    )
+
+
+@pytest.mark.slow
+def test_the_leaderboard_sorts_by_value_and_filters(record, opened):
+    page, trials = opened(record.folder.report), record.state.trials
+    assert column(page, "trial")[0] == str(record.state.best.number)
+    by_lr = [str(trial.number) for trial in sorted(trials, key=lambda trial: trial.params["lr"])]
+    for expected in by_lr, by_lr[::-1]:
+        page.get_by_role("button", name=re.compile("^lr")).click()
+        assert column(page, "trial") == expected
+    page.fill("#filter", "DIVERGED")
+    assert column(page, "status") == ["diverged"] * sum(trial.status == "diverged" for trial in trials)
+    chart(page, "lr").locator(".winner").dispatch_event("mouseover")
+    assert f"trial: {record.state.best.number}\n" in page.inner_text("#tip")
+
+
+@pytest.mark.slow
+def test_the_users_text_stays_text_in_the_page_and_the_csv(record, opened):
+    page = opened(record.folder.report)
+    assert set(column(page, "<b>text</b>")) == set(TEXTS)
+    assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+    with page.expect_download() as download:
+        page.click("#export")
+    exported = download.value.path().read_bytes()
+    assert exported == record.folder.table.read_bytes()
+    cells = {row["params.<b>text</b>"] for row in csv.DictReader(exported.decode().splitlines())}
+    assert cells == {f"'{text}" if text[0] in "=@" else text for text in TEXTS}
+    assert "<" not in record.folder.description.read_text()
+
+
+@pytest.mark.slow
+def test_two_thousand_trials_stay_usable(tmp_path, opened):
+    record = write_sweep(tmp_path, 2000)
+    assert report(Args([f"sweep={record.folder.path}"])) == 0 and record.folder.report.stat().st_size < 4e6
+    page = opened(record.folder.report)
+    assert page.inner_text("h1").startswith(f"Trial {record.state.best.number} wins")
+    page.click("th:nth-child(2) button")
+    assert column(page, "trial") == [str(number) for number in range(200)]
+    page.evaluate("document.querySelector('.scroll').scrollTop = 1e6")
+    page.wait_for_selector("tr[data-trial='399']")
+    page.fill("#filter", "1999")
+    assert "1999" in column(page, "trial")
+
+
+@pytest.mark.slow
+def test_sweeps_are_compared_if_they_have_the_same_goal(here, capsys, opened):
+    records = [simulate(here, lambda p, epoch, top=top: top, name=f"up to {top}") for top in (1, 2)]
+    words = [f"sweep={record.folder.path}" for record in records]
+    assert report(Args(words)) == 0 and re.search(
+        r"up to 1/.* 1\.0000.*\nup to 2/.* 2\.0000", capsys.readouterr().out
+    )
+    page = opened(here / "comparison.html")
+    assert page.locator("tbody td:nth-child(6)").all_text_contents() == ["1.0000", "2.0000"]
+    assert page.locator("path.lead").count() == 2
+    with pytest.raises(tune.InputError, match="Compare only sweeps with the same metric and mode"):
+        report(Args([*words, f"sweep={simulate(here, lambda p, epoch: 1, mode='min').folder.path}"]))
+
+
+@pytest.mark.parametrize("events", [1, 3, 4, 14])
+def test_a_running_sweep_gets_a_report_and_is_left_as_it_is(here, capsys, events):
+    folder = simulate(here, curve, params=PARAMS, crash_after=events).folder
+    journal = folder.journal.read_bytes()
+    with holding(folder.lock("driver"), patience=0):
+        assert report(Args([f"sweep={folder.path}"])) == 0
+    heading = "leads, with" if Record(folder.path).state.best else "No trial has a score that can win yet"
+    assert heading in folder.report.read_text() and not capsys.readouterr().err
+    assert folder.journal.read_bytes() == journal and not folder.summary.exists()
+
+
+@pytest.mark.parametrize("score", [math.nan, 0, 1e308, -1e-320])
+def test_odd_scores_get_a_report(here, capsys, score):
+    record, _ = launch(here, lambda p, epoch, seed: score * (-1) ** epoch, trials=13, sampler="random")
+    assert "report" not in capsys.readouterr().err and "nan " not in re.sub(
+        r">[^<]*<", "", record.folder.report.read_text()
+    )
+
+
+def test_a_report_that_cannot_be_written_costs_only_a_warning(here, capsys):
+    folder = simulate(here, lambda p, epoch: 1).folder
+    folder.table.mkdir()
+    launch(here, lambda p, epoch, seed: 1, resume="last", trials=5)
+    assert "The report could not be written" in capsys.readouterr().err
+    assert json.loads(folder.summary.read_text())["status"] == "completed"

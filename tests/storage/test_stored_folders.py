@@ -1,0 +1,80 @@
+"""Real folders, as released versions wrote them. They are never written again."""
+
+import json
+import shutil
+import zlib
+from pathlib import Path
+
+import pytest
+import torch
+
+import tune
+from tune.analysis.findings import findings_of
+from tune.config.settings import Settings
+from tune.storage.events import ATTRIBUTES, STORED, Event
+from tune.storage.layout import FORMAT
+from tune.storage.record import Record
+from tune.storage.upgrade import SPACE_KEYS
+
+FORMAT_1 = Path(__file__).parent / "format-1"
+
+
+def test_a_folder_of_format_1_opens_whole(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "moved")
+    stored = json.loads((folder / "summary.json").read_text())
+    now = Record.as_it_stands(folder).summary()
+    assert {key: now[key] for key in stored} == stored
+    result = tune.load(folder)
+    assert {trial.status for trial in result.trials} >= {"completed", "stopped", "diverged", "interrupted"}
+    assert result.best.curves["val/accuracy"][result.best.best_epoch] == result.best.score
+    assert set(torch.load(result.best.checkpoint, weights_only=True)) == {"model", "optimizer", "trial"}
+    findings = findings_of(Record.as_it_stands(folder))
+    assert findings.choice.number == 3
+    assert findings.test.epochs[0].values["test/accuracy"] == pytest.approx(0.9331, abs=1e-4)
+
+
+def test_a_killed_sweep_of_format_1_promotes_a_trial_from_its_stored_checkpoint(shared_ray, here):
+    folder = shutil.copytree(FORMAT_1.with_name("format-1-killed"), here / "moved")
+    journal = (folder / "journal.jsonl").read_bytes()
+    assert [trial.epochs for trial in tune.load(folder).trials] == [1, 1, 0]
+
+    result = tune.run(resume=folder)
+
+    assert [(t.status, t.epochs) for t in result.trials] == [("completed", 3), ("stopped", 1), ("stopped", 1)]
+    assert (folder / "journal.jsonl").read_bytes().startswith(journal)
+    assert "from epoch 2" in (result.best.folder / "log.txt").read_text()
+    assert result.best.score > result.best.curves["val/accuracy"][1] + 0.1
+
+
+def test_the_table_of_stored_names_covers_every_field_and_key():
+    for kind, fields in STORED.values():
+        assert {
+            "time",
+            *(ATTRIBUTES.get(field, field) for field in fields),
+        } == kind.__dataclass_fields__.keys()
+    assert {kind for kind, _ in STORED.values()} == set(Event.__subclasses__())
+    assert SPACE_KEYS[FORMAT].keys() == {*Settings.model_fields, "params", "first_trials"}
+
+
+def test_a_stored_space_opens_although_todays_rules_would_refuse_it(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "moved")
+    with (folder / "space.yaml").open("a") as space:
+        space.write("runtime: {env: {MY_TOKEN: 'off'}}\ngroup: ''\n")
+    assert tune.load(folder).best.number == 3
+    assert Record(folder).config.runtime.env == {"MY_TOKEN": "off"}
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ('{"event": "steered", "time": 1', "the event steered in line 31"),
+        ('{"event": "launched", "time": 1, "host": "a"', "the field host in line 31"),
+        (None, "the key objectives"),
+    ],
+)
+def test_what_a_newer_release_wrote_is_named_as_such(tmp_path, line, named):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "moved")
+    with (folder / ("journal.jsonl" if line else "space.yaml")).open("a") as file:
+        file.write(f'{line}, "crc": "{zlib.crc32(line.encode()):08x}"}}\n' if line else "objectives: {}\n")
+    with pytest.raises(tune.InputError, match=f"{named}.*from a newer release"):
+        tune.load(folder)

@@ -1,0 +1,105 @@
+"""Stopped trials, trained to the end: did their early ranks predict their late ones?"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import StatisticsError, correlation
+
+from tune.analysis.ranking import normalized_ranks
+from tune.config import SweepConfig
+from tune.scoring import RunningScore
+from tune.storage.reruns import Rerun
+from tune.storage.state import SweepState, TrialState
+
+_FEWEST_CURVES = 5
+_PREDICTIVE = 0.5
+
+
+@dataclass(frozen=True)
+class Audit:
+    # Each stopped trial of the sample, with its full run.
+    pairs: list[tuple[TrialState, TrialState]]
+    # Those whose full run beat the sweep's winner, the best first.
+    missed: list[tuple[TrialState, TrialState]]
+    # How many whole curves there are: the sample's, and the completed trials'.
+    curves: int
+    # By epoch, Spearman's correlation of the scores so far with the final ones. Empty with too few curves.
+    agreement: dict[int, float]
+    # The first epoch at which stopping is safe. It is the last epoch if it never is, and None if unknown.
+    grace: int | None
+
+
+def wanted_for_audit(config: SweepConfig, state: SweepState) -> list[Rerun]:
+    """Spread evenly from the worst start to the best. A random sample would often have no slow starter."""
+    if config.audit is None:
+        return []
+    merit = normalized_ranks(state)
+    stopped = [trial.number for trial in state.finished if trial.status == "stopped"]
+    stopped.sort(key=lambda number: (merit.get(number, 0), number))
+    # Places 0, 4, 2, 6, 1, ... of 8, so that a larger sample contains a smaller one.
+    places = sorted(range(len(stopped)), key=lambda place: f"{place:032b}"[::-1])
+    return [Rerun("audit", stopped[place], config.seed) for place in places[: config.audit.trials]]
+
+
+def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialState]) -> Audit | None:
+    """None until every run of it has ended."""
+    wanted, best = wanted_for_audit(config, state), state.best
+    if not wanted or any(rerun not in ended for rerun in wanted):
+        return None
+    # An earlier audit's runs count too.
+    pairs = [(state.trials[rerun.trial], run) for rerun, run in ended.items() if rerun.origin == "audit"]
+    pairs.sort(key=lambda pair: pair[1].rank_key() if pair[1].can_win else (float("inf"),))
+    missed = [
+        (trial, run)
+        for trial, run in pairs
+        if run.can_win and (best is None or run.rank_key()[0] < best.rank_key()[0])
+    ]
+    whole = [run for _, run in pairs] + state.finished
+    curves = [_costs_so_far(run) for run in whole if run.status == "completed"]
+    if len(curves) < _FEWEST_CURVES:
+        return Audit(pairs, missed, len(curves), {}, None)
+    final, agreement, safe = [curve[config.epochs] for curve in curves], {}, []
+    for epoch in range(1, config.epochs):
+        if all(epoch in curve for curve in curves):
+            early = [curve[epoch] for curve in curves]
+            agreement[epoch] = _spearman(early, final)
+            # The best of all must get past a rung that stood here.
+            ahead = sum(cost < early[final.index(min(final))] for cost in early)
+            passes = ahead < len(curves) / (config.asha.factor if config.asha else 1)
+            if agreement[epoch] >= _PREDICTIVE and (passes or not missed):
+                safe.append(epoch)
+    present = config.asha.grace if config.asha else 1
+    # A trial that was missed shows that its rung came too early, whatever the other curves say.
+    earliest = max([present, *(len(trial.epochs) + 1 for trial, _ in missed[:1])])
+    grace = next((epoch for epoch in safe if epoch >= earliest), config.epochs)
+    if not missed and grace == min((epoch for epoch in agreement if epoch >= present), default=None):
+        grace = present  # a loop that validates rarely is judged later than its rung anyway
+    return Audit(pairs, missed, len(curves), agreement, grace)
+
+
+def _costs_so_far(run: TrialState) -> dict[int, float]:
+    """From the first epoch with a score to the sweep's last, also for a loop that ended itself sooner."""
+    objective = run.running_score.objective
+    running_score, values, costs = (
+        RunningScore(objective),
+        {done.epoch: done.values for done in run.epochs},
+        {},
+    )
+    for epoch in range(1, objective.epochs + 1):
+        running_score.add(epoch, values.get(epoch, {}))
+        if running_score.score is not None:
+            costs[epoch] = objective.cost(running_score.score)
+    return costs
+
+
+def _spearman(early: list[float], final: list[float]) -> float:
+    try:
+        return correlation(_ranks(early), _ranks(final))
+    except StatisticsError:
+        # If all end level there is nothing to get wrong. If all start level, the start says nothing.
+        return float(len(set(final)) == 1)
+
+
+def _ranks(values: list[float]) -> list[float]:
+    ordered = sorted(values)
+    return [bisect_left(ordered, value) + bisect_right(ordered, value) for value in values]

@@ -1,0 +1,126 @@
+"""The finalists on fresh seeds: whether the winner's lead is larger than the noise, and what to use."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+from tune.config import SweepConfig
+from tune.storage.reruns import Rerun
+from tune.storage.state import SweepState, TrialState
+
+_CHANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Finalist:
+    trial: TrialState
+    runs: list[TrialState]
+
+    @property
+    def scores(self) -> list[float]:
+        return [run.score for run in self.runs if run.score is not None]
+
+    @property
+    def steady(self) -> bool:
+        """No seed diverged or failed."""
+        return len(self.scores) == len(self.runs)
+
+    @property
+    def mean(self) -> float | None:
+        return fmean(self.scores) if self.scores else None
+
+    @property
+    def spread(self) -> float | None:
+        return stdev(self.scores) if len(self.scores) > 1 else None
+
+
+@dataclass(frozen=True)
+class Lead:
+    """The chosen finalist's, over another."""
+
+    over: Finalist
+    size: float
+    # The lead that chance exceeds only once in twenty times.
+    noise: float
+
+    @property
+    def clear(self) -> bool:
+        return self.size > self.noise
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    seeds: int
+    # The steady ones first, from the best mean to the worst.
+    finalists: list[Finalist]
+    # Over the runner-up, and over the defaults if they are neither.
+    leads: list[Lead]
+    # The seeds changed nothing, so the noise is unknown.
+    identical: bool
+    # The lines at which the trainable set the same seed in every run, so the noise is not all there.
+    fixed_seeds: list[str]
+
+    @property
+    def choice(self) -> Finalist | None:
+        return self.finalists[0] if self.finalists[0].steady else None
+
+
+def wanted_for_confirmation(config: SweepConfig, state: SweepState) -> list[Rerun]:
+    if config.confirm is None or state.best is None:
+        return []
+    trials = state.leaders(config.confirm.top)
+    if state.baseline is not None and all(trial is not state.baseline for trial in trials):
+        trials.append(state.baseline)
+    seeds = [(config.seed + offset) % 2**32 for offset in range(1, config.confirm.seeds + 1)]
+    return [Rerun("confirm", trial.number, seed) for trial in trials for seed in seeds]
+
+
+def confirmation(
+    config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialState]
+) -> Confirmation | None:
+    """None until every run of it has ended."""
+    wanted = wanted_for_confirmation(config, state)
+    if config.confirm is None or not wanted or any(rerun not in ended for rerun in wanted):
+        return None
+    finalists = [
+        Finalist(state.trials[number], [ended[rerun] for rerun in wanted if rerun.trial == number])
+        for number in dict.fromkeys(rerun.trial for rerun in wanted)
+    ]
+    finalists.sort(
+        key=lambda one: (not one.steady, state.objective.cost(one.mean or 0.0) if one.steady else 0)
+    )
+    steady = [one for one in finalists if one.steady]
+    rivals = steady[1:2] + [one for one in steady[2:] if one.trial is state.baseline]
+    # The best of several is ahead of the defaults by chance more often than one alone would be.
+    leads = [_lead(steady[0], rival, len(steady) - 1 if index else 1) for index, rival in enumerate(rivals)]
+    identical = bool(steady) and all(len({_curves(run) for run in one.runs}) == 1 for one in steady)
+    return Confirmation(config.confirm.seeds, finalists, leads, identical, _fixed_seeds(finalists))
+
+
+def _fixed_seeds(finalists: list[Finalist]) -> list[str]:
+    common = (set.intersection(*({*run.own_seeds.items()} for run in one.runs)) for one in finalists)
+    return sorted({line for seeds in common for line, _ in seeds})
+
+
+def _lead(first: Finalist, other: Finalist, comparisons: int) -> Lead:
+    """By Welch's two-sided test, which holds also when one configuration is far noisier than the other."""
+    from scipy.special import stdtrit  # here, since only a confirmed sweep should pay for the import
+
+    seeds, size = len(first.scores), abs(fmean(first.scores) - fmean(other.scores))
+    variances = [stdev(one.scores) ** 2 / seeds for one in (first, other)]
+    if not (total := sum(variances)):
+        return Lead(other, size, 0.0)
+    freedom = (seeds - 1) / sum((variance / total) ** 2 for variance in variances)
+    return Lead(other, size, float(stdtrit(freedom, 1 - _CHANCE / 2 / comparisons)) * math.sqrt(total))
+
+
+def _curves(run: TrialState) -> tuple[float, ...]:
+    """Only the metric and the losses, for timings differ even where training does not."""
+    metric = run.running_score.objective.metric
+    return tuple(
+        value
+        for done in run.epochs
+        for name, value in done.values.items()
+        if name == metric or name.endswith("loss")
+    )

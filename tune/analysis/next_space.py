@@ -1,0 +1,128 @@
+"""The two space files that a sweep leaves: the chosen configuration, and a better space around it."""
+
+from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import Any
+
+from tune.analysis.advice import Advice, Crowded, Diverging, Idle
+from tune.analysis.findings import Findings
+from tune.config import SweepConfig
+from tune.config.sweep_config import freeze_params
+from tune.space.labels import telling_keys
+from tune.space.ranges import RANGES
+from tune.space.tree import Choice, Group, Node, Range
+from tune.space.values import MISSING, is_number, plain
+from tune.storage.record import Record
+from tune.system.redaction import redact
+
+
+def best_space(findings: Findings) -> dict[str, Any]:
+    assert findings.choice is not None
+    data = freeze_params(_settings(findings.record), findings.choice.params)
+    del data["sampler"]
+    return _shortened(data)
+
+
+def next_space(findings: Findings) -> dict[str, Any]:
+    assert findings.choice is not None
+    config, data = findings.record.config, _settings(findings.record)
+    data.pop("first_trials", None)
+    if config.limits.target is not None and (config.trials or config.limits.time):
+        del data["limits"]["target"]  # the new defaults may reach it at once
+    data["params"] = _revised(config.params.root, data["params"], findings.choice.params, findings.advice)
+    if findings.audit and findings.audit.grace and config.asha:
+        grace = findings.audit.grace
+        data["asha"] = data["asha"] | {"grace": grace} if grace < config.epochs else False
+    return _shortened(data)
+
+
+def _settings(record: Record) -> dict[str, Any]:
+    data: dict[str, Any] = record.config.to_data() | {"trainable": record.find_trainable()[0]}
+    if data["mlflow"] and "uri" in data["mlflow"]:
+        data["mlflow"]["uri"] = redact(data["mlflow"]["uri"])
+    return data
+
+
+def _shortened(data: dict[str, Any]) -> dict[str, Any]:
+    """Without the settings that are as they would be anyway."""
+    required = {key: data[key] for key in ("trainable", "metric", "mode", "epochs")}
+    usual = SweepConfig.from_data(required | {"trials": 1}).to_data()
+    stated = {*required, "trials", "name", "params"}
+    return {key: value for key, value in data.items() if key in stated or value != usual.get(key)}
+
+
+def _revised(node: Node, written: Any, best: Any, advice: Sequence[Advice]) -> Any:
+    """`best` is the chosen trial's value here, or MISSING in a branch that it did not take."""
+    if isinstance(node, Group):
+        given = node.split(best) or {}
+        parts = {
+            k: _revised(part, written[k], given.get(k, MISSING), advice) for k, part in node.parts.items()
+        }
+        return list(parts.values()) if node.is_list else parts
+    own = [item for item in advice if item.dimension.node is node]
+    if isinstance(node, Range):
+        return _range(dict(written), best if is_number(best) else MISSING, own)
+    if isinstance(node, Choice):
+        return _choice(node, dict(written), best, own, advice)
+    return written
+
+
+def _range(written: dict[str, Any], best: Any, own: Sequence[Advice]) -> Any:
+    kind = next(kind for kind in RANGES if kind in written)
+    if best is not MISSING and any(isinstance(item, Idle) for item in own):
+        return best
+    ends = list(written[kind])
+    for item in own:
+        if isinstance(item, Crowded) and item.wider:
+            far = not item.high
+            # The half that is given up must not hold the new default.
+            holds_best = best is not MISSING and not item.wider[0] <= best <= item.wider[1]
+            ends[item.high], ends[far] = item.wider[item.high], ends[far] if holds_best else item.wider[far]
+    for item in own:
+        if isinstance(item, Diverging) and not kind.endswith("normal"):
+            ends = _cut(ends, item)
+    if best is not MISSING:
+        written["default"] = best
+    return written | {kind: ends}
+
+
+def _cut(ends: list[float], region: Diverging) -> list[float]:
+    """Ends the range at the last value that trained, unless that would leave nothing of it."""
+    values = region.dimension.values.values()
+    if region.high:
+        cut = [ends[0], min(ends[1], max(value for value in values if value < region.start))]
+    else:
+        cut = [max(ends[0], min(value for value in values if value > region.start)), ends[1]]
+    if isinstance(end := cut[region.high], float) and "step" not in region.dimension.node.written:
+        outwards = Context(prec=3, rounding=ROUND_CEILING if region.high else ROUND_FLOOR)
+        cut[region.high] = float(outwards.create_decimal(repr(end)))
+    return cut if cut[0] < cut[1] else ends
+
+
+def _choice(
+    node: Choice, written: dict[str, Any], best: Any, own: Sequence[Advice], advice: Sequence[Advice]
+) -> Any:
+    taken = None if best is MISSING else node.nearest(best)
+    options = {
+        index: _revised(option, written["choice"][index], best if option is taken else MISSING, advice)
+        for index, option in enumerate(node.options)
+        if option is taken or not any(isinstance(item, Diverging) and item.start == index for item in own)
+    }
+    if taken is not None and node.path and any(isinstance(item, Idle) for item in own):
+        return options[node.options.index(taken)]
+    if "weights" in written:
+        written["weights"] = [written["weights"][index] for index in options]
+    if best is not MISSING:
+        written["default"] = _default(node, taken, best)
+    elif len(options) < len(node.options):
+        written.pop("default", None)
+    return written | {"choice": list(options.values())}
+
+
+def _default(node: Choice, taken: Node | None, best: Any) -> Any:
+    """A branch's name where it has one, so that its own defaults say the rest."""
+    if isinstance(taken, Group) and not taken.is_list:
+        for key in telling_keys(node, taken):
+            if node.named(name := taken.parts[key].complete()) is taken:
+                return name
+    return plain(best)

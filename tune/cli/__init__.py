@@ -1,0 +1,1 @@
+"""What the commands share: their arguments, the plan preview and the dry run."""

@@ -1,0 +1,107 @@
+"""What the commands share: `key=value` words, `--help` and exit codes."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from typing import NoReturn
+
+from tune.errors import InputError, SweepError, did_you_mean
+from tune.system.files import is_disk_full
+from tune.system.process import exit_with_children
+from tune.system.redaction import redact
+
+
+class Args:
+    """A command's `key=value` words. The command takes its own, and the rest override the space file."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self._pairs = [_split(word) for word in words]
+        self._known: list[str] = []
+
+    def repeats(self, key: str) -> list[str]:
+        """Takes the values after the first, of a word that may be given several times."""
+        places = [place for place, (name, value) in enumerate(self._pairs) if name == key and value][1:]
+        return [self._pairs.pop(place)[1] for place in reversed(places)][::-1]
+
+    def text(self, key: str) -> str | None:
+        self._known.append(key)
+        values = [value for name, value in self._pairs if name == key]
+        self._pairs = [pair for pair in self._pairs if pair[0] != key]
+        if len(values) > 1:
+            raise InputError(f"{key}= is given twice: {values[0]} and {values[1]}. Keep one.")
+        if values == [""]:
+            raise InputError(f"{key}= has no value. Write the value right after the =, with no space.")
+        return values[0] if values else None
+
+    def required(self, key: str, example: str) -> str:
+        value = self.text(key)
+        if value is None:
+            nearest = did_you_mean(key, (name for name, _ in self._pairs))
+            typo = " One of the other words looks like a misspelling of it." if nearest else ""
+            raise InputError(f"{key}= is missing.{typo}\n  Write, for example: {key}={example}")
+        return value
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        value = self.text(key) or str(default)
+        if value.lower() not in ("true", "false"):
+            raise InputError(f"{key}={value}: write {key}=true or {key}=false")
+        return value.lower() == "true"
+
+    def count(self, key: str) -> int | None:
+        value = self.text(key)
+        if value is not None and not (value.isascii() and value.isdigit() and len(value) < 10):
+            raise InputError(f"{key}={value}: write a whole number, such as {key}=3")
+        return None if value is None else int(value)
+
+    def rest(self) -> list[str]:
+        return [f"{name}={value}" for name, value in self._pairs]
+
+    def refuse_rest(self) -> None:
+        for name, _ in self._pairs:
+            takes = ", ".join(self._known)
+            raise InputError(f"{name}: unknown word.{did_you_mean(name, self._known)}\n  It takes: {takes}")
+
+
+def _split(word: str) -> tuple[str, str]:
+    key, equals, value = word.partition("=")
+    if key.startswith("-"):
+        raise InputError(f"{word}: write key=value with no dashes, as in {key.lstrip('-')}={value or '...'}")
+    if not equals or not key:
+        if word.endswith((".yaml", ".yml", ".json")):
+            raise InputError(f"{word}: write space={word}")
+        raise InputError(
+            f"{word}: expected key=value.\n"
+            "  Put a value that has spaces in quotes: 'params.lr={loguniform: [1e-5, 1e-2]}'"
+        )
+    return key, value
+
+
+def run_command(command: Callable[[Args], int], usage: str | None, ends_children: bool = False) -> NoReturn:
+    words = sys.argv[1:]
+    if {"--help", "-h"} & set(words):
+        print((usage or "").strip())
+        sys.exit(0)
+    # Ray's messages are diverted while it runs, and it is still running when an error comes.
+    stderr = sys.stderr
+    try:
+        code = command(Args(words))
+    except (InputError, SweepError) as error:
+        print(redact(str(error)), file=stderr)
+        code = 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:  # a reader such as `head` has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        code = 141
+    except Exception as error:
+        if is_disk_full(error):
+            print("The disk is full. Make room, and try again.", file=stderr)
+        elif "ray" in sys.modules and ends_children:
+            print(redact(traceback.format_exc()), file=stderr)
+        else:
+            raise
+        code = 1
+    if "ray" in sys.modules and ends_children:
+        exit_with_children(code)
+    sys.exit(code)

@@ -1,0 +1,141 @@
+"""Trains one epoch on each branch of a space, to find what only running it can."""
+
+import math
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from tune.cli.plan import duration, expected_epochs, summary
+from tune.config import SweepConfig
+from tune.fidelity import Comparison, fallback_warning
+from tune.packaging.runtime import provide
+from tune.protocol import threads_for
+from tune.scoring import Objective
+from tune.search.proposer import planned_trials
+from tune.space import Axis, SearchSpace
+from tune.space.tree import Choice, Fixed
+from tune.space.values import is_number
+from tune.system.redaction import redact
+
+if TYPE_CHECKING:
+    from tune.trial import DryRun, DryRunner
+
+_MOST_RUNS = 20
+
+
+def covering_params(params: SearchSpace) -> Iterator[dict[str, Any]]:
+    """The defaults, then as few variations of them as take every option that is not a mere number."""
+    nodes = {node.axis: node for node in params.distributions}
+    choices = [node for node in params.distributions if isinstance(node, Choice)]
+    untried = {
+        option
+        for choice in choices
+        for option in choice.options
+        if not (isinstance(option, Fixed) and is_number(option.value))
+    }
+
+    def pick(axis: Axis) -> float:
+        node = nodes[axis]
+        usual = (node.locate(node.complete(), {}) or {}).get(axis, axis.at(0.5))
+        if not isinstance(node, Choice):
+            return usual
+        order = [int(usual), *range(len(node.options))]
+        index = next((i for i in order if not untried.isdisjoint(node.options[i].walk())), int(usual))
+        untried.discard(node.options[index])
+        return index
+
+    yield params.draw(pick)
+    while untried:
+        yield params.draw(pick)
+
+
+def dry_run_branches(config: SweepConfig) -> bool:
+    """Prints what each run showed, and returns whether all were sound."""
+    provide(config.runtime)
+    from tune.trial import DryRunner
+
+    print("\nOne epoch on each branch, on one worker", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        objective, threads = (
+            Objective(config.metric, config.mode, config.epochs),
+            threads_for(config.resources.cpus),
+        )
+        return _run_branches(
+            config, DryRunner(config.trainable, objective, config.seed, threads, Path(scratch))
+        )
+
+
+def _run_branches(config: SweepConfig, runner: "DryRunner") -> bool:
+    branches, promotes = (
+        covering_params(config.params),
+        bool(config.asha and config.asha.promote and config.rungs),
+    )
+    runs: list[DryRun] = []
+    faults = []
+    for params in islice(branches, _MOST_RUNS):
+        if runs:
+            run = runner.first_epoch(params)
+        else:
+            run, shortcuts = runner.check_shortcuts(params, warm=config.warm, resume=promotes)
+        fault, remarks = _judge(run, config.metric)
+        outcome = "FAILED" if fault else f"ok, {duration(run.seconds)}"
+        details = [] if not fault or fault in faults else fault.splitlines()
+        lines = [
+            f"  {outcome:<13} {summary(config, params)}",
+            *(f"      {line}" for line in details + remarks),
+        ]
+        print(redact("\n".join(lines)), flush=True)
+        runs.append(run)
+        faults += [fault] if fault else []
+    if next(branches, None) is not None:
+        print(f"  Stopped after {_MOST_RUNS} runs, so some options were not tried.")
+    if not faults:
+        print(redact("\n".join(["", *_describe_shortcuts(shortcuts, promotes)])))
+        print(f"\n{_estimate(config, runs)}")
+    return not faults
+
+
+def _describe_shortcuts(found: Mapping[str, Comparison], promotes: bool) -> Iterator[str]:
+    passed = {
+        "warm": "Warm workers  ok: a second run in one process gave the same epoch.",
+        "resume": "Promotion     ok: an epoch from the checkpoint was the same as one trained straight on.",
+    }
+    for shortcut, comparison in found.items():
+        reason = str(comparison.reason)
+        yield passed[shortcut] if comparison.same else f"Warning: {fallback_warning(shortcut, reason)}"
+    if promotes and "resume" not in found:
+        yield "Promotion     not checked: the trainable had no checkpoint to go on from after epoch 1."
+
+
+def _judge(run: "DryRun", metric: str) -> tuple[str | None, list[str]]:
+    """What would break a sweep, and what is only worth knowing."""
+    if run.error:
+        return run.traceback or run.error, []
+    remarks = [f"Warning: the first epoch never read {', '.join(run.unread)}"] if run.unread else []
+    if metric in run.values:
+        value = run.values[metric]
+        return None, [f"{metric} {value:.4g}" + ("" if math.isfinite(value) else ": diverged"), *remarks]
+    absent = f"the first epoch reported {', '.join(run.values) or 'nothing'}, but not {metric}"
+    meant = get_close_matches(metric, run.values, n=1, cutoff=0.8)
+    if meant := meant or [name for name in run.values if metric.lower() in name.lower()]:
+        return f"{absent}\nDid you mean metric: {meant[0]}?", remarks
+    return None, [f"Warning: {absent}. That is fine only if a later epoch does.", *remarks]
+
+
+def _estimate(config: SweepConfig, runs: list["DryRun"]) -> str:
+    # The first set-up pays for imports and data, which a warm worker does only once.
+    first, *later = (run.setup_seconds for run in runs)
+    setup = fmean(later or [0]) if config.warm else first
+    epoch = fmean(run.seconds for run in runs)
+    if (trials := planned_trials(config)) is None:
+        return f"A trial that is not stopped takes about {duration(setup + epoch * config.epochs)}."
+    total = first + setup * trials + epoch * expected_epochs(config, trials)
+    fitting = int((os.cpu_count() or 1) / (config.resources.cpus * config.resources.workers))
+    at_once = min(trials, config.concurrency or max(1, fitting))
+    side_by_side = f", or {duration(total / at_once)} with {at_once} trials at once" if at_once > 1 else ""
+    return f"Training takes about {duration(total)} one trial at a time{side_by_side}, plus Ray's start."

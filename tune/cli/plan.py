@@ -1,0 +1,207 @@
+"""A space in words: its settings, its parameter tree and some sample trials."""
+
+import math
+import random
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from itertools import pairwise
+from statistics import fmean
+from typing import Any
+
+from tune.config import SweepConfig
+from tune.search.proposer import planned_trials
+from tune.space.grammar import kind_of
+from tune.space.scales import Steps
+from tune.space.tree import Choice, Group, Node, Range, Reference
+from tune.space.values import MISSING
+from tune.space.writing import brief
+
+
+def draw_trial(config: SweepConfig, number: int) -> dict[str, Any]:
+    """The parameters that the random sampler gives the trial of this number."""
+    return config.params.sample(random.Random(f"{config.seed}/{number}"))
+
+
+def describe(config: SweepConfig, samples: int) -> Iterator[str]:
+    for label, text in _settings(config):
+        yield f"{label:<10} {text}"
+    yield "\nParameters"
+    yield from outline(config.params.root)
+    given = [("baseline", config.params.defaults())] if config.params.has_defaults else []
+    given += [("given", params) for params in config.first_trials]
+    if given:
+        yield "\nFirst trials"
+    for number, (label, params) in enumerate(given):
+        yield f"  {number:>3}  {summary(config, params)}  ({label})"
+    if samples and config.params.axes:
+        yield "\nSample trials, drawn at random"
+        for number in range(len(given), len(given) + samples):
+            yield f"  {number:>3}  {summary(config, draw_trial(config, number))}"
+
+
+def summary(config: SweepConfig, params: dict[str, Any]) -> str:
+    shown = {
+        path: f"{value:.4g}" if isinstance(value, float) else brief(value)
+        for path, value in config.params.searched(params).items()
+    }
+    return "  ".join(f"{path}={text}" for path, text in shown.items()) or "the fixed parameters"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.3g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
+    trials, resources, window = planned_trials(config), config.resources, config.score.window
+    epochs = {"best": "its best epoch", "last": "its last epoch"}.get(
+        config.score.kind, f"its last {window} epochs"
+    )
+    yield "SweepConfig", f"{config.name} is valid"
+    yield "Trainable", config.trainable
+    yield (
+        "Goal",
+        f"the {'highest' if config.mode == 'max' else 'lowest'} {config.metric}, each trial at {epochs}",
+    )
+    count = f"{trials:,}" if trials else "until a limit is reached"
+    every = " (every configuration)" if trials and trials == config.params.size else ""
+    yield "Trials", f"{count}{every}, by {config.sampler.type}, seed {config.seed}"
+    gpus = resources.gpus if resources.gpus == "auto" else f"{resources.gpus:g}"
+    yield "Resources", f"workers {resources.workers}, each with cpus {resources.cpus:g} and gpus {gpus}"
+    if limits := list(_limits(config)):
+        yield "Limits", ", ".join(limits)
+    if config.asha and config.rungs:
+        rungs = ", ".join(map(str, config.rungs))
+        yield (
+            "Rungs",
+            f"after epoch {rungs} of {config.epochs}; about 1 trial in {config.asha.factor} passes each",
+        )
+    else:
+        yield "Rungs", f"none: every trial trains to epoch {config.epochs}"
+    if trials:
+        full, expected = trials * config.epochs, round(expected_epochs(config, trials))
+        saving = (
+            f"about {expected:,}, against {full:,} to train every trial ({1 - expected / full:.0%} saved)"
+        )
+        yield "Epochs", saving if config.rungs else f"{full:,}"
+
+
+def _limits(config: SweepConfig) -> Iterator[str]:
+    if config.limits.time:
+        yield f"{duration(config.limits.time)} in all"
+    if config.limits.trial_time:
+        yield f"{duration(config.limits.trial_time)} a trial"
+    if config.limits.target is not None:
+        yield f"ends at a score of {config.limits.target:g}"
+
+
+_MOST_OPTIONS = 12
+
+
+def outline(root: Node) -> list[str]:
+    rows = list(_parts(root, 1) if isinstance(root, Group) else _rows("params", root, 1))
+    width = min(max((len(name) for name, _ in rows), default=0), 40)
+    return [f"{name:<{width}}  {text}".rstrip() for name, text in rows] or ["  none"]
+
+
+def _parts(group: Group, depth: int) -> Iterator[tuple[str, str]]:
+    for key, part in group.parts.items():
+        yield from _rows(str(key), part, depth)
+
+
+def _rows(name: str, node: Node, depth: int) -> Iterator[tuple[str, str]]:
+    name = "  " * depth + name
+    if isinstance(node, Reference):
+        yield name, node.text
+    elif node.is_constant():
+        yield name, brief(node.complete())
+    elif isinstance(node, Range):
+        yield name, _range(node) + _default(node)
+    elif isinstance(node, Group):
+        yield name, ""
+        yield from _parts(node, depth + 1)
+    elif isinstance(node, Choice):
+        weights = node.axis.weights or ()
+        total = sum(weights)
+        shares = [f" ({weight / total:.0%})" for weight in weights] or [""] * len(node.options)
+        if all(option.is_constant() for option in node.options):
+            options = [brief(o.complete()) + shares[i] for i, o in enumerate(node.options[:_MOST_OPTIONS])]
+            more = [f"and {len(node.options) - len(options):,} more"] * (len(node.options) > len(options))
+            yield name, f"one of {', '.join(options + more)}{_default(node)}"
+        else:
+            yield name, f"one of {len(node.options)} branches{_default(node)}"
+            for index, option in enumerate(node.options):
+                yield from _rows(f"branch {index + 1}{shares[index]}", option, depth + 1)
+
+
+def _range(node: Range) -> str:
+    kind = kind_of(node.written) or ""
+    a, b = map(brief, node.written[kind])
+    if isinstance(node.scale, Steps):
+        count = node.size() or 0
+        shown = [brief(node.scale.value(step)) for step in sorted({*range(min(count, 3)), count - 1})]
+        return ", ".join(shown if count <= 4 else [*shown[:2], "...", shown[-1]]) + f" ({count:,} values)"
+    text = {
+        "uniform": f"{a} to {b}",
+        "loguniform": f"{a} to {b}, log scale",
+        "int": f"whole numbers {a} to {b}",
+        "logint": f"whole numbers {a} to {b}, log scale",
+        "normal": f"normal, mean {a}, standard deviation {b}",
+        "lognormal": f"log-normal, median {a}, factor {b}",
+    }[kind]
+    return (
+        f"{text}, rounded to multiples of {brief(node.written['round'])}" if "round" in node.written else text
+    )
+
+
+def _default(node: Range | Choice) -> str:
+    return "" if node.default is MISSING else f"; default {brief(node.default)}"
+
+
+_SIMULATED_TRIALS = 10_000
+
+
+def expected_epochs(config: SweepConfig, trials: int) -> float:
+    """Simulates sweeps whose trials come in no order of merit, and keep their rank from rung to rung.
+
+    A formula in 1/factor falls short by up to a third: while a rung has seen few trials, more pass it.
+    """
+    rng, simulated = random.Random(0), min(trials, _SIMULATED_TRIALS)
+    sweeps = [_simulate(config, simulated, rng) for _ in range(_SIMULATED_TRIALS // simulated)]
+    return fmean(sweeps) * trials / simulated
+
+
+def _simulate(config: SweepConfig, trials: int, rng: random.Random) -> int:
+    """Rung by rung: who passes one, and in which order, depends only on who came to it."""
+    losses, total = [rng.random() for _ in range(trials)], 0
+    for start, end in pairwise([0, *config.rungs, config.epochs]):
+        total += len(losses) * (end - start)
+        if config.asha and end < config.epochs:
+            losses = (_promoted if config.asha.promote else _not_stopped)(losses, config.asha.factor)
+    return total
+
+
+def _not_stopped(losses: list[float], factor: int) -> list[float]:
+    seen: list[float] = []
+    passed = []
+    for loss in losses:
+        insort(seen, loss)
+        if bisect_left(seen, loss) < max(1, len(seen) // factor):
+            passed.append(loss)
+    return passed
+
+
+def _promoted(losses: list[float], factor: int) -> list[float]:
+    seen: list[float] = []
+    waiting: list[float] = []
+    passed = []
+    for count, loss in enumerate(losses, 1):
+        insort(seen, loss)
+        heappush(waiting, loss)
+        places = math.ceil(count / factor) if count == len(losses) else count // factor
+        while waiting and bisect_left(seen, waiting[0]) < places:
+            passed.append(heappop(waiting))
+    return passed

@@ -1,0 +1,72 @@
+"""`tune.sweep cluster=FILE`: checks the sweep here, and sends it to the cluster with the code."""
+
+import secrets
+import tempfile
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+from tune.cluster.head import Head
+from tune.cluster.jobs import jobs_on
+from tune.cluster.request import ORDER_FILE, JobRequest, commands
+from tune.config import SweepConfig
+from tune.config.settings import folder_name
+from tune.driver.setup import Request
+from tune.errors import InputError
+from tune.packaging.snapshot import Snapshot
+from tune.reporting.view import View
+from tune.storage.provenance import describe_command, describe_git
+from tune.storage.remote.paths import local_path, uri_of
+from tune.system.redaction import redact
+
+
+def send_sweep(cluster: str, request: Request, retry_failed: bool, view: View) -> int:
+    config = None if request.source is None else request.load(request.source)
+    if config is None and request.resume is None:
+        raise InputError("space= is missing.\n  Write, for example: space=lr.yaml")
+    if request.resume:
+        local_path(request.resume)  # refuses a URI with credentials
+    code = Snapshot.of(Path.cwd())
+    order = JobRequest(
+        job=secrets.token_hex(3),
+        cluster=cluster,
+        project=folder_name(code.root.name),
+        files=list(code.files),
+        space=None if config is None else _portable(config, code),
+        words=[] if config else list(request.words),
+        resume=None if request.resume is None else str(request.resume),
+        retry_failed=retry_failed,
+        verbosity=view.verbosity,
+        command=describe_command(),
+        git=describe_git(code.root),
+    )
+    uris = [*order.words, (config and config.mlflow and config.mlflow.uri) or ""]
+    if any(redact(uri) != uri for uri in uris):
+        raise InputError(
+            "A password would be stored with the job, so it is not sent.\n"
+            "  For MLflow, set MLFLOW_TRACKING_URI on the head before Ray starts there."
+        )
+    head = Head(cluster)
+    view.note(f"Submitting to {cluster}, whose head is {head.login}.\n{code.describe()}")
+    if head.is_rented and config and uri_of(local_path(config.output)) is None:
+        view.warn("ray down will delete the head's disk. Fetch the results first, or write output=s3://...")
+    with jobs_on(head, view) as jobs, tempfile.TemporaryDirectory(prefix="tune-") as scratch:
+        archive = Path(scratch, "code.zip")
+        archive.write_bytes(code.archive)
+        with ZipFile(archive, "a") as packed:
+            packed.writestr(ORDER_FILE, order.model_dump_json())
+        jobs.submit(order.job, archive)
+        started = f"Job {order.job} runs until it is done or stopped. Ctrl-C only detaches from it."
+        view.note("\n".join([started, *commands(cluster, order.job, "attach", "stop", "browse"), ""]))
+        return jobs.follow(order.job)
+
+
+def _portable(config: SweepConfig, code: Snapshot) -> dict[str, Any]:
+    local_path(config.output)
+    trainable = code.locate(config.trainable, Path())
+    if trainable is None:
+        raise InputError(
+            f"trainable: {config.trainable} would not reach the cluster.\n"
+            "  Run from a folder that holds it, and see that no .gitignore lists it."
+        )
+    return config.to_data() | {"trainable": trainable}

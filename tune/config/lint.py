@@ -1,0 +1,135 @@
+"""Warnings for spaces that are valid, but probably not what their writer meant."""
+
+import json
+import math
+import re
+from collections import Counter
+
+from tune.config.sweep_config import SweepConfig
+from tune.space.diagnostics import Diagnostics
+from tune.space.scales import Steps
+from tune.space.tree import Choice, Distribution, Range
+from tune.space.values import MISSING
+from tune.space.writing import brief
+
+_LOWER_IS_BETTER = {
+    "loss",
+    "error",
+    "err",
+    "mse",
+    "rmse",
+    "mae",
+    "nll",
+    "perplexity",
+    "ppl",
+    "wer",
+    "cer",
+    "fid",
+}
+_HIGHER_IS_BETTER = {"accuracy", "acc", "f1", "auc", "auroc", "iou", "miou", "dice", "bleu", "psnr", "reward"}
+_TURNS_IT_ROUND = {"neg", "negative", "minus", "inv", "inverse", "drop", "gap", "delta", "reduction"}
+_WIDE_DECADES = 3
+
+
+def lint(config: SweepConfig, diagnostics: Diagnostics) -> None:
+    for node in config.params.distributions:
+        if isinstance(node, Range):
+            _scale(node, diagnostics)
+            _reach(node, diagnostics)
+        elif isinstance(node, Choice):
+            _options(node, diagnostics)
+        _default(node, diagnostics)
+    _mode(config, diagnostics)
+    _size(config, diagnostics)
+    _window(config, diagnostics)
+    _stopping(config, diagnostics)
+    _first_trials(config, diagnostics)
+
+
+def _scale(node: Range, diagnostics: Diagnostics) -> None:
+    for kind, log_kind in (("uniform", "loguniform"), ("int", "logint")):
+        if kind not in node.written or "step" in node.written or node.path.endswith("seed"):
+            continue
+        low, high = node.written[kind]
+        if low > 0 and (decades := math.log10(high) - math.log10(low)) > _WIDE_DECADES - 1e-9:
+            what = f"{decades:.0f} decades on a linear scale: 90% of the trials fall above {high / 10:g}"
+            diagnostics.warn(node.keys, what, f"Write {{{log_kind}: {brief([low, high])}}}")
+
+
+def _reach(node: Range, diagnostics: Diagnostics) -> None:
+    if isinstance(node.scale, Steps):
+        low, high = node.written.get("uniform") or node.written["int"]
+        if (last := node.scale.value(node.axis.high)) != high:
+            steps = f"steps of {brief(node.written['step'])} from {brief(low)} end at {brief(last)}"
+            fix = f"End the range at {brief(last)}, or change the step."
+            diagnostics.warn(node.keys, f"{brief(high)} is out of reach: {steps}", fix)
+
+
+def _options(node: Choice, diagnostics: Diagnostics) -> None:
+    counts = Counter(json.dumps(option, sort_keys=True) for option in node.written["choice"])
+    for text, count in counts.items():
+        if count > 1:
+            what = f"{brief(json.loads(text))} is listed {count} times"
+            diagnostics.warn(node.keys, what, "List it once. To favour it, add weights.")
+    if node.default is MISSING:
+        holders = [index for index, option in enumerate(node.options) if option.has_default()]
+        if holders and holders[0] > 0:
+            what = "the baseline takes the first option, so the defaults in the others are not used"
+            diagnostics.warn(node.keys, what, "Put your usual option first, or give the choice a default.")
+
+
+def _default(node: Distribution, diagnostics: Diagnostics) -> None:
+    if node.default is not MISSING and node.distance(node.default) >= 1:
+        what = f"the default, {brief(node.default)}, is not among the values that are searched"
+        fix = "The baseline runs it anyway. Widen the search to include it, or change the default."
+        diagnostics.warn((*node.keys, "default"), what, fix)
+
+
+def _mode(config: SweepConfig, diagnostics: Diagnostics) -> None:
+    name = re.sub("(?<=[a-z])(?=[A-Z])", "_", config.metric).lower()
+    words = {word if word == "f1" else word.rstrip("0123456789") for word in re.findall("[a-z0-9]+", name)}
+    lower, higher = words & _LOWER_IS_BETTER, words & _HIGHER_IS_BETTER
+    # dice_loss is a loss, whatever else it is.
+    usual = "min" if lower else "max" if higher else None
+    if usual and usual != config.mode and not words & _TURNS_IT_ROUND and not name.startswith("-"):
+        what = (
+            f"mode: {config.mode} looks for the {'highest' if usual == 'min' else 'lowest'} {config.metric}"
+        )
+        diagnostics.warn(("mode",), what, f"Write mode: {usual}, unless that is what you want.")
+
+
+def _size(config: SweepConfig, diagnostics: Diagnostics) -> None:
+    size = config.params.size
+    if size == 1 and config.trials != 1:
+        fix = "Give a parameter a distribution, such as lr: {loguniform: [1e-4, 1]}"
+        diagnostics.warn(("params",), "there is nothing to search: every parameter has one value", fix)
+    if size and config.sampler.type == "grid" and config.trials and size >= 2 * config.trials:
+        what = f"the grid has {size:,} configurations, and trials: {config.trials} covers only a part of it"
+        diagnostics.warn(("trials",), what, "Leave trials out to run them all, or use sampler: qmc.")
+
+
+def _window(config: SweepConfig, diagnostics: Diagnostics) -> None:
+    if config.score.window > config.epochs:
+        what = f"the mean of the last {config.score.window} epochs needs more than epochs: {config.epochs}"
+        diagnostics.warn(("score",), what, "Shorten the window, or train longer.")
+
+
+def _stopping(config: SweepConfig, diagnostics: Diagnostics) -> None:
+    # With one epoch and ASHA merely left at its default, nobody expects a trial to be stopped.
+    is_written = diagnostics.place(("asha",)) != diagnostics.home
+    if config.asha and not config.rungs and (config.epochs > 1 or is_written):
+        what = f"no trial can be stopped: the first rung, epoch {config.asha.grace}, is not before the last epoch"
+        diagnostics.warn(
+            ("asha", "grace"), what, f"Set grace below epochs ({config.epochs}), or write asha: false."
+        )
+
+
+def _first_trials(config: SweepConfig, diagnostics: Diagnostics) -> None:
+    for index, params in enumerate(config.first_trials):
+        if config.params.locate(params) is None:
+            fix = "It runs anyway, but the sampler cannot learn from it."
+            diagnostics.warn(("first_trials", index), "these parameters lie outside the space", fix)
+    wanted = len(config.first_trials) + config.params.has_defaults
+    if config.first_trials and config.trials and wanted > config.trials:
+        what = f"trials: {config.trials} ends the sweep before all of the first trials have run"
+        diagnostics.warn(("first_trials",), what, f"Write trials: {wanted}, or more.")

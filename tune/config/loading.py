@@ -1,0 +1,101 @@
+"""From a file or a mapping, and its overrides, to a checked `Space`."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from tune.config.extends import extend, find_space, read_space
+from tune.config.from_python import from_python
+from tune.config.lint import lint
+from tune.config.overrides import override
+from tune.config.reading import read
+from tune.config.settings import folder_name
+from tune.config.substitution import substitute
+from tune.config.sweep_config import SweepConfig, build_space
+from tune.config.trainable import find_trainable
+from tune.errors import InputError
+from tune.space.diagnostics import Diagnostics, SourceLocation, Table, Unreadable
+from tune.space.scalars import Unclear
+from tune.space.values import MISSING, look_up
+
+_COMMAND_LINE = SourceLocation("command line")
+
+
+def load_space(
+    source: str | Path | Mapping[str, Any],
+    words: Sequence[str] = (),
+    overrides: Mapping[str, Any] | None = None,
+) -> SweepConfig:
+    """Reads a space, then applies `key=yaml` words and `overrides`. Raises InputError with all problems."""
+    document, diagnostics = _open(source)
+    diagnostics.document = document
+    document.pop("$schema", None)  # how a JSON file names its schema for editors
+    apply_words(document, words, diagnostics)
+    for key, value in (overrides or {}).items():
+        place = SourceLocation("overrides")
+        override(
+            document, key, from_python(value, place, diagnostics, tuple(key.split("."))), place, diagnostics
+        )
+    if "name" not in document:
+        stem = Path(diagnostics.home.origin).stem if diagnostics.home.file else "sweep"
+        document.put("name", folder_name(stem), diagnostics.home)
+    substitute(document, diagnostics)
+    _find_trainable(document, diagnostics)
+    config = build_space(document, diagnostics)
+    lint(config, diagnostics)
+    return config.model_copy(update={"source": diagnostics.home.file, "warnings": diagnostics.warnings})
+
+
+def apply_words(document: Table, words: Sequence[str], diagnostics: Diagnostics) -> None:
+    for word in words:
+        key, _, text = word.partition("=")
+        keys = tuple(key.lstrip("+").split("."))
+        value = read(text, _COMMAND_LINE, diagnostics, keys)
+        if value is None and text.strip().lower() not in ("null", "~"):
+            fix = f"Write the value right after {key}=, with no space. For no value, write {key}=null"
+            diagnostics.error(keys, "there is no value", fix, _COMMAND_LINE)
+        elif key == "extends":
+            diagnostics.error(keys, "this cannot be overridden", "Write it in the space file.", _COMMAND_LINE)
+        else:
+            override(document, key, value, _COMMAND_LINE, diagnostics)
+
+
+def _open(source: str | Path | Mapping[str, Any]) -> tuple[Table, Diagnostics]:
+    if isinstance(source, Mapping):
+        diagnostics = Diagnostics(SourceLocation("space"))
+        return extend(from_python(source, diagnostics.home, diagnostics), diagnostics), diagnostics
+    try:
+        path = find_space(str(source), Path())
+    except Unclear as unclear:
+        raise InputError("space: {}\n  {}".format(*unclear.args)) from None
+    diagnostics = Diagnostics(SourceLocation(str(path), file=path.resolve()))
+    document = read_space(path, diagnostics)
+    if dialect := dialect_of(document):
+        raise InputError(
+            f"{path}: this is a {dialect} sweep file, not a space file\n"
+            f"  Convert it: python -m tune.convert from={shlex.quote(str(path))} > space.yaml"
+        )
+    return document, diagnostics
+
+
+def _find_trainable(document: Table, diagnostics: Diagnostics) -> None:
+    if isinstance(written := document.get("trainable"), str) and written:
+        file = document.places["trainable"].file
+        try:
+            document["trainable"] = find_trainable(written, file.parent if file else Path())
+        except Unclear as unclear:
+            diagnostics.error(("trainable",), *unclear.args)
+            document["trainable"] = Unreadable()
+
+
+def dialect_of(data: Any) -> Literal["W&B", "Hydra"] | None:
+    if not isinstance(data, dict) or "trainable" in data:
+        return None
+    if look_up(data, "hydra.sweeper") is not MISSING or "sweeper" in data:
+        return "Hydra"
+    if "optuna_sweeper" in str(data.get("_target_")) or {"direction", "n_trials"} <= data.keys():
+        return "Hydra"
+    if "parameters" in data and not data.keys() & {"params", "mode", "extends"}:
+        return "W&B"
+    return None

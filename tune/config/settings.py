@@ -1,0 +1,264 @@
+"""Every key of a space file but `params` and `first_trials`: its type, its default and its own rules."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
+from pydantic import WithJsonSchema as Schema
+
+from tune.space.values import is_number
+from tune.space.writing import brief
+from tune.system.redaction import names_a_secret, redact
+
+SAMPLER_OPTIONS = {
+    "tpe": ("n_startup_trials", "n_ei_candidates", "multivariate", "constant_liar", "prior"),
+    "random": (),
+    "qmc": ("qmc_type", "scramble"),
+    "gp": ("n_startup_trials", "deterministic_objective", "prior"),
+    "cmaes": ("n_startup_trials", "sigma0", "popsize"),
+    "grid": (),
+}
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(s|min|m|h|d) ?"
+
+
+@dataclass(frozen=True)
+class Score:
+    kind: Literal["best", "last", "mean_of_last"] = "best"
+    window: int = 1
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if is_number(value) and value == int(value) else value
+
+
+def _text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def _switch(value: Any) -> Any:
+    if value is None:
+        raise ValueError("expected false or a mapping, got null")
+    return {} if value is True else None if value is False else value
+
+
+def _duration(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", value):
+        raise ValueError(f"expected a time in s, m, h or d, such as 90s or 1h30m, got {brief(value)}")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, value))
+
+
+def _score(value: Any) -> Score:
+    if value in ("best", "last"):
+        return Score(value)
+    window = _whole(value.get("mean_of_last")) if isinstance(value, dict) and len(value) == 1 else None
+    if type(window) is not int or window < 1:
+        raise ValueError(f"expected best, last or {{mean_of_last: N}} with N at least 1, got {brief(value)}")
+    return Score("mean_of_last", window)
+
+
+def _gpus(value: Any) -> Any:
+    if value != "auto" and not (is_number(value) and value >= 0):
+        raise ValueError(f"expected auto or a number of GPUs, got {brief(value)}")
+    if value != "auto" and value > 1 and value != int(value):
+        raise ValueError(f"more than one GPU must be a whole number, got {brief(value)}")
+    return value if value == "auto" else float(value)
+
+
+def _key(description: str, example: Any, default: Any = ..., **rules: Any) -> Any:
+    return Field(default, description=description, examples=[example], **rules)
+
+
+Whole = Annotated[int, BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_whole)]
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
+Duration = Annotated[float, Field(gt=0), BeforeValidator(_duration), Schema({"type": ["string", "number"]})]
+Gpus = Annotated[
+    float | Literal["auto"],
+    PlainValidator(_gpus, json_schema_input_type=float | Literal["auto"]),
+    PlainSerializer(lambda gpus: gpus),
+]
+Scoring = Annotated[
+    Score,
+    PlainValidator(
+        _score, json_schema_input_type=Literal["best", "last"] | dict[Literal["mean_of_last"], int]
+    ),
+    PlainSerializer(lambda score: {score.kind: score.window} if score.kind == "mean_of_last" else score.kind),
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", allow_inf_nan=False)
+
+
+class Sampler(Section):
+    type: Literal["tpe", "random", "qmc", "gp", "cmaes", "grid"] = _key("How to search.", "tpe", "tpe")
+    n_startup_trials: Whole | None = _key("tpe, gp, cmaes: random trials to start with.", 10, None, ge=0)
+    n_ei_candidates: Count | None = _key("tpe: candidates weighed for each trial.", 24, None)
+    multivariate: bool | None = _key("tpe: model the parameters together.", True, None)
+    constant_liar: bool | None = _key("tpe: keep away from running trials.", True, None)
+    prior: bool | None = _key("tpe, gp: draw the first trials around the defaults.", False, None)
+    deterministic_objective: bool | None = _key("gp: the score has no noise.", False, None)
+    sigma0: float | None = _key("cmaes: the first step size.", 0.2, None, gt=0)
+    popsize: Whole | None = _key("cmaes: trials in a generation.", 8, None, ge=2)
+    qmc_type: Literal["sobol", "halton"] | None = _key("qmc: the sequence.", "sobol", None)
+    scramble: bool | None = _key("qmc: scramble the sequence.", True, None)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"type"}, exclude_none=True)
+
+    @model_validator(mode="after")
+    def _options_fit_the_type(self) -> Self:
+        takes = SAMPLER_OPTIONS[self.type]
+        if strangers := [name for name in self.options if name not in takes]:
+            raise ValueError(
+                f"{self.type} has no option {strangers[0]}\nIt takes: {', '.join(takes) or 'none'}"
+            )
+        return self
+
+
+class Asha(Section):
+    grace: Count = _key("Epochs that every trial trains: the first rung.", 2, 1)
+    factor: Whole = _key("One trial in this many passes each rung.", 3, 3, ge=2)
+    promote: bool = _key(
+        "A trial waits at a rung until it earns its place. false stops it there.", False, True
+    )
+    pool: Count = _key("How many trials may wait at each rung, with their checkpoints.", 4, 2)
+
+
+class Resources(Section):
+    workers: Count = _key("Processes that train one trial together.", 2, 1)
+    cpus: float = _key("CPUs for each worker.", 2, 1.0, gt=0)
+    gpus: Gpus = _key("GPUs for each worker. auto is 1 where the cluster has GPUs.", 1, "auto")
+
+    @model_validator(mode="after")
+    def _workers_do_not_share_a_gpu(self) -> Self:
+        if self.workers > 1 and self.gpus != "auto" and 0 < self.gpus < 1:
+            raise ValueError(
+                f"{self.workers} workers with {self.gpus} GPUs each would share a GPU, and NCCL cannot put "
+                "two ranks of one trial on one GPU\nWrite gpus: 1, or workers: 1 to let trials share a GPU."
+            )
+        return self
+
+
+class Limits(Section):
+    time: Duration | None = _key("The longest that the sweep may run.", "2h", None)
+    trial_time: Duration | None = _key("The longest that one trial may run.", "90s", None)
+    target: float | None = _key("The sweep ends when a trial reaches this score.", 0.98, None)
+
+
+class Checkpoints(Section):
+    keep: Count = _key("How many trials keep their best checkpoint.", 3, 3)
+    every: Count = _key("Epochs between the checkpoints for resuming.", 1, 1)
+
+
+class Confirm(Section):
+    top: Count = _key("How many of the best trials are trained again.", 3, 3)
+    seeds: Whole = _key("Fresh seeds for each of them, and for the defaults.", 3, 3, ge=2, le=1000)
+
+
+class Audit(Section):
+    trials: Count = _key("How many stopped trials are trained again, to the end.", 8, 8)
+
+
+class Mlflow(Section):
+    uri: Text | None = _key("The tracking server or store.", "http://localhost:5000", None)
+    experiment: Text | None = _key("The experiment. By default, the sweep's name.", "digits", None)
+    register_as: Text | None = _key("Logs the winner as a model, registered under this name.", "digits", None)
+
+    @field_validator("register_as")
+    @classmethod
+    def _model_can_be_registered(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"\w[\w.-]{0,199}", name):
+            raise ValueError(f"{brief(name)} cannot be a model's name\nUse letters, digits, _, - and dots.")
+        return name
+
+
+class Runtime(Section):
+    pip: list[Text] = _key("Packages to install on each machine that trains.", ["timm==1.0.22"], [])
+    env: dict[str, Annotated[str, BeforeValidator(_text)]] = _key(
+        "Environment variables for the trainable.", {"HF_HOME": "/data/hf"}, {}
+    )
+
+    @field_validator("pip")
+    @classmethod
+    def _only_requirements(cls, pip: list[str]) -> list[str]:
+        if any(line.startswith("-") or redact(line) != line for line in pip):
+            raise ValueError("this takes packages, with no options or passwords\nPut those in pip.conf.")
+        return pip
+
+    @field_validator("env")
+    @classmethod
+    def _only_plain_variables(cls, env: dict[str, str]) -> dict[str, str]:
+        for name, value in env.items():
+            if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
+                raise ValueError(f"{brief(name)} cannot be set as an environment variable")
+            if names_a_secret(name) or redact(value) != value:
+                raise ValueError(
+                    f"{name} looks like a credential, and everything in a space is recorded\n"
+                    "Set it on each machine, before Ray starts there."
+                )
+        return env
+
+
+class Settings(Section):
+    trainable: Text = _key("A module or a .py file, with :name if the function is not train.", "train.py")
+    metric: Text = _key("The reported name that trials are compared by.", "val/accuracy")
+    mode: Literal["min", "max"] = _key("Whether the lowest or the highest value wins.", "max")
+    trials: Count | None = _key("How many trials to run.", 24, None)
+    epochs: Count = _key("The most epochs that a trial trains.", 9)
+    name: Text = _key("Names the sweep's parent folder and its MLflow experiment.", "digits", "sweep")
+    output: Text = _key("The root folder or URI of all sweeps.", "sweeps", "sweeps")
+    seed: Whole = _key("Seeds the sampler and the trials.", 0, 0, ge=0, lt=2**32)
+    score: Scoring = _key("Which epochs make a trial's score.", "last", Score())
+    sampler: Annotated[
+        Sampler,
+        BeforeValidator(
+            lambda value: {"type": value} if isinstance(value, str) else value,
+            json_schema_input_type=Sampler | Sampler.model_fields["type"].annotation,
+        ),
+    ] = _key("What proposes each trial's parameters.", "random", Sampler())
+    asha: Annotated[Asha | None, BeforeValidator(_switch, json_schema_input_type=Asha | bool)] = _key(
+        "Early stopping. false trains every trial to the end.", {"grace": 1, "factor": 3}, Asha()
+    )
+    resources: Resources = _key("What each trial gets.", {"workers": 1, "cpus": 2}, Resources())
+    runtime: Runtime | None = _key("What the trainable needs besides its code.", {"pip": ["timm"]}, None)
+    concurrency: Count | None = _key("Trials at once. By default, as many as fit.", 2, None)
+    warm: bool = _key("false gives every trial new processes.", False, True)
+    limits: Limits = _key("When to end early.", {"time": "2h"}, Limits())
+    checkpoints: Checkpoints = _key("What is kept on disk.", {"keep": 3}, Checkpoints())
+    mlflow: Annotated[Mlflow | None, BeforeValidator(_switch, json_schema_input_type=Mlflow | bool)] = _key(
+        "Where the sweep is tracked. false turns it off.", {"uri": "http://localhost:5000"}, Mlflow()
+    )
+    confirm: Annotated[Confirm | None, BeforeValidator(_switch, json_schema_input_type=Confirm | bool)] = (
+        _key("After the search, trains the finalists on fresh seeds.", {"top": 3, "seeds": 3}, None)
+    )
+    audit: Annotated[Audit | None, BeforeValidator(_switch, json_schema_input_type=Audit | bool)] = _key(
+        "After the search, trains a sample of the stopped trials to the end.", {"trials": 8}, None
+    )
+    group: Text | None = _key("A tag that ties sweeps together in MLflow.", "ablations", None)
+
+    @field_validator("name")
+    @classmethod
+    def _name_is_one_folder(cls, name: str) -> str:
+        if name != folder_name(name):
+            raise ValueError(f"{brief(name)} cannot be the name of a folder\nWrite name: {folder_name(name)}")
+        return name
+
+
+def folder_name(text: str) -> str:
+    safe = re.sub(r'[<>:"/\\|?*\x00-\x1f\x7f]|\$\{', "-", text).encode(errors="replace")[:200]
+    return safe.decode(errors="ignore").replace("?", "-").strip(". ") or "sweep"

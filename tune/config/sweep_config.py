@@ -1,0 +1,136 @@
+"""A space that has passed every check."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict
+
+from tune.config.first_trials import complete_first_trials
+from tune.config.from_python import from_python
+from tune.config.settings import Settings
+from tune.config.validation import check_settings, stored_settings
+from tune.errors import InputError
+from tune.space import bounds
+from tune.space.diagnostics import Diagnostics, SourceLocation, Table
+from tune.space.grammar import build_tree
+from tune.space.references import check_references
+from tune.space.search_space import SearchSpace
+from tune.space.tree import Range
+from tune.space.values import MISSING, look_up, plain
+from tune.space.writing import to_yaml
+
+
+class SweepConfig(Settings):
+    model_config = ConfigDict(arbitrary_types_allowed=True, defer_build=True)
+
+    params: SearchSpace
+    first_trials: list[dict[str, Any]]
+    source: Path | None = None
+    warnings: tuple[str, ...] = ()
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, SweepConfig)
+            and self.params == other.params
+            and self.to_data() == other.to_data()
+        )
+
+    @property
+    def rungs(self) -> tuple[int, ...]:
+        """The epochs at which ASHA may stop a trial."""
+        rungs: list[int] = []
+        while self.asha and (rung := self.asha.grace * self.asha.factor ** len(rungs)) < self.epochs:
+            rungs.append(rung)
+        return tuple(rungs)
+
+    def to_data(self) -> dict[str, Any]:
+        """The space as a file would hold it, with defaults, `extends` and the environment filled in."""
+        settings = Settings.model_construct(**{key: getattr(self, key) for key in Settings.model_fields})
+        data = settings.model_dump(exclude_none=True)
+        data |= {key: False for key in ("asha", "mlflow") if key not in data}
+        first_trials = {"first_trials": plain(self.first_trials)} if self.first_trials else {}
+        return data | {"params": self.params.to_data()} | first_trials
+
+    def to_yaml(self) -> str:
+        return to_yaml(self.to_data())
+
+    @staticmethod
+    def from_data(data: Mapping[str, Any]) -> "SweepConfig":
+        """The inverse of `to_data`. It looks at neither files nor the environment."""
+        diagnostics = Diagnostics(SourceLocation("space"))
+        diagnostics.document = from_python(data, diagnostics.home, diagnostics)
+        return build_space(diagnostics.document, diagnostics)
+
+    @staticmethod
+    def from_stored(data: Mapping[str, Any]) -> "SweepConfig":
+        """Like `from_data`, but a setting that today's rules would refuse is taken as it was stored."""
+        diagnostics = Diagnostics(SourceLocation("space"))
+        diagnostics.document = document = from_python(data, diagnostics.home, diagnostics)
+        settings = stored_settings(document, diagnostics)
+        params = SearchSpace(
+            build_tree(document.get("params", {}), diagnostics), plain(document.get("params", {}))
+        )
+        diagnostics.raise_errors()
+        first_trials = plain(document.get("first_trials", []))
+        return SweepConfig.model_construct(**dict(settings), params=params, first_trials=first_trials)
+
+
+def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
+    settings = check_settings(document, diagnostics)
+    written = document.get("params", {})
+    params = SearchSpace(build_tree(written, diagnostics), plain(written))
+    check_references(params.root, diagnostics)
+    first_trials = complete_first_trials(document.get("first_trials", []), params, diagnostics)
+    if needs_trials(document):
+        fix = "Write, for example: trials: 24. It may be left out with limits.time, limits.target or a grid."
+        diagnostics.error(("trials",), "this key is missing, so the sweep would never end", fix)
+    if settings and settings.sampler.type == "grid":
+        _check_grid(params, diagnostics)
+    diagnostics.raise_errors()
+    assert settings is not None
+    return SweepConfig.model_construct(**dict(settings), params=params, first_trials=first_trials)
+
+
+def needs_trials(document: Table) -> bool:
+    """Whether nothing that is written would end the sweep."""
+    endings = [look_up(document, path) for path in ("trials", "limits.time", "limits.target")]
+    is_grid = "grid" in (document.get("sampler"), look_up(document, "sampler.type"))
+    return not is_grid and all(ending is None or ending is MISSING for ending in endings)
+
+
+def _check_grid(params: SearchSpace, diagnostics: Diagnostics) -> None:
+    for node in params.distributions:
+        if isinstance(node, Range) and node.size() is None:
+            fix = "Write a choice, or a uniform range with a step; or use another sampler."
+            diagnostics.error(node.keys, "the grid sampler cannot list a continuous range", fix)
+    if (params.size or 0) > bounds.GRID_SIZE:
+        what = f"the grid is past the limit of {bounds.GRID_SIZE:,} configurations"
+        diagnostics.error(("sampler",), what, "Use sampler: qmc or tpe, or fewer values.")
+
+
+_FOR_SEARCHES = ("first_trials", "limits", "concurrency", "confirm", "audit")
+_ANY_SETTINGS = {"trainable": "train", "metric": "m", "mode": "max", "trials": 1, "epochs": 1}
+
+
+def freeze_params(data: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in data.items() if key not in _FOR_SEARCHES}
+    if kept.get("mlflow"):
+        kept["mlflow"] = {key: value for key, value in kept["mlflow"].items() if key != "register_as"}
+    return kept | {"trials": 1, "asha": False, "sampler": "random", "params": _literally(params)}
+
+
+def _literally(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Marks as literal only what would be misread, so that dotted paths still reach into the rest."""
+    return {key: value if _reads_as_itself(value) else {"literal": value} for key, value in params.items()}
+
+
+def _reads_as_itself(value: Any) -> bool:
+    if not isinstance(value, dict | list | str):
+        return True
+    try:
+        return SweepConfig.from_data(_ANY_SETTINGS | {"params": {"x": value}}).params.defaults() == {
+            "x": value
+        }
+    except InputError:
+        return False

@@ -1,0 +1,93 @@
+"""Runs a trainable on one of its kept checkpoints, in this process."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tune.errors import InputError, SweepError, did_you_mean
+from tune.packaging.runtime import provide
+from tune.protocol import Job, Message, threads_for
+from tune.scoring import RunningScore
+from tune.storage.record import Record
+from tune.storage.state import TrialState
+from tune.system.files import replacing
+
+
+class _Unheard:
+    """An evaluation leaves the record as it is."""
+
+    def send(self, message: Message) -> None:
+        pass
+
+    def decision(self) -> bool:
+        return True
+
+    def halted(self) -> bool:
+        return False
+
+
+def find_checkpoint(record: Record, number: int | None = None, name: str = "best") -> tuple[TrialState, Path]:
+    trial = record.pick(number)
+    found = record.checkpoints(trial)
+    if not found:
+        kept = [str(other.number) for other in record.state.trials if record.checkpoints(other)]
+        others = f"These have one: {', '.join(kept)}" if kept else "Does the trainable call trial.keep?"
+        raise InputError(f"Trial {trial.number} has no checkpoint. {others}")
+    if name not in found:
+        raise InputError(
+            f"checkpoint={name}: trial {trial.number} has {', '.join(found)}.{did_you_mean(name, found)}"
+        )
+    return trial, found[name]
+
+
+def evaluate(
+    record: Record,
+    trial: TrialState,
+    checkpoint: Path,
+    device: str | None,
+    options: Mapping[str, Any] | None = None,
+) -> dict[str, float]:
+    provide(record.config.runtime)
+    from tune.trial import DistContext, attempt
+    from tune.trial.devices import choose_device
+
+    trainable, workdir = record.find_trainable()
+    job = Job(
+        trainable,
+        trial.params,
+        RunningScore(record.state.objective),
+        record.folder.trial(trial.number).path,
+        workdir,
+        number=trial.number,
+        seed=record.config.seed,
+        threads=threads_for(record.config.resources.cpus),
+        checkpoint=checkpoint,
+        evaluating=True,
+        options=options or {},
+    )
+    exited = attempt(job, DistContext(choose_device(device)), _Unheard())
+    if exited.error:
+        raise SweepError(f"The evaluation of trial {trial.number} failed.\n{exited.traceback}")
+    return exited.values
+
+
+def export_weights(checkpoint: Path, target: Path) -> None:
+    """Writes the state dict that was kept as `model`, else the first one that holds only tensors."""
+    import torch
+
+    stored = torch.load(checkpoint, weights_only=True)
+    models = [name for name, state in stored.items() if state and all(map(torch.is_tensor, state.values()))]
+    if "model" not in stored and not models:
+        raise InputError(f"export: {checkpoint} holds no model. Call trial.keep(model=model).")
+    with replacing(target) as file:
+        torch.save(stored["model" if "model" in stored else models[0]], file)
+
+
+def check_writable(word: str, target: Path) -> None:
+    """Before the work, so that a slip in a path costs nothing."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{word}={target}: cannot make its folder: {error.strerror}") from None
+    if target.is_dir():
+        raise InputError(f"{word}={target} is a folder. Write a file's name, such as {target / 'out.pt'}")

@@ -1,0 +1,110 @@
+"""What a resume may change: anything that leaves the old scores comparable with the new."""
+
+import contextlib
+import json
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tune.config import SweepConfig
+from tune.errors import InputError
+from tune.search.proposer import identity
+from tune.storage.header import Launch
+from tune.storage.record import Record
+
+_FIXED_KEYS = ("metric", "mode", "epochs", "score", "seed")
+_CARRIED_TRIALS = 3
+_ABSENT = "(absent)"
+
+
+def check_comparable(
+    record: Record, config: SweepConfig, workdir: Path, source: object, words: Sequence[str]
+) -> None:
+    changes = differences(record.config, record.header.launches[-1].workdir, config, workdir)
+    if not changes:
+        return
+    lines = [f"{record.folder.path} cannot be resumed: its scores would not be comparable with the new ones."]
+    lines += [f"  {key}: was {old}, is now {new}" for key, old, new in changes]
+    if record.header.kind == "sweep":
+        name = source if isinstance(source, str | Path) else record.folder.space
+        kept = [word for word in words if not word.startswith("first_trials=")]
+        best = _best_trials(record, config)
+        carried = [f"first_trials={json.dumps(best)}"] if best else []
+        lines += [
+            "Undo the change, or start a new sweep"
+            + (" whose first trials are this one's best:" if best else ":"),
+            "  " + shlex.join(["python", "-m", "tune.sweep", f"space={name}", *kept, *carried]),
+        ]
+    raise InputError("\n".join(lines))
+
+
+def differences(
+    old: SweepConfig, old_workdir: Path, new: SweepConfig, new_workdir: Path
+) -> list[tuple[str, str, str]]:
+    old_data, new_data = old.to_data(), new.to_data()
+    pairs = [(key, str(old_data[key]), str(new_data[key])) for key in _FIXED_KEYS]
+    # A project that was moved as a whole still has the same trainable.
+    if _relative(old.trainable, old_workdir) != _relative(new.trainable, new_workdir):
+        pairs.append(("trainable", old.trainable, new.trainable))
+    old_fixed, new_fixed = old.params.fixed(), new.params.fixed()
+    for path in old_fixed | new_fixed:
+        # Searching what was fixed widens the space, and fixing what was searched narrows it.
+        if not _is_searched(path, old) and not _is_searched(path, new):
+            was, now = (
+                identity(fixed[path]) if path in fixed else _ABSENT for fixed in (old_fixed, new_fixed)
+            )
+            pairs.append((f"params.{path}", was, now))
+    return [(key, was, now) for key, was, now in pairs if was != now]
+
+
+def change_warnings(record: Record, config: SweepConfig, launch: Launch) -> list[str]:
+    before, warnings = record.header.launches[-1], []
+    if changed := [
+        name for name in before.code | launch.code if before.code.get(name) != launch.code.get(name)
+    ]:
+        warnings.append(
+            f"The code has changed since the last launch ({', '.join(changed)}). Scores may differ."
+        )
+    if config.params != record.config.params:
+        outside = sum(config.params.locate(trial.params) is None for trial in record.state.trials)
+        if outside:
+            warnings.append(
+                f"{outside} earlier trials lie outside the new space. They can win, but guide no search."
+            )
+    return warnings
+
+
+def _relative(trainable: str, workdir: Path) -> str:
+    return os.path.relpath(trainable, workdir) if Path(trainable).is_absolute() else trainable
+
+
+def _is_searched(path: str, config: SweepConfig) -> bool:
+    return any(
+        f"{path}.".startswith(f"{axis.path}.") or axis.path.startswith(f"{path}.")
+        for axis in config.params.axes
+    )
+
+
+def _best_trials(record: Record, config: SweepConfig) -> list[dict[str, Any]]:
+    """The leaders' searched values, in the new space. Those that it cannot hold are left out."""
+    carried = []
+    for trial in record.state.leaders(_CARRIED_TRIALS):
+        entry = _searched_part(trial.params, "", config)
+        with contextlib.suppress(InputError):
+            SweepConfig.from_data(config.to_data() | {"first_trials": [entry]})
+            carried += [entry] if entry else []
+    return carried
+
+
+def _searched_part(params: dict[str, Any], prefix: str, config: SweepConfig) -> dict[str, Any]:
+    part = {}
+    for key, value in params.items():
+        path = f"{prefix}{key}"
+        if isinstance(value, dict) and all(axis.path != path for axis in config.params.axes):
+            if inner := _searched_part(value, f"{path}.", config):
+                part[key] = inner
+        elif _is_searched(path, config):
+            part[key] = value
+    return part

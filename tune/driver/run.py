@@ -1,0 +1,154 @@
+"""One launch of a sweep, from the plan on the screen to the summary on disk."""
+
+import signal
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from tune.driver.controller import DISK_FULL, Controller
+from tune.driver.reports import present
+from tune.driver.reruns import Programme
+from tune.driver.setup import SweepHandle
+from tune.driver.signals import Signals
+from tune.errors import InputError, SweepError
+from tune.reporting.view import View
+from tune.search.stop_reasons import StopReason
+from tune.storage.recorder import Recorder
+from tune.system.files import is_disk_full
+from tune.system.process import exit_with_children
+from tune.tracking.registry import register
+from tune.tracking.tracker import Tracker
+
+
+@dataclass
+class RunContext:
+    """What an engine is given. It calls `begin` once it knows that it can train."""
+
+    handle: SweepHandle
+    controller: Controller
+    tracker: Tracker
+    view: View
+    # Guards the referee and the record, which the engine's thread changes and the main thread shows.
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    begun: bool = False
+    closed: bool = False
+
+    def begin(self) -> None:
+        self.tracker.check()
+        with self.lock:
+            if not self.closed:
+                self.handle.commit()
+                self.begun = True
+                self.controller.open(self.handle.launch.time)
+                self.tracker.follow(self.handle.record.folder)
+
+
+class Executor(Protocol):
+    """Runs the referee's jobs: on Ray, or in this process."""
+
+    def run(self, context: RunContext) -> None: ...
+
+    def interrupt(self) -> None:
+        """Called from a signal handler. Makes `run` return soon."""
+
+
+def run_sweep(
+    handle: SweepHandle,
+    executor: Executor,
+    view: View,
+    *,
+    retry_failed: bool = False,
+    options: Mapping[str, Any] | None = None,
+    owns_process: bool = False,
+) -> int:
+    """Returns the exit code."""
+    record = handle.record
+    recorder = handle.make_recorder(record, view.show_event)
+    if record.config.confirm or record.config.audit:
+        controller: Controller = Programme(
+            recorder, handle.launch.workdir, view.warn, retry_failed, view.show_rerun, handle.mlflow_uri
+        )
+    else:
+        controller = Controller(
+            recorder, handle.launch.workdir, view.warn, retry_failed, options, handle.mlflow_uri
+        )
+    view.show_plan(record, handle.resumed, handle.notes, handle.warnings)
+
+    def give_up(kind: int) -> None:
+        view.restore_cursor()
+        if owns_process:
+            exit_with_children(128 + kind)
+        raise KeyboardInterrupt
+
+    def hurried() -> bool:
+        return signals.received is not None
+
+    tracker = Tracker(record, handle.mlflow_uri, view.warn, must_answer=not handle.resumed)
+    with tracker, Signals(executor.interrupt, give_up) as signals:
+        context = RunContext(handle, controller, tracker, view)
+        surprise = _run(executor, context)
+        with context.lock:
+            context.closed = True
+            if signals.received:
+                controller.stop_reason = StopReason(
+                    "interrupted", f"Stopped by {signal.Signals(signals.received).name}."
+                )
+            _close(context, recorder)
+        findings = present(record, view.warn)
+        tracker.finish(hurried)
+        _write_summary(recorder, view)
+        model = register(record, handle.mlflow_uri, view.note, view.warn, hurried=hurried)
+        view.show_ending(record, handle.mlflow_uri, findings, model)
+    if surprise is not None:
+        raise surprise
+    if record.state.status == "interrupted" and signals.received:
+        return 128 + signals.received
+    return 0 if record.state.status == "completed" else 1
+
+
+def _run(executor: Executor, context: RunContext) -> BaseException | None:
+    """Returns an error that is not ours to explain, to be raised once the record is closed."""
+    controller = context.controller
+    try:
+        if controller.num_ready():
+            executor.run(context)
+        else:
+            context.begin()
+    except KeyboardInterrupt:
+        controller.stop_reason = StopReason("interrupted")
+    except (Exception, SystemExit) as error:
+        if isinstance(error, InputError) and not context.begun:
+            raise
+        if is_disk_full(error):
+            controller.stop_reason = DISK_FULL
+        elif isinstance(error, InputError | SweepError):
+            controller.stop_reason = StopReason("failed", str(error))
+        else:
+            controller.stop_reason = StopReason("failed", f"{type(error).__name__}: {error}")
+            return error
+    return None
+
+
+def _close(context: RunContext, recorder: Recorder) -> None:
+    record = recorder.record
+    # An error or a signal may have come between an event's line and its effect.
+    record.reload()
+    try:
+        context.controller.close()
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        context.controller.stop_reason = DISK_FULL
+        record.state.abandon()
+        record.state.status, record.state.reason = DISK_FULL.status, DISK_FULL.reason
+    # Written before MLflow is waited for, and again afterwards with the ids of its runs.
+    _write_summary(recorder, None)
+
+
+def _write_summary(recorder: Recorder, view: View | None) -> None:
+    try:
+        recorder.write_summary()
+    except OSError as error:
+        if view is not None:
+            view.warn(f"{recorder.record.folder.summary} could not be written: {error.strerror}.")

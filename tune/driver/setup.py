@@ -1,0 +1,160 @@
+"""Finds or makes the folder that a command will work in, and holds it."""
+
+import secrets
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tune.config import SweepConfig, load_space
+from tune.driver import resume
+from tune.errors import InputError
+from tune.storage.header import Header, Kind, Launch, read_header, write_header
+from tune.storage.layout import FORMAT, SweepFolder
+from tune.storage.provenance import describe_launch
+from tune.storage.record import Record
+from tune.storage.remote.download import headers_under
+from tune.storage.remote.paths import local_path, uri_of
+from tune.storage.remote.upload import RecorderMaker, driving
+from tune.system.files import replace_text, sync_folder
+from tune.system.redaction import redact
+from tune.tracking.address import tracking_uri
+
+Source = str | Path | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: Kind
+    source: Source | None
+    words: Sequence[str] = ()
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    resume: str | Path | None = None
+    # Turns the space that was read into the one to run.
+    shape: Callable[[SweepConfig], SweepConfig] = lambda config: config
+
+    def load(self, source: Source) -> SweepConfig:
+        return self.shape(load_space(source, self.words, self.overrides))
+
+
+@dataclass
+class SweepHandle:
+    record: Record
+    launch: Launch
+    # With its password, which the folder never holds.
+    mlflow_uri: str | None
+    resumed: bool
+    notes: list[str]
+    warnings: list[str]
+    make_recorder: RecorderMaker
+
+    def commit(self) -> None:
+        """Called once the launch is sure to go ahead, so that a refused resume changes nothing."""
+        if self.resumed:
+            self.record.header.launches.append(self.launch)
+            self.record.header.format = FORMAT
+            # The header first, so that the space is never of a newer format than the folder.
+            write_header(self.record.folder, self.record.header)
+            _write_space(self.record.folder, self.record.config)
+
+
+@contextmanager
+def open_sweep(request: Request) -> Iterator[SweepHandle]:
+    config = None if request.source is None else request.load(request.source)
+    earlier = _find_earlier(request, config)
+    if earlier is not None:
+        if uri_of(earlier.path) is None:
+            read_header(earlier)
+        with driving(earlier) as make_recorder:
+            yield _reopen(earlier, request, config, make_recorder)
+        return
+    if config is None:
+        nothing = (
+            "There is nothing to resume, and space= is missing" if request.resume else "space= is missing"
+        )
+        raise InputError(f"{nothing}.\n  Write, for example: space=lr.yaml")
+    uri = tracking_uri(config)
+    folder = _new_folder(config)
+    with driving(folder, new=True) as make_recorder:
+        launch = describe_launch(config.trainable, Path.cwd(), uri)
+        folder.journal.touch()
+        _write_space(folder, config)
+        write_header(folder, Header(id=uuid.uuid4().hex, kind=request.kind, launches=[launch]))
+        record = Record(folder.path)
+        notes = ["There is nothing to resume, so this is a new start."] if request.resume else []
+        try:
+            yield SweepHandle(record, launch, uri, False, notes, list(config.warnings), make_recorder)
+        except InputError:
+            if not folder.journal.stat().st_size:
+                shutil.rmtree(folder.path)
+            raise
+
+
+def _reopen(
+    folder: SweepFolder, request: Request, config: SweepConfig | None, make_recorder: RecorderMaker
+) -> SweepHandle:
+    record = Record(folder.path)
+    if record.header.kind != request.kind:
+        command = "tune.train" if record.header.kind == "single" else "tune.sweep"
+        raise InputError(f"{folder.path} was made by {command}. Write: python -m {command} resume=...")
+    workdir = Path.cwd()
+    if config is None:
+        trainable, workdir = record.find_trainable()
+        with chdir(workdir):
+            config = request.load(record.config.to_data() | {"trainable": trainable})
+    resume.check_comparable(record, config, workdir, request.source, request.words)
+    uri = tracking_uri(config, earlier=record.header.launches)
+    launch = describe_launch(config.trainable, workdir, uri)
+    warnings = [*config.warnings, *resume.change_warnings(record, config, launch)]
+    record.config = config
+    record.reload()
+    record.state.abandon()
+    return SweepHandle(record, launch, uri, True, [], warnings, make_recorder)
+
+
+def _find_earlier(request: Request, config: SweepConfig | None) -> SweepFolder | None:
+    if request.resume is None:
+        return None
+    if request.resume != "last":
+        return SweepFolder(local_path(request.resume))
+    if config is not None:
+        headers = headers_under(local_path(config.output) / config.name, depth=1)
+    else:
+        words = dict(word.split("=", 1) for word in request.words) | dict(request.overrides)
+        headers = headers_under(local_path(str(words.get("output", "sweeps"))), depth=2)
+    launches = []
+    for path in headers:
+        # A damaged one is an error: passing over it would quietly resume the wrong sweep.
+        header = read_header(SweepFolder(path.parent))
+        if header.kind == request.kind:
+            launches.append((header.launches[-1].time, path.parent))
+    return SweepFolder(max(launches)[1]) if launches else None
+
+
+def _new_folder(config: SweepConfig) -> SweepFolder:
+    parent, stamp = local_path(config.output) / config.name, time.strftime("%Y-%m-%d_%H-%M-%S")
+    if uri_of(parent):
+        stamp += f"_{secrets.token_hex(2)}"  # a bucket cannot refuse a name that another machine has taken
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        for count in range(1, 1000):
+            path = parent / (stamp if count == 1 else f"{stamp}_{count}")
+            with suppress(FileExistsError):
+                path.mkdir()
+                sync_folder(parent)
+                return SweepFolder(path)
+        raise FileExistsError(17, "too many sweeps started in this second")
+    except OSError as error:
+        raise InputError(f"output: cannot write in {parent}: {error.strerror}. Write output=FOLDER") from None
+
+
+def _write_space(folder: SweepFolder, config: SweepConfig) -> None:
+    if config.mlflow and config.mlflow.uri:
+        config = config.model_copy(
+            update={"mlflow": config.mlflow.model_copy(update={"uri": redact(config.mlflow.uri)})}
+        )
+    replace_text(folder.space, config.to_yaml())

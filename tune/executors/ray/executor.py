@@ -1,0 +1,107 @@
+"""The engine for sweeps. Ray runs on a thread, so that the main one always answers a signal."""
+
+import contextlib
+import threading
+import time
+
+from tune.driver.run import RunContext
+from tune.driver.signals import reclaim_sigterm
+from tune.executors.ray.output import diverted_to
+from tune.packaging.snapshot import Snapshot
+from tune.protocol import threads_for
+from tune.search.stop_reasons import StopReason
+from tune.system.sources import PinnedSources, project_folders, read_sources
+
+# After a signal, the time for results that are on their way to be recorded.
+_LAST_RESULTS_SECONDS = 1.5
+
+
+class RayExecutor:
+    def __init__(self, code: Snapshot | None = None) -> None:
+        self._code = code
+        self._thread: threading.Thread | None = None
+        self._over = threading.Event()
+        self._released = threading.Event()
+        self._error: BaseException | None = None
+        self._interrupted_at: float | None = None
+        self._quiet = contextlib.ExitStack()
+
+    def run(self, context: RunContext) -> None:
+        view, controller = context.view, context.controller
+        self._quiet.enter_context(diverted_to(controller.record.folder.log, echo=view.verbosity > 1))
+        self._thread = threading.Thread(target=self._work, args=[context], name="sweep", daemon=True)
+        self._thread.start()
+        with view.live():
+            while not self._over.wait(0.25):
+                reclaim_sigterm()
+                if self._interrupted_at is not None:
+                    controller.stop_reason = StopReason("interrupted")
+                    if not context.begun or time.monotonic() - self._interrupted_at > _LAST_RESULTS_SECONDS:
+                        return
+                with context.lock:
+                    view.refresh(controller.record, controller.seconds)
+        if self._error is not None and self._interrupted_at is None:
+            raise self._error
+
+    def interrupt(self) -> None:
+        self._interrupted_at = time.monotonic()
+
+    def release(self) -> None:
+        """Gives back what it started. A process that is about to exit can skip this."""
+        self._released.set()
+        if self._thread is not None:
+            self._thread.join()
+        self._quiet.close()
+
+    def _work(self, context: RunContext) -> None:
+        # An embedded Ray dies with the thread that started it, so this one stays until it is released.
+        with contextlib.ExitStack() as held:
+            try:
+                _sweep(context, held, self._code)
+            except BaseException as error:
+                self._error = error
+            self._over.set()
+            self._released.wait()
+
+
+def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | None) -> None:
+    # Each import takes a second or more, and is made as late as it can be, while other processes start.
+    from tune.executors.ray.connection import connect
+
+    record, launch, view = context.controller.record, context.handle.launch, context.view
+    # Before Ray's start, during which the user may well go back to the editor.
+    sources = read_sources(project_folders(record.config.trainable, launch.workdir))
+    cluster = held.enter_context(connect(threads_for(record.config.resources.cpus)))
+    from tune.executors.ray.capacity import describe_nodes, live_nodes, may_miss_gpus, plan_slots
+
+    nodes = live_nodes()
+    plan = plan_slots(record.config, nodes, cluster.autoscaling())
+    size = f" ({describe_nodes(nodes, plan.autoscaling)})" if cluster.spread else ""
+    view.note(f"Running on {cluster.describe()}{size}: {plan.describe()}.")
+    if may_miss_gpus(record.config, plan, nodes):
+        view.warn("No node with a GPU has joined yet, so trials get none. To wait for one: resources.gpus=1")
+    if cluster.spread and code is None:
+        code = Snapshot.of(launch.workdir)
+        view.note(code.describe())
+        if code.locate(record.config.trainable, code.root) is None:
+            view.warn(
+                f"{record.config.trainable} is not among those files, so each node must have it already."
+            )
+    from tune.executors.ray.file_sync import start_file_server
+    from tune.executors.ray.pool import Pool
+    from tune.executors.ray.worker_env import RuntimeSpec
+
+    context.begin()
+    pinned = PinnedSources(cluster.scratch / "sources")
+    pinned.add(sources)
+    runtime_spec = RuntimeSpec(code and start_file_server(code), record.config.runtime, launch.time, pinned)
+    pool = held.enter_context(Pool(cluster, plan, record, launch.workdir, runtime_spec, view))
+    with context.lock:
+        pool.adjust(0 if context.closed else context.controller.num_ready())
+    from tune.executors.ray.dispatcher import Dispatcher
+    from tune.executors.ray.tuner import run_tuner
+
+    try:
+        run_tuner(Dispatcher(pool, context.controller, context.lock), cluster)
+    finally:
+        pool.dismiss()

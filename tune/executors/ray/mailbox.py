@@ -1,0 +1,69 @@
+"""The actor through which the driver and the workers talk. `ray.train.report` is too slow, and one-way."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.actor import ActorHandle
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tune.protocol import Exited
+
+# The addresses: this one for new workers, `slot` for what a slot sends, `(slot, rank)` for a worker.
+LOBBY = "lobby"
+HALT, QUIT = "halt", "quit"
+
+
+@dataclass(frozen=True)
+class WorkerReady:
+    slot: int
+    rank: int
+    actor: ActorHandle
+    node: str
+    # Why it cannot train.
+    trouble: str | None = None
+
+
+@dataclass(frozen=True)
+class WorkerDone:
+    """A worker is done with its trial, and has cleaned up."""
+
+    exited: Exited
+    reusable: bool
+
+
+@dataclass(frozen=True)
+class WorkerLost:
+    cause: str
+    retry: bool
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self._messages: dict[Hashable, list[Any]] = defaultdict(list)
+        self._arrivals: dict[Hashable, asyncio.Event] = defaultdict(asyncio.Event)
+
+    async def post(self, addresses: list[Hashable], message: Any) -> None:
+        for address in addresses:
+            self._messages[address].append(message)
+            self._arrivals[address].set()
+
+    async def collect(self, address: Hashable) -> list[Any]:
+        """Waits for at least one letter, and takes all that are there."""
+        while not self._messages[address]:
+            self._arrivals[address].clear()
+            await self._arrivals[address].wait()
+        return self._messages.pop(address)
+
+
+def start_beside_driver(actor: type, *args: Any, max_concurrency: int) -> Any:
+    beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    options = {"num_cpus": 0, "max_concurrency": max_concurrency, "scheduling_strategy": beside_driver}
+    return ray.remote(actor).options(**options).remote(*args)
+
+
+def start_mailbox() -> Any:
+    return start_beside_driver(Mailbox, max_concurrency=100_000)

@@ -1,0 +1,160 @@
+"""Keeps as many slots as there is work and room for."""
+
+import contextlib
+import itertools
+import sys
+import time
+from pathlib import Path
+from typing import Self
+
+import ray
+
+from tune.errors import SweepError
+from tune.executors.ray.capacity import SlotPlan, describe_nodes, live_nodes, lost_nodes
+from tune.executors.ray.connection import Cluster
+from tune.executors.ray.mailbox import LOBBY, WorkerReady, start_mailbox
+from tune.executors.ray.slot import Slot
+from tune.executors.ray.worker import WorkerConfig
+from tune.executors.ray.worker_env import RuntimeSpec
+from tune.reporting.view import View
+from tune.storage.record import Record
+
+_MOST_FAILED_STARTS = 3
+_SECONDS_BETWEEN_NODE_COUNTS = 5
+_SECONDS_FOR_A_TRUE_COUNT = 3
+_SECONDS_FOR_TRAINERS_TO_END = 90
+_BUSY = "Waiting for {} to be free on the cluster."
+
+
+class Pool:
+    def __init__(
+        self,
+        cluster: Cluster,
+        plan: SlotPlan,
+        record: Record,
+        workdir: Path,
+        runtime_spec: RuntimeSpec,
+        view: View,
+    ) -> None:
+        self._cluster, self._plan, self._record = cluster, plan, record
+        self._workdir, self._runtime_spec, self._view = workdir, runtime_spec, view
+        self._nodes = describe_nodes(live_nodes(), plan.autoscaling)
+        self._said_waiting = False
+        self.mailbox = start_mailbox()
+        self._arrivals = self.mailbox.collect.remote(LOBBY)
+        self._slots: dict[int, Slot] = {}
+        self._numbers = itertools.count()
+        self._failed_starts = 0
+        self._lost_before: dict[int, int] = {}
+        self._counted_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        # Ray's count lags a little behind what has just been freed.
+        deadline = time.monotonic() + _SECONDS_FOR_A_TRUE_COUNT
+        while self._plan.slots and not self._plan.fits_in(ray.available_resources()):
+            if time.monotonic() > deadline:
+                self._say_waiting(_BUSY)
+                break
+            time.sleep(0.05)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """A trainer that is cut off can leak its resources, so each gets the time to end by itself."""
+        self.dismiss()
+        deadline = time.monotonic() + _SECONDS_FOR_TRAINERS_TO_END
+        for slot in self._slots.values():
+            slot.thread.join(max(0.0, deadline - time.monotonic()))
+        ray.kill(self.mailbox)
+        if self._runtime_spec.file_server is not None:
+            ray.kill(self._runtime_spec.file_server)
+
+    def dismiss(self) -> None:
+        with contextlib.suppress(Exception):  # Ray itself may be gone
+            for slot in self._in_service():
+                slot.kill() if slot.busy else slot.retire()
+
+    def idle(self, fresh_first: bool = False) -> Slot | None:
+        idle = (slot for slot in self._in_service() if slot.ready and not slot.busy)
+        return min(idle, key=lambda slot: fresh_first and slot.used, default=None)
+
+    def adjust(self, num_ready: int, soon_free: int = 0, fresh: int = 0) -> None:
+        """`demand` is the number of trials that could start now, of which `fresh` need an unused slot."""
+        self._welcome()
+        self._bury()
+        if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_NODE_COUNTS:
+            self._count_nodes()
+        lacking = max(0, min(fresh, num_ready) - sum(not slot.used for slot in self._in_service()))
+        for slot in [slot for slot in self._in_service() if slot.used and not slot.busy][:lacking]:
+            slot.retire()
+        slots = self._in_service()
+        free = [slot for slot in slots if not slot.busy]
+        free.sort(key=lambda slot: (bool(fresh) and slot.used, not slot.ready))
+        for slot in free[num_ready:]:
+            slot.retire()
+        if num_ready and not self._plan.slots:
+            self._say_waiting("Waiting for a node to join: a trial needs {}.")
+        for _ in range(min(num_ready - len(free) - soon_free, self._plan.wanted - len(slots))):
+            self._start()
+
+    def _count_nodes(self) -> None:
+        nodes, self._counted_at = live_nodes(), time.monotonic()
+        self._plan = self._plan.fitted(nodes)
+        before, self._nodes = self._nodes, describe_nodes(nodes, self._plan.autoscaling)
+        if self._nodes != before:
+            self._view.note(f"The cluster now has {self._nodes}: {self._plan.describe()}.")
+
+    def _say_waiting(self, text: str) -> None:
+        if not self._said_waiting and not any(slot.ready for slot in self._in_service()):
+            self._said_waiting = True
+            self._view.warn(text.format(self._plan.describe_one()))
+
+    def _in_service(self) -> list[Slot]:
+        return [slot for slot in self._slots.values() if not slot.retired]
+
+    def _start(self) -> None:
+        number, record = next(self._numbers), self._record
+        import_path = [entry for entry in sys.path if entry]
+        environment = self._cluster.environment
+        post = WorkerConfig(
+            self.mailbox,
+            number,
+            record.folder,
+            record.config.trainable,
+            record.config.metric,
+            self._workdir,
+            import_path,
+            environment,
+            self._runtime_spec,
+        )
+        self._lost_before[number] = lost_nodes()
+        self._slots[number] = Slot(post, self._plan, self._cluster)
+
+    def _welcome(self) -> None:
+        if not ray.wait([self._arrivals], timeout=0)[0]:
+            return
+        arrivals: list[WorkerReady] = ray.get(self._arrivals)
+        self._arrivals = self.mailbox.collect.remote(LOBBY)
+        for arrived in arrivals:
+            if arrived.trouble:
+                raise SweepError(arrived.trouble)
+            if slot := self._slots.get(arrived.slot):
+                slot.workers[arrived.rank] = arrived.actor
+                slot.nodes.add(arrived.node)
+                if slot.ready:
+                    self._failed_starts, self._said_waiting = 0, False
+
+    def _bury(self) -> None:
+        for slot in [slot for slot in self._slots.values() if not slot.thread.is_alive()]:
+            del self._slots[slot.number]
+            # A lost node takes all the slots that were starting on it, which says nothing of the next ones.
+            if self._lost_before.pop(slot.number) < lost_nodes() or slot.retired or slot.ready:
+                continue
+            print(f"Slot {slot.number} did not start: {slot.error}", file=sys.stderr)
+            if "WorkerGroupStartupTimeoutError" in repr(getattr(slot.error, "controller_failure", None)):
+                self._say_waiting(_BUSY)
+                continue
+            self._failed_starts += 1
+            if self._failed_starts >= _MOST_FAILED_STARTS * max(1, min(2, self._plan.slots)):
+                raise SweepError(
+                    f"Workers keep dying before their first trial. See {self._record.folder.log}"
+                )

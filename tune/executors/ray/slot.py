@@ -1,0 +1,116 @@
+"""One slot: a TorchTrainer whose `fit()` runs on a thread of the driver for as long as the slot lives."""
+
+import contextlib
+import shlex
+import sys
+import threading
+import uuid
+from typing import Any
+
+import ray
+from ray.actor import ActorHandle
+from ray.exceptions import GetTimeoutError, RayActorError, RayError
+from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train.torch import TorchConfig, TorchTrainer
+
+from tune.executors.ray.capacity import SlotPlan
+from tune.executors.ray.connection import Cluster
+from tune.executors.ray.gpu import backend_for
+from tune.executors.ray.mailbox import QUIT, WorkerLost
+from tune.executors.ray.worker import WorkerConfig, serve
+from tune.protocol import threads_for
+
+
+class Slot:
+    def __init__(self, post: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> None:
+        self.number, self.size = post.slot, plan.workers
+        self.workers: dict[int, ActorHandle] = {}
+        self.nodes: set[str] = set()
+        self.busy = False
+        # It has been given a trial, so it is no longer as a new process would be.
+        self.used = False
+        self.retired = False
+        self.error: Exception | None = None
+        self._mailbox = post.mailbox
+        self.thread = threading.Thread(target=self._fit, args=[post, plan, cluster], daemon=True)
+        self.thread.start()
+
+    @property
+    def ready(self) -> bool:
+        return len(self.workers) == self.size
+
+    def send(self, message: Any) -> None:
+        self._mailbox.post.remote([(self.number, rank) for rank in range(self.size)], message)
+
+    def retire(self) -> None:
+        """The workers return, so the trainer ends in order and frees its resources."""
+        self.retired = True
+        self.send(QUIT)
+
+    def kill(self) -> None:
+        """A trainer cannot be cancelled, but it cleans up once its workers, hung or not, are dead."""
+        self.retire()
+        for worker in self.workers.values():
+            ray.kill(worker)
+
+    def death(self) -> WorkerLost | None:
+        """Asks the workers themselves, for when one's error may be only the echo of another's death."""
+        try:
+            ray.get([worker.__ray_ready__.remote() for worker in self.workers.values()], timeout=5)
+        except GetTimeoutError:
+            # Ray takes up to a minute to notice a lost node. Until then, its workers are only silent.
+            return (
+                WorkerLost("a worker on another node stopped answering", retry=True)
+                if len(self.nodes) > 1
+                else None
+            )
+        except RayError as error:
+            return _lost(error)
+        return None
+
+    def _fit(self, post: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> None:
+        try:
+            _trainer(post, plan, cluster).fit()
+        except Exception as error:
+            self.error = error
+            with contextlib.suppress(Exception):  # Ray itself may be gone
+                self._mailbox.post.remote([self.number], _lost(error))
+
+
+def _trainer(post: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> TorchTrainer:
+    threads = str(threads_for(plan.cpus))
+    runtime: dict[str, Any] = {"env_vars": {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}}
+    if post.runtime_spec.runtime:
+        runtime["env_vars"] |= post.runtime_spec.runtime.env  # some are read on import
+    if cluster.python:
+        runtime["py_executable"] = cluster.python
+    elif plan.gpus and cluster.address is None:
+        runtime["py_executable"] = shlex.quote(sys.executable)  # CUDA is safest in a process that is no fork
+    return TorchTrainer(
+        serve,
+        train_loop_config={"post": post},
+        torch_config=TorchConfig(backend=backend_for(plan.workers, plan.gpus)),
+        scaling_config=ScalingConfig(
+            num_workers=plan.workers,
+            use_gpu=plan.gpus > 0,
+            resources_per_worker={"CPU": plan.cpus} | ({"GPU": plan.gpus} if plan.gpus else {}),
+        ),
+        run_config=RunConfig(
+            name=f"slot-{post.slot}-{uuid.uuid4().hex[:8]}",
+            storage_path=str(cluster.scratch),
+            # The pool replaces a slot. Ray Train's own retries would start a worker that nobody expects.
+            failure_config=FailureConfig(
+                max_failures=0, controller_failure_limit=0, max_preemption_failures=0
+            ),
+            worker_runtime_env=runtime,
+        ),
+    )
+
+
+def _lost(error: Exception) -> WorkerLost:
+    text = str(error)
+    if "OutOfMemoryError" in type(error).__name__ or "running low on memory" in text:
+        return WorkerLost("out of memory: Ray ended the worker to save its node", retry=False)
+    if isinstance(error, RayActorError) or "died" in text or "health check failed" in text.lower():
+        return WorkerLost("a worker died (it was killed or crashed, or its node was lost)", retry=True)
+    return WorkerLost(f"its slot broke: {text.strip().splitlines()[-1][:300]}", retry=True)

@@ -1,0 +1,170 @@
+"""The loop that each TorchTrainer worker runs: it serves trial after trial."""
+
+import contextlib
+import gc
+import importlib
+import logging
+import os
+import socket
+import sys
+from collections import deque
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+
+from tune.errors import SweepError
+from tune.executors.ray.gpu import Devices
+from tune.executors.ray.mailbox import HALT, LOBBY, QUIT, WorkerDone, WorkerReady
+from tune.executors.ray.signals import handlers_from_any_thread
+from tune.executors.ray.worker_env import RuntimeSpec, WorkerEnv
+from tune.protocol import Channel, Exited, Job, Message, Warned
+from tune.storage.layout import SweepFolder, TrialFolder
+from tune.system.environment import Environment, set_environment
+from tune.trial import DistContext
+from tune.trial.importing import load_trainable
+from tune.trial.output import logging_to, printing_to
+from tune.trial.reuse import WarmProcess
+
+_GIGABYTE = 2**30
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    """Where a worker stands, and whom it serves."""
+
+    mailbox: Any
+    slot: int
+    folder: SweepFolder
+    trainable: str
+    metric: str
+    workdir: Path
+    import_path: list[str]
+    environment: Environment
+    runtime_spec: RuntimeSpec
+
+
+class MailboxChannel:
+    def __init__(self, post: WorkerConfig, rank: int) -> None:
+        self._mailbox, self._slot, self._address = post.mailbox, post.slot, (post.slot, rank)
+        self._messages: deque[Any] = deque()
+        self._halted = False
+        self._next = self._mailbox.collect.remote(self._address)
+
+    def post(self, address: Any, message: Any) -> None:
+        # Waited for, because an async actor may otherwise take calls out of order.
+        ray.get(self._mailbox.post.remote([address], message))
+
+    def send(self, message: Message) -> None:
+        # The end of a trial is announced by `serve`, after the clean-up.
+        if not isinstance(message, Exited):
+            self.post(self._slot, message)
+
+    def receive(self) -> Any:
+        while not self._messages:
+            self._collect()
+        return self._messages.popleft()
+
+    def decision(self) -> bool:
+        return self.receive() is True
+
+    def halted(self) -> bool:
+        if ray.wait([self._next], timeout=0)[0]:
+            self._collect()
+        return self._halted
+
+    def _collect(self) -> None:
+        messages = ray.get(self._next)
+        self._next = self._mailbox.collect.remote(self._address)
+        for message in messages:
+            # A budget halts the search, but reruns may follow it.
+            self._halted = message == HALT or (self._halted and not isinstance(message, Job))
+        self._messages.extend(message for message in messages if message != HALT)
+
+
+def serve(config: dict[str, WorkerConfig]) -> None:
+    post = config["post"]
+    set_environment(post.environment)
+    del sys.argv[1:]
+    sys.path += [entry for entry in post.import_path if entry not in sys.path]
+    devices = Devices()
+    dist_context = DistContext.join(devices.first)
+    if dist_context.size > 1 and dist_context.device.type == "cpu":
+        os.environ["ACCELERATE_USE_CPU"] = "true"  # or a Hugging Face Trainer would not join the other ranks
+    channel = MailboxChannel(post, dist_context.rank)
+    context = ray.get_runtime_context()
+    arrived = partial(WorkerReady, post.slot, dist_context.rank, context.current_actor, context.get_node_id())
+    try:
+        env = WorkerEnv(post.runtime_spec, post.folder, post.trainable, post.workdir)
+    except (SweepError, OSError) as error:
+        return channel.post(LOBBY, arrived(f"On {socket.gethostname()}: {error}"))
+    process = WarmProcess(post.metric)
+    logging.root.handlers.clear()  # as in a new process, where `logging.basicConfig` takes effect
+    with process.watching(), handlers_from_any_thread():
+        _warm_up(env)
+        channel.post(LOBBY, arrived())
+        _serve_trials(post, env, channel, dist_context, devices, process)
+    return None
+
+
+def _serve_trials(
+    post: WorkerConfig,
+    env: WorkerEnv,
+    channel: MailboxChannel,
+    dist_context: DistContext,
+    devices: Devices,
+    process: WarmProcess,
+) -> None:
+    settled_memory = None
+    while (job := channel.receive()) != QUIT:
+        exited = env.host(job, channel, dist_context.rank, partial(_run, dist_context, devices, process))
+        if exited.error and dist_context.size > 1:
+            # The other ranks may be stuck in a collective, so nothing that could wait for them is safe.
+            channel.post(post.slot, WorkerDone(exited, reusable=False))
+            continue
+        healthy = devices.clean_up()
+        memory, machine = psutil.Process().memory_info().rss, psutil.virtual_memory()
+        settled_memory = settled_memory or memory
+        share = machine.total * job.threads / (psutil.cpu_count() or 1)
+        leaky = leaks(memory - settled_memory, share, machine.available / machine.total)
+        channel.post(post.slot, WorkerDone(exited, reusable=healthy and not leaky))
+
+
+def leaks(grown: float, share: float, free_fraction: float) -> bool:
+    """Whether a worker's growth since its first trial is a danger, given its share of the machine's bytes."""
+    return grown > max(_GIGABYTE, share / 8) or (grown > _GIGABYTE / 4 and free_fraction < 0.15)
+
+
+def _run(
+    dist_context: DistContext, devices: Devices, process: WarmProcess, job: Job, channel: Channel
+) -> Exited:
+    log = TrialFolder(job.folder).log
+    if devices.unusable:
+        channel.send(Warned(f"torch cannot use the GPUs of {socket.gethostname()}, so it trains on the CPU."))
+    with printing_to(log, hang_after=job.seconds_left):
+        with logging_to(log, dist_context.rank):
+            logging.getLogger("tune.trial").info(
+                "running on %s, %s", socket.gethostname(), dist_context.device
+            )
+        exited = process.run(job, dist_context, channel)
+        with logging_to(log, dist_context.rank):
+            devices.report_peak(dist_context.rank, channel)
+    return exited
+
+
+def _warm_up(env: WorkerEnv) -> None:
+    """Pays for the imports before any trial's clock runs. The first trial will report an error here."""
+    gc.disable()
+    with (
+        contextlib.suppress(Exception, SystemExit),
+        printing_to(env.log),
+        contextlib.chdir(env.workdir),
+    ):
+        load_trainable(env.trainable, env.workdir)
+        importlib.import_module("torch._dynamo")  # the first optimizer does
+    # Imported modules never become garbage, and walking them would cost every collection 0.1 s.
+    gc.freeze()
+    gc.enable()

@@ -1,0 +1,76 @@
+"""How a worker's node differs from the driver's: where the code is, and whether the sweep folder is there."""
+
+import contextlib
+import os
+import socket
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from tune.config.settings import Runtime
+from tune.errors import InputError
+from tune.executors.ray.file_sync import FileSync
+from tune.packaging.runtime import provide
+from tune.protocol import Channel, Exited, Job
+from tune.storage.header import read_header
+from tune.storage.layout import SweepFolder
+from tune.system.files import is_disk_full
+from tune.system.sources import PinnedSources
+
+
+@dataclass(frozen=True)
+class RuntimeSpec:
+    # None on a cluster that is only this machine.
+    file_server: Any
+    runtime: Runtime | None
+    launched: float
+    sources: PinnedSources
+
+
+class WorkerEnv:
+    def __init__(self, runtime_spec: RuntimeSpec, folder: SweepFolder, trainable: str, workdir: Path) -> None:
+        self._file_server = runtime_spec.file_server
+        self._sees_folder = self._file_server is None or _is_live(folder, runtime_spec.launched)
+        self.trainable, self.workdir = trainable, workdir
+        self.log = folder.log if self._sees_folder else Path(os.devnull)
+        copy = None
+        if self._file_server is not None:
+            code = ray.get(self._file_server.code.remote())
+            copy = code.unpack()
+            self.trainable = code.locate(trainable, copy) or trainable
+            # Where the project itself is at hand, relative paths mean what they mean outside a sweep.
+            self.workdir = workdir if code.is_at_hand() else copy
+        with contextlib.chdir(self.workdir):
+            provide(runtime_spec.runtime)
+        runtime_spec.sources.install()
+        if copy is not None:
+            code.import_from(copy)
+
+    def host(self, job: Job, channel: Channel, rank: int, run: Callable[[Job, Channel], Exited]) -> Exited:
+        job = replace(job, trainable=self.trainable, workdir=self.workdir)
+        if self._sees_folder:
+            return run(job, channel)
+        exited = None
+        try:
+            with tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as scratch:
+                file_sync = FileSync(channel, self._file_server, job, Path(scratch))
+                with file_sync.on_duty():
+                    exited = run(file_sync.job, file_sync)
+        except OSError as error:
+            cause = f"the trial's files could not be carried to or from {socket.gethostname()}: {error}"
+            return Exited(
+                "disk full" if is_disk_full(error) else "raised", rank, cause, cause, exited is None
+            )
+        return exited
+
+
+def _is_live(folder: SweepFolder, launched: float) -> bool:
+    """Whether this path is the driver's folder, and not a copy of it."""
+    try:
+        return read_header(folder).launches[-1].time == launched and os.access(folder.path, os.W_OK)
+    except InputError:
+        return False

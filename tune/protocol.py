@@ -1,0 +1,170 @@
+"""What the driver and a trial's workers say to each other. Plain data, with no torch and no Ray."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from tune.scoring import RunningScore
+
+
+def threads_for(cpus: float) -> int:
+    return max(1, int(cpus))
+
+
+def fixed_seed_warning(lines: Sequence[str]) -> str:
+    return f"A seed is set by {' and '.join(lines)}, and confirm cannot vary it. Use trial.seed there."
+
+
+@dataclass(frozen=True)
+class RunAddress:
+    """How a worker finds its trial's MLflow run."""
+
+    # It may hold a password.
+    uri: str = field(repr=False)
+    experiment: str
+    sweep: str
+    trial: int
+
+
+@dataclass(frozen=True)
+class Job:
+    """One attempt at a trial: from its start, or from a checkpoint."""
+
+    trainable: str
+    params: dict[str, Any]
+    running_score: RunningScore
+    folder: Path
+    workdir: Path
+    number: int = 0
+    seed: int = 0
+    threads: int = 1
+    checkpoint_every: int = 1
+    checkpoint: Path | None = None
+    # Epochs between the checkpoint and this one are trained again, but not recorded again.
+    recorded_epochs: int = 0
+    # False for a trial that ASHA may not stop, which therefore never waits for a verdict.
+    judged: bool = False
+    # ASHA promotes, so a rung needs a checkpoint.
+    can_pause: bool = False
+    evaluating: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    seconds_left: float | None = None
+    # For a rerun, the number of the trial that it repeats.
+    repeats: int | None = None
+    mlflow: RunAddress | None = None
+    # The loop ends after this epoch, for a trial that is trained again only for the code after its loop.
+    last_epoch: int | None = None
+    # For the resume check. A job from the start saves a reference checkpoint at this epoch or the first
+    # one after it that suits, and describes the next epoch. A resumed job describes its first epoch.
+    observe_from: int | None = None
+    # The job is there only to be observed. It records nothing, and is halted afterwards.
+    scratch: bool = False
+    # A resume is given up if the loop has lost variables other than these. None compares no variables.
+    harmless: frozenset[str] | None = None
+    # False once the kept weights have proved to say nothing about whether an epoch has trained.
+    watch_weights: bool = True
+    # The sweep will vary the seed, so a trainable that sets its own is warned.
+    varies_seed: bool = False
+
+
+@dataclass(frozen=True)
+class EpochDone:
+    """Sent once the epoch's checkpoint, if it has one, is safe on disk."""
+
+    epoch: int
+    values: dict[str, float]
+    seconds: float
+    checkpoint: bool = False
+    saved: tuple[str, ...] = ()
+    # The function has returned, so no epoch can follow.
+    last: bool = False
+    # The loop can go on from this checkpoint, so the trial can wait here for a promotion.
+    resumable: bool = False
+    trained: bool = True
+    # Looked at only when a loss is not finite.
+    weights_finite: bool = False
+
+
+@dataclass(frozen=True)
+class ReferenceSaved:
+    """The reference checkpoint is on disk. The worker waits until the trial's files have been copied too."""
+
+    epoch: int
+
+
+@dataclass(frozen=True)
+class LostVariable:
+    """A variable of the loop that differs, after a resume, from what it was when the checkpoint was taken."""
+
+    path: str
+    # A condition in the loop tests it.
+    decides: bool
+    # False for most attributes of an object, such as a meter's total or a timing.
+    surely_state: bool
+    attribute: bool
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One epoch, as the resume check compares it."""
+
+    epoch: int
+    values: dict[str, float]
+    # A sample of the weights after it, and how far they are from those before it.
+    weights: list[float]
+    update: float
+    # The digests of the variables that training has changed.
+    variables: dict[str, str]
+    lost: tuple[LostVariable, ...] = ()
+
+
+@dataclass(frozen=True)
+class StepsLogged:
+    points: list[tuple[str, int, float]]  # name, step, value
+
+
+@dataclass(frozen=True)
+class Warned:
+    """A warning for the user."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Exited:
+    """One rank has left the trainable."""
+
+    how: Literal["returned", "halted", "raised", "disk full", "not kept"]
+    rank: int = 0
+    error: str | None = None
+    traceback: str | None = None
+    # It raised before it came to its loop.
+    in_setup: bool = False
+    unread: tuple[str, ...] = ()
+    # What an evaluation reported.
+    values: dict[str, float] = field(default_factory=dict)
+    # With "not kept": the variables for whose lack the resume was given up.
+    lost: tuple[str, ...] = ()
+    # The process had run a trial before.
+    used: bool = False
+    # What the trial has changed in its process, and could not be put back.
+    left_changed: tuple[str, ...] = ()
+    # The seeds that the trainable set itself, by file and line.
+    seeds: dict[str, int] = field(default_factory=dict)
+
+
+Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed
+Message = Progress | Exited
+
+
+class Channel(Protocol):
+    """A trial's line to whoever runs it."""
+
+    def send(self, message: Message) -> None: ...
+
+    def decision(self) -> bool:
+        """Waits for the verdict on the rung just reported, and returns whether to go on."""
+
+    def halted(self) -> bool:
+        """Whether the sweep is ending. Never waits."""

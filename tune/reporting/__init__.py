@@ -1,0 +1,1 @@
+"""A sweep's results as terminal text, HTML, Markdown and CSV."""

@@ -1,0 +1,189 @@
+"""The report's charts. A stopped trial is always drawn apart from those that finished."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+
+from tune.analysis.dimensions import Dimension
+from tune.analysis.findings import Findings
+from tune.reporting import formatting
+from tune.reporting.drawing import Label, Mark, Plot, Point, Ruler, score_ruler
+from tune.storage.events import Launched, Trained
+from tune.storage.journal import Journal
+from tune.storage.record import Record
+from tune.storage.state import SweepState, TrialState
+
+MOST_PANELS, MOST_AXES = 24, 10
+_LAYERS = [
+    "failed",
+    "interrupted",
+    "diverged",
+    "stopped",
+    "waiting",
+    "running",
+    "completed",
+    "defaults",
+    "winner",
+]
+
+
+def styled(state: SweepState) -> list[tuple[TrialState, str]]:
+    """Each trial with its style, in the order of drawing: the winner last, and so on top."""
+    special = {t.number: style for t, style in ((state.baseline, "defaults"), (state.best, "winner")) if t}
+    pairs = [(trial, special.get(trial.number, trial.status)) for trial in state.trials]
+    return sorted(pairs, key=lambda pair: _LAYERS.index(pair[1]))
+
+
+def curves(record: Record) -> Plot:
+    config = record.config
+    lines = [(trial, style, _curve(trial)) for trial, style in styled(record.state)]
+    # Each trial counts alike, or the many late epochs would push every start off the chart.
+    heights = [[value for _, value in points] for _, _, points in lines if points]
+    scores = score_ruler([end(values) for values in heights for end in (min, max)], config.mode)
+    plot = Plot("Learning curves", Ruler(1, config.epochs, whole=True), scores).frame("epoch")
+    for rung in config.rungs:
+        plot.marks.append(Mark(f"M{plot.across(rung)} 16V{plot.floor + 16}", "rung"))
+        plot.labels.append(Label(plot.across(rung), 11, "rung"))
+    for trial, style, points in lines:
+        plot.line(points, style, trial.number)
+        if trial.status == "diverged":
+            plot.cross(len(trial.epochs), "diverged", trial.number)
+        elif trial.status == "stopped" and len(points) > 1:
+            plot.line(points[-1:], style, trial.number)
+    return plot
+
+
+def _curve(trial: TrialState, most: int = 100) -> list[Point]:
+    metric = trial.running_score.objective.metric
+    points: list[Point] = [
+        (e.epoch, e.values[metric]) for e in trial.epochs if math.isfinite(e.values.get(metric, math.nan))
+    ]
+    if len(points) <= most:
+        return points
+    best = [point for point in points if point[0] == trial.best_epoch]
+    return sorted({*points[:: math.ceil(len(points) / most)], *best, points[-1]})
+
+
+def clock(record: Record) -> dict[float, float]:
+    """By each event's time, the seconds that the sweep had run by then, without the gaps between launches."""
+    seconds, latest, elapsed = 0.0, None, {}
+    for event in Journal(record.folder.journal).read_on():
+        if latest is not None and not isinstance(event, Launched):
+            seconds += max(0.0, event.time - latest)
+        latest, elapsed[event.time] = event.time, seconds
+    return elapsed
+
+
+def best_so_far(record: Record, elapsed: dict[float, float]) -> list[Point]:
+    state, steps = record.state, list[Point]()
+    for trial in sorted((t for t in state.trials if t.can_win), key=lambda t: _scored_by(t).time):
+        assert trial.score is not None
+        if not steps or state.objective.cost(trial.score) < state.objective.cost(steps[-1][1]):
+            moment = elapsed[_scored_by(trial).time]
+            steps += [(moment, steps[-1][1]), (moment, trial.score)] if steps else [(moment, trial.score)]
+    return steps and [*steps, (max(steps[-1][0], state.seconds), steps[-1][1])]
+
+
+def _scored_by(trial: TrialState) -> Trained:
+    return next(done for done in trial.epochs if done.epoch == trial.best_epoch)
+
+
+def time_ruler(start: float, seconds: float) -> tuple[Ruler, float, str]:
+    """A ruler in the unit that suits, the seconds in that unit, and its name."""
+    unit, name = (3600, "hours") if seconds > 14400 else (60, "minutes") if seconds > 240 else (1, "seconds")
+    return Ruler(min(start, seconds) / unit, seconds / unit), unit, f"{name} since the launch"
+
+
+def _time_of_trials(state: SweepState, elapsed: dict[float, float]) -> tuple[Ruler, float, str]:
+    """From the first trial on, since the start-up could fill the chart of a short sweep."""
+    began = (elapsed[trial.attempts[0].began] for trial in state.trials if trial.attempts)
+    return time_ruler(min(began, default=0), state.seconds)
+
+
+def progress(record: Record, elapsed: dict[float, float]) -> Plot:
+    ruler, unit, name = _time_of_trials(record.state, elapsed)
+    plot = Plot("Best score against time", ruler, _scores(record)).frame(name)
+    plot.line([(seconds / unit, score) for seconds, score in best_so_far(record, elapsed)], "lead")
+    for trial, style in styled(record.state):
+        if trial.score is not None:
+            plot.line([(elapsed[_scored_by(trial).time] / unit, trial.score)], style, trial.number)
+    return plot
+
+
+def _scores(record: Record) -> Ruler:
+    return score_ruler([t.score for t in record.state.trials if t.score is not None], record.config.mode)
+
+
+def by_importance(findings: Findings) -> list[Dimension]:
+    ordered = list(findings.importance.shares) if findings.importance else findings.dimensions
+    return [dimension for dimension in ordered if dimension.values]
+
+
+def panels(findings: Findings) -> list[Plot]:
+    plots, scores, trials = [], _scores(findings.record), styled(findings.record.state)
+    for dimension in by_importance(findings)[:MOST_PANELS]:
+        plot = Plot(dimension.label, _ruler(dimension), scores, width=370, height=240)
+        plots.append(plot.frame("log scale" if plot.x.log else ""))
+        for trial, style in trials:
+            if (value := dimension.values.get(trial.number)) is not None:
+                # The trials of one option are spread out, so that they do not hide each other.
+                value += (trial.number * 0.618 % 1 - 0.5) * 0.4 if plot.x.names else 0
+                if trial.score is not None:
+                    plot.line([(value, trial.score)], style, trial.number)
+                elif trial.finished:
+                    plot.cross(value, trial.status, trial.number)
+    return plots
+
+
+def _ruler(dimension: Dimension) -> Ruler:
+    if names := dimension.options:
+        return Ruler(-0.4, len(names) - 0.6, names=names)
+    values = [dimension.bound(False), dimension.bound(True), *dimension.values.values()]
+    log = min(values) > 0 and (dimension.node.axis.log or "lognormal" in dimension.node.written)
+    return Ruler(min(values), max(values), log, whole=all(isinstance(value, int) for value in values))
+
+
+def parallel(findings: Findings) -> Plot:
+    """It ends on the fair rank and not on the score, since the lines are of trials of all lengths."""
+    shown = set(by_importance(findings)[:MOST_AXES])
+    axes = [(d.label, _ruler(d), d.values) for d in findings.dimensions if d in shown]
+    axes.append(("rank", Ruler(0, 1, names=["worst", "best"]), findings.normalized_ranks))
+    plot = Plot("Parallel coordinates", Ruler(-0.25, len(axes) - 0.75), Ruler(0, 1), 1140, 330, left=20)
+    for index, (label, ruler, _) in enumerate(axes):
+        x = plot.across(index)
+        plot.marks.append(Mark(f"M{x} 22V{plot.floor}", "axis"))
+        plot.labels.append(
+            Label(x, plot.floor + 26, formatting.value(label, 150 // len(axes)), style="strong")
+        )
+        plot.labels += [
+            Label(x - 6, plot.up(ruler.fraction(v)) + 4, text, "end") for v, text in ruler.ticks()
+        ]
+    for trial, style in styled(findings.record.state):
+        if trial.number in findings.normalized_ranks:
+            points = [
+                (index, ruler.fraction(values[trial.number])) if trial.number in values else None
+                for index, (_, ruler, values) in enumerate(axes)
+            ]
+            # A line breaks at an axis that its trial lacks.
+            for _, stretch in groupby(points, key=bool):
+                plot.line(filter(None, stretch), style, trial.number)
+    return plot
+
+
+def timeline(record: Record, elapsed: dict[float, float]) -> Plot:
+    state, (ruler, unit, name) = record.state, _time_of_trials(record.state, elapsed)
+    slots: Sequence[int] = sorted({attempt.slot for trial in state.trials for attempt in trial.attempts})
+    rows = Ruler(-0.5, len(slots) - 0.5, names=[f"slot {slot}" for slot in reversed(slots)])
+    plot = Plot("Timeline of the slots", ruler, rows, 1140, 76 + min(420, 26 * max(1, len(slots))))
+    plot.frame(name)
+    height = 0.7 * (plot.floor - 22) / max(1, len(slots))
+    for trial, style in styled(state):
+        for attempt in trial.attempts:
+            began, ended = (
+                plot.across(elapsed[t] / unit) for t in (attempt.began, attempt.ended or state.latest)
+            )
+            top = plot.up(len(slots) - 1 - slots.index(attempt.slot)) - height / 2
+            width = max(0.6, ended - began - 1)
+            path = f"M{began} {top:.1f}h{width:.1f}v{height:.1f}h-{width:.1f}z"
+            plot.marks.append(Mark(path, f"bar {style}", trial.number))
+    return plot

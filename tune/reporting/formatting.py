@@ -1,0 +1,54 @@
+"""Numbers, times and parameters, as a person would write them."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tune.storage.remote.paths import uri_of
+from tune.system.redaction import redact
+
+
+def harmless(text: str) -> str:
+    """The user's text must not move the cursor or hold a password."""
+    text = redact(text).encode(errors="backslashreplace").decode()
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def score(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4f}" if 0.01 <= abs(value) < 1000 or value == 0 else f"{value:.4g}"
+
+
+def difference(value: float, beside: float | None) -> str:
+    """With the decimals of the score that it stands beside, unless it would vanish in them."""
+    fits = 0.01 <= abs(beside or 0) < 1000 and (value == 0 or 1e-4 <= value < 1000)
+    return f"{value:.4f}" if fits else f"{value:.3g}"
+
+
+def value(value: Any, width: int = 40) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}" if abs(value) < 100 else f"{value:.6g}"
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = harmless(text).replace("\n", "\\n")
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def settings(params: Mapping[str, Any]) -> str:
+    return " ".join(f"{path}={value(setting)}" for path, setting in params.items())
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02d}m" if hours else f"{minutes}m{rest:02d}s" if minutes else f"{rest}s"
+
+
+def count(number: float, noun: str) -> str:
+    return f"{number:.12g} {noun}{'' if 0 < number <= 1 else 's'}"
+
+
+def path(path: Path) -> str:
+    return uri_of(path) or str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,72 @@
+"""Fills in the report's template."""
+
+import base64
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tune.analysis.findings import Findings
+from tune.reporting import charts, formatting, sentences, table, terminal
+from tune.search.outcome import cause_of
+from tune.space.values import is_number
+from tune.storage.state import TrialState
+
+
+@cache
+def templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("tune.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "score": formatting.score,
+        "value": formatting.value,
+        "duration": formatting.duration,
+    }
+    environment.globals |= {"sentences": sentences, "terminal": terminal, "counted": formatting.count}
+    return environment
+
+
+def render(template: str, **context: Any) -> str:
+    return formatting.harmless(templates().get_template(template).render(context))
+
+
+def as_html(findings: Findings, csv: str) -> str:
+    record, state = findings.record, findings.record.state
+    elapsed = charts.clock(record)
+    searched = {trial.number: record.config.params.searched(trial.params) for trial in state.trials}
+    styled = charts.styled(state)
+    return render(
+        "report.html",
+        findings=findings,
+        record=record,
+        config=record.config,
+        state=state,
+        trials=table.in_order(state),
+        searched=searched,
+        paths=list(dict.fromkeys(path for own in searched.values() for path in own)),
+        styles={trial.number: style for trial, style in styled},
+        legend=list(dict.fromkeys(style for _, style in reversed(styled))),
+        note=table.note,
+        is_number=is_number,
+        csv=base64.b64encode(csv.encode(errors="backslashreplace")).decode(),
+        curves=charts.curves(record),
+        progress=charts.progress(record, elapsed),
+        panels=charts.panels(findings),
+        parallel=charts.parallel(findings),
+        timeline=charts.timeline(record, elapsed),
+        failures=_failures(state.trials),
+    )
+
+
+def _failures(trials: list[TrialState]) -> list[list[TrialState]]:
+    causes = defaultdict(list)
+    for trial in trials:
+        if trial.error:
+            causes[cause_of(trial.error)].append(trial)
+    return sorted(causes.values(), key=len, reverse=True)

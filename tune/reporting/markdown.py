@@ -1,0 +1,46 @@
+"""`report.md`: the result in words, which is also the description of the sweep's run in MLflow."""
+
+import re
+
+from tune.analysis.findings import Findings
+from tune.reporting import formatting, sentences, terminal
+
+_MOST_LISTED = 12
+
+
+def as_markdown(findings: Findings) -> str:
+    record, best = findings.record, findings.record.state.best
+    if best is None:
+        return "No trial has a score that can win.\n"
+    headline = f"Best of {len(record.state.trials)}: trial {best.number}, {terminal.result(record, best)}."
+    searched = record.config.params.searched(best.params)
+    parts = [
+        f"**{_text(headline)}** {_text(sentences.gain(findings) or '')}",
+        _list([f"{path} = {formatting.value(value, 80)}" for path, value in searched.items()]),
+        _text(" ".join(terminal.savings(record) + sentences.advice(findings)[:_MOST_LISTED])),
+    ]
+    if findings.audit:
+        parts.append(_text(" ".join(sentences.audit(findings, findings.audit))))
+    if confirmed := findings.confirmation:
+        means = [
+            f"{sentences.name(one.trial)}: {sentences.mean_and_spread(one)}" for one in confirmed.finalists
+        ]
+        first, *reasons = sentences.verdict(confirmed)
+        parts += [
+            f"On {confirmed.seeds} fresh seeds (mean ± standard deviation):",
+            _list(means),
+            f"**{_text(first)}** {_text(' '.join(reasons + sentences.test(findings)))}",
+        ]
+    parts += [*sentences.pending(findings), "The charts are in `report.html`."]
+    return "\n\n".join(part.strip() for part in parts if part) + "\n"
+
+
+def _list(items: list[str]) -> str:
+    more = [f"and {len(items) - _MOST_LISTED} more"] if len(items) > _MOST_LISTED else []
+    return "\n".join(f"- {_text(item)}" for item in items[:_MOST_LISTED] + more)
+
+
+def _text(text: str) -> str:
+    """Character references are the one escape that every Markdown reader knows, and that stops a link."""
+    special = r"[\\`*\[\]<>&|~#!@\n]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+]"
+    return re.sub(special, lambda match: f"&#{ord(match[0])};", formatting.harmless(text))

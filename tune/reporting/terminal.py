@@ -1,0 +1,226 @@
+"""The plan, one line for each event, and the ending: all plain text made from the record."""
+
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+
+from tune.analysis.findings import Findings
+from tune.reporting import formatting, sentences
+from tune.search.outcome import by_cause
+from tune.search.proposer import planned_trials
+from tune.search.schedulers.asha import why_stopped
+from tune.storage.events import Ended, Event, Launched, Trained
+from tune.storage.record import Record
+from tune.storage.reruns import Reruns
+from tune.storage.state import TrialState
+from tune.system.redaction import redact
+from tune.tracking import leaderboard
+from tune.tracking.address import LOCAL_UI, browse_command, is_server
+
+_MOST_CAUSES = 3
+_TRACEBACK_LINES = 12
+
+
+def plan(record: Record, resumed: bool) -> list[str]:
+    config, state, planned = record.config, record.state, planned_trials(record.config)
+    goal = f"{'highest' if config.mode == 'max' else 'lowest'} {config.metric}"
+    epochs = formatting.count(config.epochs, "epoch")
+    if record.header.kind == "single":
+        lines = [
+            f"Training {config.name} for {epochs}",
+            f"  Params   {formatting.settings(config.params.fixed())}",
+        ]
+    else:
+        trials = "trials" if planned is None else formatting.count(planned, "trial")
+        searched = ", ".join(dict.fromkeys(axis.path for axis in config.params.axes)) or "nothing"
+        rungs = ", ".join(map(str, config.rungs))
+        stopping = (
+            f"1 in {config.asha.factor} goes on after epoch {rungs}" if config.asha and rungs else "off"
+        )
+        if config.asha and rungs and config.asha.promote:
+            stopping += "; the others may be promoted later"
+        lines = [
+            f"Sweep {config.name}: {trials} of up to {epochs}, for the {goal}",
+            f"  Search   {config.sampler.type} over {searched}",
+            f"  ASHA     {stopping}",
+        ]
+    if config.confirm:
+        lines.append(f"  Confirm  the best {config.confirm.top}, on {config.confirm.seeds} fresh seeds")
+    if config.audit:
+        lines.append(
+            f"  Audit    up to {formatting.count(config.audit.trials, 'stopped trial')}, trained to the end"
+        )
+    lines.append(f"  Folder   {formatting.path(record.folder.path)}")
+    if planned is not None and config.trials is not None and planned < config.trials:
+        lines.append(
+            f"The space has only {formatting.count(planned, 'configuration')}, so not {config.trials} trials."
+        )
+    if resumed:
+        lines.append(f"Resuming: {len(state.finished)} finished, {len(state.unfinished)} to carry on.")
+    return lines
+
+
+def of_epoch(record: Record, event: Trained) -> str:
+    values = "  ".join(f"{name} {formatting.score(value)}" for name, value in event.values.items())
+    trial = "" if record.header.kind == "single" else f"trial {event.number}  "
+    return f"{trial}epoch {event.epoch}/{record.config.epochs}  {values}  {event.seconds:.1f}s"
+
+
+def of_end(record: Record, event: Ended) -> str:
+    trial, planned = record.state.trials[event.number], planned_trials(record.config)
+    done = record.state.done
+    verb = "waits" if trial.status == "waiting" else trial.status
+    line = f"[{done}{'' if planned is None else f'/{max(planned, done)}'}] trial {trial.number} {verb}"
+    if trial.error:
+        return f"{line}: {trial.error.splitlines()[0]}"
+    settings = formatting.settings(record.config.params.searched(trial.params))
+    lead = "  (best so far)" if trial is record.state.best else ""
+    epochs = formatting.count(len(trial.epochs), "epoch")
+    score = why_stopped(trial) or formatting.score(trial.score)
+    return f"{line} after {epochs}: {record.config.metric} {score}  {settings}{lead}"
+
+
+def of_values(values: Mapping[str, float]) -> list[str]:
+    width = max(map(len, values), default=0)
+    return [f"  {name:<{width}}  {formatting.score(value)}" for name, value in values.items()]
+
+
+def is_news(record: Record, event: Ended) -> bool:
+    """That a waiting trial is never promoted is not."""
+    trial = record.state.trials[event.number]
+    return not (event.status == "stopped" and trial.paused_at[-1:] == [trial.decisions[-1].rung])
+
+
+def is_trouble(event: Event) -> bool:
+    return isinstance(event, Ended) and event.error is not None and event.status != "diverged"
+
+
+def ending(
+    record: Record, mlflow_uri: str | None, findings: Findings | None = None, model: str | None = None
+) -> list[str]:
+    state = record.state
+    single = record.header.kind == "single"
+    chosen = next(iter(state.trials), None) if single else state.best
+    lines = [state.reason] if state.reason else []
+    if single:
+        lines += _single_result(record, chosen) if chosen else []
+    else:
+        lines += _winner(record, chosen) if chosen else ["No trial has a score that can win."]
+        lines += savings(record) + _troubles(record, with_traceback=state.status == "failed" or not chosen)
+        lines += of_findings(findings) if findings else []
+    places = {}
+    if chosen and (checkpoint := record.checkpoints(chosen).get("best")):
+        places["Checkpoint"] = formatting.path(checkpoint)
+    if findings and findings.checkpoint:
+        places["Checkpoint"] = formatting.path(findings.checkpoint)
+    if model:
+        places["Model"] = model
+    if findings and record.folder.report.exists():
+        places["Report"] = formatting.path(record.folder.report)
+    if mlflow_uri and (runs := record.mlflow_runs()).get("run_id"):
+        page = f"#/experiments/{runs['experiment_id']}/runs/{runs['run_id']}"
+        page = page if single else leaderboard.page(record.header.id, runs["experiment_id"])
+        server = f"{redact(mlflow_uri).rstrip('/')}/{page}"
+        places["Browse"] = server if is_server(mlflow_uri) else browse_command(mlflow_uri)
+        if not is_server(mlflow_uri):
+            places["then open"] = f"{LOCAL_UI}/{page}"
+    if (findings and findings.owed and state.status != "running") or (
+        state.status in ("interrupted", "failed")
+        and (state.unfinished or single or not state.trials or state.reason)
+    ):
+        command = "tune.train" if single else "tune.sweep"
+        places["Resume"] = shlex.join(
+            ["python", "-m", command, f"resume={formatting.path(record.folder.path)}"]
+        )
+    return lines + [f"{label:<11} {place}" for label, place in places.items()]
+
+
+def _winner(record: Record, best: TrialState) -> list[str]:
+    config, baseline = record.config, record.state.baseline
+    line = f"Best of {len(record.state.trials)}: trial {best.number}, {result(record, best)}"
+    if baseline is best:
+        line += " (your defaults)"
+    elif baseline is not None:
+        whole = baseline.status == "completed"
+        line += f" (your defaults: {formatting.score(baseline.score) if whole else baseline.status})"
+    searched = config.params.searched(best.params)
+    width = max(map(len, searched), default=0)
+    return [line, *(f"  {path:<{width}}  {formatting.value(value, 80)}" for path, value in searched.items())]
+
+
+def _single_result(record: Record, trial: TrialState) -> list[str]:
+    line = f"{trial.status.capitalize()} after {formatting.count(len(trial.epochs), 'epoch')}"
+    if trial.error:
+        return [f"{line}: {trial.error}"]
+    return [line if trial.score is None else f"{line}: {result(record, trial)}"]
+
+
+def result(record: Record, trial: TrialState) -> str:
+    window = record.config.score.window
+    mean = f", as the mean of the last {window}" if window > 1 else ""
+    return f"{record.config.metric} {formatting.score(trial.score)} at epoch {trial.best_epoch}{mean}"
+
+
+def savings(record: Record) -> list[str]:
+    trials, epochs = record.state.trials, record.config.epochs
+    counts, sentences = Counter(str(trial.status) for trial in trials), []
+    if counts["stopped"]:
+        saved = sum(epochs - len(trial.epochs) for trial in trials if trial.status == "stopped")
+        share = saved / (epochs * len(trials))
+        sentences.append(
+            f"ASHA stopped {formatting.count(counts['stopped'], 'trial')} and saved {share:.0%} of the epochs."
+        )
+    others = ("diverged", "failed", "interrupted", "running", "waiting")
+    sentences += [f"{counts[status]} {status}." for status in others if counts[status]]
+    return [" ".join(sentences)] if sentences else []
+
+
+def _troubles(record: Record, with_traceback: bool) -> list[str]:
+    """Divergence is a normal result of a search, and is explained only when there is no other."""
+    trials = [trial for trial in record.state.trials if trial.status != "diverged" or not record.state.best]
+    lines = []
+    for index, (trial, count) in enumerate(by_cause(trials)[:_MOST_CAUSES]):
+        lines.append(f"  {formatting.count(count, 'trial')}: {trial.error}")
+        if with_traceback and trial.traceback and index == 0:
+            lines += [f"    {line}" for line in trial.traceback.splitlines()[-_TRACEBACK_LINES:]]
+        lines.append(f"    See {formatting.path(record.folder.trial(trial.number).log)}")
+    return lines
+
+
+_MOST_ADVICE = 3
+
+
+def of_findings(findings: Findings) -> list[str]:
+    record, lines = findings.record, []
+    # Advice on a sweep that was cut short would push the way to resume it out of sight.
+    if record.state.status in ("completed", "running"):
+        lines += sentences.advice(findings)[:_MOST_ADVICE]
+    if findings.audit:
+        first, second = sentences.audit(findings, findings.audit)
+        lines += [first, f"  {second}"]
+    if confirmed := findings.confirmation:
+        names = [sentences.name(finalist.trial) for finalist in confirmed.finalists]
+        lines.append(f"On {confirmed.seeds} fresh seeds, {record.config.metric} (mean ± standard deviation):")
+        for name, finalist in zip(names, confirmed.finalists, strict=True):
+            lines.append(f"  {name:<{max(map(len, names))}}  {sentences.mean_and_spread(finalist)}")
+        first, *reasons = sentences.verdict(confirmed)
+        if findings.choice and findings.choice is not record.state.best:
+            first = (
+                f"{first[:-1]}: {formatting.settings(record.config.params.searched(findings.choice.params))}"
+            )
+        lines += [first, *(f"  {line}" for line in reasons + sentences.test(findings))]
+    return lines + sentences.pending(findings)
+
+
+def of_rerun(reruns: Reruns, event: Event) -> str | None:
+    if isinstance(event, Launched):
+        return "The search is over. Some of its trials are now trained again, to the end."
+    if not isinstance(event, Ended):
+        return None
+    run = reruns.state.trials[event.number]
+    what = f"[{run.origin}] trial {run.retry_of}" + (f", seed {run.seed}" if run.origin == "confirm" else "")
+    if run.error:
+        return f"{what} {run.status}: {run.error.splitlines()[0]}"
+    if run.origin == "test" or run.score is None:
+        return f"{what} {run.status}"
+    return f"{what}: {reruns.config.metric} {formatting.score(run.score)}"

@@ -1,0 +1,202 @@
+"""Prints a sweep: a live board on a terminal, plain lines anywhere else."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from tune.analysis.findings import Findings
+from tune.reporting import formatting, terminal
+from tune.reporting.formatting import harmless
+from tune.search.proposer import planned_trials
+from tune.storage.events import Ended, Event, Trained
+from tune.storage.record import Record
+from tune.storage.reruns import Reruns
+from tune.storage.state import TrialState
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that has gone, such as `head`, is no reason to end a sweep."""
+        self.quiet = True
+
+
+class View:
+    def __init__(self, verbosity: int | None = None, diverted: bool = True) -> None:
+        self.verbosity = 1 if verbosity is None else verbosity
+        # While Ray runs, sys.stdout is the sweep's log. Otherwise it may be a loop's own progress bar.
+        out, err = (sys.stdout, sys.stderr) if diverted else (None, None)
+        self._out = _Console(file=out, soft_wrap=True, force_jupyter=False)
+        self._err = _Console(file=err, stderr=True, soft_wrap=True, force_jupyter=False)
+        self._live: Live | None = None
+        self._record: Record | None = None
+
+    @property
+    def is_terminal(self) -> bool:
+        return self._out.is_terminal and not self._out.is_dumb_terminal
+
+    def say(self, texts: Iterable[str]) -> None:
+        self._print(self._out, texts)
+
+    def note(self, text: str) -> None:
+        if self.verbosity:
+            self._print(self._out, [text])
+
+    def warn(self, text: str) -> None:
+        text = text if "warning:" in text.lower() else f"Warning: {text}"
+        # Only the board's own console can print above it.
+        self._print(self._out if self._live and self._err.is_terminal else self._err, [text], "yellow")
+
+    def show_plan(self, record: Record, resumed: bool, notes: list[str], warnings: list[str]) -> None:
+        self._record = record
+        self.note("\n".join([*notes, *terminal.plan(record, resumed)]))
+        for warning in warnings:
+            self.warn(warning)
+
+    def show_event(self, event: Event) -> None:
+        record = self._record
+        assert record is not None
+        single = record.header.kind == "single"
+        if isinstance(event, Trained) and (single or self.verbosity > 1):
+            self.note(terminal.of_epoch(record, event))
+        elif isinstance(event, Ended) and not single:
+            shown = terminal.is_trouble(event) if self._live else terminal.is_news(record, event)
+            if shown:
+                self.note(terminal.of_end(record, event))
+
+    def show_rerun(self, reruns: Reruns, event: Event) -> None:
+        self.restore_cursor()  # the board is the search's, which is over
+        if line := terminal.of_rerun(reruns, event):
+            self.note(line)
+
+    def show_leaderboard(self, record: Record, rows: int) -> None:
+        self._out.print(leaderboard(record, rows, self._out.width), soft_wrap=False)
+
+    def show_ending(
+        self,
+        record: Record,
+        mlflow_uri: str | None,
+        findings: Findings | None = None,
+        model: str | None = None,
+    ) -> None:
+        self._print(self._out, ["", *terminal.ending(record, mlflow_uri, findings, model)])
+
+    @contextlib.contextmanager
+    def live(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if (
+                self.is_terminal
+                and self.verbosity == 1
+                and self._record
+                and self._record.header.kind == "sweep"
+            ):
+                plain = {"redirect_stdout": False, "redirect_stderr": False}
+                self._live = Live(console=self._out, auto_refresh=False, transient=True, **plain)  # type: ignore[arg-type]
+                self._live.start()
+                stack.callback(self.restore_cursor)
+            yield
+
+    def refresh(self, record: Record, seconds: float) -> None:
+        if self._live is not None:
+            with contextlib.suppress(OSError):
+                self._live.update(board(record, seconds, self._out.width), refresh=True)
+
+    def restore_cursor(self) -> None:
+        live, self._live = self._live, None
+        if live is not None:
+            with contextlib.suppress(OSError):
+                live.stop()
+
+    def _print(self, console: Console, texts: Iterable[str], style: str = "") -> None:
+        # Output that cannot be written, to a closed terminal or a full disk, must not cost an epoch.
+        with contextlib.suppress(OSError):
+            text = (
+                harmless("\n".join(texts))
+                .encode(console.encoding, "backslashreplace")
+                .decode(console.encoding)
+            )
+            console.print(Text(text, style))
+
+
+_ROWS = 5
+
+
+def board(record: Record, seconds: float, width: int) -> RenderableType:
+    running = [trial for trial in record.state.unfinished.values() if trial.status == "running"]
+    parts = [Text(), _progress(record, seconds, bool(running))]
+    more = f" ({len(running)})" if len(running) > _ROWS else ""
+    sections = {f"Running{more}": running[:_ROWS], "Leaders": record.state.leaders(_ROWS)}
+    return Group(*parts, _table(record, sections, width))
+
+
+def leaderboard(record: Record, rows: int, width: int) -> RenderableType:
+    return _table(record, {"Leaders": record.state.leaders(rows)}, width)
+
+
+def seconds_left(record: Record, seconds: float) -> float | None:
+    """Goes by the pace of this launch. The first trials pass rungs easily, so it starts on the high side."""
+    state, planned, limit = record.state, planned_trials(record.config), record.config.limits.time
+    launched = record.header.launches[-1].time
+    left = [trial.attempts[0] for trial in state.trials if trial.finished or trial.paused_at]
+    recent = [attempt.began for attempt in left if attempt.began >= launched]
+    estimates = [] if limit is None else [max(0.0, limit - seconds)]
+    if planned is not None and recent:
+        pace = (state.latest - min(recent)) / len(recent)
+        estimates.append(pace * max(0, planned - state.done))
+    return min(estimates, default=None)
+
+
+def _progress(record: Record, seconds: float, running: bool) -> RenderableType:
+    state, planned = record.state, planned_trials(record.config)
+    done, left = state.done, seconds_left(record, seconds)
+    facts = [
+        f"{done}/{max(planned, done)} trials" if planned else formatting.count(done, "trial"),
+        formatting.duration(seconds),
+    ]
+    if not running:
+        facts.append("starting workers" if planned is None or done < planned else "closing")
+    elif left is not None:
+        facts.append(f"about {formatting.duration(left)} left")
+    line = Table.grid(padding=(0, 2))
+    line.add_row(ProgressBar(total=planned, completed=done, width=24), Text("   ".join(facts)))
+    return line
+
+
+def _table(record: Record, sections: dict[str, list[TrialState]], width: int) -> RenderableType:
+    config = record.config
+    if not any(sections.values()):
+        return Text()
+    searched = {t.number: config.params.searched(t.params) for trials in sections.values() for t in trials}
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in ("", "trial", "status", "epochs", formatting.value(config.metric, 24)):
+        table.add_column(
+            Text(heading), justify="left" if heading in ("", "status") else "right", no_wrap=True
+        )
+    room, paths = width - 42 - min(24, len(config.metric)), []
+    for path in dict.fromkeys(path for settings in searched.values() for path in settings):
+        cells = [
+            formatting.value(path, 24),
+            *(formatting.value(s[path], 16) for s in searched.values() if path in s),
+        ]
+        room -= max(map(len, cells)) + 2
+        if room >= 0:
+            paths.append(path)
+            table.add_column(Text(cells[0]), justify="right", no_wrap=True)
+    for title, trials in sections.items():
+        for index, trial in enumerate(trials):
+            own = searched[trial.number]
+            cells = [
+                str(trial.number),
+                trial.status,
+                f"{len(trial.epochs)}/{config.epochs}",
+                formatting.score(trial.score),
+            ]
+            cells += [formatting.value(own[path], 16) if path in own else "" for path in paths]
+            style = "bold green" if title == "Leaders" and index == 0 else ""
+            table.add_row(Text("" if index else title, "bold"), *(Text(cell, style) for cell in cells))
+    return table

@@ -1,0 +1,133 @@
+"""Optuna's TPE and GP samplers, on a study that is a view of the record and so never needs saving."""
+
+import random
+import warnings
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial
+from optuna.trial import TrialState as OptunaState
+
+from tune.config import SweepConfig
+from tune.search.samplers.prior import draw_from_prior
+from tune.space import Axis
+from tune.storage.state import SweepState, TrialState
+
+_RANDOM_TRIALS = 10
+
+
+def distribution(axis: Axis) -> BaseDistribution:
+    if axis.kind == "choice":
+        return CategoricalDistribution(range(int(axis.high) + 1))
+    if axis.kind == "int":
+        return IntDistribution(int(axis.low), int(axis.high), log=axis.log)
+    return FloatDistribution(axis.low, axis.high, log=axis.log)
+
+
+def located(
+    config: SweepConfig, trial: TrialState
+) -> tuple[dict[str, float], dict[str, BaseDistribution]] | None:
+    """A trial's parameters as Optuna knows them. None if it lies outside the space."""
+    if (position := config.params.locate(trial.params)) is None:
+        return None
+    values = {axis.key: value if axis.kind == "float" else int(value) for axis, value in position.items()}
+    return values, {axis.key: distribution(axis) for axis in position}
+
+
+def draw(config: SweepConfig, asked: optuna.Trial) -> dict[str, Any]:
+    def suggest(axis: Axis) -> float:
+        if axis.kind == "choice":
+            return asked.suggest_categorical(axis.key, range(int(axis.high) + 1))
+        if axis.kind == "int":
+            return asked.suggest_int(axis.key, int(axis.low), int(axis.high), log=axis.log)
+        return asked.suggest_float(axis.key, axis.low, axis.high, log=axis.log)
+
+    return config.params.draw(suggest)
+
+
+def seed_for(config: SweepConfig, number: int) -> int:
+    return random.Random(f"{config.seed}/{number}").getrandbits(32)
+
+
+def below_the_worst(scores: list[float], state: SweepState) -> float:
+    """The score that a trial which diverged or failed is given."""
+    best, worst = min(scores, key=state.objective.cost), max(scores, key=state.objective.cost)
+    return worst + (worst - best) / 10
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def new_study(config: SweepConfig, **parts: Any) -> optuna.Study:
+    with quietly():
+        return optuna.create_study(
+            study_name=config.name, direction="minimize" if config.mode == "min" else "maximize", **parts
+        )
+
+
+class _WithHistory(optuna.storages.InMemoryStorage):
+    """A study can be told a trial's score only once, but a promoted trial's goes on improving."""
+
+    def __init__(self, history: list[FrozenTrial]) -> None:
+        super().__init__()
+        self._history = history
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[OptunaState] | None = None
+    ) -> list[FrozenTrial]:
+        history = [trial for trial in self._history if states is None or trial.state in states]
+        return super().get_all_trials(study_id, deepcopy, states) + history
+
+
+class OptunaSampler:
+    def __init__(self, config: SweepConfig) -> None:
+        self._config, self._type = config, config.sampler.type
+        self._options: dict[str, Any] = {"n_startup_trials": _RANDOM_TRIALS} | config.sampler.options
+        self._with_prior = self._options.pop("prior", True)
+        self._known: dict[int, FrozenTrial | None] = {}
+
+    def suggest(self, state: SweepState, number: int) -> Iterable[dict[str, Any]]:
+        history = self._history(state)
+        told = [trial for trial in history if trial.state.is_finished()]
+        # Optuna's own first draws would ignore the weights of choices.
+        if len(told) < self._options["n_startup_trials"] or all(trial.value is None for trial in told):
+            return draw_from_prior(self._config, state, number) if self._with_prior else []
+        kind = optuna.samplers.TPESampler if self._type == "tpe" else optuna.samplers.GPSampler
+        with quietly():
+            sampler = kind(seed=seed_for(self._config, number), **self._options)
+            study = new_study(self._config, storage=_WithHistory(history), sampler=sampler)
+            return [draw(self._config, study.ask())]
+
+    def _history(self, state: SweepState) -> list[FrozenTrial]:
+        for trial in state.trials[len(self._known) :]:
+            self._known[trial.number] = self._freeze(trial)
+        pairs = [(state.trials[number], frozen) for number, frozen in self._known.items() if frozen]
+        scores = [trial.score for trial, _ in pairs if trial.score is not None]
+        for trial, frozen in pairs:
+            if trial.score is not None:
+                # Also for a trial that was stopped or waits: GP learns nothing from a pruned one.
+                frozen.state, frozen.value = OptunaState.COMPLETE, trial.score
+            elif trial.finished and self._type == "tpe":
+                # Pruned with no curve ranks last, so TPE avoids what diverges or fails.
+                frozen.state, frozen.value = OptunaState.PRUNED, None
+            elif trial.finished and scores:
+                frozen.state, frozen.value = OptunaState.COMPLETE, below_the_worst(scores, state)
+        return [frozen for _, frozen in pairs]
+
+    def _freeze(self, trial: TrialState) -> FrozenTrial | None:
+        if (place := located(self._config, trial)) is None:
+            return None
+        frozen = optuna.trial.create_trial(state=OptunaState.RUNNING, params=place[0], distributions=place[1])
+        frozen.number = trial.number + 1  # the trial that is asked for has number 0
+        return frozen

@@ -1,0 +1,1 @@
+"""Schedulers decide after an epoch whether a trial continues, pauses or stops."""

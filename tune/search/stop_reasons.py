@@ -1,0 +1,65 @@
+"""Why a sweep ends before its trials run out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tune.config import SweepConfig
+from tune.search.outcome import cause_of
+from tune.storage.events import SweepStatus
+from tune.storage.state import SweepState, TrialState
+
+FAILURES_TO_GIVE_UP = 3
+# Only the leaders get past the first rung, and they are much alike, so their failures say less.
+MOST_FAILURES_WITH_PROMOTION = 10
+
+
+@dataclass(frozen=True)
+class StopReason:
+    status: SweepStatus
+    reason: str | None = None
+
+    @property
+    def immediate(self) -> bool:
+        """Whether epochs in progress are given up. A budget waits for them."""
+        return self.status != "completed"
+
+
+def out_of_time(config: SweepConfig, seconds: float) -> bool:
+    return config.limits.time is not None and seconds >= config.limits.time
+
+
+def budget_spent(config: SweepConfig, state: SweepState, seconds: float) -> StopReason | None:
+    """A budget ends a sweep only once it has a winner to show."""
+    best, target, cost = state.best, config.limits.target, state.objective.cost
+    if best is None or best.score is None:
+        return None
+    if target is not None and cost(best.score) <= cost(target):
+        return StopReason("completed", f"Trial {best.number} reached limits.target ({target:g}).")
+    if out_of_time(config, seconds):
+        return StopReason(
+            "completed", f"The sweep used up limits.time ({config.limits.time:g}s), over all launches."
+        )
+    return None
+
+
+def fail_fast(first_ended: Sequence[TrialState], state: SweepState) -> StopReason | None:
+    """Given the first trials that ended in this launch, sees whether all broke in the same way."""
+    waited = [len(trial.epochs) for trial in state.trials if trial.paused_at]
+    enough = MOST_FAILURES_WITH_PROMOTION if waited else FAILURES_TO_GIVE_UP
+    if len(first_ended) != enough or any(trial.status == "diverged" for trial in first_ended):
+        return None
+    causes = {trial.error and cause_of(trial.error) for trial in first_ended}
+    if len(causes) > 1 or None in causes or max(waited, default=0) > max(len(t.epochs) for t in first_ended):
+        return None
+    return StopReason(
+        "failed", f"The first {enough} trials{' to end' * bool(waited)} all failed in the same way."
+    )
+
+
+def unresumable(trials: Sequence[TrialState]) -> StopReason:
+    reason = "Some trials could not be resumed. Fix the error, then resume again."
+    if any(trial.paused_at for trial in trials):
+        reason += (
+            " A promotion runs a trial's set-up again. If yours cannot do that, write asha.promote=false."
+        )
+    return StopReason("failed", reason)

@@ -1,0 +1,64 @@
+"""Brings a trial's checkpoint files in line with the record. Safe to interrupt, and to repeat."""
+
+import os
+import shutil
+from pathlib import Path
+
+from tune.storage.layout import TrialFolder
+from tune.storage.state import TrialState
+from tune.system.files import PARTIAL_SUFFIX, replacing, sync_folder
+
+
+def existing(folder: TrialFolder, trial: TrialState) -> dict[str, Path]:
+    """The trial's checkpoints by name. A running trial's are still under their epochs' numbers."""
+    found = {}
+    for name, epoch in trial.checkpoint_epochs.items():
+        named, numbered = folder.checkpoint(name), folder.epoch_checkpoint(epoch)
+        if named.exists() or numbered.exists():
+            found[name] = named if named.exists() else numbered
+    return found
+
+
+def drop_superseded(folder: TrialFolder, trial: TrialState) -> None:
+    """For a running trial. Its worker may be ahead of the record, so later epochs' files stay."""
+    needed = {trial.resume_epoch, *trial.checkpoint_epochs.values()}
+    for path in folder.working_checkpoints.glob("[0-9]*.pt"):
+        if int(path.stem) not in needed and int(path.stem) <= len(trial.epochs):
+            path.unlink()
+
+
+def publish(folder: TrialFolder, trial: TrialState, resumable: bool) -> None:
+    """For a trial that is not running: names its checkpoints, and drops those that nothing needs."""
+    for name, epoch in trial.checkpoint_epochs.items():
+        if folder.epoch_checkpoint(epoch).exists() and not folder.checkpoint(name).exists():
+            _link(folder.epoch_checkpoint(epoch), folder.checkpoint(name))
+    needed = {trial.resume_epoch, *trial.checkpoint_epochs.values()} if resumable else set()
+    _keep_only(folder, {folder.epoch_checkpoint(epoch) for epoch in needed if epoch})
+
+
+def withdraw(folder: TrialFolder, trial: TrialState) -> None:
+    """For a trial that goes on: the names will soon belong to other epochs."""
+    for name in trial.checkpoint_epochs:
+        folder.checkpoint(name).unlink(missing_ok=True)
+
+
+def discard(folder: TrialFolder, trial: TrialState) -> None:
+    withdraw(folder, trial)
+    _keep_only(folder, set())
+
+
+def _keep_only(folder: TrialFolder, needed: set[Path]) -> None:
+    if not needed:
+        shutil.rmtree(folder.working_checkpoints, ignore_errors=True)
+    for path in [*folder.working_checkpoints.glob("*"), *folder.path.glob(f".*{PARTIAL_SUFFIX}")]:
+        if path not in needed:
+            path.unlink(missing_ok=True)
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+        sync_folder(target.parent)
+    except OSError:  # a file system without hard links
+        with source.open("rb") as original, replacing(target) as copy:
+            shutil.copyfileobj(original, copy)

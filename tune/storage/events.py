@@ -1,0 +1,116 @@
+"""The facts that a sweep's journal holds. `STORED` has the names under which they are stored."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Status = Literal["running", "waiting", "completed", "stopped", "diverged", "failed", "interrupted"]
+SweepStatus = Literal["running", "completed", "failed", "interrupted"]
+Shortcut = Literal["resume", "warm"]
+Origin = Literal["defaults", "listed", "sampled", "retry", "confirm", "audit", "test"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    time: float = field(default_factory=lambda: round(time.time(), 3))
+
+
+@dataclass(frozen=True)
+class Launched(Event):
+    """A driver took over the sweep, so whatever was running under the one before is not."""
+
+
+@dataclass(frozen=True)
+class Proposed(Event):
+    number: int
+    params: dict[str, Any]
+    origin: Origin
+    retry_of: int | None = None
+    # Only reruns have a seed of their own.
+    seed: int | None = None
+
+
+@dataclass(frozen=True)
+class Started(Event):
+    number: int
+    slot: int
+    # It has a checkpoint, but trains its recorded epochs again.
+    from_start: bool = False
+
+
+@dataclass(frozen=True)
+class Trained(Event):
+    number: int
+    epoch: int
+    values: dict[str, float]
+    seconds: float
+    checkpoint: bool = False
+    saved: tuple[str, ...] = ()
+    last: bool = False
+    # The loop can go on from this checkpoint, so the trial can wait here for a promotion.
+    resumable: bool = False
+    # False if the weights did not change in it. No rung is judged then.
+    trained: bool = True
+    # A loss was not finite, but the weights were.
+    weights_finite: bool = False
+
+
+@dataclass(frozen=True)
+class Decided(Event):
+    number: int
+    rung: int
+    continues: bool
+    score: float
+    cutoff: float | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Ended(Event):
+    number: int
+    status: Status
+    error: str | None = None
+    traceback: str | None = None
+    # The seeds that the trainable set itself, by file and line. Only looked for under `confirm`.
+    seeds: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Checked(Event):
+    """Whether a shortcut gives the results that a trial has alone. It holds until the code changes."""
+
+    shortcut: Shortcut
+    passed: bool
+    # An index into the header's launches.
+    launch: int
+    reason: str | None = None
+    # The loop's variables that a resume does not bring back, and need not.
+    harmless: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Closed(Event):
+    status: SweepStatus
+    reason: str | None = None
+
+
+# The stored format. For each event's stored name: its class, and its stored fields besides `time`.
+# A field that an older format lacks takes its default.
+STORED: dict[str, tuple[type[Event], tuple[str, ...]]] = {
+    "launched": (Launched, ()),
+    "proposed": (Proposed, ("number", "params", "origin", "retry_of", "seed")),
+    "started": (Started, ("number", "slot", "from_start")),
+    "trained": (
+        Trained,
+        (
+            *("number", "epoch", "values", "seconds", "checkpoint", "saved", "last"),
+            *("whole", "trained", "weights_finite"),
+        ),
+    ),
+    "judged": (Decided, ("number", "rung", "go_on", "score", "cutoff", "reason")),
+    "ended": (Ended, ("number", "status", "error", "traceback", "seeds")),
+    "checked": (Checked, ("shortcut", "passed", "launch", "reason", "harmless")),
+    "closed": (Closed, ("status", "reason")),
+}
+# The stored fields whose attribute has another name.
+ATTRIBUTES = {"go_on": "continues", "whole": "resumable"}

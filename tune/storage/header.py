@@ -1,0 +1,59 @@
+"""`sweep.json`: what a folder is, and what is needed to reproduce each launch."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from tune.errors import InputError
+from tune.storage.layout import FORMAT, SweepFolder
+from tune.storage.upgrade import newer_release
+from tune.system.files import replace_text
+
+Kind = Literal["sweep", "single"]
+
+
+class Git(BaseModel):
+    commit: str
+    dirty: bool
+
+
+class Launch(BaseModel):
+    time: float
+    command: str
+    workdir: Path
+    git: Git | None
+    python: str
+    packages: dict[str, str]
+    # A hash for the trainable's file, and for each of the user's files that it imports.
+    code: dict[str, str]
+    # With its password hidden.
+    mlflow_uri: str | None
+
+
+class Header(BaseModel):
+    format: int = Field(default=FORMAT, ge=1)
+    id: str
+    kind: Kind
+    launches: list[Launch]
+
+
+def read_header(folder: SweepFolder) -> Header:
+    try:
+        data = json.loads(folder.header.read_bytes())
+        if data["format"] > FORMAT:
+            raise newer_release(folder.path, f"format {data['format']}")
+        return Header.model_validate(data)
+    except (FileNotFoundError, NotADirectoryError):
+        inside = sorted(folder.path.glob("*/sweep.json")) if folder.path.is_dir() else []
+        hint = f"\n  The newest one inside it is {inside[-1].parent}" if inside else ""
+        raise InputError(f"{folder.path} is not a sweep's folder: it has no sweep.json.{hint}") from None
+    except (json.JSONDecodeError, UnicodeDecodeError, ValidationError, KeyError, TypeError):
+        raise InputError(f"{folder.header} is damaged. Restore it from a copy.") from None
+    except OSError as error:
+        raise InputError(f"{folder.header} cannot be read: {error.strerror}") from None
+
+
+def write_header(folder: SweepFolder, header: Header) -> None:
+    replace_text(folder.header, header.model_dump_json(indent=1) + "\n")

@@ -1,0 +1,103 @@
+"""Takes note of the command, the code and the packages that a launch runs with."""
+
+import ast
+import hashlib
+import importlib.metadata
+import platform
+import re
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from tune.storage.header import Git, Launch
+from tune.system.redaction import redact
+
+
+def describe_launch(trainable: str, workdir: Path, mlflow_uri: str | None) -> Launch:
+    return Launch(
+        time=time.time(),
+        command=describe_command(),
+        workdir=workdir,
+        git=describe_git(workdir),
+        python=platform.python_version(),
+        packages=_packages(),
+        code=_code(trainable, workdir),
+        mlflow_uri=mlflow_uri and redact(mlflow_uri),
+    )
+
+
+def describe_command() -> str:
+    return shlex.join(map(redact, ["python", *sys.orig_argv[1:]]))
+
+
+def describe_git(workdir: Path) -> Git | None:
+    def git(*words: str) -> str:
+        command = ["git", "--no-optional-locks", *words]
+        return subprocess.run(
+            command, cwd=workdir, capture_output=True, check=True, timeout=10
+        ).stdout.decode()
+
+    try:
+        # Results are untracked files too, so of those only code and spaces count.
+        changed = git("status", "--porcelain", "--untracked-files=no")
+        new = git("ls-files", "--others", "--exclude-standard", "--", "*.py", ":(glob)*.yaml")
+        return Git(commit=git("rev-parse", "HEAD").strip(), dirty=bool(changed or new))
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def _packages() -> dict[str, str]:
+    versions = {}
+    for package in importlib.metadata.distributions():
+        # Only the top of the file: parsing every package's whole description takes half a second.
+        top = (package.read_text("METADATA") or package.read_text("PKG-INFO") or "")[:2000]
+        fields = dict(reversed(re.findall(r"^(Name|Version): (\S+)", top, re.MULTILINE)))
+        if len(fields) == 2:
+            versions[fields["Name"].lower()] = fields["Version"]
+    return dict(sorted(versions.items()))
+
+
+def _code(trainable: str, workdir: Path) -> dict[str, str]:
+    """Follows imports through the user's own files, without running them."""
+    target = re.sub(r":\w+$", "", trainable)
+    if target.endswith(".py"):
+        roots, pending = [Path(target).parent, workdir], [(Path(target).stem, Path(target))]
+    else:
+        roots, pending = [workdir], list(_find(target, [workdir, *map(Path, sys.path)]))[:1]
+    hashes: dict[str, str] = {}
+    while pending:
+        module, path = pending.pop()
+        name = f"{module.replace('.', '/')}.py"
+        if name not in hashes and path.is_file():
+            source = path.read_bytes()
+            hashes[name] = hashlib.sha256(source).hexdigest()[:16]
+            imported = (other for other in _imports(source, module) if other.partition(".")[0] != "tune")
+            pending += [found for other in imported for found in _find(other, roots)]
+    return dict(sorted(hashes.items()))
+
+
+def _find(module: str, roots: list[Path]) -> Iterator[tuple[str, Path]]:
+    for root in roots:
+        stem = root.joinpath(*module.split("."))
+        for name, path in (module, Path(f"{stem}.py")), (f"{module}.__init__", stem / "__init__.py"):
+            if path.is_file():
+                yield name, path
+
+
+def _imports(source: bytes, module: str) -> Iterator[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return  # the first trial will report it
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = module.split(".")[: -node.level] if node.level else []
+            base = [*package, *filter(None, [node.module])]
+            yield from filter(
+                None, [".".join(base), *(".".join([*base, alias.name]) for alias in node.names)]
+            )

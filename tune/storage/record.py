@@ -1,0 +1,113 @@
+"""A sweep folder, opened for reading."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tune.config import SweepConfig
+from tune.errors import InputError
+from tune.scoring import Objective
+from tune.storage import checkpoints
+from tune.storage.header import read_header
+from tune.storage.journal import Journal
+from tune.storage.layout import SweepFolder
+from tune.storage.locks import is_held
+from tune.storage.remote.download import look_at
+from tune.storage.state import SweepState, TrialState
+from tune.storage.upgrade import read_stored_space
+
+
+def objective_of(config: SweepConfig) -> Objective:
+    window = None if config.score.kind == "best" else config.score.window
+    return Objective(config.metric, config.mode, config.epochs, config.rungs, window)
+
+
+class Record:
+    def __init__(self, path: Path | str) -> None:
+        self.folder = SweepFolder(Path(path).expanduser().absolute())
+        self.header = read_header(self.folder)
+        self._driven_elsewhere = False
+        self.config = read_stored_space(self.folder, self.header.format)
+        self.reload()
+
+    @classmethod
+    def as_it_stands(cls, path: Path | str) -> "Record":
+        """For onlookers: trials count as running only while a driver holds the folder."""
+        folder, driven_elsewhere = look_at(path)
+        record = cls(folder)
+        record._driven_elsewhere = driven_elsewhere
+        if not record.is_driven():
+            record.refresh()
+            record.state.abandon()
+        return record
+
+    def is_driven(self) -> bool:
+        return self._driven_elsewhere or is_held(self.folder.lock("driver"))
+
+    def reload(self) -> None:
+        self.state = SweepState(objective_of(self.config))
+        self.journal = Journal(self.folder.journal)
+        self.refresh()
+
+    def refresh(self) -> None:
+        for event in self.journal.read_on():
+            self.state.apply(event)
+
+    def find_trainable(self) -> tuple[str, Path]:
+        """The trainable and the folder to run it in: as at the last launch, or here if that has moved."""
+        trainable, workdir = self.config.trainable, self.header.launches[-1].workdir
+        if workdir.is_dir():
+            return trainable, workdir
+        if Path(trainable).is_relative_to(workdir):
+            trainable = str(Path.cwd() / Path(trainable).relative_to(workdir))
+        return trainable, Path.cwd()
+
+    def pick(self, number: int | None) -> TrialState:
+        """The trial with that number, or by default the winner."""
+        trials = self.state.trials
+        if number is None and (best := self.state.best):
+            return best
+        if number is None and (self.header.kind == "sweep" or not trials):
+            raise InputError(f"{self.folder.path} has no winner. Name a trial with trial=N.")
+        if (number or 0) >= len(trials):
+            raise InputError(f"trial={number}: the sweep has {len(trials)} trials, numbered from 0.")
+        return trials[number or 0]
+
+    def checkpoints(self, trial: TrialState) -> dict[str, Path]:
+        return checkpoints.existing(self.folder.trial(trial.number), trial)
+
+    def mlflow_runs(self) -> dict[str, Any]:
+        """What the MLflow writer has noted: `experiment_id`, `run_id`, and run ids under `trials`."""
+        try:
+            return dict(json.loads(self.folder.mlflow_runs.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def summary(self) -> dict[str, Any]:
+        runs, best = self.mlflow_runs(), self.state.best
+        trials = [self._summarise(trial, runs.get("trials", {})) for trial in self.state.trials]
+        return {
+            "format": self.header.format,
+            "status": self.state.status,
+            "reason": self.state.reason,
+            "metric": self.config.metric,
+            "mode": self.config.mode,
+            "seconds": round(self.state.seconds, 3),
+            "mlflow_run_id": runs.get("run_id"),
+            "best": None if best is None else trials[best.number],
+            "trials": trials,
+        }
+
+    def _summarise(self, trial: TrialState, run_ids: dict[str, str]) -> dict[str, Any]:
+        checkpoint = self.checkpoints(trial).get("best")
+        return {
+            "number": trial.number,
+            "status": trial.status,
+            "params": trial.params,
+            "score": trial.score,
+            "best_epoch": trial.best_epoch,
+            "epochs": len(trial.epochs),
+            "checkpoint": checkpoint and checkpoint.relative_to(self.folder.path).as_posix(),
+            "error": trial.error,
+            "mlflow_run_id": run_ids.get(str(trial.number)),
+        }

@@ -1,0 +1,83 @@
+"""Writes a sweep folder. First the journal, then the files that follow from it."""
+
+import json
+import shutil
+from collections.abc import Callable
+
+from tune.storage import checkpoints
+from tune.storage.events import Closed, Ended, Event, Launched, Started, Trained
+from tune.storage.journal import storable_values
+from tune.storage.layout import TrialFolder
+from tune.storage.record import Record
+from tune.storage.state import TrialState
+from tune.system.files import replace_text
+
+
+class Recorder:
+    """Only for the holder of the folder's driver lock."""
+
+    def __init__(self, record: Record, listener: Callable[[Event], None] = lambda event: None) -> None:
+        self.record = record
+        self._listener = listener
+
+    def write(self, *events: Event) -> None:
+        self.record.journal.append(events)
+        for event in events:
+            self.record.state.apply(event)
+            self._follow(event)
+            self._listener(event)
+
+    def write_summary(self) -> None:
+        replace_text(self.record.folder.summary, json.dumps(self.record.summary(), indent=1) + "\n")
+
+    def tidy(self) -> None:
+        """Finishes whatever a crash left half done. No trial may be running."""
+        for trial in self.record.state.trials:
+            self._put_away(trial, write_metrics=not trial.finished)
+
+    def _follow(self, event: Event) -> None:
+        state, folder = self.record.state, self.record.folder
+        match event:
+            case Launched():
+                folder.summary.unlink(missing_ok=True)
+                self.tidy()
+            case Started(number, _, from_start):
+                folder.trial(number).path.mkdir(parents=True, exist_ok=True)
+                folder.trial(number).metrics.unlink(missing_ok=True)
+                checkpoints.withdraw(folder.trial(number), state.trials[number])
+                if from_start:
+                    _set_files_aside(folder.trial(number))
+            case Trained(number):
+                shutil.rmtree(folder.trial(number).earlier_files, ignore_errors=True)
+                checkpoints.drop_superseded(folder.trial(number), state.trials[number])
+            case Ended(number, status):
+                if status not in ("interrupted", "failed"):
+                    shutil.rmtree(folder.trial(number).earlier_files, ignore_errors=True)
+                self._put_away(state.trials[number], write_metrics=True)
+                keep = self.record.config.checkpoints.keep
+                for displaced in state.ranked[keep : keep + 1]:
+                    checkpoints.discard(folder.trial(displaced.number), displaced)
+            case Closed():
+                for trial in state.unfinished.values():
+                    self._put_away(trial, write_metrics=True)
+
+    def _put_away(self, trial: TrialState, write_metrics: bool) -> None:
+        folder, single = self.record.folder.trial(trial.number), self.record.header.kind == "single"
+        if folder.earlier_files.exists():  # it was not trained again as far as it had come
+            shutil.rmtree(folder.files, ignore_errors=True)
+            folder.earlier_files.rename(folder.files)
+        kept = self.record.state.ranked[: self.record.config.checkpoints.keep]
+        if single or not trial.finished or any(trial is other for other in kept):
+            checkpoints.publish(folder, trial, resumable=not trial.finished or trial.status == "failed")
+        else:
+            checkpoints.discard(folder, trial)
+        if trial.epochs and (write_metrics or not folder.metrics.exists()):
+            folder.path.mkdir(parents=True, exist_ok=True)
+            rows = ({"epoch": done.epoch, "values": storable_values(done.values)} for done in trial.epochs)
+            replace_text(folder.metrics, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def _set_files_aside(folder: TrialFolder) -> None:
+    """A trial that starts again must find its folder as empty as it did the first time."""
+    if folder.files.exists():
+        folder.files.rename(folder.earlier_files)

@@ -1,0 +1,100 @@
+"""One driver at a time in a bucket, which has no locks. Each writes its claim, then looks for others."""
+
+import contextlib
+import socket
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import Self
+
+from tune.storage.locks import Busy
+from tune.storage.remote.store import Store, Stored, StoreError
+from tune.system.files import replace_text
+
+SECONDS_BETWEEN_RENEWALS = 10.0
+SECONDS_TO_LAPSE = 60.0
+
+
+def claims_folder(folder: Path) -> Path:
+    return folder / ".drivers"
+
+
+def is_claimed(store: Store) -> bool:
+    """Whether a driver on another machine seems to be alive. One on this machine holds the lock."""
+    claims = store.files(claims_folder(store.root))
+    claims.pop(_own_claim(store.root), None)
+    return any(time.time() - claim.time < SECONDS_TO_LAPSE for claim in claims.values())
+
+
+class Lease:
+    """Only for the holder of the local copy's lock, so an older claim of this machine is a dead one."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._claim = store, _own_claim(store.root)
+        self._renewed = 0.0
+        self._renewing, self._over = threading.Lock(), threading.Event()
+
+    def __enter__(self) -> Self:
+        try:
+            self._outlast_rivals()
+        except BaseException:
+            if self._renewed:
+                self.__exit__()
+            raise
+        threading.Thread(target=self._keep, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+        with self._renewing, contextlib.suppress(StoreError):
+            self._store.delete(self._claim)
+
+    def check(self) -> None:
+        """Before a write. A machine that slept, or was cut off, may have lost its place to another."""
+        if time.time() - self._renewed > SECONDS_TO_LAPSE / 2:
+            self._renew()
+
+    def _outlast_rivals(self) -> None:
+        """Waits for the claim of a lost machine to lapse. A rival that renews its claim is alive."""
+        seen: dict[Path, Stored] = {}
+        while True:
+            self._write()
+            rivals = self._store.files(self._claim.parent)
+            own = rivals.pop(self._claim, None)
+            now = own.time if own else time.time()
+            for path, claim in rivals.items():
+                if seen.setdefault(path, claim).time != claim.time:
+                    raise Busy(
+                        f"{self._store.uri} is in use by a sweep on {path.name.rpartition('-')[0]}. "
+                        "Stop that one first, or wait for its end."
+                    )
+            if all(now - claim.time > SECONDS_TO_LAPSE for claim in rivals.values()):
+                for path in rivals:
+                    self._store.delete(path)
+                return
+            time.sleep(SECONDS_BETWEEN_RENEWALS / 5)
+
+    def _keep(self) -> None:
+        while not self._over.wait(SECONDS_BETWEEN_RENEWALS):
+            with contextlib.suppress(StoreError):  # the next write will tell
+                self._renew()
+
+    def _renew(self) -> None:
+        with self._renewing:
+            if self._over.is_set() or self._claim not in self._store.files(self._claim.parent):
+                raise StoreError(f"{self._store.uri} has been taken over by a sweep on another machine.")
+            self._write()
+
+    def _write(self) -> None:
+        began = time.time()
+        self._store.write(self._claim, b".")
+        self._renewed = began
+
+
+def _own_claim(folder: Path) -> Path:
+    """Named for this copy of the folder, since hosts' names are often the same."""
+    identity = folder / ".copy"
+    if not identity.exists():
+        replace_text(identity, uuid.uuid4().hex[:12])
+    return claims_folder(folder) / f"{socket.gethostname()}-{identity.read_text()}"

@@ -1,0 +1,53 @@
+"""`reruns/`: the runs that confirm and audit a sweep. A record of their own leaves the sweep's as it is."""
+
+from collections.abc import Set
+from typing import NamedTuple
+
+from tune.config.settings import Limits
+from tune.storage.events import Origin
+from tune.storage.layout import SweepFolder
+from tune.storage.record import Record
+from tune.storage.state import TrialState
+
+_ALL = 10**9
+
+
+class Rerun(NamedTuple):
+    origin: Origin
+    # The sweep's trial whose parameters are run again.
+    trial: int
+    seed: int
+
+
+def rerun_of(run: TrialState) -> Rerun:
+    assert run.retry_of is not None and run.seed is not None
+    return Rerun(run.origin, run.retry_of, run.seed)
+
+
+class Reruns(Record):
+    """Has the layout and the events of a sweep, and shares its sweep's header, space and lock."""
+
+    def __init__(self, sweep: Record) -> None:
+        self.folder, self.header, config = SweepFolder(sweep.folder.reruns), sweep.header, sweep.config
+        self.config = config.model_copy(
+            update={
+                "asha": None,
+                "limits": Limits(trial_time=config.limits.trial_time),
+                # Which checkpoints stay is not a matter of rank here: see `best_confirmations`.
+                "checkpoints": config.checkpoints.model_copy(update={"keep": _ALL}),
+            }
+        )
+        # The numbers of failed runs that are to be made again.
+        self.void: Set[int] = frozenset()
+        self.reload()
+
+    def refresh(self) -> None:
+        if self.folder.journal.exists():
+            super().refresh()
+
+    def ended(self) -> dict[Rerun, TrialState]:
+        return {rerun_of(run): run for run in self.state.finished if run.number not in self.void}
+
+    def best_confirmations(self) -> dict[int, TrialState]:
+        """For each finalist's number, its best fresh seed. Only these runs keep a checkpoint."""
+        return {rerun_of(run).trial: run for run in reversed(self.state.ranked) if run.origin == "confirm"}

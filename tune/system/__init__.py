@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of sweeps: atomic files, the environment, redaction, source files."""

@@ -1,0 +1,50 @@
+"""Makes MLflow open on the answer: the saved view, the result in words, and the report's files."""
+
+import zlib
+
+from tune.storage.record import Record
+from tune.tracking import leaderboard, names
+from tune.tracking.runs import Run, Runs
+
+_PRESENTED = "tune.presented"
+_DESCRIPTION = "mlflow.note.content"
+_DESCRIBED = "tune.described"
+
+
+class UiViews:
+    def __init__(self, runs: Runs, record: Record, experiment_id: str) -> None:
+        self._runs, self._record, self._experiment = runs, record, experiment_id
+        self._view: str | None = None
+        self._seen: tuple[int, int, str] | None = None
+
+    def sync_view(self, parent: Run) -> None:
+        record, state, client = self._record, self._record.state, self._runs.client
+        seen = len(state.trials), len(state.leads), state.status
+        if record.header.kind != "sweep" or seen == self._seen:
+            return
+        view = leaderboard.saved_view(
+            record, parent.id, self._runs.metric_names.of("epoch", record.config.metric)
+        )
+        if view != self._view:
+            key = f"mlflow.sharedViewState.{leaderboard.view_key(record.header.id)}"
+            client.set_experiment_tag(self._experiment, key, view)
+        self._view, self._seen = view, seen
+
+    def sync_report(self, parent: Run) -> None:
+        folder = self._record.folder
+        if self._record.state.status == "running" or not folder.description.exists():
+            return
+        # A description that the user has edited in the UI stays theirs.
+        if parent.tags.get(_DESCRIBED) in (None, _mark(parent.tags.get(_DESCRIPTION, ""))):
+            text = names.text(folder.description.read_text(encoding="utf-8"))
+            self._runs.log(parent, [], {}, {_DESCRIPTION: text, _DESCRIBED: _mark(text)})
+        files = [folder.report, folder.table, folder.best_space, folder.next_space]
+        written = {path: path.stat().st_mtime_ns for path in files if path.exists()}
+        if parent.tags.get(_PRESENTED) != (mark := _mark(str([*written.values()]))):
+            for path in written:
+                self._runs.client.log_artifact(parent.id, str(path))
+            self._runs.log(parent, [], {}, {_PRESENTED: mark})
+
+
+def _mark(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):08x}"

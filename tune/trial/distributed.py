@@ -1,0 +1,42 @@
+"""The workers that train one trial together."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+
+@dataclass(frozen=True)
+class DistContext:
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    rank: int = 0
+    size: int = 1
+    group: dist.ProcessGroup | None = None
+
+    @classmethod
+    def join(cls, device: torch.device) -> "DistContext":
+        """The ranks of the default process group. Every one of them must call this."""
+        if dist.get_world_size() == 1:
+            return cls(device)
+        # A group of our own, on the CPU, can never be paired with one of the user's collectives.
+        return cls(device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
+
+    def exchange(self, value: Any) -> list[Any]:
+        """Every rank's value, in the order of the ranks."""
+        if self.size == 1:
+            return [value]
+        values = [None] * self.size
+        dist.all_gather_object(values, value, group=self.group)
+        return values
+
+    def gather(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            own = torch.atleast_1d(value.detach())
+            if self.size == 1:
+                return own
+            # A rank with no rows may not know their shape or type. The copy drops a view's larger storage.
+            parts = [part for part in self.exchange(own.to("cpu", copy=True)) if len(part)]
+            return torch.cat(parts).to(value.device) if parts else own
+        parts = self.exchange(value)
+        return [item for part in parts for item in part] if isinstance(value, list) else parts

@@ -1,0 +1,61 @@
+"""Sends a trial's logging and printing to its log file."""
+
+import contextlib
+import faulthandler
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from tune.system.patching import patched
+
+
+@contextlib.contextmanager
+def logging_to(path: Path, rank: int) -> Iterator[None]:
+    """Adds timestamped lines to the trial's log: ours, and those of loggers that have no handler.
+
+    The root logger gets no handler, since `logging.basicConfig` would then do nothing.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter(f"%(asctime)s {f'[rank {rank}] ' if rank else ''}%(message)s"))
+    ours = logging.getLogger("tune")
+    level = ours.level
+    ours.setLevel(logging.INFO)
+    try:
+        with patched(ours, handlers=[handler], propagate=False), patched(logging, lastResort=handler):
+            yield
+    finally:
+        ours.setLevel(level)
+        with contextlib.suppress(OSError):  # a full disk is reported by the checkpoint or the journal
+            handler.close()
+
+
+@contextlib.contextmanager
+def printing_to(path: Path, hang_after: float | None = None) -> Iterator[None]:
+    """Sends all output to the trial's log, also that of C code and child processes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _flush()
+    before = os.dup(1), os.dup(2)
+    with path.open("ab", buffering=0) as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+        if hang_after is not None:
+            # Shows where a trial hangs before the driver ends it. Works even if it holds the GIL.
+            faulthandler.dump_traceback_later(max(hang_after, 0.001), file=log)
+        try:
+            yield
+        finally:
+            if hang_after is not None:
+                faulthandler.cancel_dump_traceback_later()
+            _flush()
+            for descriptor, original in enumerate(before, 1):
+                os.dup2(original, descriptor)
+                os.close(original)
+
+
+def _flush() -> None:
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()

@@ -94,8 +94,9 @@ def resume(train, run, **options):
         running_score.add(done.epoch, done.values)
     latest = max(done.epoch for done in run.epochs if done.checkpoint)
     return run_trial(
-        train, run.job.folder, run.job.params, epochs=objective.epochs, metric=objective.metric, running_score=running_score,
-        checkpoint=run.path(latest), recorded_epochs=run.epochs[-1].epoch, **options,
+        train, run.job.folder, run.job.params, epochs=objective.epochs, metric=objective.metric,
+        running_score=running_score, checkpoint=run.path(latest),
+        recorded_epochs=run.epochs[-1].epoch, **options,
     )  # fmt: skip
 
 

@@ -1,1 +1,1 @@
-"""Answers from a sweep's record: importance, advice, confirmation, audit and the next space. Pure functions."""
+"""Answers from a sweep's record, as pure functions: importance, advice, confirmation, audit, next space."""

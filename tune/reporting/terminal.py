@@ -168,7 +168,8 @@ def savings(record: Record) -> list[str]:
         saved = sum(epochs - len(trial.epochs) for trial in trials if trial.status == "stopped")
         share = saved / (epochs * len(trials))
         sentences.append(
-            f"ASHA stopped {formatting.count(counts['stopped'], 'trial')} and saved {share:.0%} of the epochs."
+            f"ASHA stopped {formatting.count(counts['stopped'], 'trial')} "
+            f"and saved {share:.0%} of the epochs."
         )
     others = ("diverged", "failed", "interrupted", "running", "waiting")
     sentences += [f"{counts[status]} {status}." for status in others if counts[status]]

@@ -233,8 +233,8 @@ class Epochs:
         diverged = self._objective.divergence(values, weights_finite) is not None
         if any(part.drifted for part in parts) and not diverged:
             self._warn(
-                f"The weights changed after {self._objective.metric} was reported, so the checkpoint is not what "
-                "was scored. Train first, then validate and report."
+                f"The weights changed after {self._objective.metric} was reported, so the checkpoint is "
+                "not what was scored. Train first, then validate and report."
             )
         if self._dist_context.rank == 0:
             seconds = time.monotonic() - self._began

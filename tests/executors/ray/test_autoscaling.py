@@ -23,7 +23,7 @@ def space(concurrency=None, **resources):
 
 
 @pytest.mark.parametrize(
-    ("gpu_nodes", "growth", "concurrency", "wanted"),
+    ("gpu_nodes", "autoscaling", "concurrency", "wanted"),
     [
         (0, CLOUD, None, 4),
         (4, CLOUD, None, 16),
@@ -40,14 +40,14 @@ def test_slots_wait_as_demand_only_for_nodes_that_can_come(gpu_nodes, autoscalin
     )
 
 
-@pytest.mark.parametrize(("growth", "gpus"), [(CLOUD, 4), (Autoscaling(hosts=1), 1)])
+@pytest.mark.parametrize(("autoscaling", "gpus"), [(CLOUD, 4), (Autoscaling(hosts=1), 1)])
 def test_what_no_node_to_come_could_hold_is_an_error_at_once(autoscaling, gpus):
     with pytest.raises(tune.InputError, match="a trial needs 1 CPU and"):
         plan_slots(space(gpus=gpus), [HEAD], autoscaling)
 
 
 @pytest.mark.parametrize(
-    ("growth", "gpus", "warned"),
+    ("autoscaling", "gpus", "warned"),
     [
         (CLOUD, "auto", True),
         (Autoscaling(hosts=2), "auto", True),

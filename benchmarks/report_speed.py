@@ -28,9 +28,9 @@ PARAMS = {
 # As at the end of a sweep: in a process that has the record and NumPy, and has yet to load the templates.
 _TIMED = """
 import sys, time, numpy
-from tune.record.record import Record
+from tune.storage.record import Record
 record, began = Record(sys.argv[1]), time.process_time()
-from tune.driver.presenting import present
+from tune.driver.reports import present
 present(record, sys.exit)
 print(f"{time.process_time() - began:.2f}")
 """

@@ -60,7 +60,7 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
     epochs = {"best": "its best epoch", "last": "its last epoch"}.get(
         config.score.kind, f"its last {window} epochs"
     )
-    yield "SweepConfig", f"{config.name} is valid"
+    yield "Space", f"{config.name} is valid"
     yield "Trainable", config.trainable
     yield (
         "Goal",

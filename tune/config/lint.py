@@ -118,8 +118,8 @@ def _stopping(config: SweepConfig, diagnostics: Diagnostics) -> None:
     # With one epoch and ASHA merely left at its default, nobody expects a trial to be stopped.
     is_written = diagnostics.place(("asha",)) != diagnostics.home
     if config.asha and not config.rungs and (config.epochs > 1 or is_written):
-        what = f"no trial can be stopped: the first rung, epoch {config.asha.grace}, "
-            "is not before the last epoch"
+        first = config.asha.grace
+        what = f"no trial can be stopped: the first rung, epoch {first}, is not before the last epoch"
         diagnostics.warn(
             ("asha", "grace"), what, f"Set grace below epochs ({config.epochs}), or write asha: false."
         )

@@ -12,7 +12,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from benchmarks.in_memory import controller_for, work
 from tune.analysis.advice import Advice, Crowded, Diverging, Idle, advise
 from tune.analysis.audit import audit, wanted_for_audit
 from tune.analysis.confirmation import confirmation, wanted_for_confirmation
@@ -20,6 +19,7 @@ from tune.analysis.dimensions import dimensions
 from tune.analysis.importance import importance
 from tune.analysis.ranking import normalized_ranks
 from tune.config import SweepConfig
+from tune.executors.simulated import SimulatedExecutor, controller_in_memory
 from tune.search import outcome
 from tune.storage.events import Proposed, Started, Trained
 from tune.storage.reruns import Rerun
@@ -49,9 +49,8 @@ def noisy(final: Callable[[dict[str, Any]], float]) -> Curve:
 
 
 def search(config: SweepConfig, curve: Curve) -> SweepState:
-    controller = controller_for(config)
-    for _ in work(controller, lambda params, epoch: curve(params, epoch, config.seed)):
-        pass
+    controller = controller_in_memory(config)
+    SimulatedExecutor(lambda job, epoch: curve(job.params, epoch, config.seed)).run_all(controller)
     controller.close()
     return controller.record.state
 

@@ -11,12 +11,13 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tune.config.settings import Asha
+from tune.driver.controller import Controller
+from tune.driver.jobs import JobSettings
 from tune.driver.setup import Request, open_sweep
-from tune.search import outcome
-from tune.search.schedulers import asha
-from tune.storage.events import Closed, Ended, Event, Launched, Proposed, Started, Trained
+from tune.executors.simulated import SimulatedExecutor
+from tune.protocol import Job
 from tune.storage.record import Record
+from tune.storage.recorder import Recorder
 
 PARAMS = {
     "lr": {"loguniform": [1e-4, 1]},
@@ -37,33 +38,21 @@ print(f"{time.process_time() - began:.2f}")
 
 
 def write_sweep(output: Path, trials: int) -> Record:
-    """A sweep's folder, with a formula for its scores and real verdicts."""
+    """A sweep's folder, with a formula for its scores and real decisions."""
     config = {"trainable": "json", "metric": "loss", "mode": "min", "trials": trials, "epochs": 27}
-    with open_sweep(
-        Request("sweep", config | {"params": PARAMS, "output": str(output), "mlflow": False})
-    ) as new:
-        record, rng, events = new.record, random.Random(0), list[Event]()
+    config |= {"params": PARAMS, "output": str(output), "mlflow": False, "sampler": "random"}
+    rng = random.Random(0)
 
-        def note(event: Event) -> None:
-            events.append(event)
-            record.state.apply(event)
+    def loss(job: Job, epoch: int) -> float:
+        final = abs(math.log10(job.params["lr"]) + 2) + job.params["dropout"]
+        return float(final + 1 / epoch + rng.gauss(0, 0.05))
 
-        note(Launched())
-        for number in range(trials):
-            note(Proposed(number, params := record.config.params.sample(rng), "sampled"))
-            note(Started(number, number % 8))
-            trial, final = record.state.trials[number], abs(math.log10(params["lr"]) + 2) + params["dropout"]
-            ended: Ended | None = None
-            while ended is None:
-                epoch = len(trial.epochs) + 1
-                note(Trained(number, epoch, {"loss": final + 1 / epoch + rng.gauss(0, 0.05)}, 1.0))
-                if trial.pending_rung:
-                    note(asha.judge(record.state, trial, Asha()))
-                ended = outcome.settled(trial)
-            note(ended)
-        note(Closed("completed"))
-        record.journal.append(events)
-    return record
+    with open_sweep(Request("sweep", config)) as new:
+        controller = Controller(Recorder(new.record), JobSettings(Path.cwd()), warn=print)
+        controller.open(time.time())
+        SimulatedExecutor(loss, slots=8, resumable=False).run_all(controller)
+        controller.close()
+    return new.record
 
 
 def main() -> None:

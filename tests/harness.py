@@ -9,7 +9,7 @@ import cloudpickle
 import torch
 import torch.distributed as dist
 
-from tune.protocol import EpochDone, Exited, Job, StepsLogged, Warned
+from tune.protocol import CONTINUE, STOP, EpochDone, Exited, Job, StepsLogged, Warned
 from tune.scoring import Objective, RunningScore
 from tune.storage.layout import TrialFolder
 from tune.trial import DistContext, attempt
@@ -33,7 +33,7 @@ class Run:
 
     def decision(self):
         self.decisions_asked.append(len(self.epochs))
-        return self.continues
+        return CONTINUE if self.continues else STOP
 
     def halted(self):
         return (

@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import subprocess
 import sys
 import textwrap
@@ -16,20 +15,13 @@ import psutil
 import yaml
 
 from tune.driver.controller import Controller
+from tune.driver.jobs import JobSettings
 from tune.driver.setup import Request, open_sweep
-from tune.driver.shortcuts import Shortcuts
-from tune.protocol import EpochDone, Exited
-from tune.storage.layout import TrialFolder
+from tune.executors.simulated import SimulatedExecutor
 from tune.storage.record import Record
 
 SETTINGS = {"metric": "score", "mode": "max", "trials": 4, "epochs": 3, "mlflow": False}
 ONE_RANGE = {"x": {"uniform": [0, 1]}}
-
-
-class Trusted(Shortcuts):
-    """A simulated worker has no state that a resume could lose."""
-
-    resume = True
 
 
 class Crash(Exception):
@@ -50,11 +42,11 @@ def simulate(
     folder, curve, *, resume=None, crash_after=None, retry_failed=False, warn=lambda text: None,
     resumable=False, slots=1, listener=lambda record, event: None, **settings,
 ):  # fmt: skip
-    """The real referee, sampler and record, with `curve(params, epoch)` for a worker.
+    """The real controller, sampler and record, with `curve(params, epoch)` for a worker.
 
     `curve` gives the score, a dict of values, or None. A checkpoint holds its trial's number and epoch.
     With `crash_after`, the driver dies when that many events are in the journal, before their effects.
-    `whole` checkpoints let trials wait for a promotion. Several `slots` take turns in a seeded order.
+    `resumable` checkpoints let trials wait for a promotion. Several `slots` take turns in a seeded order.
     """
     with open_sweep(Request("sweep", space_in(folder, **settings), resume=resume)) as handle:
         journal, append = handle.record.journal, handle.record.journal.append
@@ -66,45 +58,18 @@ def simulate(
 
         journal.append = append_or_crash
         recorder = handle.make_recorder(handle.record, partial(listener, handle.record))
-        controller = Controller(recorder, Path.cwd(), warn, retry_failed, shortcuts=Trusted(recorder, warn))
+        controller = Controller(recorder, JobSettings(Path.cwd()), warn, retry_failed)
+        executor = SimulatedExecutor(lambda job, epoch: curve(job.params, epoch), slots, resumable, True)
         try:
+            controller.algorithms.load_plugins()
             handle.commit()
             controller.open(time.time())
-            running, order = [], random.Random(0)
-            while True:
-                while len(running) < slots and (job := controller.start(slot=0)):
-                    running.append(_work(controller, job, curve, resumable))
-                if not running:
-                    break
-                if not next(work := order.choice(running), False):
-                    running.remove(work)
+            executor.run_all(controller)
             controller.close()
             recorder.write_summary()
         except Crash:
             pass
     return Record.as_it_stands(handle.record.folder.path)
-
-
-def _work(controller, job, curve, resumable):
-    objective = job.running_score.objective
-    for epoch in range(job.recorded_epochs + 1, objective.epochs + 1):
-        try:
-            values = curve(job.params, epoch)
-        except (ArithmeticError, LookupError) as error:
-            return controller.on_trial_exit(
-                job.number, [Exited("raised", error=repr(error), traceback="Traceback ...")]
-            )
-        values = values if isinstance(values, dict) else {} if values is None else {objective.metric: values}
-        checkpoint = TrialFolder(job.folder).epoch_checkpoint(epoch)
-        checkpoint.parent.mkdir(exist_ok=True)
-        checkpoint.write_text(f"{job.number}/{epoch}")
-        decision = controller.on_message(
-            job.number, EpochDone(epoch, values, 0.01, checkpoint=True, resumable=resumable)
-        )
-        yield True
-        if decision is False or objective.divergence(values) or controller.stop_reason:
-            break
-    return controller.on_trial_exit(job.number, [Exited("returned")])
 
 
 def outcomes(record):

@@ -8,10 +8,13 @@ from tune.errors import InputError
 if TYPE_CHECKING:
     from tune.api import run
     from tune.loop import fit
+    from tune.protocol import Decision
     from tune.results import Result, load
+    from tune.search.samplers.base import Sampler
+    from tune.search.schedulers.base import Scheduler
     from tune.trial import Trial
 
-__all__ = ["InputError", "Result", "Trial", "fit", "load", "run"]
+__all__ = ["Decision", "InputError", "Result", "Sampler", "Scheduler", "Trial", "fit", "load", "run"]
 
 # Imported on first use, so that reading a space file pays for neither torch nor Ray.
 _HOMES = {
@@ -20,6 +23,9 @@ _HOMES = {
     "load": "tune.results",
     "Result": "tune.results",
     "Trial": "tune.trial",
+    "Decision": "tune.protocol",
+    "Sampler": "tune.search.samplers.base",
+    "Scheduler": "tune.search.schedulers.base",
 }
 
 

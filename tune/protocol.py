@@ -1,4 +1,4 @@
-"""What the driver and a trial's workers say to each other. Plain data, with no torch and no Ray."""
+"""The typed messages between the driver and the workers. Plain data, with no torch and no Ray."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -43,9 +43,9 @@ class Job:
     checkpoint: Path | None = None
     # Epochs between the checkpoint and this one are trained again, but not recorded again.
     recorded_epochs: int = 0
-    # False for a trial that ASHA may not stop, which therefore never waits for a verdict.
+    # The worker waits for the scheduler's decision at each rung.
     judged: bool = False
-    # ASHA promotes, so a rung needs a checkpoint.
+    # The scheduler is likely to pause the trial at a rung, so each rung needs a checkpoint.
     can_pause: bool = False
     evaluating: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -79,7 +79,7 @@ class EpochDone:
     saved: tuple[str, ...] = ()
     # The function has returned, so no epoch can follow.
     last: bool = False
-    # The loop can go on from this checkpoint, so the trial can wait here for a promotion.
+    # The loop can go on from this checkpoint, so the trial can be paused here.
     resumable: bool = False
     trained: bool = True
     # Looked at only when a loss is not finite.
@@ -158,13 +158,95 @@ Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed
 Message = Progress | Exited
 
 
+@dataclass(frozen=True)
+class Decision:
+    """A scheduler's answer for one trial.
+
+    Args:
+        action: "continue", "pause" or "stop". A paused trial gives up its slot, and may continue later.
+        reason: Why, for the terminal, the report and MLflow.
+        cutoff: The score that the trial had to reach, if there is one. It is only recorded.
+    """
+
+    action: Literal["continue", "pause", "stop"]
+    reason: str | None = None
+    cutoff: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.action not in ("continue", "pause", "stop"):
+            raise ValueError(f'the action {self.action!r} is none of "continue", "pause" and "stop"')
+
+
+CONTINUE, STOP = Decision("continue"), Decision("stop")
+
+
 class Channel(Protocol):
-    """A trial's line to whoever runs it."""
+    """A running trial's connection to its executor."""
 
     def send(self, message: Message) -> None: ...
 
-    def decision(self) -> bool:
-        """Waits for the verdict on the rung just reported, and returns whether to go on."""
+    def decision(self) -> Decision:
+        """Waits for the answer to the message just sent."""
 
     def halted(self) -> bool:
         """Whether the sweep is ending. Never waits."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """To the waiting workers of job `number`."""
+
+    number: int
+    decision: Decision
+
+
+@dataclass(frozen=True)
+class Halt:
+    """Job `number` is to end after its present epoch, since the sweep is ending."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class Quit:
+    """The worker is to leave its loop, so that its TorchTrainer ends."""
+
+
+ToWorker = Job | Reply | Halt | Quit
+
+
+@dataclass(frozen=True)
+class WorkerReady:
+    """A new worker can take jobs, unless it names the `trouble` that keeps it from training."""
+
+    slot: int
+    rank: int
+    # Its Ray actor, by which a hung worker is killed.
+    actor: Any
+    node: str
+    trouble: str | None = None
+
+
+@dataclass(frozen=True)
+class WorkerDone:
+    """A worker has left its job, and has cleaned up."""
+
+    exited: Exited
+    reusable: bool
+
+
+@dataclass(frozen=True)
+class WorkerLost:
+    """A slot has died or must be killed. With `retry`, its job may go on in another."""
+
+    cause: str
+    retry: bool
+
+
+@dataclass(frozen=True)
+class FromSlot:
+    """A message about job `number` in a slot. With None, it is about whichever job the slot has."""
+
+    slot: int
+    number: int | None
+    content: Progress | WorkerDone | WorkerLost

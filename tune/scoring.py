@@ -1,7 +1,8 @@
 """The one rule for scores, rungs and divergence. Workers and the driver both apply it."""
 
 import math
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,7 +12,8 @@ class Objective:
     metric: str
     mode: Literal["min", "max"]
     epochs: int
-    rungs: tuple[int, ...] = ()
+    # The epochs after which the scheduler decides.
+    rungs: Sequence[int] = ()
     # None scores the best epoch. A number scores the mean of that many last values.
     window: int | None = None
 
@@ -55,6 +57,6 @@ class RunningScore:
         if not trained:
             return None
         # A loop that validates rarely can pass several rungs at once. The highest one decides.
-        reached = [rung for rung in objective.rungs if rung <= epoch and rung not in self.rung_scores]
+        reached = objective.rungs[len(self.rung_scores) : bisect_right(objective.rungs, epoch)]
         self.rung_scores.update(dict.fromkeys(reached, self.score))
         return reached[-1] if reached and epoch < objective.epochs else None

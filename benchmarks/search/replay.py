@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from benchmarks.in_memory import controller_for, work
 from benchmarks.search.curves import EPOCHS, load
 from tune.config import SweepConfig
+from tune.executors.simulated import SimulatedExecutor, controller_in_memory
 
 WORKERS = 4
 Cell = tuple[int, ...]
@@ -49,7 +49,7 @@ def replay(tuner: Tuner, task: str, most_epochs: int, enough: float = -np.inf) -
 
 
 class Ours:
-    """This project's referee, sampler and ASHA, with a record that stays in memory."""
+    """This project's controller, sampler and ASHA, with a record that stays in memory."""
 
     def __init__(self, shape: Cell, seed: int, defaults: Cell | None = None, **settings: Any) -> None:
         params: dict[str, Any] = {f"p{axis}": {"int": [0, size - 1]} for axis, size in enumerate(shape)}
@@ -57,7 +57,8 @@ class Ours:
             written["default"] = default
         fixed = {"trainable": "unused", "metric": "error", "mode": "min", "epochs": EPOCHS, "trials": 10**6}
         config = SweepConfig.from_data(fixed | {"seed": seed, "params": params} | settings)
-        self._controller = controller_for(config)
+        self._controller = controller_in_memory(config)
 
     def work(self, table: np.ndarray) -> Iterator[float]:
-        return work(self._controller, lambda params, epoch: float(table[*params.values(), epoch - 1]))
+        executor = SimulatedExecutor(lambda job, epoch: float(table[*job.params.values(), epoch - 1]))
+        return executor.worker(self._controller)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from tune.cli.plan import duration, expected_epochs, summary
 from tune.config import SweepConfig
+from tune.executors.simulated import controller_in_memory
 from tune.fidelity import Comparison, fallback_warning
 from tune.packaging.runtime import provide
 from tune.protocol import threads_for
@@ -57,6 +58,11 @@ def covering_params(params: SearchSpace) -> Iterator[dict[str, Any]]:
 def dry_run_branches(config: SweepConfig) -> bool:
     """Prints what each run showed, and returns whether all were sound."""
     provide(config.runtime)
+    controller_in_memory(config).algorithms.load_plugins()
+    if config.callbacks:
+        from tune.executors.ray.callbacks import load_callbacks
+
+        load_callbacks(config, Path.cwd())
     from tune.trial import DryRunner
 
     print("\nOne epoch on each branch, on one worker", flush=True)
@@ -73,7 +79,7 @@ def dry_run_branches(config: SweepConfig) -> bool:
 def _run_branches(config: SweepConfig, runner: "DryRunner") -> bool:
     branches, promotes = (
         covering_params(config.params),
-        bool(config.asha and config.asha.promote and config.rungs),
+        config.may_pause,
     )
     runs: list[DryRun] = []
     faults = []

@@ -1,15 +1,13 @@
 """A space in words: its settings, its parameter tree and some sample trials."""
 
-import math
 import random
-from bisect import bisect_left, insort
 from collections.abc import Iterator
-from heapq import heappop, heappush
-from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
 from tune.config import SweepConfig
+from tune.executors.simulated import SimulatedExecutor, controller_in_memory
+from tune.scoring import Objective
 from tune.search.proposer import planned_trials
 from tune.space.grammar import kind_of
 from tune.space.scales import Steps
@@ -79,6 +77,8 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
             "Rungs",
             f"after epoch {rungs} of {config.epochs}; about 1 trial in {config.asha.factor} passes each",
         )
+    elif config.scheduler:
+        yield "Stopping", f"by {config.scheduler.type}"
     else:
         yield "Rungs", f"none: every trial trains to epoch {config.epochs}"
     if trials:
@@ -86,7 +86,7 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
         saving = (
             f"about {expected:,}, against {full:,} to train every trial ({1 - expected / full:.0%} saved)"
         )
-        yield "Epochs", saving if config.rungs else f"{full:,}"
+        yield "Epochs", saving if config.rungs else f"{'at most ' * bool(config.scheduler)}{full:,}"
 
 
 def _limits(config: SweepConfig) -> Iterator[str]:
@@ -161,47 +161,32 @@ def _default(node: Range | Choice) -> str:
     return "" if node.default is MISSING else f"; default {brief(node.default)}"
 
 
-_SIMULATED_TRIALS = 10_000
+# Enough for a figure within some percent, and few enough to be simulated in a tenth of a second.
+_SIMULATED_TRIALS = 300
 
 
 def expected_epochs(config: SweepConfig, trials: int) -> float:
     """Simulates sweeps whose trials come in no order of merit, and keep their rank from rung to rung.
 
     A formula in 1/factor falls short by up to a third: while a rung has seen few trials, more pass it.
+    For a scheduler other than ASHA this is the upper bound.
     """
-    rng, simulated = random.Random(0), min(trials, _SIMULATED_TRIALS)
-    sweeps = [_simulate(config, simulated, rng) for _ in range(_SIMULATED_TRIALS // simulated)]
-    return fmean(sweeps) * trials / simulated
-
-
-def _simulate(config: SweepConfig, trials: int, rng: random.Random) -> int:
-    """Rung by rung: who passes one, and in which order, depends only on who came to it."""
-    losses, total = [rng.random() for _ in range(trials)], 0
-    for start, end in pairwise([0, *config.rungs, config.epochs]):
-        total += len(losses) * (end - start)
-        if config.asha and end < config.epochs:
-            losses = (_promoted if config.asha.promote else _not_stopped)(losses, config.asha.factor)
-    return total
-
-
-def _not_stopped(losses: list[float], factor: int) -> list[float]:
-    seen: list[float] = []
-    passed = []
-    for loss in losses:
-        insort(seen, loss)
-        if bisect_left(seen, loss) < max(1, len(seen) // factor):
-            passed.append(loss)
-    return passed
-
-
-def _promoted(losses: list[float], factor: int) -> list[float]:
-    seen: list[float] = []
-    waiting: list[float] = []
-    passed = []
-    for count, loss in enumerate(losses, 1):
-        insort(seen, loss)
-        heappush(waiting, loss)
-        places = math.ceil(count / factor) if count == len(losses) else count // factor
-        while waiting and bisect_left(seen, waiting[0]) < places:
-            passed.append(heappop(waiting))
-    return passed
+    if not config.rungs:
+        return trials * config.epochs
+    simulated, ends = min(trials, _SIMULATED_TRIALS), [*config.rungs, config.epochs]
+    # One simulated epoch stands for all those up to the next rung.
+    objective = Objective("loss", "min", len(ends), range(1, len(ends)))
+    settings: dict[str, Any] = {
+        "trainable": "none",
+        "metric": "loss",
+        "mode": "min",
+        "epochs": len(ends),
+        "sampler": "random",
+    }
+    settings |= {"trials": simulated, "asha": config.to_data()["asha"], "params": {"x": {"uniform": [0, 1]}}}
+    stand_in, totals = SweepConfig.from_data(settings), []
+    for seed in range(min(_SIMULATED_TRIALS // simulated, 30)):
+        controller = controller_in_memory(stand_in.model_copy(update={"seed": seed}), objective)
+        SimulatedExecutor(lambda job, epoch: job.params["x"]).run_all(controller)
+        totals.append(sum(ends[trial.epoch - 1] for trial in controller.record.state.trials))
+    return fmean(totals) * trials / simulated

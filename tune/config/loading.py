@@ -10,12 +10,12 @@ from tune.config.from_python import from_python
 from tune.config.lint import lint
 from tune.config.overrides import override
 from tune.config.reading import read
-from tune.config.settings import folder_name
+from tune.config.settings import folder_name, is_import_path
 from tune.config.substitution import substitute
 from tune.config.sweep_config import SweepConfig, build_space
 from tune.config.trainable import find_trainable
 from tune.errors import InputError
-from tune.space.diagnostics import Diagnostics, SourceLocation, Table, Unreadable
+from tune.space.diagnostics import Diagnostics, Keys, SourceLocation, Table, Unreadable
 from tune.space.scalars import Unclear
 from tune.space.values import MISSING, look_up
 
@@ -42,6 +42,7 @@ def load_space(
         document.put("name", folder_name(stem), diagnostics.home)
     substitute(document, diagnostics)
     _find_trainable(document, diagnostics)
+    _find_plugins(document, diagnostics)
     config = build_space(document, diagnostics)
     lint(config, diagnostics)
     return config.model_copy(update={"source": diagnostics.home.file, "warnings": diagnostics.warnings})
@@ -77,6 +78,22 @@ def _open(source: str | Path | Mapping[str, Any]) -> tuple[Table, Diagnostics]:
             f"  Convert it: python -m tune.convert from={shlex.quote(str(path))} > space.yaml"
         )
     return document, diagnostics
+
+
+def _find_plugins(document: Table, diagnostics: Diagnostics) -> None:
+    """Makes the path of each plug-in's file absolute. Nothing is imported."""
+    holders: list[tuple[Keys, Any, Any]] = [((key,), document, key) for key in ("sampler", "scheduler")]
+    if isinstance(callbacks := document.get("callbacks"), list):
+        holders += [(("callbacks", index), callbacks, index) for index in range(len(callbacks))]
+    for keys, holder, key in holders:
+        if isinstance(entry := holder.get(key) if holder is document else holder[key], Table):
+            keys, holder, key, entry = (*keys, "type"), entry, "type", entry.get("type")
+        if isinstance(entry, str) and is_import_path(entry) and ".py:" in entry:
+            file = diagnostics.place(keys).file
+            try:
+                holder[key] = find_trainable(entry, file.parent if file else Path())
+            except Unclear as unclear:
+                diagnostics.error(keys, *unclear.args)
 
 
 def _find_trainable(document: Table, diagnostics: Diagnostics) -> None:

@@ -44,7 +44,7 @@ def _set_setting(table: Table, path: str, value: Any, place: SourceLocation) -> 
     for section in sections:
         if not isinstance(old := table.get(section), Table):
             table.put(section, Table(), place)
-            if section == "sampler" and isinstance(old, str):
+            if section in ("sampler", "scheduler") and isinstance(old, str):
                 table[section].put("type", old, place)
         table = table[section]
     table.put(last, value, place)

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, Union
 
 from pydantic import (
     BaseModel,
@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    create_model,
     field_validator,
     model_validator,
 )
@@ -130,6 +131,61 @@ class Sampler(Section):
         return self
 
 
+class Plugin(Section):
+    """A class, named by its import path. The other keys go to its constructor."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: Text = _key("A class, as package.module.Name or file.py:Name.", "mine.py:Notify")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    @model_validator(mode="after")
+    def _names_a_class_and_no_secret(self) -> Self:
+        if not is_import_path(self.type):
+            raise ValueError(f"{brief(self.type)} names no class\nWrite package.module.Name or file.py:Name.")
+        for name, value in self.options.items():
+            is_secret = names_a_secret(name) and not name.endswith(("file", "path"))
+            if isinstance(value, str) and (is_secret or redact(value) != value):
+                raise ValueError(
+                    f"{name} looks like a credential, and everything in a space is recorded\n"
+                    "Give it to the class through the environment."
+                )
+        return self
+
+
+def is_import_path(name: Any) -> bool:
+    return isinstance(name, str) and bool(re.fullmatch(r"(.+\.py:|(\w+\.)*\w+[.:])[^\W\d]\w*", name))
+
+
+def _built_in_or_plugin(built_in: type[Section] | None) -> PlainValidator:
+    """A name alone stands for `{type: name}`."""
+
+    def validate(value: Any) -> Any:
+        value = {"type": value} if isinstance(value, str) else value
+        is_plugin = built_in is None or (isinstance(value, dict) and is_import_path(value.get("type")))
+        return (Plugin if is_plugin or built_in is None else built_in).model_validate(value)
+
+    names = [built_in, built_in.model_fields["type"].annotation] if built_in else []
+    path: Any = Annotated[str, Field(pattern=r"[.:]\w+$")]
+    entry = create_model("Plugin", __config__=ConfigDict(extra="allow"), type=(path, ...))
+    return PlainValidator(validate, json_schema_input_type=Union[*names, entry, path])
+
+
+def _dump(section: Any) -> Any:
+    # A plug-in's null is an argument like any other.
+    return section and section.model_dump(exclude_none=not isinstance(section, Plugin))
+
+
+class Median(Section):
+    # asha and none are moved to the key asha before validation. They are here for the messages.
+    type: Literal["asha", "median", "none"] = _key("When to stop a trial.", "median", "median")
+    grace: Count = _key("Epochs that every trial trains.", 2, 1)
+    min_trials: Count = _key("median: other trials that must have reached an epoch.", 3, 3)
+
+
 class Asha(Section):
     grace: Count = _key("Epochs that every trial trains: the first rung.", 2, 1)
     factor: Whole = _key("One trial in this many passes each rung.", 3, 3, ge=2)
@@ -224,13 +280,15 @@ class Settings(Section):
     output: Text = _key("The root folder or URI of all sweeps.", "sweeps", "sweeps")
     seed: Whole = _key("Seeds the sampler and the trials.", 0, 0, ge=0, lt=2**32)
     score: Scoring = _key("Which epochs make a trial's score.", "last", Score())
-    sampler: Annotated[
-        Sampler,
-        BeforeValidator(
-            lambda value: {"type": value} if isinstance(value, str) else value,
-            json_schema_input_type=Sampler | Sampler.model_fields["type"].annotation,
-        ),
-    ] = _key("What proposes each trial's parameters.", "random", Sampler())
+    sampler: Annotated[Sampler | Plugin, _built_in_or_plugin(Sampler), PlainSerializer(_dump)] = _key(
+        "What proposes each trial's parameters.", "random", Sampler()
+    )
+    scheduler: Annotated[Median | Plugin | None, _built_in_or_plugin(Median), PlainSerializer(_dump)] = _key(
+        "What stops trials early: asha, median, none or a class.", "median", None
+    )
+    callbacks: list[Annotated[Plugin, _built_in_or_plugin(None), PlainSerializer(_dump)]] | None = _key(
+        "Ray Tune callbacks.", ["ray.tune.logger.TBXLoggerCallback"], None
+    )
     asha: Annotated[Asha | None, BeforeValidator(_switch, json_schema_input_type=Asha | bool)] = _key(
         "Early stopping. false trains every trial to the end.", {"grace": 1, "factor": 3}, Asha()
     )

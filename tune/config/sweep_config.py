@@ -1,6 +1,7 @@
 """A space that has passed every check."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from pydantic import ConfigDict
 
 from tune.config.first_trials import complete_first_trials
 from tune.config.from_python import from_python
-from tune.config.settings import Settings
+from tune.config.settings import Median, Plugin, Settings
 from tune.config.validation import check_settings, stored_settings
 from tune.errors import InputError
 from tune.space import bounds
@@ -44,6 +45,25 @@ class SweepConfig(Settings):
             rungs.append(rung)
         return tuple(rungs)
 
+    @property
+    def decision_epochs(self) -> Sequence[int]:
+        """The epochs after which a trial waits for its scheduler."""
+        if self.scheduler is None:
+            return self.rungs
+        return range(self.scheduler.grace if isinstance(self.scheduler, Median) else 1, self.epochs)
+
+    @property
+    def pauses_at_rungs(self) -> bool:
+        return bool(self.asha and self.asha.promote and self.rungs)
+
+    @property
+    def may_pause(self) -> bool:
+        return self.pauses_at_rungs or (isinstance(self.scheduler, Plugin) and self.epochs > 1)
+
+    @property
+    def scheduler_name(self) -> str:
+        return "ASHA" if self.scheduler is None else short_name(self.scheduler.type)
+
     def to_data(self) -> dict[str, Any]:
         """The space as a file would hold it, with defaults, `extends` and the environment filled in."""
         settings = Settings.model_construct(**{key: getattr(self, key) for key in Settings.model_fields})
@@ -77,6 +97,7 @@ class SweepConfig(Settings):
 
 
 def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
+    _move_scheduler_to_asha(document, diagnostics)
     settings = check_settings(document, diagnostics)
     written = document.get("params", {})
     params = SearchSpace(build_tree(written, diagnostics), plain(written))
@@ -90,6 +111,33 @@ def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
     diagnostics.raise_errors()
     assert settings is not None
     return SweepConfig.model_construct(**dict(settings), params=params, first_trials=first_trials)
+
+
+def short_name(name: str) -> str:
+    """A plug-in's class without its module."""
+    return re.split("[.:]", name)[-1]
+
+
+def _move_scheduler_to_asha(document: Table, diagnostics: Diagnostics) -> None:
+    """`asha` is the short form of the schedulers asha and none, and is off beside any other."""
+    if "scheduler" not in document:
+        return
+    written, place, asha = document["scheduler"], document.places["scheduler"], document.get("asha")
+    options = written if isinstance(written, Table) else Table()
+    kind = options.get("type", "asha") if isinstance(written, Table) else written
+    if kind == "asha":
+        merged = asha if isinstance(asha, Table) else Table()
+        for key in options.keys() - {"type"}:
+            merged.put(key, options[key], options.places[key])
+        document.put("asha", merged, place)
+    else:
+        if asha and document.places["asha"].origin == place.origin:
+            diagnostics.warn(("asha",), "this is not used, since scheduler names another", "Remove it.")
+        document.put("asha", False, place)
+    if kind == "asha" or kind is False or (kind == "none" and len(options) < 2):
+        del document["scheduler"]
+    elif kind == "none":
+        diagnostics.error(("scheduler",), "none takes no other keys", "Write scheduler: none")
 
 
 def needs_trials(document: Table) -> bool:
@@ -109,7 +157,7 @@ def _check_grid(params: SearchSpace, diagnostics: Diagnostics) -> None:
         diagnostics.error(("sampler",), what, "Use sampler: qmc or tpe, or fewer values.")
 
 
-_FOR_SEARCHES = ("first_trials", "limits", "concurrency", "confirm", "audit")
+_FOR_SEARCHES = ("first_trials", "limits", "concurrency", "confirm", "audit", "scheduler", "callbacks")
 _ANY_SETTINGS = {"trainable": "train", "metric": "m", "mode": "max", "trials": 1, "epochs": 1}
 
 

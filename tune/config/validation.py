@@ -18,7 +18,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(("num_samples", "n_trials", "num_trials", "run_cap"), "trials"),
     **dict.fromkeys(("parameters", "config", "search_space", "param_space"), "params"),
     **dict.fromkeys(("direction", "goal"), "mode"),
-    **dict.fromkeys(("scheduler", "pruner"), "asha"),
+    "pruner": "scheduler",
     "max_t": "epochs",
     "method": "sampler",
     "program": "trainable",

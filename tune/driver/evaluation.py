@@ -6,7 +6,7 @@ from typing import Any
 
 from tune.errors import InputError, SweepError, did_you_mean
 from tune.packaging.runtime import provide
-from tune.protocol import Job, Message, threads_for
+from tune.protocol import CONTINUE, Decision, Job, Message, threads_for
 from tune.scoring import RunningScore
 from tune.storage.record import Record
 from tune.storage.state import TrialState
@@ -19,8 +19,8 @@ class _Unheard:
     def send(self, message: Message) -> None:
         pass
 
-    def decision(self) -> bool:
-        return True
+    def decision(self) -> Decision:
+        return CONTINUE
 
     def halted(self) -> bool:
         return False

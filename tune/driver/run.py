@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tune.driver.controller import DISK_FULL, Controller
+from tune.driver.jobs import JobSettings
 from tune.driver.reports import present
-from tune.driver.reruns import Programme
+from tune.driver.reruns import AnyController, SearchThenReruns
 from tune.driver.setup import SweepHandle
 from tune.driver.signals import Signals
 from tune.errors import InputError, SweepError
@@ -23,18 +24,19 @@ from tune.tracking.tracker import Tracker
 
 @dataclass
 class RunContext:
-    """What an engine is given. It calls `begin` once it knows that it can train."""
+    """What an executor is given. It calls `begin` once it knows that it can train."""
 
     handle: SweepHandle
-    controller: Controller
+    controller: AnyController
     tracker: Tracker
     view: View
-    # Guards the referee and the record, which the engine's thread changes and the main thread shows.
+    # Guards the controller and the record, which the executor's thread changes and the main thread shows.
     lock: threading.RLock = field(default_factory=threading.RLock)
     begun: bool = False
     closed: bool = False
 
     def begin(self) -> None:
+        self.controller.algorithms.load_plugins()
         self.tracker.check()
         with self.lock:
             if not self.closed:
@@ -45,7 +47,7 @@ class RunContext:
 
 
 class Executor(Protocol):
-    """Runs the referee's jobs: on Ray, or in this process."""
+    """Runs the controller's jobs: on Ray, in this process, or as a simulation."""
 
     def run(self, context: RunContext) -> None: ...
 
@@ -65,14 +67,11 @@ def run_sweep(
     """Returns the exit code."""
     record = handle.record
     recorder = handle.make_recorder(record, view.show_event)
+    settings = JobSettings(handle.launch.workdir, options or {}, handle.mlflow_uri)
+    search = Controller(recorder, settings, view.warn, retry_failed)
+    controller: AnyController = search
     if record.config.confirm or record.config.audit:
-        controller: Controller = Programme(
-            recorder, handle.launch.workdir, view.warn, retry_failed, view.show_rerun, handle.mlflow_uri
-        )
-    else:
-        controller = Controller(
-            recorder, handle.launch.workdir, view.warn, retry_failed, options, handle.mlflow_uri
-        )
+        controller = SearchThenReruns(search, recorder, settings, view.warn, retry_failed, view.show_rerun)
     view.show_plan(record, handle.resumed, handle.notes, handle.warnings)
 
     def give_up(kind: int) -> None:
@@ -111,7 +110,8 @@ def _run(executor: Executor, context: RunContext) -> BaseException | None:
     """Returns an error that is not ours to explain, to be raised once the record is closed."""
     controller = context.controller
     try:
-        if controller.num_ready():
+        # Paused trials count without a word from the scheduler, since a plug-in may import Ray too early.
+        if controller.record.state.unfinished or controller.num_ready():
             executor.run(context)
         else:
             context.begin()

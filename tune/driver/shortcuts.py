@@ -15,6 +15,7 @@ class Shortcuts:
 
     def __init__(self, recorder: Recorder, warn: Callable[[str], None]) -> None:
         self._recorder, self._record, self._warn = recorder, recorder.record, warn
+        self._assumed = False
 
     @property
     def warm(self) -> bool:
@@ -24,12 +25,16 @@ class Shortcuts:
     def resume(self) -> bool | None:
         """Whether a resume is faithful. None until that has been measured."""
         finding = self._finding("resume")
-        return finding.passed if finding else None
+        return finding.passed if finding else self._assumed or None
 
     @property
     def harmless(self) -> frozenset[str]:
         finding = self._finding("resume")
         return frozenset(finding.harmless if finding else ())
+
+    def assume_faithful(self) -> None:
+        """For an executor that trains nothing."""
+        self._assumed = True
 
     def trust_resume(self, harmless: Sequence[str] = ()) -> None:
         if self.resume is None:

@@ -43,10 +43,10 @@ class TrainableChecks:
         first = next((trial for trial in state.finished if trial.status == "completed"), None)
         if first is None or len(first.epochs) < 2 or any(done.trained for done in first.epochs):
             return True
-        if self._config.rungs:
+        if self._config.decision_epochs:
             self.say(
-                f"The weights given to trial.keep never changed in trial {first.number}, so ASHA took it "
-                "for untrained. From now on it judges every epoch."
+                f"The weights given to trial.keep never changed in trial {first.number}, so the scheduler "
+                "took it for untrained. From now on it judges every epoch."
             )
         return False
 

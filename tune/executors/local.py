@@ -1,26 +1,25 @@
-"""The engine for `tune.train` on one worker: no Ray and no thread, so a debugger works."""
+"""The executor for `tune.train` on one worker: no Ray and no thread, so a debugger works."""
 
 import sys
 
-from tune.driver.controller import Controller
+from tune.driver.reruns import AnyController
 from tune.driver.run import RunContext
 from tune.packaging.runtime import provide
-from tune.protocol import Exited, Message
+from tune.protocol import Decision, Exited, Message
 
 
 class _DirectChannel:
-    def __init__(self, controller: Controller, number: int) -> None:
+    def __init__(self, controller: AnyController, number: int) -> None:
         self._controller, self._number = controller, number
-        self._verdict = True
 
     def send(self, message: Message) -> None:
         if isinstance(message, Exited):
             self._controller.on_trial_exit(self._number, [message])
         else:
-            self._verdict = self._controller.on_message(self._number, message) is not False
+            self._controller.on_message(self._number, message)
 
-    def decision(self) -> bool:
-        return self._verdict
+    def decision(self) -> Decision:
+        return self._controller.decide(self._number)
 
     def halted(self) -> bool:
         self._controller.check_budget()

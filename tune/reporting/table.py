@@ -5,7 +5,7 @@ import io
 import json
 from typing import Any
 
-from tune.search.schedulers.asha import why_stopped
+from tune.search.outcome import why_stopped
 from tune.space import flatten
 from tune.storage.record import Record
 from tune.storage.state import SweepState, TrialState

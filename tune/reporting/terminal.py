@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Mapping
 
 from tune.analysis.findings import Findings
+from tune.config.sweep_config import short_name
 from tune.reporting import formatting, sentences
-from tune.search.outcome import by_cause
+from tune.search.outcome import by_cause, why_stopped
 from tune.search.proposer import planned_trials
-from tune.search.schedulers.asha import why_stopped
 from tune.storage.events import Ended, Event, Launched, Trained
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
@@ -41,8 +41,8 @@ def plan(record: Record, resumed: bool) -> list[str]:
             stopping += "; the others may be promoted later"
         lines = [
             f"Sweep {config.name}: {trials} of up to {epochs}, for the {goal}",
-            f"  Search   {config.sampler.type} over {searched}",
-            f"  ASHA     {stopping}",
+            f"  Search   {short_name(config.sampler.type)} over {searched}",
+            f"  Stopping {config.scheduler_name}" if config.scheduler else f"  ASHA     {stopping}",
         ]
     if config.confirm:
         lines.append(f"  Confirm  the best {config.confirm.top}, on {config.confirm.seeds} fresh seeds")
@@ -166,9 +166,10 @@ def savings(record: Record) -> list[str]:
     counts, sentences = Counter(str(trial.status) for trial in trials), []
     if counts["stopped"]:
         saved = sum(epochs - len(trial.epochs) for trial in trials if trial.status == "stopped")
+        stopper = record.config.scheduler_name.replace("median", "The median rule")
         share = saved / (epochs * len(trials))
         sentences.append(
-            f"ASHA stopped {formatting.count(counts['stopped'], 'trial')} "
+            f"{stopper} stopped {formatting.count(counts['stopped'], 'trial')} "
             f"and saved {share:.0%} of the epochs."
         )
     others = ("diverged", "failed", "interrupted", "running", "waiting")

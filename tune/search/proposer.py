@@ -1,17 +1,16 @@
 """Chooses the next trial's parameters: the defaults, the listed trials, then the sampler's, never twice."""
 
+import contextlib
 import json
 import random
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
 
 from tune.config import SweepConfig
-from tune.search.samplers import make_sampler
+from tune.search.samplers.base import NoMoreTrials, Params, Sampler
+from tune.search.sweep_view import SweepView
 from tune.storage.events import Origin, Proposed
 from tune.storage.state import SweepState
-
-Params = dict[str, Any]
 
 _REDRAWS = 50
 
@@ -43,9 +42,9 @@ def planned_trials(config: SweepConfig) -> int | None:
 
 
 class Proposer:
-    def __init__(self, config: SweepConfig, state: SweepState) -> None:
+    def __init__(self, config: SweepConfig, state: SweepState, sampler: Sampler | None) -> None:
         self._config, self._state = config, state
-        self._sampler = make_sampler(config)
+        self._sampler = sampler
         self._first = first_trials(config)
         self._grid: Iterator[Params] = iter(()) if config.params.size is None else config.params.grid()
         self._seen: set[str] = set()
@@ -60,13 +59,14 @@ class Proposer:
             if identity(params) not in self._seen:
                 return Proposed(number, params, "listed" if origin == "defaults" and number else origin)
         # The grid comes last: it is the grid sampler, and what random draws have left of a small space.
-        for params in chain(self._draws(number), self._grid):
-            if identity(params) not in self._seen:
-                return Proposed(number, params, "sampled")
+        with contextlib.suppress(NoMoreTrials):
+            for params in chain(self._draws(number), self._grid):
+                if identity(params) not in self._seen:
+                    return Proposed(number, params, "sampled")
         return None
 
     def _draws(self, number: int) -> Iterator[Params]:
         if self._sampler is not None:
-            yield from islice(self._sampler.suggest(self._state, number), _REDRAWS)
+            yield from islice(self._sampler.candidates(SweepView(self._state)), _REDRAWS)
             rng = random.Random(f"{self._config.seed}/{number}")
             yield from islice(iter(lambda: self._config.params.sample(rng), None), _REDRAWS)

@@ -3,72 +3,64 @@
 import sys
 from collections.abc import Container
 from functools import cached_property
+from typing import Protocol
 
+from tune.protocol import Decision
+from tune.search.algorithms import Algorithms
+from tune.search.outcome import as_event
 from tune.search.proposer import Proposer, configurations
-from tune.search.schedulers import asha
+from tune.search.samplers.base import NotYet
+from tune.search.sweep_view import SweepView
 from tune.storage.events import Decided, Proposed
 from tune.storage.record import Record
 from tune.storage.state import TrialState
 
 
-class Queue:
-    def __init__(self, record: Record, retry_failed: bool) -> None:
-        self._record = record
+class TrialSource(Protocol):
+    """Where a controller gets its new trials: from the search, or from the reruns that a search is owed."""
+
+    def __len__(self) -> int: ...
+
+    def propose(self) -> TrialState | Proposed | None:
+        """None if there is none just now. A proposal must be recorded before the next call."""
+
+    def admit_no_more(self) -> None: ...
+
+
+class NewTrials:
+    """A search's new trials: the retries of failed ones, and then the sampler's."""
+
+    def __init__(self, record: Record, algorithms: Algorithms, retry_failed: bool) -> None:
+        self._record, self._algorithms = record, algorithms
         self._single = record.header.kind == "single"
         trials = record.state.trials
         retried = {trial.retry_of for trial in trials}
         failed = [trial for trial in trials if trial.status == "failed" and trial.number not in retried]
         self._retries = failed if retry_failed or self._single else []
         self._new = self._count_new()
-        # Interrupted trials that this launch will not try again.
-        self.set_aside: set[int] = set()
 
     def __len__(self) -> int:
-        return len(self._interrupted()) + len(self._promotions()) + len(self._retries) + self._new
+        return len(self._retries) + self._new
 
-    @property
-    def no_more_trials(self) -> bool:
-        return not self._retries and not self._new
-
-    def admit_no_more(self) -> None:
-        self._retries, self._new = [], 0
-
-    def review(self) -> list[Decided]:
-        settings = self._record.config.asha
-        return asha.review(self._record.state, settings, self.no_more_trials) if settings else []
-
-    def next_promotion(self) -> Decided | None:
-        return next(iter(self._promotions()), None)
-
-    def take(
-        self, without: Container[int] = (), promote: bool = True
-    ) -> TrialState | Decided | Proposed | None:
-        """A trial to go on with. A promotion or a new trial must be recorded before the next call."""
-        if begun := [trial for trial in self._interrupted() if trial.number not in without]:
-            return begun[0]
-        if promote and (promotion := self.next_promotion()):
-            return promotion
+    def propose(self) -> TrialState | Proposed | None:
         if self._retries:
             failed = self._retries.pop(0)
             # In a sweep a failed trial has lost its checkpoints, so its retry is a new trial.
             number = len(self._record.state.trials)
             return failed if self._single else Proposed(number, failed.params, "retry", failed.number)
-        proposed = self._proposer.propose() if self._new else None
+        try:
+            proposed = self._proposer.propose() if self._new else None
+        except NotYet:
+            return None
         self._new = self._new - 1 if proposed else 0
         return proposed
 
+    def admit_no_more(self) -> None:
+        self._retries, self._new = [], 0
+
     @cached_property
     def _proposer(self) -> Proposer:
-        return Proposer(self._record.config, self._record.state)
-
-    def _interrupted(self) -> list[TrialState]:
-        unfinished = self._record.state.unfinished.values()
-        return [
-            t for t in unfinished if t.status != "running" and not (t.paused or t.number in self.set_aside)
-        ]
-
-    def _promotions(self) -> list[Decided]:
-        return [decision for decision in self.review() if decision.continues]
+        return Proposer(self._record.config, self._record.state, self._algorithms.sampler)
 
     def _count_new(self) -> int:
         config = self._record.config
@@ -81,3 +73,46 @@ class Queue:
             )
             wanted = min(wanted, size - inside)
         return max(0, wanted)
+
+
+class Queue:
+    def __init__(self, record: Record, algorithms: Algorithms, source: TrialSource) -> None:
+        self._record, self._algorithms, self.source = record, algorithms, source
+        # Interrupted trials that this launch will not try again.
+        self.set_aside: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self._interrupted()) + len(self._promotions()) + len(self.source)
+
+    @property
+    def sweep(self) -> SweepView:
+        return SweepView(self._record.state, no_more_trials=not self.source)
+
+    @property
+    def paused(self) -> list[TrialState]:
+        return [trial for trial in self._record.state.unfinished.values() if trial.paused]
+
+    def review(self) -> list[tuple[TrialState, Decision]]:
+        """The scheduler's present decision on each paused trial that it names."""
+        paused = self.paused
+        return [*self._algorithms.scheduler.review(paused, self.sweep)] if paused else []
+
+    def next_promotion(self) -> Decided | None:
+        return next(iter(self._promotions()), None)
+
+    def take(self, without: Container[int], promote: bool) -> TrialState | Decided | Proposed | None:
+        """A trial to start. A promotion or a new trial must be recorded before the next call."""
+        if begun := [trial for trial in self._interrupted() if trial.number not in without]:
+            return begun[0]
+        return (self.next_promotion() if promote else None) or self.source.propose()
+
+    def _interrupted(self) -> list[TrialState]:
+        unfinished = self._record.state.unfinished.values()
+        return [
+            t for t in unfinished if t.status != "running" and not (t.paused or t.number in self.set_aside)
+        ]
+
+    def _promotions(self) -> list[Decided]:
+        return [
+            as_event(trial, decision) for trial, decision in self.review() if decision.action == "continue"
+        ]

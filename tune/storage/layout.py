@@ -105,6 +105,10 @@ class SweepFolder:
         """Scratch, which is removed once the check is made."""
         return self.path / ".check"
 
+    def logger_files(self, number: int) -> Path:
+        """Where Tune's loggers write for a trial."""
+        return self.path / "logs" / f"{number:04d}"
+
     def lock(self, writer: str) -> Path:
         return self.path / f".{writer}.lock"
 

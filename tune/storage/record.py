@@ -8,7 +8,7 @@ from tune.config import SweepConfig
 from tune.errors import InputError
 from tune.scoring import Objective
 from tune.storage import checkpoints
-from tune.storage.header import read_header
+from tune.storage.header import Header, read_header
 from tune.storage.journal import Journal
 from tune.storage.layout import SweepFolder
 from tune.storage.locks import is_held
@@ -19,15 +19,19 @@ from tune.storage.upgrade import read_stored_space
 
 def objective_of(config: SweepConfig) -> Objective:
     window = None if config.score.kind == "best" else config.score.window
-    return Objective(config.metric, config.mode, config.epochs, config.rungs, window)
+    return Objective(config.metric, config.mode, config.epochs, config.decision_epochs, window)
 
 
 class Record:
-    def __init__(self, path: Path | str) -> None:
+    """A sweep's header, its space and the state that its journal adds up to. What is not given is read."""
+
+    def __init__(
+        self, path: Path | str, header: Header | None = None, config: SweepConfig | None = None
+    ) -> None:
         self.folder = SweepFolder(Path(path).expanduser().absolute())
-        self.header = read_header(self.folder)
+        self.header = header or read_header(self.folder)
         self._driven_elsewhere = False
-        self.config = read_stored_space(self.folder, self.header.format)
+        self.config = config or read_stored_space(self.folder, self.header.format)
         self.reload()
 
     @classmethod

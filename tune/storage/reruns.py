@@ -3,9 +3,8 @@
 from collections.abc import Set
 from typing import NamedTuple
 
-from tune.config.settings import Limits
+from tune.config.settings import Limits, Sampler
 from tune.storage.events import Origin
-from tune.storage.layout import SweepFolder
 from tune.storage.record import Record
 from tune.storage.state import TrialState
 
@@ -28,18 +27,18 @@ class Reruns(Record):
     """Has the layout and the events of a sweep, and shares its sweep's header, space and lock."""
 
     def __init__(self, sweep: Record) -> None:
-        self.folder, self.header, config = SweepFolder(sweep.folder.reruns), sweep.header, sweep.config
-        self.config = config.model_copy(
-            update={
-                "asha": None,
-                "limits": Limits(trial_time=config.limits.trial_time),
-                # Which checkpoints stay is not a matter of rank here: see `best_confirmations`.
-                "checkpoints": config.checkpoints.model_copy(update={"keep": _ALL}),
-            }
-        )
+        config = sweep.config
+        settings = {
+            "asha": None,
+            "scheduler": None,
+            "sampler": Sampler(type="random"),
+            "limits": Limits(trial_time=config.limits.trial_time),
+            # Which checkpoints stay is not a matter of rank here: see `best_confirmations`.
+            "checkpoints": config.checkpoints.model_copy(update={"keep": _ALL}),
+        }
+        super().__init__(sweep.folder.reruns, sweep.header, config.model_copy(update=settings))
         # The numbers of failed runs that are to be made again.
         self.void: Set[int] = frozenset()
-        self.reload()
 
     def refresh(self) -> None:
         if self.folder.journal.exists():

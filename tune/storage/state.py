@@ -33,7 +33,7 @@ class TrialState:
     epochs: list[Trained] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     decisions: list[Decided] = field(default_factory=list)
-    # The rung that the last epoch reached, until there is a verdict on it.
+    # The rung that the last epoch reached, until there is a decision on it.
     pending_rung: int | None = None
     # The rungs at which it gave up its slot.
     paused_at: list[int] = field(default_factory=list)
@@ -49,6 +49,41 @@ class TrialState:
     def paused(self) -> bool:
         """It waits for a promotion. With no driver its status is `interrupted`, and this stays true."""
         return self.paused_at[-1:] == [self.pending_rung]
+
+    @property
+    def is_baseline(self) -> bool:
+        """The defaults run to the last epoch, whatever the scheduler says."""
+        return self.origin == "defaults"
+
+    @property
+    def undecided(self) -> bool:
+        """Its last epoch reached a rung, and it has been neither continued, stopped nor paused there."""
+        return self.pending_rung is not None and not (self.paused or self.is_baseline or self._has_diverged())
+
+    @property
+    def at_rung(self) -> tuple[int, float]:
+        """The rung that awaits a decision, and the score there."""
+        assert self.pending_rung is not None
+        return self.pending_rung, self.running_score.rung_scores[self.pending_rung]
+
+    @property
+    def can_pause(self) -> bool:
+        """Whether it could continue from its last epoch's checkpoint."""
+        return bool(self.epochs) and self.epochs[-1].resumable
+
+    @property
+    def epoch(self) -> int:
+        """The last epoch that it has trained, or 0."""
+        return len(self.epochs)
+
+    def curve(self, name: str | None = None) -> dict[int, float]:
+        """The values reported under a name, by epoch. By default those of the sweep's metric."""
+        name = name or self.running_score.objective.metric
+        return {done.epoch: done.values[name] for done in self.epochs if name in done.values}
+
+    def _has_diverged(self) -> bool:
+        latest = self.epochs[-1]
+        return self.running_score.objective.divergence(latest.values, latest.weights_finite) is not None
 
     @property
     def score(self) -> float | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from mlflow.entities import Metric
 
-from tune.search.schedulers.asha import why_stopped
+from tune.search.outcome import why_stopped
 from tune.space import flatten
 from tune.storage.record import Record
 from tune.storage.remote.paths import uri_of

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from tune.protocol import Job, Message
+from tune.protocol import STOP, Decision, Job, Message
 from tune.trial.compat.mlflow import redirecting
 from tune.trial.devices import choose_device
 from tune.trial.distributed import DistContext
@@ -33,8 +33,8 @@ class _OneEpoch:
     def send(self, message: Message) -> None:
         pass
 
-    def decision(self) -> bool:
-        return False
+    def decision(self) -> Decision:
+        return STOP
 
     def halted(self) -> bool:
         return True

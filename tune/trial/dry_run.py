@@ -11,7 +11,17 @@ from typing import Any
 import torch
 
 from tune.fidelity import Comparison, compare, left_changed
-from tune.protocol import Channel, EpochDone, Exited, Job, Message, Observed, ReferenceSaved
+from tune.protocol import (
+    CONTINUE,
+    Channel,
+    Decision,
+    EpochDone,
+    Exited,
+    Job,
+    Message,
+    Observed,
+    ReferenceSaved,
+)
 from tune.scoring import Objective, RunningScore
 from tune.storage.layout import TrialFolder
 from tune.trial.attempt import attempt
@@ -55,8 +65,8 @@ class _Recording:
         elif isinstance(message, ReferenceSaved) and self.folder.files.exists():
             shutil.copytree(self.folder.files, self.start_files, symlinks=True)
 
-    def decision(self) -> bool:
-        return True
+    def decision(self) -> Decision:
+        return CONTINUE
 
     def halted(self) -> bool:
         return False

@@ -1,4 +1,4 @@
-"""What happens between epochs: ranks are merged, the checkpoint is written, the verdict is heard."""
+"""The end of each epoch: ranks are merged, the checkpoint is written, the scheduler's decision is awaited."""
 
 import copy
 import logging
@@ -225,7 +225,7 @@ class Epochs:
             self._begin()
 
     def _record(self, parts: list[_Part], snapshot: Callable[[], dict[str, Any]], final: bool) -> bool:
-        """Hands the epoch to the driver. Returns whether its values and its verdict let the trial go on."""
+        """Sends the epoch to the driver. Returns whether the trial continues."""
         epoch, job, leaving = self.current, self._job, parts[0].leaving
         values, trained = means(part.sums for part in parts), parts[0].trained
         rung = self._running_score.add(epoch, values, trained)
@@ -248,21 +248,27 @@ class Epochs:
             elif self.checkpointer and epoch == self._first:
                 snapshot()  # so that what cannot be stored is refused now, and not after hours
             if can_pause and (obstacle := parts[0].cannot_pause):
-                can_pause, (cause, cure) = False, obstacle
+                cause, cure = obstacle
                 self._warn(
                     f"{cause}, so ASHA stops trials and promotes none later. {cure}, or write "
                     "asha.promote=false."
                 )
+            resumable = checkpoint and not parts[0].cannot_pause
             log.info("epoch %d  %s", epoch, "  ".join(f"{k} {v:.6g}" for k, v in values.items()))
             self.steps.flush()
             self._channel.send(
                 EpochDone(
-                    epoch, values, seconds, checkpoint, saved, leaving, can_pause, trained, weights_finite
+                    epoch, values, seconds, checkpoint, saved, leaving, resumable, trained, weights_finite
                 )
             )
         if diverged or leaving:
             return False
-        return self._channel.decision() if rung is not None and job.judged else True
+        if rung is None or not job.judged:
+            return True
+        decision = self._channel.decision()
+        if decision.action != "continue" and self._dist_context.rank == 0:
+            log.info("%s: %s", decision.action, decision.reason)
+        return decision.action == "continue"
 
     def _weights_are_finite(self, values: Mapping[str, float]) -> bool:
         """With no weights to look at, a finite metric vouches for them."""

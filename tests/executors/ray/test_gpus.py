@@ -29,7 +29,7 @@ WHERE = """
     """
 SWEEPS = """
 import json, sys, tune
-from tune.cluster.connection import embedded
+from tune.executors.ray.connection import embedded
 
 with embedded(num_cpus=5, num_gpus=2):
     for case, (trials, resources) in json.loads(sys.argv[1]).items():

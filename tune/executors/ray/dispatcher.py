@@ -1,18 +1,26 @@
-"""Pairs the referee's jobs with slots, and carries letters between the two."""
+"""Pairs the controller's jobs with slots, and passes messages between the two."""
 
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
-from tune.driver.controller import Controller
-from tune.executors.ray.mailbox import HALT, WorkerDone, WorkerLost
+from tune.driver.reruns import AnyController
 from tune.executors.ray.pool import Pool
 from tune.executors.ray.slot import Slot
-from tune.protocol import Job
+from tune.protocol import (
+    Decision,
+    EpochDone,
+    FromSlot,
+    Halt,
+    Job,
+    Reply,
+    WorkerDone,
+    WorkerLost,
+    WorkerReady,
+)
 
 # Lets the worker write where it hangs into the log before it is killed.
 _SECONDS_FOR_STACK_DUMP = 0.5
@@ -22,129 +30,133 @@ _SECONDS_FOR_STACK_DUMP = 0.5
 class _Assignment:
     slot: Slot
     job: Job
-    left: list[WorkerDone] = field(default_factory=list)
-    deadline: float = math.inf
+    deadline: float
+    done: list[WorkerDone] = field(default_factory=list)
+    waiting_since: float | None = None
     halted: bool = False
     # It has been told to end its loop, so its slot is about to be free.
     leaving: bool = False
-    # Its end is recorded, and Tune has yet to hear of it.
-    over: bool = False
 
 
 class Dispatcher:
-    """Its methods are called by Ray Tune's loop. `key` is Tune's id for one attempt at a trial."""
+    """Messages arrive on a thread of their own, and Ray Tune's loop starts jobs and takes decisions.
 
-    def __init__(self, pool: Pool, controller: Controller, lock: threading.RLock) -> None:
-        self.pool, self._controller, self._lock = pool, controller, lock
-        self._assignments: dict[str, _Assignment] = {}
+    `on_epoch` is told of each recorded epoch. It returns True if it will see to it that `decide` is called.
+    """
+
+    def __init__(self, pool: Pool, controller: AnyController, lock: threading.RLock) -> None:
+        self.pool, self.controller = pool, controller
+        self.changed = threading.Condition(lock)
+        self.on_epoch: Callable[[Job], bool] = lambda job: False
         self.error: Exception | None = None
+        self._assignments: dict[int, _Assignment] = {}
 
     @property
     def aborted(self) -> bool:
-        stop_reason = self._controller.stop_reason
-        return self.error is not None or (stop_reason is not None and stop_reason.immediate)
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._assignments)
+        reason = self.controller.stop_reason
+        return self.error is not None or (reason is not None and reason.immediate)
 
     @property
     def done(self) -> bool:
-        with self._lock:
-            return self.aborted or not (self.busy or self._controller.num_ready())
+        with self.guarded():
+            return self.aborted or not (self._assignments or self.controller.num_ready())
+        return True
 
-    def assign(self, key: str) -> tuple[Slot, Job] | None:
-        with self._guarded():
-            slot = self.pool.idle(fresh_first=self._controller.fresh_workers_wanted() > 0)
-            usable = slot and (not slot.used or self._controller.warm)
-            job = self._controller.start(slot.number, slot.used) if slot and usable else None
+    def start_job(self) -> Job | None:
+        """Starts the controller's next job, if a slot is free for it."""
+        with self.guarded():
+            slot = self.pool.idle(fresh_first=self.controller.fresh_workers_wanted() > 0)
+            job = self.controller.start(slot.number, slot.used) if slot and not self.aborted else None
             if slot is None or job is None:
                 return None
             slot.busy = slot.used = True
             slot.send(job)
-            self._assignments[key] = _Assignment(slot, job)
-            return slot, job
+            seconds = math.inf if job.seconds_left is None else job.seconds_left + _SECONDS_FOR_STACK_DUMP
+            self._assignments[slot.number] = _Assignment(slot, job, time.monotonic() + seconds)
+            return job
         return None
 
-    def start_clock(self, key: str) -> None:
-        """Until Tune listens, a trial may stand waiting for a verdict, which is not its fault."""
-        assignment = self._assignments.get(key)
-        if assignment and assignment.job.seconds_left is not None:
-            assignment.deadline = time.monotonic() + assignment.job.seconds_left + _SECONDS_FOR_STACK_DUMP
+    def decide(self, number: int) -> Decision | None:
+        """Answers the job's worker, if it waits. The wait does not count against its time limit."""
+        with self.guarded():
+            for assignment in self._assignments.values():
+                if assignment.job.number == number and assignment.waiting_since and not self.aborted:
+                    decision = self.controller.decide(number)
+                    assignment.slot.send(Reply(number, decision))
+                    assignment.deadline += time.monotonic() - assignment.waiting_since
+                    assignment.waiting_since, assignment.leaving = None, decision.action != "continue"
+                    return decision
+        return None
 
-    def deliver(self, key: str, messages: list[Any]) -> bool:
-        """Returns whether the attempt is over."""
-        with self._guarded():
-            assignment = self._assignments[key]
-            for message in messages:
-                if not assignment.over and not self.aborted:
-                    self._deliver(assignment, message)
-            if assignment.over:
-                del self._assignments[key]
-        return key not in self._assignments
-
-    def drop(self, key: str) -> None:
-        """The relay died, and letters may have died with it."""
-        if key in self._assignments:
-            self.deliver(key, [WorkerLost("its line to the driver broke", retry=True)])
-
-    def tick(self) -> None:
-        with self._guarded():
+    def on_message(self, message: WorkerReady | FromSlot) -> None:
+        with self.guarded():
+            self.changed.notify_all()
             if self.aborted:
                 return
-            soon_free = sum(one.leaving for one in self._assignments.values())
-            self.pool.adjust(self._controller.num_ready(), soon_free, self._controller.fresh_workers_wanted())
+            if isinstance(message, WorkerReady):
+                self.pool.on_ready(message)
+            elif (assignment := self._assignments.get(message.slot)) is None:
+                if isinstance(message.content, WorkerLost) and message.number is None:
+                    self.pool.on_lost(message.slot)
+            elif message.number in (None, assignment.job.number):  # else it is late, and of an earlier job
+                self._deliver(assignment, message)
+
+    def tick(self) -> None:
+        """Fits the pool to the work, and enforces the budgets and the time limits."""
+        with self.guarded():
+            if self.aborted:
+                return
+            controller, soon_free = self.controller, sum(one.leaving for one in self._assignments.values())
+            self.pool.adjust(controller.num_ready(), soon_free, controller.fresh_workers_wanted())
             for assignment in self._assignments.values():
-                if self._controller.stop_reason and not assignment.halted:
+                number = assignment.job.number
+                if controller.stop_reason and not assignment.halted:
                     assignment.halted = True
-                    assignment.slot.send(HALT)
-                if time.monotonic() > assignment.deadline:
-                    assignment.deadline = math.inf
-                    limit = self._controller.config.limits.trial_time
+                    assignment.slot.send(Halt(number))
+                if time.monotonic() > assignment.deadline and not assignment.waiting_since:
+                    assignment.deadline, limit = math.inf, controller.config.limits.trial_time
                     late = WorkerLost(
-                        f"it ran past limits.trial_time ({limit:g}s). Its log shows where", retry=False
+                        f"it ran past limits.trial_time ({limit:g}s). Its log shows where", False
                     )
                     # By way of the mailbox, so that it comes after the epochs that are already there.
-                    self.pool.mailbox.post.remote([assignment.slot.number], (assignment.job.number, late))
+                    self.pool.post(FromSlot(assignment.slot.number, number, late))
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        """Tune would take an error, such as a full disk, for the fault of one trial, and carry on."""
-        with self._lock:
+    def guarded(self) -> Iterator[None]:
+        """Holds the lock, and keeps an error to end the sweep with. Tune would blame one trial, and go on."""
+        with self.changed:
             try:
                 yield
             except Exception as error:
                 self.error = self.error or error
+                self.changed.notify_all()
 
-    def _deliver(self, assignment: _Assignment, message: Any) -> None:
-        slot, number = assignment.slot, assignment.job.number
-        match message:
-            case (int(addressee), WorkerLost() as late):
-                if addressee == number:
-                    self._deliver(assignment, late)
-            case WorkerLost(cause, retry):
-                assignment.over = True
-                slot.kill()
-                self._controller.on_worker_lost(number, cause) if retry else self._controller.fail(
-                    number, cause
-                )
-            case WorkerDone(exited) if exited.error and slot.size > 1 and (lost := slot.death()):
-                self._deliver(assignment, lost)
-            case WorkerDone(exited):
-                assignment.left.append(message)
-                if exited.error or len(assignment.left) == slot.size:
-                    self._release(assignment)
-            case _:
-                decision = self._controller.on_message(number, message)
-                if decision is not None:
-                    slot.send(decision)
-                    assignment.leaving = not decision
+    def _deliver(self, assignment: _Assignment, message: FromSlot) -> None:
+        slot, number, content = assignment.slot, assignment.job.number, message.content
+        if isinstance(content, WorkerDone) and content.exited.error and slot.size > 1:
+            content = slot.death() or content  # the error may be only the echo of another rank's death
+        if isinstance(content, WorkerLost):
+            del self._assignments[slot.number]
+            slot.kill()
+            (self.controller.on_worker_lost if content.retry else self.controller.fail)(number, content.cause)
+        elif isinstance(content, WorkerDone):
+            assignment.done.append(content)
+            if content.exited.error or len(assignment.done) == slot.size:
+                self._release(assignment)
+        else:
+            self.controller.on_message(number, content)
+            if self.controller.is_waiting(number):
+                assignment.waiting_since = assignment.waiting_since or time.monotonic()
+            if isinstance(content, EpochDone) and self.on_epoch(assignment.job):
+                return
+            self.decide(number)
 
     def _release(self, assignment: _Assignment) -> None:
-        slot, left = assignment.slot, assignment.left
-        assignment.over, slot.busy = True, False
-        if not all(rank.reusable for rank in left):
+        slot, done = assignment.slot, assignment.done
+        del self._assignments[slot.number]
+        slot.busy = False
+        if not all(rank.reusable for rank in done):
             slot.kill()
-        self._controller.on_trial_exit(assignment.job.number, [rank.exited for rank in left])
-        if not (self._controller.warm or slot.retired):
+        self.controller.on_trial_exit(assignment.job.number, [rank.exited for rank in done])
+        if not (self.controller.shortcuts.warm or slot.retired):
             slot.retire()

@@ -1,4 +1,4 @@
-"""The engine for sweeps. Ray runs on a thread, so that the main one always answers a signal."""
+"""The executor for sweeps. Ray runs on a thread, so that the main one always answers a signal."""
 
 import contextlib
 import threading
@@ -91,6 +91,11 @@ def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | Non
     from tune.executors.ray.pool import Pool
     from tune.executors.ray.worker_env import RuntimeSpec
 
+    callbacks = []
+    if record.config.callbacks:
+        from tune.executors.ray.callbacks import load_callbacks
+
+        callbacks = load_callbacks(record.config, launch.workdir)
     context.begin()
     pinned = PinnedSources(cluster.scratch / "sources")
     pinned.add(sources)
@@ -102,6 +107,6 @@ def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | Non
     from tune.executors.ray.tuner import run_tuner
 
     try:
-        run_tuner(Dispatcher(pool, context.controller, context.lock), cluster)
+        run_tuner(Dispatcher(pool, context.controller, context.lock), cluster, callbacks)
     finally:
         pool.dismiss()

@@ -15,7 +15,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from tune.executors.ray.mailbox import start_beside_driver
 from tune.packaging.snapshot import Snapshot
-from tune.protocol import Channel, EpochDone, Job, Message, ReferenceSaved
+from tune.protocol import Channel, Decision, EpochDone, Job, Message, ReferenceSaved
 from tune.storage.layout import TrialFolder
 from tune.system.files import PARTIAL_SUFFIX, Version, sync_folder, versions_in
 
@@ -91,7 +91,7 @@ class FileSync:
             self._deliver_files()
         self._channel.send(message)
 
-    def decision(self) -> bool:
+    def decision(self) -> Decision:
         return self._channel.decision()
 
     def halted(self) -> bool:

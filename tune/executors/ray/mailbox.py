@@ -3,42 +3,13 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.actor import ActorHandle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tune.protocol import Exited
-
-# The addresses: this one for new workers, `slot` for what a slot sends, `(slot, rank)` for a worker.
-LOBBY = "lobby"
-HALT, QUIT = "halt", "quit"
-
-
-@dataclass(frozen=True)
-class WorkerReady:
-    slot: int
-    rank: int
-    actor: ActorHandle
-    node: str
-    # Why it cannot train.
-    trouble: str | None = None
-
-
-@dataclass(frozen=True)
-class WorkerDone:
-    """A worker is done with its trial, and has cleaned up."""
-
-    exited: Exited
-    reusable: bool
-
-
-@dataclass(frozen=True)
-class WorkerLost:
-    cause: str
-    retry: bool
+# The driver's address. A worker's is `(slot, rank)`, and a relay's is the id of its Tune trial.
+DRIVER = "driver"
 
 
 class Mailbox:
@@ -52,7 +23,7 @@ class Mailbox:
             self._arrivals[address].set()
 
     async def collect(self, address: Hashable) -> list[Any]:
-        """Waits for at least one letter, and takes all that are there."""
+        """Waits for at least one message, and takes all that are there."""
         while not self._messages[address]:
             self._arrivals[address].clear()
             await self._arrivals[address].wait()

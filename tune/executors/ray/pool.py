@@ -3,19 +3,23 @@
 import contextlib
 import itertools
 import sys
+import threading
 import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import ray
 
 from tune.errors import SweepError
 from tune.executors.ray.capacity import SlotPlan, describe_nodes, live_nodes, lost_nodes
 from tune.executors.ray.connection import Cluster
-from tune.executors.ray.mailbox import LOBBY, WorkerReady, start_mailbox
+from tune.executors.ray.mailbox import DRIVER, start_mailbox
 from tune.executors.ray.slot import Slot
 from tune.executors.ray.worker import WorkerConfig
 from tune.executors.ray.worker_env import RuntimeSpec
+from tune.protocol import WorkerReady
 from tune.reporting.view import View
 from tune.storage.record import Record
 
@@ -24,6 +28,26 @@ _SECONDS_BETWEEN_NODE_COUNTS = 5
 _SECONDS_FOR_A_TRUE_COUNT = 3
 _SECONDS_FOR_TRAINERS_TO_END = 90
 _BUSY = "Waiting for {} to be free on the cluster."
+
+
+def resize(
+    slots: Sequence[Slot], most: int, num_ready: int, soon_free: int, fresh: int
+) -> tuple[list[Slot], int]:
+    """The idle slots to retire, and how many to start.
+
+    Args:
+        slots: Those in service, including any that are still starting.
+        most: How many the cluster has room for.
+        num_ready: How many jobs could start now.
+        soon_free: How many busy slots are about to end their job.
+        fresh: How many of the jobs need a slot that has run nothing.
+    """
+    lacking = max(0, min(fresh, num_ready) - sum(not slot.used for slot in slots))
+    replaced = [slot for slot in slots if slot.used and not slot.busy][:lacking]
+    free = [slot for slot in slots if not slot.busy and slot not in replaced]
+    free.sort(key=lambda slot: (bool(fresh) and slot.used, not slot.ready))
+    missing = min(num_ready - len(free) - soon_free, most - len(slots) + len(replaced))
+    return replaced + free[num_ready:], max(0, missing)
 
 
 class Pool:
@@ -41,7 +65,6 @@ class Pool:
         self._nodes = describe_nodes(live_nodes(), plan.autoscaling)
         self._said_waiting = False
         self.mailbox = start_mailbox()
-        self._arrivals = self.mailbox.collect.remote(LOBBY)
         self._slots: dict[int, Slot] = {}
         self._numbers = itertools.count()
         self._failed_starts = 0
@@ -77,23 +100,60 @@ class Pool:
         idle = (slot for slot in self._in_service() if slot.ready and not slot.busy)
         return min(idle, key=lambda slot: fresh_first and slot.used, default=None)
 
+    def post(self, message: Any, address: Hashable = DRIVER) -> None:
+        # Waited for, because an async actor may otherwise take calls out of order.
+        ray.get(self.mailbox.post.remote([address], message))
+
+    @contextlib.contextmanager
+    def listening(
+        self, deliver: Callable[[Any], None], guarded: Callable[[], AbstractContextManager[None]]
+    ) -> Iterator[None]:
+        """Meanwhile a thread delivers the messages for the driver. Its error is raised under `guarded`."""
+        over = threading.Event()
+
+        def listen() -> None:
+            try:
+                while (messages := ray.get(self.mailbox.collect.remote(DRIVER))) and not over.is_set():
+                    for message in messages:
+                        deliver(message)
+            except Exception as error:
+                if not over.is_set():
+                    with guarded():
+                        raise SweepError(
+                            f"The driver has lost its connection to the workers: {error}"
+                        ) from None
+
+        threading.Thread(target=listen, name="mailbox", daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+    def on_ready(self, ready: WorkerReady) -> None:
+        if ready.trouble:
+            raise SweepError(ready.trouble)
+        if slot := self._slots.get(ready.slot):
+            slot.workers[ready.rank] = ready.actor
+            slot.nodes.add(ready.node)
+            if slot.ready:
+                self._failed_starts, self._said_waiting = 0, False
+
+    def on_lost(self, number: int) -> None:
+        """For a slot with no job. One that never started is counted by `adjust`."""
+        if (slot := self._slots.get(number)) and slot.ready:
+            slot.kill()
+
     def adjust(self, num_ready: int, soon_free: int = 0, fresh: int = 0) -> None:
-        """`demand` is the number of trials that could start now, of which `fresh` need an unused slot."""
-        self._welcome()
-        self._bury()
+        """Starts and retires slots. The arguments are those of `resize`."""
+        self._remove_ended()
         if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_NODE_COUNTS:
             self._count_nodes()
-        lacking = max(0, min(fresh, num_ready) - sum(not slot.used for slot in self._in_service()))
-        for slot in [slot for slot in self._in_service() if slot.used and not slot.busy][:lacking]:
-            slot.retire()
-        slots = self._in_service()
-        free = [slot for slot in slots if not slot.busy]
-        free.sort(key=lambda slot: (bool(fresh) and slot.used, not slot.ready))
-        for slot in free[num_ready:]:
+        surplus, missing = resize(self._in_service(), self._plan.wanted, num_ready, soon_free, fresh)
+        for slot in surplus:
             slot.retire()
         if num_ready and not self._plan.slots:
             self._say_waiting("Waiting for a node to join: a trial needs {}.")
-        for _ in range(min(num_ready - len(free) - soon_free, self._plan.wanted - len(slots))):
+        for _ in range(missing):
             self._start()
 
     def _count_nodes(self) -> None:
@@ -115,7 +175,7 @@ class Pool:
         number, record = next(self._numbers), self._record
         import_path = [entry for entry in sys.path if entry]
         environment = self._cluster.environment
-        post = WorkerConfig(
+        config = WorkerConfig(
             self.mailbox,
             number,
             record.folder,
@@ -127,23 +187,9 @@ class Pool:
             self._runtime_spec,
         )
         self._lost_before[number] = lost_nodes()
-        self._slots[number] = Slot(post, self._plan, self._cluster)
+        self._slots[number] = Slot(config, self._plan, self._cluster)
 
-    def _welcome(self) -> None:
-        if not ray.wait([self._arrivals], timeout=0)[0]:
-            return
-        arrivals: list[WorkerReady] = ray.get(self._arrivals)
-        self._arrivals = self.mailbox.collect.remote(LOBBY)
-        for arrived in arrivals:
-            if arrived.trouble:
-                raise SweepError(arrived.trouble)
-            if slot := self._slots.get(arrived.slot):
-                slot.workers[arrived.rank] = arrived.actor
-                slot.nodes.add(arrived.node)
-                if slot.ready:
-                    self._failed_starts, self._said_waiting = 0, False
-
-    def _bury(self) -> None:
+    def _remove_ended(self) -> None:
         for slot in [slot for slot in self._slots.values() if not slot.thread.is_alive()]:
             del self._slots[slot.number]
             # A lost node takes all the slots that were starting on it, which says nothing of the next ones.

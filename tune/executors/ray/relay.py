@@ -1,16 +1,41 @@
-"""What Ray Tune takes for a trial: a light actor that passes on what one slot reports."""
+"""Tune's trainable: a light actor that returns each epoch of its trial as a result."""
 
+from collections import deque
 from typing import Any
 
 import ray
 from ray.tune import Trainable
+from ray.tune.result import RESULT_DUPLICATE
+
+# Ends a Tune trial with no further result, as Tune's own function trainables do.
+END = {RESULT_DUPLICATE: True, "done": True}
 
 
 class Relay(Trainable):
     """Tune discards its actors freely, so the costly processes are the slots', and not these."""
 
+    mailbox: Any
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self._results: deque[dict[str, Any]] = deque()
+
     def step(self) -> dict[str, Any]:
-        return {"letters": ray.get(self.config["mailbox"].collect.remote(self.config["slot"]))}
+        # Nothing is left here at a pause or at the end, since no epoch follows until Tune has read that one.
+        if not self._results:
+            self._results.extend(ray.get(self.mailbox.collect.remote(self.trial_id)))
+        self._latest = self._results.popleft()
+        return self._latest
+
+    def get_auto_filled_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Tune's own count of the time would start again at each promotion."""
+        latest = getattr(self, "_latest", {})
+        own = {key: latest[key] for key in ("time_total_s",) if key in latest}
+        return dict(super().get_auto_filled_metrics(*args, **kwargs)) | own
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._results.clear()
         return True
+
+
+def relay_for(mailbox: Any) -> type[Relay]:
+    return type("Relay", (Relay,), {"mailbox": mailbox})

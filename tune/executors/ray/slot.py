@@ -16,14 +16,14 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from tune.executors.ray.capacity import SlotPlan
 from tune.executors.ray.connection import Cluster
 from tune.executors.ray.gpu import backend_for
-from tune.executors.ray.mailbox import QUIT, WorkerLost
+from tune.executors.ray.mailbox import DRIVER
 from tune.executors.ray.worker import WorkerConfig, serve
-from tune.protocol import threads_for
+from tune.protocol import FromSlot, Quit, ToWorker, WorkerLost, threads_for
 
 
 class Slot:
-    def __init__(self, post: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> None:
-        self.number, self.size = post.slot, plan.workers
+    def __init__(self, config: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> None:
+        self.number, self.size = config.slot, plan.workers
         self.workers: dict[int, ActorHandle] = {}
         self.nodes: set[str] = set()
         self.busy = False
@@ -31,21 +31,21 @@ class Slot:
         self.used = False
         self.retired = False
         self.error: Exception | None = None
-        self._mailbox = post.mailbox
-        self.thread = threading.Thread(target=self._fit, args=[post, plan, cluster], daemon=True)
+        self._mailbox = config.mailbox
+        self.thread = threading.Thread(target=self._fit, args=[config, plan, cluster], daemon=True)
         self.thread.start()
 
     @property
     def ready(self) -> bool:
         return len(self.workers) == self.size
 
-    def send(self, message: Any) -> None:
+    def send(self, message: ToWorker) -> None:
         self._mailbox.post.remote([(self.number, rank) for rank in range(self.size)], message)
 
     def retire(self) -> None:
         """The workers return, so the trainer ends in order and frees its resources."""
         self.retired = True
-        self.send(QUIT)
+        self.send(Quit())
 
     def kill(self) -> None:
         """A trainer cannot be cancelled, but it cleans up once its workers, hung or not, are dead."""
@@ -68,27 +68,27 @@ class Slot:
             return _lost(error)
         return None
 
-    def _fit(self, post: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> None:
+    def _fit(self, config: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> None:
         try:
-            _trainer(post, plan, cluster).fit()
+            _trainer(config, plan, cluster).fit()
         except Exception as error:
             self.error = error
             with contextlib.suppress(Exception):  # Ray itself may be gone
-                self._mailbox.post.remote([self.number], _lost(error))
+                self._mailbox.post.remote([DRIVER], FromSlot(self.number, None, _lost(error)))
 
 
-def _trainer(post: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> TorchTrainer:
+def _trainer(config: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> TorchTrainer:
     threads = str(threads_for(plan.cpus))
     runtime: dict[str, Any] = {"env_vars": {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}}
-    if post.runtime_spec.runtime:
-        runtime["env_vars"] |= post.runtime_spec.runtime.env  # some are read on import
+    if config.runtime_spec.runtime:
+        runtime["env_vars"] |= config.runtime_spec.runtime.env  # some are read on import
     if cluster.python:
         runtime["py_executable"] = cluster.python
     elif plan.gpus and cluster.address is None:
         runtime["py_executable"] = shlex.quote(sys.executable)  # CUDA is safest in a process that is no fork
     return TorchTrainer(
         serve,
-        train_loop_config={"post": post},
+        train_loop_config={"config": config},
         torch_config=TorchConfig(backend=backend_for(plan.workers, plan.gpus)),
         scaling_config=ScalingConfig(
             num_workers=plan.workers,
@@ -96,7 +96,7 @@ def _trainer(post: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> TorchTrain
             resources_per_worker={"CPU": plan.cpus} | ({"GPU": plan.gpus} if plan.gpus else {}),
         ),
         run_config=RunConfig(
-            name=f"slot-{post.slot}-{uuid.uuid4().hex[:8]}",
+            name=f"slot-{config.slot}-{uuid.uuid4().hex[:8]}",
             storage_path=str(cluster.scratch),
             # The pool replaces a slot. Ray Train's own retries would start a worker that nobody expects.
             failure_config=FailureConfig(

@@ -18,10 +18,25 @@ import ray
 
 from tune.errors import SweepError
 from tune.executors.ray.gpu import Devices
-from tune.executors.ray.mailbox import HALT, LOBBY, QUIT, WorkerDone, WorkerReady
+from tune.executors.ray.mailbox import DRIVER
 from tune.executors.ray.signals import handlers_from_any_thread
 from tune.executors.ray.worker_env import RuntimeSpec, WorkerEnv
-from tune.protocol import Channel, Exited, Job, Message, Warned
+from tune.protocol import (
+    STOP,
+    Channel,
+    Decision,
+    Exited,
+    FromSlot,
+    Halt,
+    Job,
+    Message,
+    Quit,
+    Reply,
+    ToWorker,
+    Warned,
+    WorkerDone,
+    WorkerReady,
+)
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.system.environment import Environment, set_environment
 from tune.trial import DistContext
@@ -34,7 +49,7 @@ _GIGABYTE = 2**30
 
 @dataclass(frozen=True)
 class WorkerConfig:
-    """Where a worker stands, and whom it serves."""
+    """What a worker needs to start: its slot, the mailbox and the trainable."""
 
     mailbox: Any
     slot: int
@@ -48,70 +63,80 @@ class WorkerConfig:
 
 
 class MailboxChannel:
-    def __init__(self, post: WorkerConfig, rank: int) -> None:
-        self._mailbox, self._slot, self._address = post.mailbox, post.slot, (post.slot, rank)
-        self._messages: deque[Any] = deque()
-        self._halted = False
+    """A worker's end of the mailbox. Messages for any job but its present one are dropped."""
+
+    def __init__(self, config: WorkerConfig, rank: int) -> None:
+        self._mailbox, self._slot, self._address = config.mailbox, config.slot, (config.slot, rank)
+        self._messages: deque[ToWorker] = deque()
+        self._number: int | None = None
         self._next = self._mailbox.collect.remote(self._address)
 
-    def post(self, address: Any, message: Any) -> None:
+    def post(self, message: WorkerReady | FromSlot) -> None:
         # Waited for, because an async actor may otherwise take calls out of order.
-        ray.get(self._mailbox.post.remote([address], message))
+        ray.get(self._mailbox.post.remote([DRIVER], message))
 
-    def send(self, message: Message) -> None:
-        # The end of a trial is announced by `serve`, after the clean-up.
+    def send(self, message: Message | WorkerDone) -> None:
+        # The end of a job is announced by `WorkerDone`, after the clean-up.
         if not isinstance(message, Exited):
-            self.post(self._slot, message)
+            self.post(FromSlot(self._slot, self._number, message))
 
-    def receive(self) -> Any:
-        while not self._messages:
+    def next_job(self) -> Job | None:
+        """Waits for one. None when the worker is to quit."""
+        while True:
+            while not self._messages:
+                self._collect()
+            if isinstance(message := self._messages.popleft(), Quit):
+                return None
+            if isinstance(message, Job):
+                self._number = message.number
+                return message
+
+    def decision(self) -> Decision:
+        while True:
+            for message in self._messages:
+                if isinstance(message, Quit):
+                    return STOP
+                if isinstance(message, Reply) and message.number == self._number:
+                    self._messages.remove(message)
+                    return message.decision
             self._collect()
-        return self._messages.popleft()
-
-    def decision(self) -> bool:
-        return self.receive() is True
 
     def halted(self) -> bool:
         if ray.wait([self._next], timeout=0)[0]:
             self._collect()
-        return self._halted
+        return any(isinstance(message, Halt) and message.number == self._number for message in self._messages)
 
     def _collect(self) -> None:
-        messages = ray.get(self._next)
+        self._messages.extend(ray.get(self._next))
         self._next = self._mailbox.collect.remote(self._address)
-        for message in messages:
-            # A budget halts the search, but reruns may follow it.
-            self._halted = message == HALT or (self._halted and not isinstance(message, Job))
-        self._messages.extend(message for message in messages if message != HALT)
 
 
-def serve(config: dict[str, WorkerConfig]) -> None:
-    post = config["post"]
-    set_environment(post.environment)
+def serve(train_loop_config: dict[str, WorkerConfig]) -> None:
+    config = train_loop_config["config"]
+    set_environment(config.environment)
     del sys.argv[1:]
-    sys.path += [entry for entry in post.import_path if entry not in sys.path]
+    sys.path += [entry for entry in config.import_path if entry not in sys.path]
     devices = Devices()
     dist_context = DistContext.join(devices.first)
     if dist_context.size > 1 and dist_context.device.type == "cpu":
         os.environ["ACCELERATE_USE_CPU"] = "true"  # or a Hugging Face Trainer would not join the other ranks
-    channel = MailboxChannel(post, dist_context.rank)
+    channel = MailboxChannel(config, dist_context.rank)
     context = ray.get_runtime_context()
-    arrived = partial(WorkerReady, post.slot, dist_context.rank, context.current_actor, context.get_node_id())
+    ready = partial(WorkerReady, config.slot, dist_context.rank, context.current_actor, context.get_node_id())
     try:
-        env = WorkerEnv(post.runtime_spec, post.folder, post.trainable, post.workdir)
+        env = WorkerEnv(config.runtime_spec, config.folder, config.trainable, config.workdir)
     except (SweepError, OSError) as error:
-        return channel.post(LOBBY, arrived(f"On {socket.gethostname()}: {error}"))
-    process = WarmProcess(post.metric)
+        return channel.post(ready(f"On {socket.gethostname()}: {error}"))
+    process = WarmProcess(config.metric)
     logging.root.handlers.clear()  # as in a new process, where `logging.basicConfig` takes effect
     with process.watching(), handlers_from_any_thread():
         _warm_up(env)
-        channel.post(LOBBY, arrived())
-        _serve_trials(post, env, channel, dist_context, devices, process)
+        channel.post(ready())
+        _serve_trials(env, channel, dist_context, devices, process)
     return None
 
 
 def _serve_trials(
-    post: WorkerConfig,
     env: WorkerEnv,
     channel: MailboxChannel,
     dist_context: DistContext,
@@ -119,18 +144,18 @@ def _serve_trials(
     process: WarmProcess,
 ) -> None:
     settled_memory = None
-    while (job := channel.receive()) != QUIT:
+    while job := channel.next_job():
         exited = env.host(job, channel, dist_context.rank, partial(_run, dist_context, devices, process))
         if exited.error and dist_context.size > 1:
             # The other ranks may be stuck in a collective, so nothing that could wait for them is safe.
-            channel.post(post.slot, WorkerDone(exited, reusable=False))
+            channel.send(WorkerDone(exited, reusable=False))
             continue
         healthy = devices.clean_up()
         memory, machine = psutil.Process().memory_info().rss, psutil.virtual_memory()
         settled_memory = settled_memory or memory
         share = machine.total * job.threads / (psutil.cpu_count() or 1)
         leaky = leaks(memory - settled_memory, share, machine.available / machine.total)
-        channel.post(post.slot, WorkerDone(exited, reusable=healthy and not leaky))
+        channel.send(WorkerDone(exited, reusable=healthy and not leaky))
 
 
 def leaks(grown: float, share: float, free_fraction: float) -> bool:

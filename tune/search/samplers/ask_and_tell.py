@@ -1,18 +1,36 @@
-"""Optuna's CMA-ES. It keeps its state in its trials, so a resume asks for each of them again."""
+"""CMA-ES and any other Optuna sampler, by ask and tell. A resume asks for each recorded trial again."""
 
+from collections.abc import Callable
 from typing import Any
 
 import optuna
+from optuna.samplers import BaseSampler
 
 from tune.config import SweepConfig
+from tune.search.samplers.base import Sampler
 from tune.search.samplers.optuna_history import below_the_worst, draw, located, new_study, quietly, seed_for
+from tune.search.sweep_view import SweepView
 from tune.storage.state import SweepState, TrialState
 
 
-class EvolutionSampler:
-    def __init__(self, config: SweepConfig) -> None:
+def cma_es(config: SweepConfig) -> "AskAndTellSampler":
+    options = config.sampler.options
+
+    def sampler_for(number: int) -> BaseSampler:
+        return optuna.samplers.CmaEsSampler(seed=seed_for(config, number), **options)
+
+    return AskAndTellSampler(config, sampler_for, options.get("n_startup_trials", 1))
+
+
+class AskAndTellSampler(Sampler):
+    def __init__(
+        self, config: SweepConfig, sampler_for: Callable[[int], BaseSampler], random_trials: int | None
+    ) -> None:
+        """Until `random_trials` have results, trials are drawn at random. With None, it is always asked."""
         self._config, self._study = config, new_study(config)
-        self._random_trials = config.sampler.options.get("n_startup_trials", 1)
+        self._sampler_for, self._random_trials = sampler_for, random_trials
+        if random_trials is None:
+            self._study.sampler = sampler_for(0)  # it hears of the first trials too
         # Our trials that the study knows but has no result for.
         self._open: dict[int, optuna.Trial] = {}
         self._admitted = 0
@@ -20,7 +38,8 @@ class EvolutionSampler:
         self._scores: list[float] = []
         self._told = 0
 
-    def suggest(self, state: SweepState, number: int) -> list[dict[str, Any]]:
+    def candidates(self, sweep: SweepView) -> list[dict[str, Any]]:
+        state, number = sweep.state, len(sweep.trials)
         with quietly():
             for trial in state.trials[self._admitted :]:
                 self._tell_results(state)
@@ -31,10 +50,9 @@ class EvolutionSampler:
         return [] if params is None else [params]
 
     def _ask(self, number: int) -> dict[str, Any] | None:
-        if not self._scores or self._told < self._random_trials:
+        if self._random_trials is not None and (not self._scores or self._told < self._random_trials):
             return None
-        seed, options = seed_for(self._config, number), self._config.sampler.options
-        self._study.sampler = optuna.samplers.CmaEsSampler(seed=seed, **options)
+        self._study.sampler = self._sampler_for(number)
         asked = self._study.ask()
         self._suggested[number] = asked, draw(self._config, asked)
         return self._suggested[number][1]

@@ -12,7 +12,9 @@ from optuna.trial import FrozenTrial
 from optuna.trial import TrialState as OptunaState
 
 from tune.config import SweepConfig
+from tune.search.samplers.base import Sampler
 from tune.search.samplers.prior import draw_from_prior
+from tune.search.sweep_view import SweepView
 from tune.space import Axis
 from tune.storage.state import SweepState, TrialState
 
@@ -90,14 +92,15 @@ class _WithHistory(optuna.storages.InMemoryStorage):
         return super().get_all_trials(study_id, deepcopy, states) + history
 
 
-class OptunaSampler:
+class OptunaSampler(Sampler):
     def __init__(self, config: SweepConfig) -> None:
         self._config, self._type = config, config.sampler.type
         self._options: dict[str, Any] = {"n_startup_trials": _RANDOM_TRIALS} | config.sampler.options
         self._with_prior = self._options.pop("prior", True)
         self._known: dict[int, FrozenTrial | None] = {}
 
-    def suggest(self, state: SweepState, number: int) -> Iterable[dict[str, Any]]:
+    def candidates(self, sweep: SweepView) -> Iterable[dict[str, Any]]:
+        state, number = sweep.state, len(sweep.trials)
         history = self._history(state)
         told = [trial for trial in history if trial.state.is_finished()]
         # Optuna's own first draws would ignore the weights of choices.

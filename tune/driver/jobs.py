@@ -1,0 +1,75 @@
+"""Builds the job that a worker is given for one attempt at a trial."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tune.driver.resume_check import ResumeCheck
+from tune.driver.shortcuts import Shortcuts
+from tune.driver.trainable_checks import TrainableChecks
+from tune.protocol import Job, RunAddress, threads_for
+from tune.search import outcome
+from tune.storage.record import Record
+from tune.storage.state import TrialState
+from tune.tracking.address import experiment_name
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    """What a launch gives to all of its jobs."""
+
+    workdir: Path
+    options: Mapping[str, Any] = field(default_factory=dict)
+    mlflow_uri: str | None = None
+
+
+@dataclass(frozen=True)
+class JobBuilder:
+    record: Record
+    settings: JobSettings
+    shortcuts: Shortcuts
+    resume_check: ResumeCheck
+    checks: TrainableChecks
+
+    def build(self, trial: TrialState, from_start: bool) -> Job:
+        config, folder = self.record.config, self.record.folder.trial(trial.number)
+        in_a_sweep = self.record.header.kind == "sweep"
+        checkpoint = None if from_start else self._checkpoint(trial)
+        spent = sum(done.seconds for done in trial.epochs[: trial.resume_epoch]) if checkpoint else 0.0
+        observed = in_a_sweep and config.may_pause and not checkpoint and self.resume_check.needs_reference
+        uri, sweep = self.settings.mlflow_uri, self.record.header.id
+        return Job(
+            trainable=config.trainable,
+            params=trial.params,
+            running_score=copy.deepcopy(trial.running_score),
+            folder=folder.path,
+            workdir=self.settings.workdir,
+            number=trial.number,
+            seed=config.seed,
+            threads=threads_for(config.resources.cpus),
+            checkpoint_every=config.checkpoints.every,
+            checkpoint=checkpoint,
+            recorded_epochs=trial.epoch,
+            judged=in_a_sweep,
+            can_pause=in_a_sweep and config.pauses_at_rungs and not trial.is_baseline,
+            options=self.settings.options,
+            seconds_left=None if config.limits.trial_time is None else config.limits.trial_time - spent,
+            mlflow=RunAddress(uri, experiment_name(config), sweep, trial.number) if uri else None,
+            last_epoch=trial.epoch if outcome.settled(trial) or trial.undecided else None,
+            # With a first rung after epoch 1, every trial trains the epoch before it straight on.
+            observe_from=max(1, config.decision_epochs[0] - 1) if observed else None,
+            harmless=self.shortcuts.harmless if in_a_sweep else None,
+            watch_weights=self.checks.weights_tell(self.record.state),
+            varies_seed=in_a_sweep and config.confirm is not None,
+        )
+
+    def _checkpoint(self, trial: TrialState) -> Path | None:
+        if trial.resume_epoch is None:
+            return None
+        path = self.record.folder.trial(trial.number).epoch_checkpoint(trial.resume_epoch)
+        if path.exists():
+            return path
+        self.checks.say(f"{path} is gone, so trial {trial.number} trains its epochs again.")
+        return None

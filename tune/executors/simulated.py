@@ -1,0 +1,120 @@
+"""An executor with a formula in place of training. It serves the tests, the preview and the benchmarks."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tune.config import SweepConfig
+from tune.driver.controller import Controller
+from tune.driver.jobs import JobSettings
+from tune.protocol import EpochDone, Exited, Job
+from tune.scoring import Objective
+from tune.storage.events import Event
+from tune.storage.header import Header
+from tune.storage.layout import TrialFolder
+from tune.storage.record import Record
+from tune.storage.recorder import Recorder
+from tune.storage.state import SweepState
+
+if TYPE_CHECKING:  # these load the analysis and the report, which the preview has no time for
+    from tune.driver.reruns import AnyController
+    from tune.driver.run import RunContext
+
+# For a job and an epoch: the metric's value, all reported values, or None for none.
+Curve = Callable[[Job, int], float | Mapping[str, float] | None]
+
+
+class SimulatedExecutor:
+    """Drives a real controller, sampler and scheduler.
+
+    Args:
+        curve: Gives each epoch's result. An ArithmeticError or a LookupError from it fails the trial.
+        slots: How many jobs run at once. They take turns in a seeded order.
+        resumable: Whether trials can be paused.
+        checkpoints: Whether each epoch writes a file, which holds its trial's number and its own.
+    """
+
+    def __init__(
+        self, curve: Curve, slots: int = 1, resumable: bool = True, checkpoints: bool = False
+    ) -> None:
+        self._curve, self._slots, self._resumable, self._checkpoints = curve, slots, resumable, checkpoints
+
+    def run(self, context: "RunContext") -> None:
+        context.begin()
+        self.run_all(context.controller)
+
+    def interrupt(self) -> None:
+        raise KeyboardInterrupt
+
+    def run_all(self, controller: "AnyController") -> None:
+        running: list[Iterator[None]] = []
+        order = random.Random(0)
+        while True:
+            while len(running) < self._slots and (job := self._start(controller)):
+                running.append(step for step in self._run_job(controller, job) if step is None)
+            if not running:
+                return
+            if next(steps := order.choice(running), False) is False:
+                running.remove(steps)
+
+    def worker(self, controller: "AnyController") -> Iterator[float]:
+        """One slot that takes job after job. It yields each value of the metric before it reports it."""
+        while job := self._start(controller):
+            for values in self._run_job(controller, job):
+                if values is not None:
+                    yield values[controller.config.metric]
+
+    def _start(self, controller: "AnyController") -> Job | None:
+        controller.shortcuts.assume_faithful()  # a formula has no state that a resume could lose
+        return controller.start(slot=0)
+
+    def _run_job(self, controller: "AnyController", job: Job) -> Iterator[dict[str, float] | None]:
+        """Yields an epoch's values before it reports them, and None after."""
+        objective, exited = job.running_score.objective, Exited("returned")
+        for epoch in range(job.recorded_epochs + 1, objective.epochs + 1):
+            try:
+                result = self._curve(job, epoch)
+            except (ArithmeticError, LookupError) as error:
+                exited = Exited("raised", error=repr(error), traceback="Traceback ...")
+                break
+            values = dict(
+                result
+                if isinstance(result, Mapping)
+                else {objective.metric: result}
+                if result is not None
+                else {}
+            )
+            if job.evaluating:
+                exited = Exited("returned", values=values)
+                break
+            yield values
+            if self._checkpoints:
+                checkpoint = TrialFolder(job.folder).epoch_checkpoint(epoch)
+                checkpoint.parent.mkdir(exist_ok=True)
+                checkpoint.write_text(f"{job.number}/{epoch}")
+            done = EpochDone(epoch, values, 0.01, self._checkpoints, resumable=self._resumable)
+            controller.on_message(job.number, done)
+            decision = controller.decide(job.number)
+            yield None
+            if decision.action != "continue" or objective.divergence(values) or controller.stop_reason:
+                break
+        controller.on_trial_exit(job.number, [exited])
+
+
+class _UnstoredRecord(Record):
+    def refresh(self) -> None:
+        """There is no journal to read."""
+
+
+class _UnstoredRecorder(Recorder):
+    def write(self, *events: Event) -> None:
+        for event in events:
+            self.record.state.apply(event)
+
+
+def controller_in_memory(config: SweepConfig, objective: Objective | None = None) -> Controller:
+    """A controller whose record is never stored. `objective` takes the place of the space's own."""
+    record = _UnstoredRecord(Path("unstored"), Header(id="", kind="sweep", launches=[]), config)
+    record.state = SweepState(objective or record.state.objective)
+    return Controller(_UnstoredRecorder(record), JobSettings(Path.cwd()), warn=lambda text: None)

@@ -1,0 +1,177 @@
+"""Makes the sampler and the scheduler that a space names, and rebuilds a plug-in from the journal."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from tune.config.settings import Median, Plugin
+from tune.protocol import Decision
+from tune.search.plugins import LoadedPlugin
+from tune.search.samplers.base import Params, Sampler
+from tune.search.samplers.simple import QuasiRandomSampler, RandomSampler
+from tune.search.schedulers.asha import AshaScheduler
+from tune.search.schedulers.base import Scheduler
+from tune.search.schedulers.median import MedianScheduler
+from tune.search.sweep_view import SweepView
+from tune.space import SearchSpace
+from tune.storage.events import Ended, Event, Proposed, Trained
+from tune.storage.journal import Journal
+from tune.storage.record import Record
+from tune.storage.state import SweepState, TrialState
+
+
+class Algorithms:
+    """Each is made on first use, so that the plan is on the screen before Optuna or Ray has loaded."""
+
+    def __init__(self, record: Record, workdir: Path) -> None:
+        self._record, self._config, self._workdir = record, record.config, workdir
+
+    def load_plugins(self) -> None:
+        """Raises InputError for one that cannot work, before anything is trained."""
+        if isinstance(self._config.sampler, Plugin):
+            _ = self.sampler
+        _ = self.scheduler
+
+    def on_trial_end(self, trial: TrialState, sweep: SweepView) -> None:
+        self.scheduler.on_trial_end(trial, sweep)
+        if isinstance(self._config.sampler, Plugin) and self.sampler:
+            self.sampler.on_trial_end(trial, sweep)
+
+    @cached_property
+    def sampler(self) -> Sampler | None:
+        """None for the grid, which is walked in order."""
+        config = self._config
+        if isinstance(config.sampler, Plugin):
+            plugin = LoadedPlugin("sampler", config.sampler, config, self._workdir)
+            with plugin.guarded():
+                return _GuardedSampler(self._plugin_sampler(plugin), plugin, config.params)
+        match config.sampler.type:
+            case "grid":
+                return None
+            case "random":
+                return RandomSampler()
+            case "qmc":
+                return QuasiRandomSampler(config)
+        from tune.search.samplers.ask_and_tell import cma_es
+        from tune.search.samplers.optuna_history import OptunaSampler
+
+        return cma_es(config) if config.sampler.type == "cmaes" else OptunaSampler(config)
+
+    @cached_property
+    def scheduler(self) -> Scheduler:
+        config = self._config
+        if isinstance(config.scheduler, Median):
+            return MedianScheduler(config.scheduler)
+        if config.scheduler is None:
+            return AshaScheduler(config.asha) if config.asha else Scheduler()
+        plugin = LoadedPlugin("scheduler", config.scheduler, config, self._workdir)
+        with plugin.guarded():
+            scheduler = self._plugin_scheduler(plugin)
+            self._replay_into_scheduler(scheduler)
+        return _GuardedScheduler(scheduler, plugin)
+
+    def _plugin_sampler(self, plugin: LoadedPlugin) -> Sampler:
+        if issubclass(plugin.cls, Sampler):
+            self._replay_into_sampler(sampler := plugin.make())
+            return sampler
+        if plugin.is_a("optuna.samplers", "BaseSampler"):
+            from tune.search.samplers.ask_and_tell import AskAndTellSampler, quietly
+
+            with quietly():
+                made = plugin.make()
+            return AskAndTellSampler(self._config, lambda number: made, random_trials=None)
+        if plugin.is_a("ray.tune.search", "Searcher"):
+            from tune.search.samplers.ray_tune import TuneSampler
+
+            return TuneSampler(
+                self._config, self._record.state, plugin.make, plugin.takes("points_to_evaluate")
+            )
+        raise plugin.refusal("is neither an Optuna sampler, a Ray Tune Searcher nor a tune.Sampler")
+
+    def _plugin_scheduler(self, plugin: LoadedPlugin) -> Scheduler:
+        if issubclass(plugin.cls, Scheduler):
+            return plugin.make()
+        if not plugin.is_a("ray.tune.schedulers", "TrialScheduler"):
+            raise plugin.refusal("is neither a Ray Tune TrialScheduler nor a tune.Scheduler")
+        from tune.search.schedulers.ray_tune import UNSUPPORTED, TuneScheduler
+
+        if issubclass(plugin.cls, UNSUPPORTED):
+            raise plugin.refusal(
+                "cannot work here: it saves, copies or stops other trials through Tune's controller.\n"
+                "  Use asha, median, or a scheduler that only answers for the trial that has reported."
+            )
+        return TuneScheduler(plugin.make(), self._config.metric, self._config.mode)
+
+    def _history(self) -> Iterator[tuple[Event, SweepView]]:
+        """Each event, with the sweep as it was before a proposal, and after any other event."""
+        state = SweepState(self._record.state.objective)
+        for event in Journal(self._record.folder.journal).read_on() if self._record.state.trials else ():
+            if isinstance(event, Proposed):
+                yield event, SweepView(state)
+            state.apply(event)
+            if not isinstance(event, Proposed):
+                yield event, SweepView(state)
+
+    def _replay_into_sampler(self, sampler: Sampler) -> None:
+        for event, sweep in self._history():
+            if isinstance(event, Proposed) and event.origin == "sampled":
+                sampler.suggest(sweep)
+            elif isinstance(event, Ended) and sweep.trials[event.number].finished:
+                sampler.on_trial_end(sweep.trials[event.number], sweep)
+
+    def _replay_into_scheduler(self, scheduler: Scheduler) -> None:
+        # The controller asks about these epochs itself, since no decision on them was recorded.
+        undecided = {(t.number, t.epoch) for t in self._record.state.unfinished.values() if t.undecided}
+        for event, sweep in self._history():
+            if isinstance(event, Trained) and (event.number, event.epoch) not in undecided:
+                if sweep.trials[event.number].pending_rung is not None:
+                    scheduler.on_epoch(sweep.trials[event.number], sweep)
+            elif isinstance(event, Ended) and sweep.trials[event.number].finished:
+                scheduler.on_trial_end(sweep.trials[event.number], sweep)
+
+
+class _GuardedSampler(Sampler):
+    def __init__(self, sampler: Sampler, plugin: LoadedPlugin, space: SearchSpace) -> None:
+        self._sampler, self._plugin, self._space = sampler, plugin, space
+
+    def candidates(self, sweep: SweepView) -> Iterator[Params]:
+        with self._plugin.guarded():
+            for params in self._sampler.candidates(sweep):
+                # Through JSON, as the journal would give them back.
+                plain = json.loads(json.dumps(params, default=_as_number))
+                yield plain if self._space.locate(plain) else self._space.complete(plain)
+
+    def on_trial_end(self, trial: TrialState, sweep: SweepView) -> None:
+        with self._plugin.guarded():
+            self._sampler.on_trial_end(trial, sweep)
+
+
+def _as_number(value: object) -> object:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"it suggested {value!r:.80}. Parameters are numbers, text, lists and dicts")
+    return value.tolist()
+
+
+class _GuardedScheduler(Scheduler):
+    def __init__(self, scheduler: Scheduler, plugin: LoadedPlugin) -> None:
+        self._scheduler, self._plugin = scheduler, plugin
+
+    def on_epoch(self, trial: TrialState, sweep: SweepView) -> Decision:
+        with self._plugin.guarded():
+            return _checked(self._scheduler.on_epoch(trial, sweep))
+
+    def review(self, paused: Sequence[TrialState], sweep: SweepView) -> Iterable[tuple[TrialState, Decision]]:
+        with self._plugin.guarded():
+            answers = self._scheduler.review(paused, sweep)
+            return [(trial, _checked(decision)) for trial, decision in answers if trial.paused]
+
+    def on_trial_end(self, trial: TrialState, sweep: SweepView) -> None:
+        with self._plugin.guarded():
+            self._scheduler.on_trial_end(trial, sweep)
+
+
+def _checked(decision: object) -> Decision:
+    if not isinstance(decision, Decision):
+        raise TypeError(f'it returned {decision!r:.80}. Return, for example, tune.Decision("continue")')
+    return decision

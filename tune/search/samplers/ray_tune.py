@@ -1,0 +1,198 @@
+"""Runs a Ray Tune `Searcher` as a sampler. It is told of the recorded trials, so a resume needs no pickle."""
+
+import contextlib
+import copy
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ray import tune as ray_tune
+from ray.tune.search import Searcher
+
+from tune.config import SweepConfig
+from tune.search.outcome import tune_result
+from tune.search.proposer import first_trials, identity
+from tune.search.samplers.base import NoMoreTrials, NotYet, Params, Sampler
+from tune.search.sweep_view import SweepView
+from tune.space import Axis, SearchSpace
+from tune.space.scales import LogNormal
+from tune.space.tree import Choice, Distribution, Fixed, Range
+from tune.space.values import is_number, same
+from tune.storage.state import SweepState, TrialState
+
+
+class TuneSpace:
+    """A search space as Tune's domains, which have no branches: every branch's parameters are suggested."""
+
+    def __init__(self, space: SearchSpace) -> None:
+        self._space = space
+        self._nodes = {node.axis: node for node in space.distributions}
+        paths = Counter(axis.path for axis in self._nodes)
+        self._keys: dict[Axis, list[str]] = {}
+        for axis in self._nodes:
+            # Under its path in `params`, where that is its own and Tune can spell it.
+            alone = paths[axis.path] == 1 and not any(path.startswith(f"{axis.path}.") for path in paths)
+            plain = alone and axis.key == axis.path and re.fullmatch(r"[\w-]+(\.[\w-]+)*", axis.path)
+            self._keys[axis] = axis.path.split(".") if plain else [f"{_spelt(axis.key)}_{len(self._keys)}"]
+
+    def domains(self) -> dict[str, Any]:
+        return self._nested(_domain)
+
+    def point(self, params: Params) -> Params | None:
+        """The suggestion that gives these parameters. None if they lie outside the space."""
+        if (positions := self._space.locate(params)) is None:
+            return None
+        return self._nested(lambda node: _value(node, positions.get(node.axis, node.axis.low)))
+
+    def params(self, suggestion: Params) -> Params:
+        """A suggestion that does not fit the domains is taken as parameters, with defaults for the rest."""
+
+        def pick(axis: Axis) -> float:
+            value: Any = suggestion
+            for key in self._keys[axis]:
+                value = value[key]
+            return _position(self._nodes[axis], value)
+
+        try:
+            return self._space.draw(pick)
+        except (LookupError, TypeError):
+            return self._space.complete(suggestion)
+
+    def _nested(self, make: Callable[[Distribution], Any]) -> dict[str, Any]:
+        tree: dict[str, Any] = {}
+        for axis, (*parents, last) in self._keys.items():
+            branch = tree
+            for key in parents:
+                branch = branch.setdefault(key, {})
+            branch[last] = make(self._nodes[axis])
+        return tree
+
+
+def _spelt(key: str) -> str:
+    return re.sub(r"\W+", "_", key)
+
+
+def _options(node: Choice) -> list[Any]:
+    """The values of a choice between plain values, and else the numbers of its branches."""
+    values = [option.value for option in node.options if isinstance(option, Fixed)]
+    plain = len(values) == len(node.options) and all(isinstance(v, str | int | float | None) for v in values)
+    return values if plain and len(set(values)) == len(values) else [*range(len(node.options))]
+
+
+def _value(node: Distribution, position: float) -> Any:
+    if isinstance(node, Choice):
+        return _options(node)[int(position)]
+    return node.draw(lambda axis: position)
+
+
+def _domain(node: Distribution) -> Any:
+    if isinstance(node, Choice):
+        return ray_tune.choice(_options(node))
+    assert isinstance(node, Range)
+    low, high = _value(node, node.axis.low), _value(node, node.axis.high)
+    log = low > 0 and (node.axis.log or isinstance(getattr(node.scale, "inner", node.scale), LogNormal))
+    if isinstance(low, int):
+        return (ray_tune.lograndint if log else ray_tune.randint)(low, high + 1)
+    return (ray_tune.loguniform if log else ray_tune.uniform)(low, high)
+
+
+def _position(node: Distribution, value: Any) -> float:
+    value = value.item() if hasattr(value, "item") else value  # NumPy's numbers
+    if isinstance(node, Choice):
+        return [index for index, option in enumerate(_options(node)) if same(option, value)][0]  # noqa: RUF015
+    assert isinstance(node, Range)
+    low, high = _value(node, node.axis.low), _value(node, node.axis.high)
+    margin = (high - low) * 1e-9
+    if not (is_number(value) and low - margin <= value <= high + margin):
+        raise LookupError(value)
+    return node.axis.nearest(node.scale.position(value))
+
+
+class TuneSampler(Sampler):
+    def __init__(
+        self, config: SweepConfig, state: SweepState, make: Callable[..., Searcher], takes_points: bool
+    ) -> None:
+        """`make(**supplied)` builds the searcher. With `points_to_evaluate`, it suggests given trials."""
+        self._space, self._metric = TuneSpace(config.params), config.metric
+        given = [trial.params for trial in state.trials] + [params for params, _ in first_trials(config)]
+        points = {identity(params): self._space.point(params) for params in given} if takes_points else {}
+        self._points = {key for key, point in points.items() if point is not None}
+        listed = [point for point in points.values() if point is not None]
+        self._searcher = make(**{"points_to_evaluate": listed} if listed else {})
+        self._searcher.set_search_properties(config.metric, config.mode, self._space.domains())
+        self._ids = (f"{count:05d}" for count in itertools.count())
+        # The latest suggestion, until it becomes a trial or is passed over.
+        self._offered: tuple[str, Params] | None = None
+        # For each trial whose end the searcher has not heard: its id there, and the epochs that it has heard.
+        self._open: dict[int, tuple[str | None, int]] = {}
+        self._admitted = 0
+        self._catch_up(state)
+
+    def candidates(self, sweep: SweepView) -> Iterator[Params]:
+        self._catch_up(sweep.state)
+        while True:
+            suggestion = self._ask()
+            if suggestion is None and any(trial.status == "running" for trial in sweep.trials):
+                raise NotYet
+            if suggestion is None:
+                raise RuntimeError("suggest returned None, although no running trial could change that")
+            if suggestion == Searcher.FINISHED or self._offered is None:
+                raise NoMoreTrials
+            yield self._offered[1]
+
+    def on_trial_end(self, trial: TrialState, sweep: SweepView) -> None:
+        self._catch_up(sweep.state)
+
+    def _ask(self) -> Any:
+        self._withdraw()
+        trial_id = next(self._ids)
+        suggestion = self._searcher.suggest(trial_id)
+        if isinstance(suggestion, dict):
+            self._offered = trial_id, self._space.params(copy.deepcopy(suggestion))
+        return suggestion
+
+    def _withdraw(self) -> None:
+        if self._offered is not None:
+            self._searcher.on_trial_complete(self._offered[0], error=True)
+            self._offered = None
+
+    def _catch_up(self, state: SweepState) -> None:
+        for trial in state.trials[self._admitted :]:
+            self._tell_results(state)
+            self._open[trial.number] = self._id_for(trial), 0
+        self._admitted = len(state.trials)
+        self._tell_results(state)
+
+    def _id_for(self, trial: TrialState) -> str | None:
+        """Has the searcher suggest a recorded trial again. None if it suggests something else."""
+        key = identity(trial.params)
+        if self._offered is None and (key in self._points or trial.origin == "sampled"):
+            self._ask()
+        self._points.discard(key)
+        if self._offered is None or not same(self._offered[1], trial.params):
+            self._withdraw()
+            return None
+        trial_id, self._offered = self._offered[0], None
+        return trial_id
+
+    def _tell_results(self, state: SweepState) -> None:
+        for number, (trial_id, told) in [*self._open.items()]:
+            trial = state.trials[number]
+            for epoch in range(told + 1, trial.epoch + 1):
+                if trial_id and self._metric in trial.epochs[epoch - 1].values:
+                    self._searcher.on_trial_result(trial_id, tune_result(trial, epoch))
+            self._open[number] = trial_id, trial.epoch
+            if trial.finished:
+                del self._open[number]
+                self._tell_end(trial, trial_id)
+
+    def _tell_end(self, trial: TrialState, trial_id: str | None) -> None:
+        if trial_id and trial.score is None:
+            self._searcher.on_trial_complete(trial_id, error=True)
+        elif trial_id:
+            self._searcher.on_trial_complete(trial_id, tune_result(trial) | {self._metric: trial.score})
+        elif trial.score is not None and (point := self._space.point(trial.params)):
+            with contextlib.suppress(NotImplementedError):
+                self._searcher.add_evaluated_point(point, trial.score)

@@ -1,0 +1,35 @@
+"""The samplers that learn nothing: random and quasi-random."""
+
+import random
+from typing import Any
+
+from tune.config import SweepConfig
+from tune.search.samplers.base import Sampler
+from tune.search.sweep_view import SweepView
+
+
+class RandomSampler(Sampler):
+    def candidates(self, sweep: SweepView) -> list[dict[str, Any]]:
+        return []  # so it is drawn at random
+
+
+class QuasiRandomSampler(Sampler):
+    """Spreads trials evenly over all axes. Optuna's leaves choices and conditional ranges to chance."""
+
+    def __init__(self, config: SweepConfig) -> None:
+        from scipy.stats import qmc
+
+        self._params = config.params
+        options = config.sampler.options
+        sequence = qmc.Halton if options.get("qmc_type") == "halton" else qmc.Sobol
+        seed = random.Random(config.seed).getrandbits(32)
+        self._engine = sequence(
+            max(1, len(self._params.axes)), scramble=options.get("scramble", True), rng=seed
+        )
+
+    def candidates(self, sweep: SweepView) -> list[dict[str, Any]]:
+        state, number = sweep.state, len(sweep.trials)
+        index = sum(trial.origin == "sampled" for trial in state.trials[:number])
+        engine = self._engine.reset().fast_forward(index) if index else self._engine.reset()
+        quantiles = dict(zip(self._params.axes, engine.random(1)[0].tolist(), strict=False))
+        return [self._params.draw(lambda axis: axis.at(quantiles[axis]))]

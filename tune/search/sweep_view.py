@@ -1,0 +1,39 @@
+"""What samplers and schedulers see of a sweep."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tune.storage.state import SweepState, TrialState
+
+
+@dataclass(frozen=True)
+class SweepView:
+    """The sweep as its journal stands. `docs/plugins.md` lists what a plug-in may read."""
+
+    state: SweepState
+    # True once no new trial will start, so a paused trial has nothing more to wait for.
+    no_more_trials: bool = False
+
+    @property
+    def trials(self) -> Sequence[TrialState]:
+        return self.state.trials
+
+    @property
+    def best(self) -> TrialState | None:
+        return self.state.best
+
+    @property
+    def metric(self) -> str:
+        return self.state.objective.metric
+
+    @property
+    def mode(self) -> str:
+        return self.state.objective.mode
+
+    @property
+    def max_epochs(self) -> int:
+        return self.state.objective.epochs
+
+    def cost(self, score: float) -> float:
+        """The score with its sign chosen so that lower is better."""
+        return self.state.objective.cost(score)

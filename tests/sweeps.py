@@ -124,14 +124,15 @@ def write_project(folder, code, params=None, **settings):
 class Command:
     """`python -m tune.NAME WORDS`, with a Ray of its own. A mark in the environment tells its processes."""
 
-    def __init__(self, name, *words, cwd, env=(), python=sys.executable, prefix=()):
+    def __init__(self, name, *words, cwd, env=(), python=sys.executable, prefix=(), program=None):
         self.cwd, self._mark = Path(cwd), uuid.uuid4().hex
         self._log = self.cwd / f"output-{self._mark}.txt"
         # Ray's processes overwrite their environment with their title, unless told not to.
         env = os.environ | {"RAY_ADDRESS": "local", "TEST_MARK": self._mark, "SPT_NOENV": "1"} | dict(env)
+        start = [program, name] if program else [python, "-m", f"tune.{name}"]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*prefix, python, "-m", f"tune.{name}", *map(str, words)],
+                [*prefix, *start, *map(str, words)],
                 cwd=cwd, env=env, stdout=log, stderr=log, stdin=subprocess.DEVNULL, start_new_session=True,
             )  # fmt: skip
 

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from mlflow import MlflowClient
 
 from tests.sweeps import Command, newest, summary
 from trainables.digits import network, splits
+from tune.system.invocation import job_command
 
 ROOT = Path(__file__).parents[1]
 
@@ -44,10 +46,13 @@ def commit_all(folder):
 def install(folder, source):
     """A new environment with our package, which borrows this one's libraries but not its editable install."""
     venv.create(folder, symlinks=True)
-    python = folder / "bin" / "python"
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
-    packages = next(folder.glob("lib/*/site-packages"))
-    subprocess.run([*pip, "--target", packages, source], check=True)
+    subprocess.run([*pip, "--target", next(folder.glob("lib/*/site-packages")), source], check=True)
+    return borrow_libraries(folder)
+
+
+def borrow_libraries(folder):
+    python, packages = folder / "bin" / "python", next(folder.glob("lib/*/site-packages"))
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
     where = subprocess.check_output([python, "-IP", "-c", "import tune; print(tune.__file__)"], text=True)
     assert where.startswith(str(folder))
@@ -72,10 +77,23 @@ def on_a_terminal(command, cwd):
     return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", shown.decode())
 
 
-def test_from_a_wheel_the_winner_in_mlflow_reproduces_its_score(clone, tmp_path):
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, clone]
+@pytest.fixture(scope="module")
+def from_wheel(clone, tmp_path_factory):
+    """The Python of an environment in which the wheel is installed."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder, clone]
     subprocess.run(build, check=True, capture_output=True)
-    python, empty = install(tmp_path / "env", next(tmp_path.glob("*.whl"))), tmp_path / "empty"
+    wheel = next(folder.glob("*.whl"))
+    venv.create(folder / "env", symlinks=True)
+    python = folder / "env" / "bin" / "python"
+    # By the environment's own Python, so that the `warmsweep` script starts that one.
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-deps", "--no-index"]
+    subprocess.run([*pip, wheel], check=True, env=os.environ | {"PYTHONPATH": ""})
+    return borrow_libraries(folder / "env")
+
+
+def test_from_a_wheel_the_winner_in_mlflow_reproduces_its_score(from_wheel, tmp_path):
+    python, empty = from_wheel, tmp_path / "empty"
     empty.mkdir()
 
     shown = on_a_terminal([python, "-m", "tune.sweep", "space=lr.yaml"], empty)
@@ -117,3 +135,108 @@ def test_from_a_git_url_the_readmes_own_script_is_swept(clone, tmp_path):
     assert launch["git"] == {"commit": head, "dirty": False}
     assert launch["command"] == "python -m tune.sweep space=space.yaml trials=6 mlflow=false"
     assert launch["packages"]["torch"] == torch.__version__
+
+
+OWN_TUNE = "raise SystemExit('the project has its own tune')"
+TRAINABLE = """
+import multiprocessing
+import torch
+from tune import Trial
+
+def train(params, trial: Trial):
+    model = torch.nn.Linear(1, 1)
+    trial.keep(model=model)
+    for _ in trial.epochs():
+        model(torch.ones(2, 1))
+        trial.report({"score": params["x"]})
+"""
+SPAWNING = """
+from tune.scoring import Objective
+
+def child():
+    assert Objective
+
+def spawns(params, trial):
+    process = multiprocessing.get_context("spawn").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+    train(params, trial)
+"""
+SPACE = "trainable: {}\nmetric: score\nmode: max\ntrials: 1\nepochs: 1\nparams: {{x: {{uniform: [0, 1]}}}}\n"
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def warmsweep(python, folder, *words, **env):
+    command = Command(
+        *words, cwd=folder, program=python.with_name("warmsweep"), env={"PYTHONPATH": "", **env}
+    )
+    command.finish()
+    return command.output
+
+
+@pytest.mark.parametrize("package", [{}, {"trainables/__init__.py": "", "search_spaces/__init__.py": ""}])
+def test_the_users_trainables_and_the_shipped_ones_are_both_found(from_wheel, tmp_path, package):
+    write(
+        tmp_path, {"trainables/mine.py": TRAINABLE, "space.yaml": SPACE.format("trainables.mine"), **package}
+    )
+    options = {"cwd": tmp_path, "python": from_wheel, "env": {"PYTHONPATH": ""}}
+    for space in ("space.yaml", "lr.yaml"):
+        Command("train", f"space={space}", "epochs=1", "mlflow=false", **options).finish()
+    own_script = [from_wheel, "-E", "-c", "import trainables.mine"]
+    subprocess.run(own_script, cwd=tmp_path, check=True)
+
+
+def test_beside_a_tune_py_the_workers_mlflow_and_the_registry_work(from_wheel, tmp_path, store):
+    # The standard library has a `this` too, and the project's must win as it does under `python -m`.
+    write(tmp_path, {"tune.py": OWN_TUNE, "this.py": TRAINABLE + SPAWNING})
+    write(tmp_path, {"space.yaml": SPACE.format("this:spawns")})
+    shown = warmsweep(from_wheel, tmp_path, "sweep", "space=space.yaml", "mlflow.register_as=mine")
+    assert "Warning" not in shown and summary(tmp_path)["status"] == "completed"
+    assert MlflowClient(store).search_model_versions("name = 'mine'")
+    launch = json.loads((newest(tmp_path) / "sweep.json").read_text())["launches"][0]
+    assert launch["command"] == "warmsweep sweep space=space.yaml mlflow.register_as=mine"
+    assert "warmsweep train space=best.yaml" in (newest(tmp_path) / "best.yaml").read_text()
+
+
+def test_beside_a_tune_package_the_printed_resume_command_works(from_wheel, tmp_path):
+    interrupts = """
+def once(params, trial):
+    import os, signal, time
+    if not os.path.exists("interrupted"):
+        open("interrupted", "w").close()
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(10)
+    train(params, trial)
+"""
+    files = {
+        "tune/__init__.py": "",
+        "tune/shared.py": TRAINABLE,
+        "space.yaml": SPACE.format("tune/mine.py:once"),
+    }
+    write(tmp_path, {**files, "tune/mine.py": "from .shared import train" + interrupts})
+    options = {"cwd": tmp_path, "program": from_wheel.with_name("warmsweep"), "env": {"PYTHONPATH": ""}}
+    first = Command("train", "space=space.yaml", "mlflow=false", **options)
+    first.finish(130)
+    program, *words = shlex.split(re.search(r"^Resume +(.*)", first.output, re.M)[1])
+    assert program == "warmsweep"
+    warmsweep(from_wheel, tmp_path, *words)
+
+
+def test_beside_a_tune_package_workers_that_are_no_forks_work(from_wheel, tmp_path):
+    write(tmp_path, {"tune/__init__.py": OWN_TUNE, "mine.py": TRAINABLE, "space.yaml": SPACE.format("mine")})
+    warmsweep(from_wheel, tmp_path, "sweep", "space=space.yaml", "mlflow=false", TUNE_FORK="0")
+    assert summary(tmp_path)["status"] == "completed"
+
+
+def test_a_cluster_jobs_command_finds_the_package_beside_a_tune_py(from_wheel, tmp_path):
+    write(tmp_path, {"tune.py": OWN_TUNE})
+    # As Ray starts a job: in the project's folder, which is also on PYTHONPATH.
+    env = os.environ | {"PYTHONPATH": str(tmp_path), "PATH": f"{from_wheel.parent}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "-c", job_command("tune.init", tmp_path)], cwd=tmp_path, env=env, check=True)
+    assert (tmp_path / "space.yaml").exists()

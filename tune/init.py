@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tune.cli.arguments import Args, run_command
 from tune.errors import InputError
+from tune.system.invocation import as_typed
 
 _FILES = ("train.py", "space.yaml")
 _NEXT = """Wrote train.py and space.yaml. Next:
@@ -29,7 +30,7 @@ def init(args: Args) -> int:
                 file.write(files("tune.cli.starter").joinpath(name).read_bytes())
     except OSError as error:
         raise InputError(f"{Path.cwd() / name} cannot be written: {error.strerror}.") from None
-    print(_NEXT)
+    print(as_typed(_NEXT))
     return 0
 
 

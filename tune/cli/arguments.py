@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from tune.errors import InputError, SweepError, did_you_mean
 from tune.system.files import is_disk_full
+from tune.system.invocation import as_typed
 from tune.system.process import exit_with_children
 from tune.system.redaction import redact
 
@@ -80,14 +81,14 @@ def _split(word: str) -> tuple[str, str]:
 def run_command(command: Callable[[Args], int], usage: str | None, ends_children: bool = False) -> NoReturn:
     words = sys.argv[1:]
     if {"--help", "-h"} & set(words):
-        print((usage or "").strip())
+        print(as_typed(usage or "").strip())
         sys.exit(0)
     # Ray's messages are diverted while it runs, and it is still running when an error comes.
     stderr = sys.stderr
     try:
         code = command(Args(words))
     except (InputError, SweepError) as error:
-        print(redact(str(error)), file=stderr)
+        print(as_typed(redact(str(error))), file=stderr)
         code = 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         code = 130

@@ -5,7 +5,6 @@ import math
 import os
 import re
 import shutil
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from tune.storage.layout import head_folder
 from tune.storage.locks import holding
 from tune.storage.record import Record
 from tune.system.files import replace_text, replacing
+from tune.system.import_path import make_importable
 
 _PLACE = re.compile(r"(Checkpoint|Report|Browse|then open|Resume)  ")
 
@@ -51,11 +51,11 @@ def run_order(_: Args) -> int:
     project = head_folder("projects") / order.project
     project.mkdir(parents=True, exist_ok=True)
     os.chdir(project)
-    sys.path.insert(0, str(project))
     with ExitStack() as held:
         # Another job of this project may bring other code, but not before this one has taken its own.
         with holding(project / ".code.lock", patience=math.inf):
             _lay_down(order.files, sent, project)
+            make_importable(project)
             request = Request("sweep", order.space, order.words, resume=order.resume)
             handle = held.enter_context(open_sweep(request))
             code = Snapshot.of(project)

@@ -14,6 +14,7 @@ from tune.cluster.request import commands
 from tune.errors import InputError, SweepError
 from tune.reporting.view import View
 from tune.system.environment import environment
+from tune.system.invocation import job_command
 
 _MARK = {"made_by": "warmsweep"}
 _RAYS_OWN_LINE = re.compile(r"Running entrypoint for job |.*\tINFO job_manager\.py")
@@ -27,7 +28,7 @@ class Jobs:
 
     def submit(self, job: str, archive: Path) -> None:
         self._client.submit_job(
-            entrypoint="exec python -m tune.cluster.entry",
+            entrypoint=job_command("tune.cluster.entry", Path.cwd()),
             submission_id=job,
             runtime_env={"working_dir": str(archive), "env_vars": _JOB_SETTINGS},
             metadata=_MARK,

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from tune.storage.header import Git
 from tune.storage.layout import head_folder
+from tune.system.invocation import as_typed
 
 # In the job's working folder, beside the user's code.
 ORDER_FILE = ".order.json"
@@ -39,4 +40,4 @@ def commands(cluster: str, job: str, *actions: str) -> list[str]:
 
 
 def labelled(action: str, module: str, *words: str) -> str:
-    return f"{action.capitalize():<11} {shlex.join(['python', '-m', module, *words])}"
+    return f"{action.capitalize():<11} {as_typed(f'python -m {module}')} {shlex.join(words)}"

@@ -1,6 +1,5 @@
 """Finds a space file, and reads it on top of the files that it extends."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +11,14 @@ from tune.space.diagnostics import Diagnostics, SourceLocation, Table
 from tune.space.grammar import MODIFIERS, kind_of
 from tune.space.scalars import Unclear
 from tune.space.writing import brief
+from tune.system.import_path import SHIPPED_SPACES
 
 _SUFFIXES = ("", ".yaml", ".yml", ".json")
 
 
 def find_space(name: str, folder: Path, but: Path | None = None) -> Path:
     """A path from `folder`, else a name in ./search_spaces/, else a shipped space."""
-    package = find_spec("search_spaces")
-    shipped = list(package.submodule_search_locations or []) if package else []
-    homes = [folder, Path("search_spaces"), *map(Path, shipped)]
+    homes = [folder, Path("search_spaces"), SHIPPED_SPACES]
     for home in homes:
         for suffix in _SUFFIXES:
             path = home / typed_path(name + suffix)

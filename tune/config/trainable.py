@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tune.errors import did_you_mean
 from tune.space.scalars import Unclear
+from tune.system.import_path import has_own_tune, trainables_folders
 
 _FORMS = "Write a module (my_project.train) or a .py file, with :name if the function is not train."
 
@@ -23,6 +24,11 @@ def find_trainable(written: str, folder: Path) -> str:
         return f"{_find_file(target, folder)}{colon}{function}"
     if not all(part.isidentifier() for part in target.split(".")):
         raise Unclear(f"{target} is neither a module's name nor a .py file", _FORMS)
+    if target != "tune.fit" and target.partition(".")[0] == "tune" and (own := _own_tune_file(target)):
+        raise Unclear(
+            f"{target} would be looked for in warmsweep's own package, which is also named tune",
+            f"Give it as a file: {os.path.relpath(own, folder)}{colon}{function}",
+        )
     if target != "tune.fit" and not _module_exists(target):
         parent, _, last = target.rpartition(".")
         if is_file(folder / f"{target}.py"):
@@ -45,6 +51,13 @@ def _find_file(name: str, folder: Path) -> str:
     return path
 
 
+def _own_tune_file(module: str) -> Path | None:
+    """The file that this module would be in the project's own `tune.py` or `tune/`."""
+    stem = Path.cwd().joinpath(*module.split("."))
+    files = [stem / "__init__.py", stem.with_suffix(".py")] if has_own_tune(Path.cwd()) else []
+    return next(filter(is_file, files), None)
+
+
 def _module_exists(name: str) -> bool:
     return name in sys.modules or _spec(name) is not None
 
@@ -52,14 +65,16 @@ def _module_exists(name: str) -> bool:
 def _spec(name: str) -> ModuleSpec | None:
     top, *rest = name.split(".")
     try:
-        spec = PathFinder.find_spec(top, [str(Path.cwd()), *sys.path])
+        spec = PathFinder.find_spec(top, [str(Path.cwd()), *sys.path]) if top != "tune" else None
         if spec is None or spec.origin is None:  # editable installs have finders of their own
             spec = find_spec(top) or spec
     except ValueError:
         return None
     # importlib.util.find_spec would import each parent package on the way down.
-    for part in rest:
+    for depth, part in enumerate(rest):
         folders = list(spec.submodule_search_locations or []) if spec else []
+        if folders and (top, depth) == ("trainables", 0):  # the user's and the shipped ones are one package
+            folders = [str(Path.cwd() / top), *trainables_folders(), *folders]
         spec = PathFinder.find_spec(part, folders)
     return spec
 

@@ -14,6 +14,7 @@ from tune.reporting.table import as_csv
 from tune.space.writing import to_yaml
 from tune.storage.record import Record
 from tune.system.files import replace_text
+from tune.system.invocation import as_typed, command_words
 
 
 def present(record: Record, warn: Callable[[str], None]) -> Findings | None:
@@ -26,7 +27,7 @@ def present(record: Record, warn: Callable[[str], None]) -> Findings | None:
         _write(findings)
     except Exception as error:
         cause = error.strerror if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
-        command = shlex.join(["python", "-m", "tune.report", f"sweep={record.folder.path}"])
+        command = shlex.join([*command_words("report"), f"sweep={record.folder.path}"])
         warn(f"The report could not be written ({cause}). The sweep is whole. To try again: {command}")
     return findings
 
@@ -52,7 +53,9 @@ def _write(findings: Findings) -> None:
     if findings.choice is None:
         return
     number = findings.choice.number
-    best = f"# Trial {number}, on its own. Run it with: python -m tune.train space=best.yaml\n"
+    best = as_typed(f"# Trial {number}, on its own. Run it with: python -m tune.train space=best.yaml\n")
     replace_text(folder.best_space, best + to_yaml(best_space(findings)))
-    following = f"# A space around trial {number}. Run it with: python -m tune.sweep space=next.yaml\n"
+    following = as_typed(
+        f"# A space around trial {number}. Run it with: python -m tune.sweep space=next.yaml\n"
+    )
     replace_text(folder.next_space, following + to_yaml(next_space(findings)))

@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, Mod
 from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoardLogger
 from lightning.pytorch.loggers.logger import DummyLogger
 
-from tune.frameworks import lightning_loop, lightning_state
+from tune.frameworks import lightning_compat, lightning_loop, lightning_state
 from tune.frameworks.epochs import take_epochs
 from tune.frameworks.weights import Weights, as_state_dict, copied, weights_used
 from tune.trial import Trial
@@ -26,7 +26,13 @@ _FINDERS = (LearningRateFinder, BatchSizeFinder)
 
 
 def trainer_options(trial: Trial) -> dict[str, Any]:
-    """The `Trainer` arguments that a callback comes too late to set: devices, workers and folders."""
+    """Returns the `Trainer` arguments for the trial's devices, workers and folder.
+
+    A callback comes too late to set these. Write `Trainer(**trainer_options(trial), ...)`.
+
+    Args:
+        trial: The trial that the trainable was given.
+    """
     options: dict[str, Any] = {
         "accelerator": trial.device.type,
         "devices": 1 if trial.device.index is None else [trial.device.index],
@@ -41,7 +47,13 @@ def trainer_options(trial: Trial) -> dict[str, Any]:
 
 
 class TrialCallback(Callback):
-    """A trial's epoch is one of Lightning's or, with `val_check_interval`, the steps up to a validation."""
+    """Runs `trainer.fit` as the trial: reports its metrics, checkpoints it, and stops or resumes it.
+
+    A trial's epoch is one of Lightning's or, with `val_check_interval`, the steps up to a validation.
+
+    Args:
+        trial: The trial that the trainable was given.
+    """
 
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
@@ -66,17 +78,19 @@ class TrialCallback(Callback):
                 "tune.frameworks.lightning"
             )
         # New lists, since Lightning is going through the present ones.
-        others = [other for other in trainer.callbacks if other is not self and not _doubles_ours(other)]
+        others = [other for other in trainer.callbacks if other is not self and not _is_redundant(other)]
         finders = [other for other in others if isinstance(other, _FINDERS)]
         trainer.callbacks = [*finders, self, *(other for other in others if other not in finders)]
         steps = _StepLogger(self._trial, lambda: trainer.training and not self._due)
         trainer.loggers = [*(logger for logger in trainer.loggers if _is_wanted(logger)), steps]
 
-        # No hook comes where Lightning restores, before it draws data, or right around a validation step.
-        trainer._checkpoint_connector._restore_modules_and_callbacks = partial(self._at_restore, trainer)
-        trainer.fit_loop.on_advance_start = partial(self._at_epoch, trainer)
-        trainer.fit_loop.epoch_loop.advance = partial(self._at_batch, trainer)
-        trainer.strategy.validation_step = partial(self._at_validation_step, trainer)
+        lightning_compat.intercept(
+            trainer,
+            restore=partial(self._at_restore, trainer),
+            epoch=partial(self._at_epoch, trainer),
+            batch=partial(self._at_batch, trainer),
+            validation_step=partial(self._at_validation_step, trainer),
+        )
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trial = self._trial
@@ -98,7 +112,7 @@ class TrialCallback(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._epochs is not None and self._started:
-            with self._handing_over(trainer, mid_epoch=False):
+            with self._ending_epoch(trainer, mid_epoch=False):
                 self._epochs.close()
         self._epochs = None
 
@@ -147,15 +161,15 @@ class TrialCallback(Callback):
 
     def _at_restore(self, trainer: Trainer, ckpt_path: Any = None, weights_only: bool | None = None) -> None:
         """The trial's checkpoint takes the place of the one that `fit` was given, and of no other."""
-        connector, fitting = trainer._checkpoint_connector, trainer.state.fn == "fit"
+        fitting = trainer.state.fn == "fit"
         if fitting and ("lightning" in self._trial.state or self._trial.evaluating):
             ckpt_path = None
-        connector.resume_start()  # which forgets the path of an earlier call
+        lightning_compat.forget_checkpoint_path(trainer)
         # A finder must see the first weights again, to find what it found then.
         if (fitting or self._trial.evaluating) and not _has_finder(trainer):
             self._restore(trainer)
         if ckpt_path:
-            type(connector)._restore_modules_and_callbacks(connector, ckpt_path, weights_only)
+            lightning_compat.plain_restore(trainer, ckpt_path, weights_only)
             if self._trial.evaluating:
                 self._scored = copied(trainer.lightning_module.state_dict())
 
@@ -170,19 +184,19 @@ class TrialCallback(Callback):
         if self in trainer.callbacks:  # a finder runs the same loops, without the callbacks
             if self._epochs is not None and not self._started:
                 self._start(trainer)
-            self._turn(trainer, mid_epoch=False)
-        type(trainer.fit_loop).on_advance_start(trainer.fit_loop)
+            self._end_epoch_if_due(trainer, mid_epoch=False)
+        lightning_compat.plain_epoch(trainer)
 
     def _at_batch(self, trainer: Trainer, fetcher: Any) -> None:
         if self in trainer.callbacks:
             if self._resuming:
-                lightning_loop.forget_restart(trainer)
+                lightning_compat.forget_restart(trainer)
                 self._resuming = False
-            self._turn(trainer, mid_epoch=True)
-        type(trainer.fit_loop.epoch_loop).advance(trainer.fit_loop.epoch_loop, fetcher)
+            self._end_epoch_if_due(trainer, mid_epoch=True)
+        lightning_compat.plain_batch(trainer, fetcher)
 
     def _at_validation_step(self, trainer: Trainer, *args: Any, **kwargs: Any) -> Any:
-        step = partial(type(trainer.strategy).validation_step, trainer.strategy, *args, **kwargs)
+        step = partial(lightning_compat.plain_validation_step, trainer, *args, **kwargs)
         if not (self._first_batch and self._is_scoring(trainer) and trainer.is_global_zero):
             return step()
         self._first_batch = False
@@ -196,9 +210,9 @@ class TrialCallback(Callback):
         self._started, self._begun_at_step = True, trainer.global_step
         next(self._epochs)
 
-    def _turn(self, trainer: Trainer, mid_epoch: bool) -> None:
+    def _end_epoch_if_due(self, trainer: Trainer, mid_epoch: bool) -> None:
         if self._due and self._epochs is not None:
-            with self._handing_over(trainer, mid_epoch):
+            with self._ending_epoch(trainer, mid_epoch):
                 if next(self._epochs, None) is None:
                     self._epochs = None
         if self._epochs is None:
@@ -207,7 +221,7 @@ class TrialCallback(Callback):
             raise StopIteration
 
     @contextlib.contextmanager
-    def _handing_over(self, trainer: Trainer, mid_epoch: bool) -> Iterator[None]:
+    def _ending_epoch(self, trainer: Trainer, mid_epoch: bool) -> Iterator[None]:
         """Reports the epoch, and has its state and its scored weights ready for the checkpoint."""
         trial, module = self._trial, trainer.lightning_module
         dumped, scored = lightning_state.dump(trainer, trial, self._scored or module.state_dict())
@@ -244,8 +258,8 @@ def _has_finder(trainer: Trainer) -> bool:
     return any(isinstance(callback, _FINDERS) for callback in trainer.callbacks)
 
 
-def _doubles_ours(callback: Callback) -> bool:
-    """The default checkpoints too. Those with a folder or a metric of the user's choice stay."""
+def _is_redundant(callback: Callback) -> bool:
+    """Whether the sweep does its job. A checkpoint with the user's own folder or metric stays."""
     is_default = isinstance(callback, ModelCheckpoint) and not (callback.monitor or callback.dirpath)
     return is_default or isinstance(callback, ProgressBar)
 

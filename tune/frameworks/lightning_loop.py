@@ -4,9 +4,10 @@ import copy
 from typing import Any
 
 import torch
-from lightning.fabric.utilities.types import _Stateful
 from lightning.pytorch import Trainer
 
+from tune.frameworks import lightning_compat
+from tune.frameworks.lightning_compat import is_stateful, training_loaders
 from tune.frameworks.weights import same
 from tune.trial.checkpoint import LACKS
 
@@ -16,7 +17,7 @@ _SWITCHES = ("training", "track_running_stats")
 
 def capture(trainer: Trainer, mid_epoch: bool) -> dict[str, Any]:
     """The state between two epochs or, with `mid_epoch`, between two batches."""
-    module, loop = trainer.lightning_module, trainer.fit_loop
+    module = trainer.lightning_module
     state = {
         "mid_epoch": mid_epoch,
         "trainable": {name: tensor.requires_grad for name, tensor in module.named_parameters()},
@@ -29,21 +30,21 @@ def capture(trainer: Trainer, mid_epoch: bool) -> dict[str, Any]:
         "metrics": dict(trainer.callback_metrics),
         "should_stop": trainer.should_stop,
         "accumulate_grad_batches": trainer.accumulate_grad_batches,
-        "reloaded": [loop._last_train_dl_reload_epoch, loop.epoch_loop.val_loop._last_val_dl_reload_epoch],
+        "reloaded": lightning_compat.reload_epochs(trainer),
         "generators": [generator.get_state() for generator in _generators(trainer)],
     }
     if mid_epoch and not _keeps_its_place(trainer):
         state[LACKS] = "no place in the data, as Lightning validates inside an epoch"
-    elif mid_epoch and loop._should_accumulate():
+    elif mid_epoch and lightning_compat.is_accumulating(trainer):
         state[LACKS] = "no gradients, as Lightning validates while it accumulates them"
     return state
 
 
 def resume(trainer: Trainer, state: dict[str, Any]) -> None:
     """Completes Lightning's restore, just before the first epoch of a resumed trial."""
-    module, loop = trainer.lightning_module, trainer.fit_loop
+    module = trainer.lightning_module
     if not state["mid_epoch"]:
-        forget_restart(trainer)
+        lightning_compat.forget_restart(trainer)
     if "checkpoint" not in state:
         return
     for name, tensor in module.named_parameters():
@@ -55,24 +56,16 @@ def resume(trainer: Trainer, state: dict[str, Any]) -> None:
     )
     trainer.should_stop = trainer.should_stop or state["should_stop"]
     trainer.accumulate_grad_batches = state["accumulate_grad_batches"]
-    loop._last_train_dl_reload_epoch, loop.epoch_loop.val_loop._last_val_dl_reload_epoch = state["reloaded"]
+    lightning_compat.set_reload_epochs(trainer, state["reloaded"])
     if not state["mid_epoch"]:
         _resume_loaders(trainer, state["checkpoint"]["loops"]["fit_loop"]["state_dict"])
         for generator, stored in zip(_generators(trainer), state["generators"], strict=False):
             generator.set_state(stored)
 
 
-def forget_restart(trainer: Trainer) -> None:
-    """A loop that knows it was restarted skips hooks and schedulers, and draws its data in another order."""
-    loop = trainer.fit_loop
-    for each in (loop, loop.epoch_loop, loop.epoch_loop.val_loop):
-        each.on_iteration_done()
-    loop._combined_loader_states_to_load = []
-
-
 def rewind_to_validation(trainer: Trainer, state: dict[str, Any]) -> None:
     """Gives `current_epoch` the value that the scored validation saw."""
-    forget_restart(trainer)
+    lightning_compat.forget_restart(trainer)
     if not state["mid_epoch"]:
         counts = trainer.fit_loop.epoch_progress.current
         counts.processed = counts.completed = counts.started - 1
@@ -80,7 +73,7 @@ def rewind_to_validation(trainer: Trainer, state: dict[str, Any]) -> None:
 
 def _resume_loaders(trainer: Trainer, loop_state: dict[str, Any]) -> None:
     """Between epochs Lightning does not load its stateful loaders, and each would repeat its first order."""
-    loaders = [loader for loader in _loaders(trainer) if isinstance(loader, _Stateful)]
+    loaders = [loader for loader in training_loaders(trainer) if is_stateful(loader)]
     for loader, stored in zip(loaders, loop_state.get("combined_loader", []), strict=False):
         loader.load_state_dict(copy.deepcopy(stored))
         # torchdata's takes up its state in `iter`, and would spend an epoch on the rest of the last one.
@@ -91,16 +84,14 @@ def _resume_loaders(trainer: Trainer, loop_state: dict[str, Any]) -> None:
 
 def _keeps_its_place(trainer: Trainer) -> bool:
     # Of a loader with no length, Lightning has fetched one batch more than it has trained.
-    sized = trainer.fit_loop._data_fetcher.length is not None
-    return sized and all(isinstance(loader, _Stateful) for loader in _loaders(trainer))
-
-
-def _loaders(trainer: Trainer) -> list[Any]:
-    return trainer.fit_loop._combined_loader.flattened
+    sized = lightning_compat.training_has_length(trainer)
+    return sized and all(is_stateful(loader) for loader in training_loaders(trainer))
 
 
 def _generators(trainer: Trainer) -> list[torch.Generator]:
     """The training loaders' own. With several workers, the checkpoint could hold only rank 0's."""
-    owners = [owner for loader in _loaders(trainer) for owner in (loader, getattr(loader, "sampler", None))]
+    owners = [
+        owner for loader in training_loaders(trainer) for owner in (loader, getattr(loader, "sampler", None))
+    ]
     found = [getattr(owner, "generator", None) for owner in owners]
     return [each for each in found if isinstance(each, torch.Generator) and trainer.world_size == 1]

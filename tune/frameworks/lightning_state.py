@@ -10,6 +10,7 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
+from tune.frameworks import lightning_compat
 from tune.frameworks.weights import Weights, same
 from tune.trial import Trial
 from tune.trial.wrapping import load_plain_state_dict, plain_state_dict
@@ -32,7 +33,7 @@ class _Entry:
 
 def dump(trainer: Trainer, trial: Trial, scored: Weights) -> tuple[dict[str, Any], Weights]:
     """Keeps the other entries. Returns the rest of the checkpoint, and the scored weights for `model`."""
-    checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+    checkpoint = lightning_compat.dump_checkpoint(trainer)
     for key in _hyperparameters(trainer):
         checkpoint.pop(key, None)
     lengths = {key: len(checkpoint[key]) for key in _LISTS if key in checkpoint}
@@ -70,11 +71,9 @@ def restore(trainer: Trainer, trial: Trial) -> bool:
         if value := _stored(trial, name):
             checkpoint[key] = value
 
-    connector = trainer._checkpoint_connector
-    connector._loaded_checkpoint = checkpoint
-    type(connector)._restore_modules_and_callbacks(connector)
+    lightning_compat.restore_checkpoint(trainer, checkpoint)
     if trial.evaluating:
-        connector._loaded_checkpoint = {}
+        lightning_compat.drop_checkpoint(trainer)
         trainer.fit_loop.load_state_dict(checkpoint["loops"]["fit_loop"])
         load_plain_state_dict(module, scored)
     return True

@@ -1,19 +1,17 @@
 """Runs a Hugging Face `Trainer` as a trial. `docs/porting.md` is its manual."""
 
 import contextlib
-import inspect
 import logging
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import torch
-from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, set_seed
+from transformers import PrinterCallback, ProgressCallback, TrainerCallback, set_seed
 from transformers.integrations import MLflowCallback
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy, TrainOutput
 
-from tune.frameworks import transformers_state
+from tune.frameworks import transformers_compat, transformers_state
 from tune.frameworks.epochs import take_epochs
 from tune.frameworks.weights import Weights, as_state_dict, copied, differing
 from tune.trial import Trial
@@ -22,11 +20,18 @@ __all__ = ["TrialCallback"]
 
 log = logging.getLogger("tune.trial")
 
-_TIMINGS = ("_runtime", "_per_second", "_preparation_time", "epoch", "total_flos")
+_TIMINGS = (*transformers_compat.TIMINGS, "epoch", "total_flos")
 
 
 class TrialCallback(TrainerCallback):
-    """A trial's epoch is the training up to an evaluation, by `eval_strategy`: an epoch, or `eval_steps`."""
+    """Runs `trainer.train` as the trial: reports its metrics, checkpoints it, and stops or resumes it.
+
+    A trial's epoch is the training up to an evaluation, by `eval_strategy`: an epoch, or `eval_steps`.
+    Give it to `Trainer(callbacks=[...])`, since `add_callback` comes too late.
+
+    Args:
+        trial: The trial that the trainable was given.
+    """
 
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
@@ -40,18 +45,22 @@ class TrialCallback(TrainerCallback):
         self._best: Weights | None = None
 
     def on_init_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        trainer = self._trainer = _trainer_under_construction()
+        trainer = self._trainer = transformers_compat.trainer_under_construction()
         self._check(args)
         args.save_strategy = SaveStrategy.NO
-        doubles = (ProgressCallback, PrinterCallback, MLflowCallback, TrialCallback)
+        redundant = (ProgressCallback, PrinterCallback, MLflowCallback, TrialCallback)
         handler = trainer.callback_handler
-        handler.callbacks = [*(other for other in handler.callbacks if not isinstance(other, doubles)), self]
-        trainer.train = partial(self._train, trainer.train)
-        # No event comes after an evaluation's effects on the scheduler and the best metric.
-        trainer._maybe_log_save_evaluate = partial(self._then_turn, trainer._maybe_log_save_evaluate)
-        # The weights are loaded before any callback hears of the start or the end, as in a plain Trainer.
-        handler.on_train_begin = partial(self._begin, handler.on_train_begin)
-        handler.on_train_end = partial(self._end, handler.on_train_end)
+        handler.callbacks = [
+            *(other for other in handler.callbacks if not isinstance(other, redundant)),
+            self,
+        ]
+        transformers_compat.intercept(
+            trainer,
+            train=self._train,
+            evaluate=self._evaluate_and_end_epoch,
+            begin=self._begin,
+            end=self._end,
+        )
         if self._trial.evaluating:
             self._trial.keep(model=trainer.model)
 
@@ -102,8 +111,8 @@ class TrialCallback(TrainerCallback):
             return TrainOutput(0, 0.0, trainer.evaluate())
         self._epochs = epochs
         if trainer.args.auto_find_batch_size:
-            # A loader takes its order from the present seed, which on a second try would be the epoch's.
-            trainer.get_train_dataloader = partial(_seeded, trainer.args.seed, trainer.get_train_dataloader)
+            # On a second try, the loader would take its order from the epoch's seed.
+            transformers_compat.seed_training_loader(trainer)
         if "trainer" not in trial.state:
             return train(resume_from_checkpoint, **options)
         with transformers_state.folder_to_resume_from(trainer, trial.state) as folder:
@@ -130,7 +139,7 @@ class TrialCallback(TrainerCallback):
     def _end(self, tell_callbacks: Callable[..., Any], *event: Any) -> Any:
         trainer = self._trainer
         if self._epochs is not None:
-            with self._handing_over():
+            with self._ending_epoch():
                 self._epochs.close()
             self._epochs = None
         if self._best is not None:
@@ -140,7 +149,9 @@ class TrialCallback(TrainerCallback):
         self._best = None
         return tell_callbacks(*event)
 
-    def _then_turn(self, log_and_evaluate: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    def _evaluate_and_end_epoch(
+        self, log_and_evaluate: Callable[..., None], *args: Any, **kwargs: Any
+    ) -> None:
         trainer, state = self._trainer, self._trainer.state
         best_before = state.best_metric
         log_and_evaluate(*args, **kwargs)
@@ -152,11 +163,11 @@ class TrialCallback(TrainerCallback):
             if trainer.args.load_best_model_at_end:
                 self._best = self._scored or copied(transformers_state.changing_weights(trainer))
         if not trainer.control.should_training_stop:
-            with self._handing_over():
+            with self._ending_epoch():
                 self._next_epoch()
 
     @contextlib.contextmanager
-    def _handing_over(self) -> Iterator[None]:
+    def _ending_epoch(self) -> Iterator[None]:
         """Has the Trainer's state and the scored weights ready for the checkpoint."""
         trainer, state = self._trainer, self._trial.state
         training = trainer.model.state_dict()
@@ -174,20 +185,6 @@ class TrialCallback(TrainerCallback):
         if next(self._epochs, None) is None:
             self._epochs, self._trainer.control.should_training_stop = None, True
         self._seed = torch.initial_seed()
-
-
-def _trainer_under_construction() -> Any:
-    """A callback is never given its Trainer, and could not resume it or remove its progress bars without."""
-    frame = inspect.currentframe()
-    while frame is not None and not isinstance(frame.f_locals.get("self"), Trainer):
-        frame = frame.f_back
-    assert frame is not None
-    return frame.f_locals["self"]
-
-
-def _seeded(seed: int, make: Callable[[], Any]) -> Any:
-    set_seed(seed)
-    return make()
 
 
 def _numbers(metrics: dict[str, Any]) -> dict[str, Any]:

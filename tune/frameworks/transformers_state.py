@@ -13,9 +13,8 @@ from transformers import Trainer, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_callback import ExportableState
 
+from tune.frameworks.transformers_compat import TIMINGS, resuming_without_weights
 from tune.frameworks.weights import Weights, same
-
-_TIMINGS = ("_runtime", "_per_second", "_preparation_time")
 
 
 def capture(trainer: Trainer) -> dict[str, Any]:
@@ -37,14 +36,12 @@ def folder_to_resume_from(trainer: Trainer, state: dict[str, Any]) -> Iterator[s
     on_start = trainer.args.eval_on_start
     # Callbacks would see an evaluation that a trial trained straight through does not have.
     trainer.args.eval_on_start = False
-    trainer._load_from_checkpoint = lambda *_, **__: None
     try:
-        with tempfile.TemporaryDirectory() as folder:
+        with resuming_without_weights(trainer), tempfile.TemporaryDirectory() as folder:
             TrainerState(**state["trainer"]).save_to_json(Path(folder, TRAINER_STATE_NAME))
             yield folder
     finally:
         trainer.args.eval_on_start = on_start
-        del trainer._load_from_checkpoint
 
 
 def restore(trainer: Trainer, state: dict[str, Any]) -> None:
@@ -109,4 +106,4 @@ def _stateful(trainer: Trainer) -> dict[str, list[Any]]:
 
 def _repeatable(logs: dict[str, Any]) -> dict[str, Any]:
     """The numbers that a second run would log too."""
-    return {k: v for k, v in logs.items() if isinstance(v, int | float) and not k.endswith(_TIMINGS)}
+    return {k: v for k, v in logs.items() if isinstance(v, int | float) and not k.endswith(TIMINGS)}

@@ -9,6 +9,8 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from tune.trial.compat.torch import is_compiled
+
 Weights = dict[str, Any]
 
 
@@ -43,7 +45,7 @@ def weights_used(model: nn.Module, step: Callable[[], Any]) -> tuple[Any, Weight
     Those are the weights it began with, unless it swapped others in for every call, as `torch_ema` does.
     """
     before = copied(model.state_dict())
-    if any(_is_compiled(part) for part in model.modules()):
+    if any(is_compiled(part) for part in model.modules()):
         return step(), before  # a hook would have it compiled again
     names = {id(tensor): name for name, tensor in model.named_parameters() if tensor.requires_grad}
     names = {key: name for key, name in names.items() if name in before}
@@ -66,11 +68,6 @@ def weights_used(model: nn.Module, step: Callable[[], Any]) -> tuple[Any, Weight
     with register_module_forward_pre_hook(look):
         result = step()
     return result, used[0] if used else before
-
-
-def _is_compiled(part: nn.Module) -> bool:
-    marks = ("_orig_mod", "_compiled_call_impl", "_compiler_ctx")
-    return any(getattr(part, mark, None) is not None for mark in marks)
 
 
 @contextlib.contextmanager

@@ -6,11 +6,11 @@ from itertools import islice
 from typing import Any
 
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, update_bn
 
 from tune.loop.stages import is_frozen_norm
 from tune.loop.state import Loop
+from tune.trial.compat.torch import BatchNorm
 
 # Enough for steady statistics, and a small part of a long epoch.
 _NORM_BATCHES = 100
@@ -57,7 +57,7 @@ class Averages:
         """The live model's statistics do not describe the averaged weights, so they are measured again."""
         loop = self._loop
         pairs = zip(model.eval().modules(), loop.model.modules(), strict=True)
-        norms = [own for own, live in pairs if isinstance(own, _BatchNorm) and not is_frozen_norm(live)]
+        norms = [own for own, live in pairs if isinstance(own, BatchNorm) and not is_frozen_norm(live)]
         if not norms:
             return
 
@@ -76,6 +76,6 @@ class Averages:
 class _Norms(nn.Module):
     """Shows `update_bn` only the layers that it may reset, and lets it run a batch of any shape."""
 
-    def __init__(self, norms: list[_BatchNorm], run: Callable[[Any], Any]) -> None:
+    def __init__(self, norms: list[BatchNorm], run: Callable[[Any], Any]) -> None:
         super().__init__()
         self.norms, self.forward = nn.ModuleList(norms), run

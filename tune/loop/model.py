@@ -14,10 +14,11 @@ from tune.loop.data import Data
 from tune.loop.settings import Settings, StartFrom
 from tune.loop.task import Task
 from tune.trial import Trial
+from tune.trial.compat.torch import COMPILED_MODEL
 
 log = logging.getLogger("tune.fit")
 
-_WRAPPER_PREFIXES = ("_orig_mod.", "module.", "_orig_mod.")
+_WRAPPER_PREFIXES = (f"{COMPILED_MODEL}.", "module.", f"{COMPILED_MODEL}.")
 
 
 def build_model(

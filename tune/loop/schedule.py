@@ -58,7 +58,7 @@ class Schedule:
 
     @contextlib.contextmanager
     def warming_up(self) -> Iterator[None]:
-        """Scales the rates for one step and puts them back, so that the scheduler never notices."""
+        """Scales the rates for one step and puts them back, so that the scheduler never sees that."""
         if self._steps >= self._timetable.warmup_steps:
             yield
             return

@@ -6,7 +6,6 @@ from fnmatch import fnmatchcase
 
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from tune.errors import InputError, did_you_mean
 from tune.loop.components import OPTIMIZER, Component
@@ -14,6 +13,7 @@ from tune.loop.optimization import Optimization
 from tune.loop.schedule import Schedule, Timetable
 from tune.loop.settings import Recipe, Stage
 from tune.loop.state import Loop
+from tune.trial.compat.torch import BatchNorm
 
 log = logging.getLogger("tune.fit")
 
@@ -67,7 +67,7 @@ class Stages:
 
 def is_frozen_norm(module: nn.Module) -> bool:
     """A frozen batch norm layer must keep its statistics too, or it is not frozen."""
-    return isinstance(module, _BatchNorm) and module.affine and not module.weight.requires_grad
+    return isinstance(module, BatchNorm) and module.affine and not module.weight.requires_grad
 
 
 def _plan(loop: Loop, steps: int | None) -> list[_Plan]:

@@ -13,6 +13,7 @@ from tune.storage.events import Ended, Event, Launched, Trained
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.storage.state import TrialState
+from tune.system.invocation import command_words
 from tune.system.redaction import redact
 from tune.tracking import leaderboard
 from tune.tracking.address import LOCAL_UI, browse_command, is_server
@@ -128,10 +129,8 @@ def ending(
         state.status in ("interrupted", "failed")
         and (state.unfinished or single or not state.trials or state.reason)
     ):
-        command = "tune.train" if single else "tune.sweep"
-        places["Resume"] = shlex.join(
-            ["python", "-m", command, f"resume={formatting.path(record.folder.path)}"]
-        )
+        command = command_words("train" if single else "sweep")
+        places["Resume"] = shlex.join([*command, f"resume={formatting.path(record.folder.path)}"])
     return lines + [f"{label:<11} {place}" for label, place in places.items()]
 
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tune.storage.header import Git, Launch
+from tune.system.invocation import own_command
 from tune.system.redaction import redact
 
 
@@ -30,7 +31,7 @@ def describe_launch(trainable: str, workdir: Path, mlflow_uri: str | None) -> La
 
 
 def describe_command() -> str:
-    return shlex.join(map(redact, ["python", *sys.orig_argv[1:]]))
+    return shlex.join(map(redact, own_command()))
 
 
 def describe_git(workdir: Path) -> Git | None:

@@ -1,4 +1,4 @@
-"""Replaces attributes of another library for a while."""
+"""Replaces attributes of another library for a while. Only the `compat` modules use it."""
 
 import contextlib
 from collections.abc import Iterator

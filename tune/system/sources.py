@@ -4,16 +4,15 @@ import contextlib
 import hashlib
 import importlib.abc
 import importlib.util
-import linecache
 import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec
 from itertools import islice
 from pathlib import Path
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 from tune.system.files import replacing
@@ -78,23 +77,6 @@ class PinnedSources(importlib.abc.MetaPathFinder):
         for path, source in sources.items():
             self._copy_of(path).write_bytes(source)
 
-    def install(self) -> None:
-        """Makes this process import the pinned versions, for good."""
-        self._folder.mkdir(parents=True, exist_ok=True)
-        plain = SourceFileLoader.get_code
-
-        def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-            if not is_users(loader.path):
-                return plain(loader, name)
-            source = self._read(Path(loader.path))
-            # For tracebacks and `inspect`. With no date, the entry is never checked against the file.
-            lines = importlib.util.decode_source(source).splitlines(keepends=True)
-            linecache.cache[loader.path] = len(source), None, lines, loader.path
-            return loader.source_to_code(source, loader.path)
-
-        SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
-        sys.meta_path.append(self)
-
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         """Finds a pinned module whose file has been removed since."""
         for folder in sys.path if path is None else path:
@@ -104,9 +86,11 @@ class PinnedSources(importlib.abc.MetaPathFinder):
                     return importlib.util.spec_from_file_location(name, file)
         return None
 
-    def _read(self, path: Path) -> bytes:
+    def read(self, path: Path) -> bytes:
+        """The pinned version of a file. One that has none yet is pinned now."""
         copy = self._copy_of(path)
         if not copy.exists():
+            self._folder.mkdir(parents=True, exist_ok=True)
             draft = copy.with_suffix(f".{os.getpid()}")
             with replacing(draft) as file:
                 file.write(path.read_bytes())

@@ -14,6 +14,7 @@ from typing import Any, Self
 from tune.errors import InputError
 from tune.storage.layout import SweepFolder
 from tune.storage.record import Record
+from tune.system.invocation import command_words
 from tune.system.mlflow_settings import client_environment
 from tune.system.redaction import redact
 from tune.tracking.address import experiment_name
@@ -81,7 +82,7 @@ class Tracker:
             if time.monotonic() - began > (_SECONDS_WHEN_HURRIED if hurried() else patience):
                 break
         if not self.up_to_date:
-            command = shlex.join(["python", "-m", "tune.report", f"sweep={self._record.folder.path}"])
+            command = shlex.join([*command_words("report"), f"sweep={self._record.folder.path}"])
             self._warn(
                 f"MLflow is not up to date. The sweep folder has everything; to catch up, run: {command}"
             )

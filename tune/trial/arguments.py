@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tune.errors import did_you_mean
+from tune.trial.compat import stdlib
 
 _REQUIRED = object()
 
@@ -30,10 +31,9 @@ def parse(parser: argparse.ArgumentParser, params: Mapping[str, Any]) -> argpars
 
 
 def _fill(parser: argparse.ArgumentParser, given: dict[str, Any], values: dict[str, Any]) -> None:
-    # A parser has no public way to list its arguments.
-    values.update({key: given.get(key, value) for key, value in parser._defaults.items()})
+    values.update({key: given.get(key, value) for key, value in stdlib.parser_defaults(parser).items()})
     seen = set()
-    for action in parser._actions:
+    for action in stdlib.parser_actions(parser):
         if action.dest in seen or (action.default == argparse.SUPPRESS and action.dest not in given):
             continue
         seen.add(action.dest)

@@ -15,6 +15,7 @@ from tune.system.files import is_disk_full
 from tune.system.redaction import redact
 from tune.trial import porting
 from tune.trial.compat.mlflow import redirecting
+from tune.trial.compat.torch import sharing_the_process_group
 from tune.trial.distributed import DistContext
 from tune.trial.epochs import Epochs, Halted, NotKept
 from tune.trial.importing import import_warnings, load_trainable
@@ -45,7 +46,7 @@ def attempt(
     reraise: bool = False,
     monitor: Monitor | None = None,
 ) -> Exited:
-    """Sends how it ended down the link, and returns it. `reraise` then lets a debugger see the error."""
+    """Runs the trainable, and sends and returns how it ended. `reraise` lets a debugger see the error."""
     params, epochs = WatchedParams(job.params), None
     left_changed: list[str] = []
 
@@ -62,7 +63,7 @@ def attempt(
             for warning in import_warnings[job.trainable]:
                 say(warning)
             stack.enter_context(isolated(job.threads, left_changed))
-            stack.enter_context(porting.sharing_the_process_group())
+            stack.enter_context(sharing_the_process_group())
             stack.enter_context(
                 porting.watching_saves(job.number if job.repeats is None else job.repeats, say)
             )
@@ -117,4 +118,4 @@ def _failure(error: BaseException, rank: int, in_setup: bool) -> Exited:
 
 
 def _is_ours(filename: str) -> bool:
-    return Path(filename).parent == Path(__file__).parent or filename.startswith("<frozen")
+    return Path(filename).is_relative_to(Path(__file__).parent) or filename.startswith("<frozen")

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tune.system.patching import patched
 from tune.system.sources import is_users, stack
+from tune.trial.compat import stdlib
 
 # A function with more results than this is a table of rows or words, and no set-up.
 _MOST_WATCHED_RESULTS = 32
@@ -52,7 +52,7 @@ class Caches:
                 return self._cached(plain(128, typed), maxsize)
             return functools.partial(self._cached, plain(maxsize, typed))
 
-        with patched(functools, lru_cache=lru_cache):
+        with stdlib.replacing_lru_cache(lru_cache):
             yield
 
     def _cached(self, decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:

@@ -9,12 +9,13 @@ from torch import nn
 
 from tune.protocol import Job, Message
 from tune.trial.compat.mlflow import redirecting
+from tune.trial.compat.torch import sharing_the_process_group
 from tune.trial.devices import choose_device
 from tune.trial.distributed import DistContext
 from tune.trial.epochs import Epochs, Halted
 from tune.trial.importing import load_trainable
 from tune.trial.params import WatchedParams
-from tune.trial.porting import as_under_torchrun, call, sharing_the_process_group
+from tune.trial.porting import as_under_torchrun, call
 from tune.trial.seeds import seed_everything
 from tune.trial.trial import Trial
 

@@ -19,6 +19,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from tune.system.sources import is_users_class
+from tune.trial.compat.torch import LOADER_ITERATOR, batches_yielded
 from tune.trial.portable import GENERATORS, generator_state
 
 # Bounds that keep the cost at milliseconds, whatever the size of the data.
@@ -147,7 +148,7 @@ def _outline(value: Any) -> str:
     if isinstance(value, DataLoader):
         return f"DataLoader {value.batch_size} {operator.length_hint(value.dataset)}"
     if isinstance(value, Iterator):
-        return f"{type(value).__name__} {operator.length_hint(value)} {getattr(value, '_num_yielded', '')}"
+        return f"{type(value).__name__} {operator.length_hint(value)} {batches_yielded(value)}"
     return type(value).__name__
 
 
@@ -157,4 +158,4 @@ def _attributes(value: Any) -> dict[str, Any]:
     if not (_is_users(value) or isinstance(value, _OPEN_TO_US)):
         return {}
     own = getattr(value, "__dict__", {})
-    return {name: item for name, item in own.items() if not name.startswith("__") and name != "_iterator"}
+    return {name: item for name, item in own.items() if not name.startswith("__") and name != LOADER_ITERATOR}

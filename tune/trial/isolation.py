@@ -17,6 +17,8 @@ from torch import nn
 
 from tune.system.environment import set_environment
 from tune.system.sources import is_users
+from tune.trial.compat import accelerate, matplotlib, mlflow, stdlib, wandb
+from tune.trial.compat import torch as torch_compat
 from tune.trial.switches import read_switches, restore_switches
 
 log = logging.getLogger("tune.trial")
@@ -46,82 +48,8 @@ def isolated(threads: int, left: list[str]) -> Iterator[None]:
         left += [f"torch's {name}" for name in restore_switches(switches)]
 
 
-def _wandb() -> Undo:
-    was_open = getattr(sys.modules.get("wandb"), "run", None)
-
-    def undo() -> None:
-        wandb: Any = sys.modules.get("wandb")
-        if was_open is None and hasattr(wandb, "teardown"):
-            wandb.finish()
-            wandb.teardown()  # so that the next run reads its settings anew
-
-    return undo
-
-
-def _mlflow() -> Undo:
-    def read() -> tuple[str | None, str | None]:
-        tracking: Any = sys.modules.get("mlflow.tracking")
-        if tracking is None:
-            return None, None
-        return tracking._tracking_service.utils._tracking_uri, tracking.fluent._active_experiment_id
-
-    before = read()
-
-    def undo() -> None:
-        if read() != before:
-            tracking: Any = sys.modules["mlflow.tracking"]
-            tracking.set_tracking_uri(before[0])
-            tracking.fluent._active_experiment_id = before[1]
-
-    return undo
-
-
-def _accelerate() -> Undo:
-    def states() -> dict[str, dict[str, Any]]:
-        module, names = sys.modules.get("accelerate.state"), ("Partial", "Accelerator", "Gradient")
-        return {name: getattr(module, f"{name}State")._shared_state for name in names} if module else {}
-
-    before = {name: dict(state) for name, state in states().items()}
-    return lambda: _refill((state, before.get(name, {})) for name, state in states().items())
-
-
-def _pyplot() -> Undo:
-    def figures() -> set[int]:
-        return set(pyplot.get_fignums()) if (pyplot := sys.modules.get("matplotlib.pyplot")) else set()
-
-    loaded, open_before = sys.modules.get("matplotlib"), figures()
-    # As a plain dict, since asking for the backend would choose one.
-    settings = loaded and dict(dict.items(loaded.rcParams))
-
-    def undo() -> None:
-        for number in figures() - open_before:
-            sys.modules["matplotlib.pyplot"].close(number)
-        if matplotlib := sys.modules.get("matplotlib"):
-            before = settings or dict(dict.items(matplotlib.rcParamsOrig))
-            dict.update(matplotlib.rcParams, {key: before[key] for key in before.keys() - {"backend"}})
-
-    return undo
-
-
-def _compiler() -> Undo:
-    def undo() -> None:
-        # It gives up on a function after 8 compilations in a process. The caches on disk stay.
-        if "torch._dynamo" in sys.modules:
-            torch.compiler.reset()
-            sys.modules["torch._dynamo.eval_frame"]._set_stance(stance or type(_stance())())
-
-    stance = _stance()
-    return undo
-
-
-def _stance() -> Any:
-    return getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
-
-
 def _global_hooks() -> Undo:
-    modules = (sys.modules["torch.nn.modules.module"], sys.modules["torch.optim.optimizer"])
-    tables = [table for m in modules for name, table in vars(m).items() if name.startswith("_global_")]
-    before = [(table, dict(table)) for table in tables if isinstance(table, dict)]
+    before = [(table, dict(table)) for table in torch_compat.global_hook_tables()]
     return lambda: _refill(before)
 
 
@@ -141,18 +69,14 @@ def _replaced_functions() -> Undo:
 
 
 def _logging() -> Undo:
-    def loggers() -> list[logging.Logger]:
-        named = [*logging.root.manager.loggerDict.values()]
-        return [logging.root, *(logger for logger in named if isinstance(logger, logging.Logger))]
-
     def read(logger: logging.Logger) -> tuple[Any, ...]:
         return logger.level, logger.propagate, logger.disabled, [*logger.handlers], [*logger.filters]
 
-    before, imported = {logger: read(logger) for logger in loggers()}, set(sys.modules)
-    disabled = logging.root.manager.disable
+    before, imported = {logger: read(logger) for logger in stdlib.all_loggers()}, set(sys.modules)
+    disabled = stdlib.disabled_log_level()
 
     def undo() -> None:
-        for logger in loggers():
+        for logger in stdlib.all_loggers():
             old = before.get(logger) or read(logging.Logger(""))
             package = logger.name.partition(".")[0]
             if read(logger) == old or (package not in imported and _is_library(package)):
@@ -219,11 +143,11 @@ def _refill(pairs: Iterable[tuple[dict[Any, Any], dict[Any, Any]]]) -> None:
 
 # In the order in which they are undone: W&B and MLflow change the streams and the environment as they do.
 _PARTS: dict[str, Callable[[], Undo]] = {
-    "the W&B run": _wandb,
-    "MLflow's settings": _mlflow,
-    "Accelerate's state": _accelerate,
-    "pyplot": _pyplot,
-    "the compiler's state": _compiler,
+    "the W&B run": wandb.save_state,
+    "MLflow's settings": mlflow.save_state,
+    "Accelerate's state": accelerate.save_state,
+    "pyplot": matplotlib.save_state,
+    "the compiler's state": torch_compat.save_compiler_state,
     "torch's global hooks": _global_hooks,
     "replaced functions": _replaced_functions,
     "logging": _logging,

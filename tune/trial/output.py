@@ -8,15 +8,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from tune.system.patching import patched
+from tune.trial.compat import stdlib
 
 
 @contextlib.contextmanager
 def logging_to(path: Path, rank: int) -> Iterator[None]:
-    """Adds timestamped lines to the trial's log: ours, and those of loggers that have no handler.
-
-    The root logger gets no handler, since `logging.basicConfig` would then do nothing.
-    """
+    """Adds timestamped lines to the trial's log: ours, and those of loggers that have no handler."""
     path.parent.mkdir(parents=True, exist_ok=True)
     handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter(f"%(asctime)s {f'[rank {rank}] ' if rank else ''}%(message)s"))
@@ -24,7 +21,7 @@ def logging_to(path: Path, rank: int) -> Iterator[None]:
     level = ours.level
     ours.setLevel(logging.INFO)
     try:
-        with patched(ours, handlers=[handler], propagate=False), patched(logging, lastResort=handler):
+        with stdlib.logging_only_to(ours, handler):
             yield
     finally:
         ours.setLevel(level)

@@ -21,6 +21,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from tune.trial.compat.torch import copy_module_versions
+
 Types = dict[str, Any] | None
 
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
@@ -251,8 +253,7 @@ def _split_mapping(value: Mapping[Any, Any], types: dict[str, Any], where: str, 
     if type(value) not in (dict, OrderedDict, Counter):
         return _verified(value, plain, types, where)
     plain = type(value)(plain)  # type: ignore[call-arg, assignment]
-    if hasattr(value, "_metadata"):  # a state dict carries its modules' versions as an attribute
-        plain._metadata = value._metadata  # type: ignore[attr-defined]
+    copy_module_versions(value, plain)
     return plain, types if types["keys"] or types["items"] else None
 
 

@@ -1,4 +1,4 @@
-"""Runs trial after trial in one process, and notices when one would see what an earlier one did."""
+"""Runs trial after trial in one process, and detects when one would see what an earlier one did."""
 
 import contextlib
 import copy
@@ -9,7 +9,6 @@ import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,11 +18,11 @@ from torch.utils.data import DataLoader
 
 from tune.fidelity import variable_in
 from tune.protocol import Channel, Exited, Job
-from tune.system.patching import patched
-from tune.system.sources import is_users
 from tune.trial import switches
 from tune.trial.attempt import attempt
 from tune.trial.caches import CachedResult, Caches
+from tune.trial.compat import stdlib
+from tune.trial.compat import torch as torch_compat
 from tune.trial.distributed import DistContext
 from tune.trial.fingerprints import Fingerprint, fingerprints
 from tune.trial.portable import GENERATORS, put_into
@@ -56,22 +55,18 @@ class WarmProcess:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """To be in force from before the trainable's import."""
-        plain = SourceFileLoader.exec_module
-
-        def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
-            if not is_users(loader.path):
-                return plain(loader, module)
-            before = _settings()
-            plain(loader, module)
-            if self._training and _settings() != before:
-                # What it has set is undone with the trial, so the next one has to import it again.
-                self._import_again.append(module.__name__)
-            else:
-                self._note_module(module, loader.path)
-            return None
-
-        with patched(SourceFileLoader, exec_module=exec_module), self._caches.watching():
+        with stdlib.around_users_imports(self._importing), self._caches.watching():
             yield
+
+    @contextlib.contextmanager
+    def _importing(self, module: ModuleType, filename: str) -> Iterator[None]:
+        before = _settings()
+        yield
+        if self._training and _settings() != before:
+            # What it has set is undone with the trial, so the next one has to import it again.
+            self._import_again.append(module.__name__)
+        else:
+            self._note_module(module, filename)
 
     def run(self, job: Job, dist_context: DistContext, channel: Channel) -> Exited:
         """`attempt`, with `used` and `left_changed` filled in."""
@@ -91,7 +86,7 @@ class WarmProcess:
         """The state after the trainable's import is the one that each trial must find."""
         if self._caches.trial == 1:
             self._modules = {module: _Original(self._variables_of(module)) for module in self._modules}
-        self._training, self._pinned = True, switches.cudnn_precision_is_pinned()
+        self._training, self._pinned = True, torch_compat.cudnn_precision_is_pinned()
 
     def on_set_up(self, things: Mapping[str, Any]) -> None:
         """Raises UsedWorker if the trial is about to train with something that an earlier one has changed.

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from tune.system.patching import patched
 from tune.system.sources import PACKAGE, is_users, stack
+from tune.trial.compat import numpy as numpy_compat
+from tune.trial.compat import stdlib
+from tune.trial.compat import torch as torch_compat
 
 
 def derive(*parts: int | str) -> int:
@@ -51,9 +53,9 @@ class OwnSeeds:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         with (
-            patched(torch, manual_seed=self._noting("torch", torch.manual_seed)),
-            patched(np.random, seed=self._noting("numpy", np.random.seed)),
-            patched(random, seed=self._noting("python", random.seed)),
+            torch_compat.replacing_manual_seed(self._noting("torch", torch.manual_seed)),
+            numpy_compat.replacing_seed(self._noting("numpy", np.random.seed)),
+            stdlib.replacing_random_seed(self._noting("python", random.seed)),
         ):
             yield
 

@@ -27,7 +27,7 @@ _LOADER_SETTINGS = (
 
 @dataclass
 class Share:
-    """Every `team.size`-th item. With `even`, a short last round is filled up from the start."""
+    """Every `dist_context.size`-th item. With `even`, a short last round is filled up from the start."""
 
     items: Iterable[Any]
     dist_context: DistContext

@@ -8,12 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-# Parents come first, since an operation's precision follows its parent's unless it is set itself.
-_PRECISIONS = [
-    ("generic", "all"),
-    *((backend, part) for backend in ("cuda", "mkldnn") for part in ("all", "matmul", "conv", "rnn")),
-]
-_NO_SWITCHES = ("_get_thread_name", "_get_tracing_state")
+from tune.trial.compat import torch as torch_compat
 
 
 class Switch(NamedTuple):
@@ -43,15 +38,6 @@ def restore_switches(before: dict[str, Any]) -> list[str]:
     return [name for name, value in before.items() if not _has(_switches()[name], value)]
 
 
-def cudnn_precision_is_pinned() -> bool:
-    """Once set, cuDNN's precision never again follows `torch.backends.fp32_precision`."""
-    backends: Any = torch.backends
-    before, backends.fp32_precision = backends.fp32_precision, "ieee"
-    pinned = backends.cudnn.conv.fp32_precision != "ieee"
-    backends.fp32_precision = before
-    return bool(pinned)
-
-
 def cudnn_precision_is_overruled() -> bool:
     cudnn: Any = torch.backends.cudnn
     return bool((cudnn.fp32_precision, cudnn.conv.fp32_precision) == ("ieee", "tf32"))
@@ -66,20 +52,7 @@ def _has(switch: Switch, value: Any) -> bool:
 
 @cache
 def _switches() -> dict[str, Switch]:
-    native: Any = torch._C
-    switches = {}
-    for name in dir(native):
-        if name.startswith("_get_") and name not in _NO_SWITCHES and hasattr(native, f"_set_{name[5:]}"):
-            with contextlib.suppress(TypeError):  # it takes arguments, so it is no switch
-                switch = Switch(getattr(native, name), partial(_set, getattr(native, f"_set_{name[5:]}")))
-                _has(switch, None)
-                switches[name[5:]] = switch
-    for backend, part in _PRECISIONS:
-        get = partial(native._get_fp32_precision_getter, backend, part)
-        switches[f"{backend} {part} precision"] = Switch(get, partial(_set_precision, backend, part))
-    for kernel in ("flash", "mem_efficient", "math", "cudnn", "fa3", "overrideable"):
-        if get_kernel := getattr(native, f"_get_{kernel}_sdp_enabled", None):
-            switches[f"{kernel} attention"] = Switch(get_kernel, getattr(native, f"_set_sdp_use_{kernel}"))
+    switches = {name: Switch(*pair) for name, pair in torch_compat.native_switches().items()}
     for device in ("cpu", "cuda"):
         switches[f"{device} autocast"] = Switch(
             partial(torch.is_autocast_enabled, device), partial(torch.set_autocast_enabled, device)
@@ -101,7 +74,7 @@ def _switches() -> dict[str, Switch]:
         "grad mode": Switch(torch.is_grad_enabled, torch.set_grad_enabled),
         "anomaly detection": Switch(
             lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
-            partial(_set, torch.set_anomaly_enabled),
+            lambda mode: torch.set_anomaly_enabled(*mode),
         ),
         "flush denormal": Switch(lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal),
         "attention fast path": Switch(
@@ -112,20 +85,8 @@ def _switches() -> dict[str, Switch]:
         ),
         # These two can only be read. A trial that leaves one changed costs its worker.
         "inference mode": Switch(torch.is_inference_mode_enabled, lambda value: None),
-        "dispatch modes": Switch(native._len_torch_dispatch_stack, lambda value: None),
+        "dispatch modes": Switch(torch_compat.dispatch_modes, lambda value: None),
     }
-
-
-def _set(setter: Callable[..., Any], value: Any) -> None:
-    setter(*(value if isinstance(value, tuple) else [value]))
-
-
-def _set_precision(backend: str, part: str, value: str) -> None:
-    """Lets it follow its parent again where that gives the value, and pins it only otherwise."""
-    native: Any = torch._C
-    native._set_fp32_precision_setter(backend, part, "none")
-    if native._get_fp32_precision_getter(backend, part) != value:
-        native._set_fp32_precision_setter(backend, part, value)
 
 
 def _set_default_device(device: torch.device) -> None:

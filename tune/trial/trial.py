@@ -21,6 +21,22 @@ _CHECKPOINT_NAME = re.compile(r"\w[\w.@=+-]{0,99}")
 
 
 class Trial:
+    """Connects a training loop to its sweep: counts epochs, takes metrics and saves checkpoints.
+
+    A trainable is called as `train(params, trial)`. The sweep makes the trial, so users never construct one.
+
+    Attributes:
+        number: The trial's number in its sweep.
+        device: The device for this worker's model and batches.
+        rank: This worker's place among the trial's workers, from 0.
+        world_size: How many workers train this trial.
+        max_epochs: How many epochs the trial has if it is not stopped early.
+        metric: The name of the reported value that the sweep optimizes.
+        mode: Whether the metric is better at its `min` or its `max`.
+        evaluating: True when the trainable is called only to score a checkpoint.
+        options: What the command asks of this run, such as `loader` and `predictions` in an evaluation.
+    """
+
     def __init__(
         self, job: Job, dist_context: DistContext, epochs: Epochs, params: Mapping[str, Any]
     ) -> None:
@@ -67,40 +83,75 @@ class Trial:
         return folder
 
     def args(self, parser: argparse.ArgumentParser, /, **values: Any) -> argparse.Namespace:
-        """The parser's defaults, with this trial's parameters and any further values in their place."""
+        """Returns the parser's defaults, with this trial's parameters in their place.
+
+        Args:
+            parser: The script's own parser. Its types and choices apply, and the command line is not read.
+            **values: Further arguments, which win over the parameters.
+        """
         return arguments.parse(parser, {**self._params, **values})
 
     def epochs(self) -> Iterator[int]:
-        """1, 2, ..., until the trial is complete or stopped. Call it once."""
+        """Yields the epochs 1, 2, ... until the trial is complete, paused or stopped. Call it once.
+
+        A resumed trial starts with the epoch after its checkpoint.
+        """
         return self._epochs.loop()
 
     def end_epoch(self) -> bool:
-        """For a framework that owns the loop: ends the epoch, and returns whether to go on."""
+        """Ends the epoch, and returns whether to continue. It replaces `epochs` where a framework loops."""
         return self._epochs.end_by_call()
 
     def report(self, values: Mapping[str, Any], weight: Any = None) -> None:
-        """The last value of a name in an epoch counts. With `weight`, values add up to a weighted mean."""
+        """Reports metrics for the current epoch.
+
+        Args:
+            values: Numbers or one-element tensors, by name. The last value of a name in an epoch counts.
+            weight: If given, such as a batch's size, the epoch's values make a weighted mean instead.
+        """
         weight = None if weight is None else as_number(weight, "trial.report: weight")
         self._epochs.report(as_numbers(values, "trial.report"), weight)
 
     def log(self, values: Mapping[str, Any], step: int) -> None:
-        """Step metrics, from rank 0: shown, never scored."""
+        """Logs metrics for one training step. They are shown but never scored, and only rank 0's count.
+
+        Args:
+            values: Numbers or one-element tensors, by name.
+            step: Where they go on the chart's x axis.
+        """
         self._epochs.steps.add(as_numbers(values, "trial.log"), int(step))
 
     def prepare(self, model: nn.Module, **ddp_options: Any) -> nn.Module:
-        """Moves the model to the device, and wraps it in DDP when there are several workers."""
+        """Moves the model to the device and returns it, wrapped in DDP when there are several workers.
+
+        Args:
+            model: The model to train.
+            **ddp_options: Arguments for `DistributedDataParallel`.
+        """
         return wrapping.wrap(model, self._dist_context, ddp_options)
 
     def unwrap(self, model: nn.Module) -> nn.Module:
-        """The model inside DDP and torch.compile."""
+        """Returns the model inside DDP and torch.compile.
+
+        Args:
+            model: A model, wrapped or not.
+        """
         return wrapping.unwrap(model)
 
     def keep(self, **things: Any) -> None:
-        """Puts each thing's state dict in the checkpoints, and loads it now if there is one to load."""
+        """Adds objects to the trial's checkpoints, and loads their state now if there is a checkpoint.
+
+        Args:
+            **things: Models, optimizers and other objects with state, each under its name in the checkpoint.
+        """
         self._epochs.keep(things)
 
     def save(self, name: str) -> None:
-        """Also keeps this epoch's checkpoint as `name`.pt, for as long as the trial's best is kept."""
+        """Keeps this epoch's checkpoint under a name of its own, for as long as the trial's best is kept.
+
+        Args:
+            name: The file's name without `.pt`. It cannot be `best`.
+        """
         if not _CHECKPOINT_NAME.fullmatch(name) or name.lower() == "best":
             raise ValueError(
                 f"trial.save({name!r}): the name becomes a file's. Use letters, digits, _ and -, "
@@ -109,10 +160,19 @@ class Trial:
         self._epochs.save(name)
 
     def shard(self, loader: Iterable[Any], even: bool = True) -> Any:
-        """This rank's share. `even` pads it to equal steps for training; pass False for validation."""
+        """Returns this worker's share of the data.
+
+        Args:
+            loader: A `DataLoader` or another iterable.
+            even: Pads the shares to equal steps, as training needs. Pass False for validation.
+        """
         epochs = self._epochs
         return sharding.shard(loader, self._dist_context, even, self._job.seed, lambda: epochs.current)
 
     def gather(self, value: Any) -> Any:
-        """All ranks' tensors or lists joined end to end; of any other value, a list with each rank's."""
+        """Collects a value from all workers. Every worker must call it.
+
+        Args:
+            value: Tensors and lists are joined end to end. Any other value gives a list with each worker's.
+        """
         return self._dist_context.gather(value)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from tune.trial.compat import torch as torch_compat
 from tune.trial.fingerprints import sample
 
 _SAMPLED_ELEMENTS = 256
@@ -32,7 +33,7 @@ class WeightWatch:
         """A step counts as training also where it changes nothing, as at a rate of zero."""
         # Accelerate wraps the optimizer in a subclass that has no hooks of its own.
         inner = getattr(optimizer, "optimizer", optimizer)
-        if "_optimizer_step_post_hooks" in vars(inner):
+        if torch_compat.takes_step_hooks(inner):
             inner.register_step_post_hook(lambda *_: setattr(self, "_stepped", True))
 
     def take_trained(self) -> bool:

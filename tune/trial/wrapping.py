@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from tune.trial.compat import torch as torch_compat
 from tune.trial.distributed import DistContext
 
 
@@ -85,8 +86,7 @@ def _share_buffers(wrapper: nn.Module, _inputs: Any, _output: Any) -> None:
 def _inner_name(module: nn.Module) -> str | None:
     if isinstance(module, DistributedDataParallel | nn.DataParallel):
         return "module"
-    # By name, because importing the class costs a second.
-    return "_orig_mod" if type(module).__name__ == "OptimizedModule" else None
+    return torch_compat.COMPILED_MODEL if torch_compat.is_compile_wrapper(module) else None
 
 
 def unwrap(model: nn.Module) -> nn.Module:

@@ -1,12 +1,12 @@
 """Which nodes may yet join the cluster. Ray has no public call for that, so the launcher's file is read."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import yaml
+
+from tune.executors.ray.compat import is_under_kuberay, launcher_file
 
 Node = Mapping[str, float]
 
@@ -24,13 +24,8 @@ class Autoscaling:
     hosts: int = 0
 
 
-def launcher_file() -> Path:
-    """The cluster file, as `ray up` leaves it on the head."""
-    return Path.home() / "ray_bootstrap_config.yaml"
-
-
 def find_autoscaling() -> Autoscaling:
-    if "KUBERAY_GEN_RAY_START_CMD" in os.environ:
+    if is_under_kuberay():
         return Autoscaling(on_demand=True)
     try:
         return growth_of(yaml.safe_load(launcher_file().read_bytes()))

@@ -10,7 +10,8 @@ from typing import Any
 
 import ray
 
-from tune.system.patching import patched
+from tune.executors.ray.compat import call_in_actor
+from tune.trial.compat.stdlib import replacing_signal_functions
 
 _set_handler, _get_handler = signal.signal, signal.getsignal
 # By signal: the trainable's handler, and the thread that set it.
@@ -32,10 +33,10 @@ def handlers_from_any_thread() -> Iterator[None]:
             _set_handler(kind, handler)
         else:
             _handlers[kind] = handler, threading.get_ident()
-            ray.get(actor.__ray_call__.remote(_install, kind))  # an actor's calls run on its main thread
+            ray.get(call_in_actor(actor, _install, kind))
         return before
 
-    with patched(signal, signal=set_handler, getsignal=get_handler):
+    with replacing_signal_functions(set_handler, get_handler):
         yield
 
 

@@ -14,6 +14,7 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from tune.executors.ray.capacity import SlotPlan
+from tune.executors.ray.compat import ping
 from tune.executors.ray.connection import Cluster
 from tune.executors.ray.gpu import backend_for
 from tune.executors.ray.mailbox import QUIT, WorkerLost
@@ -56,7 +57,7 @@ class Slot:
     def death(self) -> WorkerLost | None:
         """Asks the workers themselves, for when one's error may be only the echo of another's death."""
         try:
-            ray.get([worker.__ray_ready__.remote() for worker in self.workers.values()], timeout=5)
+            ray.get([ping(worker) for worker in self.workers.values()], timeout=5)
         except GetTimeoutError:
             # Ray takes up to a minute to notice a lost node. Until then, its workers are only silent.
             return (

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import importlib
 import logging
 import os
 import socket
@@ -25,6 +24,7 @@ from tune.protocol import Channel, Exited, Job, Message, Warned
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.system.environment import Environment, set_environment
 from tune.trial import DistContext
+from tune.trial.compat.torch import import_compiler
 from tune.trial.importing import load_trainable
 from tune.trial.output import logging_to, printing_to
 from tune.trial.reuse import WarmProcess
@@ -164,7 +164,7 @@ def _warm_up(env: WorkerEnv) -> None:
         contextlib.chdir(env.workdir),
     ):
         load_trainable(env.trainable, env.workdir)
-        importlib.import_module("torch._dynamo")  # the first optimizer does
+        import_compiler()
     # Imported modules never become garbage, and walking them would cost every collection 0.1 s.
     gc.freeze()
     gc.enable()

@@ -20,6 +20,7 @@ from tune.storage.header import read_header
 from tune.storage.layout import SweepFolder
 from tune.system.files import is_disk_full
 from tune.system.sources import PinnedSources
+from tune.trial.compat.stdlib import import_pinned
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class WorkerEnv:
             self.workdir = workdir if code.is_at_hand() else copy
         with contextlib.chdir(self.workdir):
             provide(runtime_spec.runtime)
-        runtime_spec.sources.install()
+        import_pinned(runtime_spec.sources)
         if copy is not None:
             code.import_from(copy)
 

@@ -1,4 +1,8 @@
-"""Sends a trainable's own MLflow calls to its trial's run. It never imports MLflow, but waits for that."""
+"""Patches of MLflow, and uses of its private names. It is never imported here: the patches wait for that.
+
+They send a trainable's own MLflow calls to its trial's run. MLflow has no setting that keeps a script from
+starting a run of its own, or from failing when the store is away.
+"""
 
 import contextlib
 import functools
@@ -82,6 +86,26 @@ def redirecting(address: RunAddress | None, say: Callable[[str], None]) -> Itera
             sys.meta_path.remove(watcher)
             _current = outer
             redirect.leave()
+
+
+def save_state() -> Callable[[], None]:
+    """Returns a function that puts back the store and the experiment. No public call tells an unset one."""
+
+    def read() -> tuple[str | None, str | None]:
+        tracking: Any = sys.modules.get("mlflow.tracking")
+        if tracking is None:
+            return None, None
+        return tracking._tracking_service.utils._tracking_uri, tracking.fluent._active_experiment_id
+
+    before = read()
+
+    def restore() -> None:
+        if read() != before:
+            tracking: Any = sys.modules["mlflow.tracking"]
+            tracking.set_tracking_uri(before[0])
+            tracking.fluent._active_experiment_id = before[1]
+
+    return restore
 
 
 class _ImportWatcher(importlib.abc.MetaPathFinder):

@@ -43,29 +43,3 @@ def fork_server(threads: int) -> Iterator[dict[str, str]]:
         listener.close()
         with server:
             yield {"py_executable": shlex.join([sys.executable, "-IS", str(here / "client.py"), address])}
-
-
-@contextlib.contextmanager
-def forking_set_up(runtime: dict[str, str]) -> Iterator[None]:
-    """For the call that starts Ray, given what `fork_server` has yielded.
-
-    Ahead of `py_executable`, Ray runs `setup_worker.py` with `sys.executable`, which spends a second
-    on importing Ray. A stand-in for Python makes that a fork too, and passes every other script on.
-    It also puts two monitors to sleep, which ray.init always starts: an embedded Ray has no autoscaler
-    and sends no logs to the driver, and they would take seconds to start and some percent of a core.
-    """
-    python, client = sys.executable, runtime.get("py_executable")
-    if client:
-        stand_in = Path(shlex.split(client)[-1]).with_name("python")
-        stand_in.write_text(
-            f'#!/bin/sh\ncase "$1" in */setup_worker.py) exec {client} "$@";; esac\n'
-            'case "$2" in */ray/*/log_monitor.py|*/ray/autoscaler/*/monitor.py) exec sleep 99999999;; esac\n'
-            f'exec {shlex.quote(python)} "$@"\n'
-        )
-        stand_in.chmod(0o700)
-        if os.access(stand_in, os.X_OK):  # not where the folder is mounted noexec
-            sys.executable = str(stand_in)
-    try:
-        yield
-    finally:
-        sys.executable = python

@@ -12,7 +12,7 @@ import socket
 import sys
 from typing import Any
 
-_EARLY = ("torch", "torch._dynamo", "pandas", "pyarrow")
+_EARLY = ("torch", "pandas", "pyarrow")
 # Ray reads its settings on import, so these wait for the environment that it gives its first process.
 _LATE = ("ray.train.torch", "ray.tune", "tune.executors.ray.worker", "tune.executors.ray.relay")
 
@@ -85,6 +85,9 @@ def _preload(modules: tuple[str, ...]) -> None:
 
 def main() -> None:
     gc.disable()
+    from tune.trial.compat.torch import import_compiler
+
+    import_compiler()
     _preload(_EARLY)
     request = serve(socket.socket(fileno=int(sys.argv[1])))
     if request is None:

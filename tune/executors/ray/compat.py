@@ -1,0 +1,140 @@
+"""Patches of Ray, and uses of its private names, undocumented settings and files.
+
+Ray reads some settings on import, so importing this module does not import Ray.
+"""
+
+import contextlib
+import os
+import secrets
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, cast
+
+from tune.system.import_path import REDIRECT
+
+# Read by Ray in the driver. Those of Ray Train are passed on to its processes.
+DRIVER_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Else a trainer's thread that outlives the cluster would start a new one.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    # Else Ray's native code answers SIGTERM with a stack trace, and ends the process before the summary.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
+    # Else Ray Tune replaces `print` in the caller's process, for good.
+    "RAY_TQDM_PATCH_PRINT": "0",
+    "RAY_TRAIN_ENABLE_WORKER_STRUCTURED_LOGGING": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",
+}
+EMBEDDED_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Nobody reads these metrics and task events, and no task could use a worker started in advance.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}
+# Despite its name, this makes Ray listen on loopback alone on any system. It is read on import.
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Ray raises a bare Exception when its agent is late, so only the message tells that case.
+STARTUP_TIMEOUT = "timed out during startup"
+
+
+def ping(actor: Any) -> Any:
+    """A reference that is ready once the actor answers. Ray Train's workers have no public method for it."""
+    return actor.__ray_ready__.remote()
+
+
+def call_in_actor(actor: Any, function: Callable[..., Any], *args: Any) -> Any:
+    """A reference to `function(instance, *args)`, run on the main thread of an actor that is not ours."""
+    return actor.__ray_call__.remote(function, *args)
+
+
+def import_path_options() -> dict[str, Any]:
+    """The arguments of `ray.init` that keep a project's own `tune.py` from hiding this package in workers."""
+    if REDIRECT not in sys.path:
+        return {}
+    from ray.job_config import JobConfig
+
+    return {"job_config": JobConfig(_py_driver_sys_path=_StaysLast([REDIRECT]))}
+
+
+class _StaysLast(list[str]):
+    """Ray extends this list by the current folder, and a worker puts the last entry first on its path."""
+
+    def extend(self, entries: Iterable[str]) -> None:
+        self[:0] = entries
+
+
+@contextlib.contextmanager
+def as_plain_install() -> Iterator[None]:
+    """Hides `ray[default]` while Ray starts, or its agents would spend seconds on the dashboard's imports."""
+    name, modules = "ray.dashboard.optional_deps", cast(dict[str, Any], sys.modules)
+    loaded, modules[name] = modules.get(name), None  # which makes the import fail
+    try:
+        yield
+    finally:
+        modules.pop(name, None)
+        if loaded is not None:
+            modules[name] = loaded
+
+
+@contextlib.contextmanager
+def forking_set_up(runtime: dict[str, str]) -> Iterator[None]:
+    """Replaces `sys.executable` for the call that starts Ray, given what `fork_server` has yielded.
+
+    Ahead of `py_executable`, Ray runs `setup_worker.py` with `sys.executable`, which spends a second
+    on importing Ray. A stand-in for Python makes that a fork too, and passes every other script on.
+    It also puts two monitors to sleep, which ray.init always starts: an embedded Ray has no autoscaler
+    and sends no logs to the driver, and they would take seconds to start and some percent of a core.
+    """
+    python, client = sys.executable, runtime.get("py_executable")
+    if client:
+        stand_in = Path(shlex.split(client)[-1]).with_name("python")
+        stand_in.write_text(
+            f'#!/bin/sh\ncase "$1" in */setup_worker.py) exec {client} "$@";; esac\n'
+            'case "$2" in */ray/*/log_monitor.py|*/ray/autoscaler/*/monitor.py) exec sleep 99999999;; esac\n'
+            f'exec {shlex.quote(python)} "$@"\n'
+        )
+        stand_in.chmod(0o700)
+        if os.access(stand_in, os.X_OK):  # not where the folder is mounted noexec
+            sys.executable = str(stand_in)
+    try:
+        yield
+    finally:
+        sys.executable = python
+
+
+def provide_token() -> None:
+    """Makes the token file that Ray would make on its first start, and announce on the terminal from C++."""
+    with contextlib.suppress(OSError):
+        path = Path.home() / ".ray" / "auth_token"
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            file.write(secrets.token_hex(32))
+
+
+def last_started_cluster() -> str | None:
+    """The address that `ray start` left in a file. `ray.init("auto")` would wait long for a dead one."""
+    temp = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp"
+    try:
+        return Path(temp, "ray", "ray_current_cluster").read_text().strip()
+    except OSError:
+        return None
+
+
+def launcher_file() -> Path:
+    """The cluster file, as `ray up` leaves it on the head. No public call says which nodes may yet join."""
+    return Path.home() / "ray_bootstrap_config.yaml"
+
+
+def is_under_kuberay() -> bool:
+    """Whether KubeRay started this node. It sets this variable in each of its containers."""
+    return "KUBERAY_GEN_RAY_START_CMD" in os.environ

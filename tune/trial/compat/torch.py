@@ -1,0 +1,187 @@
+"""Patches of torch, and uses of its private names."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from tune.system.patching import patched
+
+# The only class that every batch norm has in common, also the lazy and the synchronized ones.
+BatchNorm = _BatchNorm
+# The attribute under which torch.compile's wrapper holds the model. It is also in its state dict's keys.
+COMPILED_MODEL = "_orig_mod"
+# The attribute under which a loader holds its persistent workers.
+LOADER_ITERATOR = "_iterator"
+
+# Parents come first, since an operation's precision follows its parent's unless it is set itself.
+_PRECISIONS = [
+    ("generic", "all"),
+    *((backend, part) for backend in ("cuda", "mkldnn") for part in ("all", "matmul", "conv", "rnn")),
+]
+_NO_SWITCHES = ("_get_thread_name", "_get_tracing_state")
+_start_group, _end_group = dist.init_process_group, dist.destroy_process_group
+
+GetAndSet = tuple[Callable[[], Any], Callable[[Any], Any]]
+
+
+def native_switches() -> dict[str, GetAndSet]:
+    """The process-wide switches of torch's C++ side. Nothing public lists them, so they are found by name."""
+    native: Any = torch._C
+    switches: dict[str, GetAndSet] = {}
+    for name in dir(native):
+        if name.startswith("_get_") and name not in _NO_SWITCHES and hasattr(native, f"_set_{name[5:]}"):
+            get = getattr(native, name)
+            if _takes_no_arguments(get):
+                switches[name[5:]] = get, partial(_set, getattr(native, f"_set_{name[5:]}"))
+    for backend, part in _PRECISIONS:
+        get = partial(native._get_fp32_precision_getter, backend, part)
+        switches[f"{backend} {part} precision"] = get, partial(_set_precision, backend, part)
+    for kernel in ("flash", "mem_efficient", "math", "cudnn", "fa3", "overrideable"):
+        if get_kernel := getattr(native, f"_get_{kernel}_sdp_enabled", None):
+            switches[f"{kernel} attention"] = get_kernel, getattr(native, f"_set_sdp_use_{kernel}")
+    return switches
+
+
+def _takes_no_arguments(get: Callable[[], Any]) -> bool:
+    try:
+        with contextlib.suppress(RuntimeError):  # an old TF32 switch, while a new one contradicts it
+            get()
+    except TypeError:
+        return False
+    return True
+
+
+def _set(setter: Callable[..., Any], value: Any) -> None:
+    setter(*(value if isinstance(value, tuple) else [value]))
+
+
+def _set_precision(backend: str, part: str, value: str) -> None:
+    """Lets it follow its parent again where that gives the value, and pins it only otherwise."""
+    native: Any = torch._C
+    native._set_fp32_precision_setter(backend, part, "none")
+    if native._get_fp32_precision_getter(backend, part) != value:
+        native._set_fp32_precision_setter(backend, part, value)
+
+
+def cudnn_precision_is_pinned() -> bool:
+    """Whether cuDNN's precision has been set, after which it ignores `torch.backends.fp32_precision`.
+
+    torch does not say so, and the only way to find out is to change the parent's for a moment.
+    """
+    backends: Any = torch.backends
+    before, backends.fp32_precision = backends.fp32_precision, "ieee"
+    pinned = backends.cudnn.conv.fp32_precision != "ieee"
+    backends.fp32_precision = before
+    return bool(pinned)
+
+
+def dispatch_modes() -> int:
+    """How many dispatch modes are active. torch has no public count."""
+    return torch._C._len_torch_dispatch_stack()
+
+
+def global_hook_tables() -> list[dict[Any, Any]]:
+    """The hooks on all modules and all optimizers. Only a hook's own handle can remove it in public."""
+    modules = (sys.modules["torch.nn.modules.module"], sys.modules["torch.optim.optimizer"])
+    tables = [table for m in modules for name, table in vars(m).items() if name.startswith("_global_")]
+    return [table for table in tables if isinstance(table, dict)]
+
+
+def import_compiler() -> None:
+    """Imports what the first optimizer would, so that no trial spends those seconds."""
+    importlib.import_module("torch._dynamo")
+
+
+def save_compiler_state() -> Callable[[], None]:
+    """Returns a function that resets the compiler and puts its stance back. The stance has no getter."""
+
+    def stance() -> Any:
+        return getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
+
+    before = stance()
+
+    def restore() -> None:
+        # It gives up on a function after 8 compilations in a process. The caches on disk stay.
+        if "torch._dynamo" in sys.modules:
+            torch.compiler.reset()
+            sys.modules["torch._dynamo.eval_frame"]._set_stance(before or type(stance())())
+
+    return restore
+
+
+def is_compile_wrapper(module: nn.Module) -> bool:
+    """Whether `torch.compile` returned this module. By name, because importing the class costs a second."""
+    return type(module).__name__ == "OptimizedModule"
+
+
+def is_compiled(module: nn.Module) -> bool:
+    """Whether the module is compiled, by a wrapper, by `module.compile()` or by Lightning."""
+    marks = (COMPILED_MODEL, "_compiled_call_impl", "_compiler_ctx")
+    return any(getattr(module, mark, None) is not None for mark in marks)
+
+
+def takes_step_hooks(optimizer: Any) -> bool:
+    """Whether `register_step_post_hook` works. It does not on a subclass that skips `Optimizer.__init__`."""
+    return "_optimizer_step_post_hooks" in vars(optimizer)
+
+
+def batches_yielded(iterator: Any) -> int | str:
+    """How far a loader's iterator has come, which it does not tell in public. Empty for other iterators."""
+    return getattr(iterator, "_num_yielded", "")
+
+
+def copy_module_versions(source: Mapping[Any, Any], target: Any) -> None:
+    """Copies the versions that a state dict carries as an attribute, and that `load_state_dict` reads."""
+    if hasattr(source, "_metadata"):
+        target._metadata = source._metadata
+
+
+def watching_save(on_save: Callable[[Any], None]) -> AbstractContextManager[None]:
+    """Tells `on_save` where `torch.save` is about to write. torch has no hook for that."""
+
+    def save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+        on_save(f)
+        torch.serialization.save(obj, f, *args, **kwargs)
+
+    return patched(torch, save=save)
+
+
+def replacing_manual_seed(manual_seed: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Replaces `torch.manual_seed`. Nothing else tells which line of a script sets a seed."""
+    return patched(torch, manual_seed=manual_seed)
+
+
+@contextlib.contextmanager
+def sharing_the_process_group() -> Iterator[None]:
+    """Makes a script's own start and end of the process group do nothing, as the group outlives the trial."""
+    had_one = dist.is_initialized()
+    try:
+        with without_own_groups():
+            yield
+    finally:
+        if dist.is_initialized() and not had_one:
+            _end_group()
+
+
+def without_own_groups() -> AbstractContextManager[None]:
+    """Makes `init_process_group` join the workers' group, and `destroy_process_group` leave it running."""
+    return patched(dist, init_process_group=_join_group, destroy_process_group=_leave_group)
+
+
+def _join_group(*_: Any, **__: Any) -> None:
+    if not dist.is_initialized():  # outside Ray there is one worker, and no group yet
+        _start_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+
+
+def _leave_group(group: Any = None) -> None:
+    if group is not None and group is not dist.group.WORLD:
+        _end_group(group)

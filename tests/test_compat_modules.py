@@ -33,8 +33,8 @@ def imports(node):
 
 
 def own_names(source):
-    """The attributes and methods that the source gives its own classes."""
-    return set(re.findall(r"(?:\bself\.|\bdef )(_\w+)", source))
+    """The private classes, functions and attributes that the source defines."""
+    return set(re.findall(r"(?:\bself\.|\bdef |\bclass )(_\w+)", source))
 
 
 def root(node):

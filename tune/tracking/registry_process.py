@@ -85,10 +85,6 @@ def main() -> None:
     os._exit(0)
 
 
-if __name__ == "__main__":
-    main()
-
-
 def save_model(call: Call, folder: Path) -> None:
     """Not by `mlflow.pytorch`, whose exported models take only one tensor."""
     with TemporaryDirectory() as scratch:
@@ -107,3 +103,7 @@ def save_model(call: Call, folder: Path) -> None:
             signature=signature,
             pip_requirements=[f"{p}=={version(p).partition('+')[0]}" for p in ("mlflow", "torch", "numpy")],
         )
+
+
+if __name__ == "__main__":
+    main()

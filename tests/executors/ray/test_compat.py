@@ -33,7 +33,7 @@ def test_ray_still_reads_each_setting():
     ("file", "text"),
     [
         ("_private/node.py", compat.STARTUP_TIMEOUT),
-        ("_private/utils.py", "ray_current_cluster"),
+        ("_common/utils.py", "ray_current_cluster"),
         ("_private/utils.py", "import ray.dashboard.optional_deps"),
         ("_private/services.py", "sys.executable"),
         ("_private/services.py", '"log_monitor.py"'),

@@ -18,7 +18,23 @@ def run(
     verbosity: int = 1,
     **overrides: Any,
 ) -> Result:
-    """Runs a sweep. `space` is a file, a name or a mapping; `overrides` set its keys by dotted path."""
+    """Run a sweep to its end, and return its results.
+
+    It uses the Ray that this process has initialised, if there is one. Workers import the trainable, so it
+    must be in a file, not in a notebook's cell.
+
+    Args:
+        space: A space file's path or name, or a mapping with the same keys. May be left out with `resume`.
+        resume: The folder or URI of a sweep to continue, or "last".
+        retry_failed: On a resume, run each failed trial's parameters again as a new trial.
+        verbosity: 0 prints only warnings and the result, 1 also the progress, and 2 also every epoch.
+        **overrides: Keys of the space to replace, by dotted path, as in `trials=40` or `**{"params.width":
+            64}`.
+
+    Raises:
+        InputError: The space or an argument is wrong.
+        KeyboardInterrupt: After Ctrl-C, once the sweep has shut down cleanly and can be resumed.
+    """
     executor = RayExecutor()
     try:
         with open_sweep(Request("sweep", space, overrides=overrides, resume=resume)) as handle:

@@ -14,24 +14,50 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TrialResult:
+    """One trial of a `Result`.
+
+    Attributes:
+        number: The trial's number, from 0, which is also its index in `Result.trials`.
+        status: running, waiting, completed, stopped, interrupted, diverged or failed.
+        params: The parameters that the trainable got.
+        score: Its value of the sweep's metric, by the space's `score` rule. None if it has none.
+        best_epoch: The epoch that was scored.
+        epochs: How many epochs were recorded, which is also the number of the last one.
+        checkpoint: The path of its best checkpoint. None if that was not kept.
+        error: Why it failed, or None.
+        mlflow_run_id: The id of its run in MLflow, or None.
+        folder: The trial's folder inside the sweep's.
+        checkpoints: The checkpoint files that exist, by name: best, and those of `trial.save`.
+        curves: For each metric, its values by epoch.
+    """
+
     number: int
     status: str
     params: dict[str, Any]
     score: float | None
     best_epoch: int | None
-    # How many epochs were recorded, which is also the number of the last one.
     epochs: int
     checkpoint: Path | None
     error: str | None
     mlflow_run_id: str | None
     folder: Path = field(repr=False)
-    # The files that exist, by name: best, and those of `trial.save`.
     checkpoints: dict[str, Path] = field(repr=False)
-    # For each metric, its values by epoch.
     curves: dict[str, dict[int, float]] = field(repr=False)
 
 
 class Result:
+    """A sweep's results, as `tune.run` and `tune.load` return them.
+
+    Attributes:
+        best: The winning trial, or None if no trial can win.
+        trials: All trials, by number.
+        folder: The sweep's folder. For a sweep in a bucket, its local copy.
+        status: The sweep's status, as in `summary.json`.
+        metric: The reported name that trials are compared by.
+        mode: min or max.
+        mlflow_run_id: The id of the sweep's own run in MLflow, or None.
+    """
+
     def __init__(self, record: Record) -> None:
         self._record, summary = record, record.summary()
         self.folder: Path = record.folder.path
@@ -81,5 +107,12 @@ class Result:
 
 
 def load(folder: str | Path) -> Result:
-    """Also works while the sweep runs, and after it was killed."""
+    """Read a sweep's results. This also works while the sweep runs, and after it was killed or moved.
+
+    Args:
+        folder: The sweep's folder, or its s3:// or gs:// URI.
+
+    Raises:
+        InputError: It is not a sweep's folder, or cannot be read.
+    """
     return Result(Record.as_it_stands(folder))

@@ -88,9 +88,9 @@ def test_a_stopped_trial_is_compared_only_at_the_epochs_that_it_reached(here):
     params = {"name": {"choice": ["late", "early", "stopped"], "default": "late"}}
     record = simulate(here, lambda p, epoch: curves[p["name"]][epoch - 1], params=params, sampler="grid")
     assert [trial.status for trial in record.state.trials] == ["completed", "completed", "stopped"]
-    merit = normalized_ranks(record.state)
+    ranks = normalized_ranks(record.state)
     # By their scores, 3 against 5 and 9, it would be last. It was second where all three were seen.
-    assert merit[0] > merit[2] > merit[1]
+    assert ranks[0] > ranks[2] > ranks[1]
 
 
 def test_a_conditional_parameter_is_judged_only_where_it_exists(here):

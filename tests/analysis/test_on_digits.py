@@ -28,12 +28,14 @@ def example(heading, language):
 def run_section(heading, folder, other=""):
     """In this process, so that the commands share its Ray."""
     for line in example(heading, "sh").replace("OTHER", str(other)).splitlines():
-        _, _, module, *words = shlex.split(line.replace("FOLDER", str(folder)), comments=True)
+        _, _, module, *arguments = shlex.split(line.replace("FOLDER", str(folder)), comments=True)
         if module == "tune.sweep":
-            given = {key: parse_value(value) for key, value in (word.split("=", 1) for word in words)}
+            given = {
+                key: parse_value(value) for key, value in (argument.split("=", 1) for argument in arguments)
+            }
             assert tune.run(given.pop("space", None), **given).best
         else:
-            assert {"tune.train": train, "tune.report": report}[module](Args(words)) == 0
+            assert {"tune.train": train, "tune.report": report}[module](Args(arguments)) == 0
 
 
 def test_from_a_range_that_misses_to_a_confirmed_and_registered_model(

@@ -33,9 +33,9 @@ def machines(path):
 
 
 def grows_to_four_gpus(command, config):
-    words = dict(word.split("=", 1) for word in shlex.split(command)[3:])
+    arguments = dict(argument.split("=", 1) for argument in shlex.split(command)[3:])
     space = load_space(
-        words.pop("space"), [f"{k}={v}" for k, v in words.items() if k not in ("cluster", "resume")]
+        arguments.pop("space"), [f"{k}={v}" for k, v in arguments.items() if k not in ("cluster", "resume")]
     )
     plan = plan_slots(space, [{"CPU": 0}], growth_of(config))
     return uri_of(local_path(space.output)) and (plan.slots, plan.wanted, plan.gpus) == (0, 4, 1)

@@ -14,7 +14,7 @@ UNFILLED = Path(__file__).parents[2] / "cluster.yaml"
 
 
 @pytest.mark.parametrize(
-    ("command", "words", "message"),
+    ("command", "arguments", "message"),
     [
         (sweep, ["space=space.yaml", f"cluster={UNFILLED}"], "head_ip is still the example's"),
         (sweep, ["space=space.yaml", "cluster=none.yaml"], "No such file"),
@@ -38,9 +38,9 @@ UNFILLED = Path(__file__).parents[2] / "cluster.yaml"
         (remote, ["cluster=none.yaml", "stop=last", "fetch=last"], "stop= and fetch= cannot go together"),
     ],
 )
-def test_a_mistake_is_named(here, command, words, message):
+def test_a_mistake_is_named(here, command, arguments, message):
     write_project(here, "def train(params, trial):\n    a: b: c")
     (here / "ignored.py").touch()
     (here / ".gitignore").write_text("ignored.py")
     with pytest.raises(InputError, match=message):
-        command(Args(words))
+        command(Args(arguments))

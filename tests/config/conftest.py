@@ -22,9 +22,9 @@ class Folder:
         file.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
         return file
 
-    def load(self, text="params: {x: {uniform: [0, 1]}}", *words):
+    def load(self, text="params: {x: {uniform: [0, 1]}}", *arguments):
         self.write("s.yaml", HEAD + textwrap.dedent(text).lstrip("\n"))
-        return load_space("s.yaml", words)
+        return load_space("s.yaml", arguments)
 
     def error(self, *arguments):
         with pytest.raises(InputError) as caught:

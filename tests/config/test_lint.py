@@ -27,13 +27,13 @@ X = "params: {x: {uniform: [0, 1]}}"
         ("", "there is no value"),
     ],
 )
-def test_a_doubtful_parameter_gets_a_warning_at_its_line(here, value, warning):
+def test_a_suspicious_parameter_gets_a_warning_at_its_line(here, value, warning):
     [only] = here.load(f"params:\n  lr: {value}\n  y: {{uniform: [0, 1]}}").warnings
     assert only.startswith("s.yaml:7: params.lr") and warning in only
 
 
 @pytest.mark.parametrize(
-    ("words", "warning"),
+    ("arguments", "warning"),
     [
         (["metric=val_loss"], "Write mode: min"),
         (["metric=val/diceLoss"], "Write mode: min"),
@@ -47,13 +47,13 @@ def test_a_doubtful_parameter_gets_a_warning_at_its_line(here, value, warning):
         (["first_trials=[{x: 0}, {x: 1}]", "trials=1"], "before all of the first trials"),
     ],
 )
-def test_doubtful_settings_get_a_warning(here, words, warning):
-    [only] = here.load(X, *words).warnings
+def test_suspicious_settings_get_a_warning(here, arguments, warning):
+    [only] = here.load(X, *arguments).warnings
     assert warning in only
 
 
 @pytest.mark.parametrize(
-    "word",
+    "argument",
     [
         "metric=neg_loss",
         "metric=glossary/score",
@@ -66,5 +66,5 @@ def test_doubtful_settings_get_a_warning(here, words, warning):
         "params.more=['no', 2026-01-02, 1:30, 1.2.3, '1.10', resnet18, [64,64]]",
     ],
 )
-def test_a_sound_space_gets_none(here, word):
-    assert here.warnings(X, word) == ""
+def test_a_sound_space_gets_none(here, argument):
+    assert here.warnings(X, argument) == ""

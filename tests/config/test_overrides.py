@@ -24,7 +24,7 @@ SPACE = """
 
 
 @pytest.mark.parametrize(
-    ("word", "key", "value"),
+    ("argument", "key", "value"),
     [
         ("params.lr=1e-2", "lr", 0.01),
         ("params.lr={uniform: [0, 1]}", "lr", {"uniform": [0, 1]}),
@@ -37,8 +37,8 @@ SPACE = """
         ("+params.lr2=no", "lr2", "no"),
     ],
 )
-def test_a_word_sets_a_parameter(here, word, key, value):
-    assert here.load(SPACE, word).to_data()["params"][key] == value
+def test_an_argument_sets_a_parameter(here, argument, key, value):
+    assert here.load(SPACE, argument).to_data()["params"][key] == value
 
 
 def test_a_path_through_a_choice_sets_every_branch_that_has_the_key(here):
@@ -52,7 +52,7 @@ def test_a_path_through_a_choice_sets_every_branch_that_has_the_key(here):
     }
 
 
-def test_a_word_sets_a_setting_whatever_form_its_section_had(here):
+def test_an_argument_sets_a_setting_whatever_form_its_section_had(here):
     space = here.load(
         SPACE, "resources.workers=2", "asha.grace=2", "sampler.n_startup_trials=3", "mlflow=false"
     )
@@ -61,7 +61,7 @@ def test_a_word_sets_a_setting_whatever_form_its_section_had(here):
 
 
 @pytest.mark.parametrize(
-    ("word", "message"),
+    ("argument", "message"),
     [
         ("params.lrr=0.1", "Did you mean params.lr?"),
         ("params.width=4", "Did you mean params.model.width?"),
@@ -78,8 +78,8 @@ def test_a_word_sets_a_setting_whatever_form_its_section_had(here):
         ("params.lr={uniform: [0, 1]", "not closed"),
     ],
 )
-def test_a_wrong_word_is_refused(here, word, message):
-    error = here.error(SPACE, word)
+def test_a_wrong_argument_is_refused(here, argument, message):
+    error = here.error(SPACE, argument)
     assert error.startswith("command line: ") and message in error
 
 

@@ -95,9 +95,9 @@ def test_every_sample_is_in_its_declared_set_and_can_be_located(written, seed):
 
 @seeded
 @given(params, st.sampled_from(["seed=3", "asha=false", "score={mean_of_last: 2}", "limits.time=2h"]))
-def test_a_space_that_is_written_and_read_again_is_equal(written, word):
+def test_a_space_that_is_written_and_read_again_is_equal(written, argument):
     first = load_space(HEAD | {"params": written}).params.sample(random.Random(0))
-    space = load_space(HEAD | {"params": written}, [word, f"first_trials={json.dumps([first])}"])
+    space = load_space(HEAD | {"params": written}, [argument, f"first_trials={json.dumps([first])}"])
     assert space.first_trials == [first]
     assert SweepConfig.from_data(json.loads(json.dumps(space.to_data()))) == space
     assert load_space(parse_value(space.to_yaml())) == space
@@ -138,9 +138,9 @@ SPANS = [(t.start_mark.index, t.end_mark.index) for t in TOKENS if isinstance(t,
 noise = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 
 
-def use(source, words=()):
+def use(source, arguments=()):
     with suppress(InputError):
-        space = load_space(source, words)
+        space = load_space(source, arguments)
         list(describe(space, 2))
         assert load_space(space.to_data()) == space
 
@@ -167,7 +167,7 @@ paths = st.lists(st.sampled_from([*PIECES[-30:], "c", "d", "f", "0", ""]), min_s
 
 @settings(seeded, max_examples=seeded.max_examples * 5)
 @given(st.sampled_from(["", "params.", "+params.", "params.b."]), paths, st.sampled_from(PIECES) | noise)
-def test_no_word_gives_a_traceback(here, start, path, value):
+def test_no_argument_gives_a_traceback(here, start, path, value):
     use(here.write("s.yaml", SEED_TEXT), [f"{start}{path}={value}"])
 
 

@@ -34,7 +34,7 @@ def test_times_scores_and_counts_as_people_write_them(here):
 
 
 @pytest.mark.parametrize(
-    ("word", "message"),
+    ("argument", "message"),
     [
         ("trails=10", "Did you mean trials?"),
         ("num_samples=10", "Did you mean trials?"),
@@ -62,13 +62,13 @@ def test_times_scores_and_counts_as_people_write_them(here):
         ("trainable=train.py:1", "not the name of a function"),
     ],
 )
-def test_a_wrong_setting_is_refused(here, word, message):
-    assert message in here.error(X, word)
+def test_a_wrong_setting_is_refused(here, argument, message):
+    assert message in here.error(X, argument)
 
 
-@pytest.mark.parametrize("word", ["limits.time=1h", "limits.target=0", "sampler=grid"])
-def test_trials_may_be_left_out_when_something_else_ends_the_sweep(here, word):
-    assert here.load("params: {x: {int: [1, 3]}}", "trials=null", word).trials is None
+@pytest.mark.parametrize("argument", ["limits.time=1h", "limits.target=0", "sampler=grid"])
+def test_trials_may_be_left_out_when_something_else_ends_the_sweep(here, argument):
+    assert here.load("params: {x: {int: [1, 3]}}", "trials=null", argument).trials is None
 
 
 def test_every_missing_key_is_named_and_mode_is_never_guessed(here):

@@ -25,8 +25,8 @@ def test_a_shipped_space_is_sound_from_any_folder(here, path):
 
 def test_the_shipped_schema_is_up_to_date():
     SCHEMA.check_schema(SCHEMA.schema)
-    shipped = json.loads((files("tune.space") / "schema.json").read_text())
-    assert shipped == SCHEMA.schema, "run: python -m tune.check schema=true > tune/space/schema.json"
+    shipped = json.loads((files("tune.config") / "schema.json").read_text())
+    assert shipped == SCHEMA.schema, "run: python -m tune.check schema=true > tune/config/schema.json"
 
 
 @pytest.mark.parametrize(

@@ -66,8 +66,8 @@ def test_mistakes_are_named_and_passwords_are_not_shown(keys, message):
 
 
 def test_the_guides_runtime_is_sound():
-    words = re.search(r"```yaml\n(runtime):(.*?)```", GUIDE, re.S)
-    assert load_space(space_in("unused"), ["=".join(words.groups())]).runtime.pip
+    section = re.search(r"```yaml\n(runtime):(.*?)```", GUIDE, re.S)
+    assert load_space(space_in("unused"), ["=".join(section.groups())]).runtime.pip
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Which files travel, and what a node makes of them."""
+"""Which files are sent to a node, and how the node unpacks them."""
 
 import shutil
 import sys
@@ -77,8 +77,8 @@ def test_a_copy_has_the_code_as_it_was_and_links_to_the_data(project, monkeypatc
 def test_another_folder_of_the_same_name_is_not_the_project(project):
     write(project, {"a.py": ""})
     code = Snapshot.of(project)
-    assert code.is_at_hand()
+    assert code.root_is_visible()
     moved = project.rename(project.with_name("moved"))
-    assert not code.is_at_hand()
+    assert not code.root_is_visible()
     shutil.copytree(moved, project)
-    assert not code.is_at_hand()
+    assert not code.root_is_visible()

@@ -76,7 +76,7 @@ def test_plain_mlflow_ui_finds_the_sweep_and_lists_its_view(here, store, browser
         assert run_names(page, 4)[0] == "trial 2"
 
 
-def test_the_parent_has_the_curve_and_the_words_unless_the_user_wrote_others(here, store):
+def test_the_parent_has_the_curve_and_the_description_unless_the_user_wrote_another(here, store):
     record, _ = launch(here, lambda p, epoch, seed: p["x"], mlflow={"uri": store}, **SWEEP)
     client, parent = MlflowClient(store), record.mlflow_runs()["run_id"]
     curve = sorted(client.get_metric_history(parent, "score"), key=lambda point: point.step)

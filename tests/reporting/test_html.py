@@ -153,15 +153,15 @@ def test_two_thousand_trials_stay_usable(tmp_path, opened):
 @pytest.mark.slow
 def test_sweeps_are_compared_if_they_have_the_same_goal(here, capsys, opened):
     records = [simulate(here, lambda p, epoch, top=top: top, name=f"up to {top}") for top in (1, 2)]
-    words = [f"sweep={record.folder.path}" for record in records]
-    assert report(Args(words)) == 0 and re.search(
+    arguments = [f"sweep={record.folder.path}" for record in records]
+    assert report(Args(arguments)) == 0 and re.search(
         r"up to 1/.* 1\.0000.*\nup to 2/.* 2\.0000", capsys.readouterr().out
     )
     page = opened(here / "comparison.html")
     assert page.locator("tbody td:nth-child(6)").all_text_contents() == ["1.0000", "2.0000"]
     assert page.locator("path.lead").count() == 2
     with pytest.raises(tune.InputError, match="Compare only sweeps with the same metric and mode"):
-        report(Args([*words, f"sweep={simulate(here, lambda p, epoch: 1, mode='min').folder.path}"]))
+        report(Args([*arguments, f"sweep={simulate(here, lambda p, epoch: 1, mode='min').folder.path}"]))
 
 
 @pytest.mark.parametrize("events", [1, 3, 4, 14])

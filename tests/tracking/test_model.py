@@ -136,7 +136,7 @@ def test_named_inputs_and_outputs_of_any_length(here, tmp_path):
     output = loaded.predict({"ids": ids.numpy(), "extra_mask": ids.numpy() > 3})
     expected = model(ids, extra={"mask": ids > 3}, scale=2)["pooled"]
     assert list(output) == ["tags", "pooled"] and torch.equal(torch.tensor(output["pooled"]), expected)
-    # None of the user's data travels with the model.
+    # None of the user's data is stored with the model.
     assert not torch.export.load(next(tmp_path.rglob("*.pt2"))).example_inputs[0][0]["ids"].any()
 
 

@@ -1,1 +1,1 @@
-"""Answers from a sweep's record, as pure functions: importance, advice, confirmation, audit, next space."""
+"""Analyses a sweep's record, in pure functions: importance, advice, confirmation, audit, next space."""

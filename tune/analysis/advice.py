@@ -1,4 +1,4 @@
-"""What the trials say about the space: a bound in the way, an idle parameter, a region that diverges."""
+"""Advice on the space: a bound that is too tight, a parameter with no effect, a region that diverges."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,6 +21,8 @@ _FEWEST_DIVERGED, _CHANCE = 3, 0.05
 
 @dataclass(frozen=True)
 class Crowded:
+    """The best trials lie at one bound of a range."""
+
     dimension: Dimension
     high: bool
     # None at a bound that is natural, such as a dropout of 0.
@@ -29,11 +31,15 @@ class Crowded:
 
 @dataclass(frozen=True)
 class Idle:
+    """A parameter that made no measurable difference."""
+
     dimension: Dimension
 
 
 @dataclass(frozen=True)
 class Diverging:
+    """A part of a range, or an option, in which every trial diverged."""
+
     dimension: Dimension
     trials: int
     # The range diverges from this value outwards. For a choice it is the option's index.
@@ -71,7 +77,11 @@ def _crowded(
     normalized_ranks: Mapping[int, float],
     importance: Importance,
 ) -> Crowded | None:
-    """A sampler that learns gathers its trials anywhere on an idle range, so the crowd alone is no proof."""
+    """Detect best trials that lie at a bound.
+
+    The parameter must also matter, because a sampler that learns can gather its trials anywhere on a range
+    with no effect.
+    """
     if dimension.options or {"normal", "lognormal"} & dimension.node.written.keys() or len(values) < 8:
         return None
     # The share that chance gives a parameter falls as its trials grow in number.
@@ -88,11 +98,11 @@ def _crowded(
 
 
 def _is_idle(dimension: Dimension, values: Mapping[int, float], importance: Importance) -> bool:
-    """Only where the other parameters explain the ranking well, and this one was really varied."""
+    """Whether a parameter was varied widely and had no effect, while the others explain the ranking well."""
     if importance.fit < _IDLE_FIT or len(values) < _IDLE_TRIALS:
         return False
     if dimension.options:
-        # An option with parameters of its own may be level with the others on average, and best at its best.
+        # An option with parameters of its own may equal the others on average, and still hold the optimum.
         plain = all(option.is_constant() for option in dimension.node.children())
         tried = [sum(value == index for value in values.values()) for index in range(len(dimension.options))]
         varied = plain and min(tried) >= 3
@@ -121,9 +131,10 @@ def _diverging(
 
 
 def widened(dimension: Dimension, upwards: bool) -> tuple[float, float] | None:
-    """The better half of the range, and as much again as the whole beyond it. None at a natural bound.
+    """A range to try next: the better half, extended past the bound by the whole range's width.
 
-    Rates, shares and counts have limits that a space does not state, so a range is never taken across 0 or 1.
+    Returns None at a natural bound. Rates, shares and counts have limits that a space does not state, so a
+    range is never extended across 0 or 1.
     """
     written, axis = dimension.node.written, dimension.node.axis
     whole = "int" in written or "logint" in written

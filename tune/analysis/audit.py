@@ -1,4 +1,4 @@
-"""Stopped trials, trained to the end: did their early ranks predict their late ones?"""
+"""Audits early stopping: trains stopped trials to the end, to see if early ranks predicted final ones."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
@@ -17,6 +17,8 @@ _PREDICTIVE = 0.5
 
 @dataclass(frozen=True)
 class Audit:
+    """The result of training a sample of the stopped trials to the end."""
+
     # Each stopped trial of the sample, with its full run.
     pairs: list[tuple[TrialState, TrialState]]
     # Those whose full run beat the sweep's winner, the best first.
@@ -30,19 +32,22 @@ class Audit:
 
 
 def wanted_for_audit(config: SweepConfig, state: SweepState) -> list[Rerun]:
-    """Spread evenly from the worst start to the best. A random sample would often have no slow starter."""
+    """The stopped trials to train again, spread evenly from the worst start to the best.
+
+    A random sample would often have no slow starter.
+    """
     if config.audit is None:
         return []
-    merit = normalized_ranks(state)
+    ranks = normalized_ranks(state)
     stopped = [trial.number for trial in state.finished if trial.status == "stopped"]
-    stopped.sort(key=lambda number: (merit.get(number, 0), number))
+    stopped.sort(key=lambda number: (ranks.get(number, 0), number))
     # Places 0, 4, 2, 6, 1, ... of 8, so that a larger sample contains a smaller one.
     places = sorted(range(len(stopped)), key=lambda place: f"{place:032b}"[::-1])
     return [Rerun("audit", stopped[place], config.seed) for place in places[: config.audit.trials]]
 
 
 def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialState]) -> Audit | None:
-    """None until every run of it has ended."""
+    """The audit's result, or None until all its reruns have ended."""
     wanted, best = wanted_for_audit(config, state), state.best
     if not wanted or any(rerun not in ended for rerun in wanted):
         return None
@@ -63,7 +68,7 @@ def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialSta
         if all(epoch in curve for curve in curves):
             early = [curve[epoch] for curve in curves]
             agreement[epoch] = _spearman(early, final)
-            # The best of all must get past a rung that stood here.
+            # The trial that ends best must be able to pass a rung at this epoch.
             ahead = sum(cost < early[final.index(min(final))] for cost in early)
             passes = ahead < len(curves) / (config.asha.factor if config.asha else 1)
             if agreement[epoch] >= _PREDICTIVE and (passes or not missed):
@@ -96,7 +101,7 @@ def _spearman(early: list[float], final: list[float]) -> float:
     try:
         return correlation(_ranks(early), _ranks(final))
     except StatisticsError:
-        # If all end level there is nothing to get wrong. If all start level, the start says nothing.
+        # Equal final scores cannot be ranked wrongly. Equal early scores predict nothing.
         return float(len(set(final)) == 1)
 
 

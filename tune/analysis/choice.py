@@ -1,4 +1,4 @@
-"""The configuration to use, its checkpoint, and the runs that are still needed to settle them."""
+"""Chooses the configuration to use and its checkpoint, and lists the reruns that are still needed."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,8 @@ from tune.storage.state import TrialState
 
 
 class Checkpoint(NamedTuple):
+    """A checkpoint of the chosen trial's configuration."""
+
     trial: TrialState
     path: Path
     # The seed that it was trained under, on which a trainable's split of its data may depend.
@@ -24,7 +26,10 @@ def chosen_trial(record: Record, reruns: Reruns) -> TrialState | None:
 
 
 def chosen_checkpoint(record: Record, reruns: Reruns) -> Checkpoint | None:
-    """The chosen trial's own. If that was stopped early or is not kept, that of its best fresh seed."""
+    """The chosen trial's checkpoint.
+
+    If the trial was stopped early or its checkpoint is gone, that of its best fresh seed.
+    """
     trial = chosen_trial(record, reruns)
     if trial is None:
         return None
@@ -45,7 +50,10 @@ def wanted_for_test(record: Record, reruns: Reruns) -> list[Rerun]:
 
 
 def owed(record: Record, reruns: Reruns) -> list[Rerun]:
-    """What has yet to end, in the order to start it in. The test joins once the confirmation is over."""
+    """The reruns that have not ended, in the order to start them.
+
+    The test run is added once the confirmation is over.
+    """
     config, state, ended = record.config, record.state, reruns.ended()
     wanted = wanted_for_confirmation(config, state) + wanted_for_audit(config, state)
     return [rerun for rerun in wanted + wanted_for_test(record, reruns) if rerun not in ended]

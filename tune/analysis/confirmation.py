@@ -1,4 +1,4 @@
-"""The finalists on fresh seeds: whether the winner's lead is larger than the noise, and what to use."""
+"""Confirms the winner: compares the finalists on fresh seeds, and tests its lead against the noise."""
 
 import math
 from collections.abc import Mapping
@@ -14,6 +14,8 @@ _CHANCE = 0.05
 
 @dataclass(frozen=True)
 class Finalist:
+    """One of the best trials, or the baseline, with its runs on fresh seeds."""
+
     trial: TrialState
     runs: list[TrialState]
 
@@ -22,7 +24,7 @@ class Finalist:
         return [run.score for run in self.runs if run.score is not None]
 
     @property
-    def steady(self) -> bool:
+    def stable(self) -> bool:
         """No seed diverged or failed."""
         return len(self.scores) == len(self.runs)
 
@@ -37,7 +39,7 @@ class Finalist:
 
 @dataclass(frozen=True)
 class Lead:
-    """The chosen finalist's, over another."""
+    """The chosen finalist's lead over another finalist."""
 
     over: Finalist
     size: float
@@ -51,19 +53,21 @@ class Lead:
 
 @dataclass(frozen=True)
 class Confirmation:
+    """The result of training the finalists on fresh seeds."""
+
     seeds: int
-    # The steady ones first, from the best mean to the worst.
+    # The stable ones first, from the best mean to the worst.
     finalists: list[Finalist]
-    # Over the runner-up, and over the defaults if they are neither.
+    # Over the runner-up, and over the defaults if they are neither first nor second.
     leads: list[Lead]
     # The seeds changed nothing, so the noise is unknown.
     identical: bool
-    # The lines at which the trainable set the same seed in every run, so the noise is not all there.
+    # The lines at which the trainable set the same seed in every run, so the noise is underestimated.
     fixed_seeds: list[str]
 
     @property
     def choice(self) -> Finalist | None:
-        return self.finalists[0] if self.finalists[0].steady else None
+        return self.finalists[0] if self.finalists[0].stable else None
 
 
 def wanted_for_confirmation(config: SweepConfig, state: SweepState) -> list[Rerun]:
@@ -79,7 +83,7 @@ def wanted_for_confirmation(config: SweepConfig, state: SweepState) -> list[Reru
 def confirmation(
     config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialState]
 ) -> Confirmation | None:
-    """None until every run of it has ended."""
+    """The confirmation's result, or None until all its reruns have ended."""
     wanted = wanted_for_confirmation(config, state)
     if config.confirm is None or not wanted or any(rerun not in ended for rerun in wanted):
         return None
@@ -88,13 +92,13 @@ def confirmation(
         for number in dict.fromkeys(rerun.trial for rerun in wanted)
     ]
     finalists.sort(
-        key=lambda one: (not one.steady, state.objective.cost(one.mean or 0.0) if one.steady else 0)
+        key=lambda one: (not one.stable, state.objective.cost(one.mean or 0.0) if one.stable else 0)
     )
-    steady = [one for one in finalists if one.steady]
-    rivals = steady[1:2] + [one for one in steady[2:] if one.trial is state.baseline]
+    stable = [one for one in finalists if one.stable]
+    rivals = stable[1:2] + [one for one in stable[2:] if one.trial is state.baseline]
     # The best of several is ahead of the defaults by chance more often than one alone would be.
-    leads = [_lead(steady[0], rival, len(steady) - 1 if index else 1) for index, rival in enumerate(rivals)]
-    identical = bool(steady) and all(len({_curves(run) for run in one.runs}) == 1 for one in steady)
+    leads = [_lead(stable[0], rival, len(stable) - 1 if index else 1) for index, rival in enumerate(rivals)]
+    identical = bool(stable) and all(len({_curves(run) for run in one.runs}) == 1 for one in stable)
     return Confirmation(config.confirm.seeds, finalists, leads, identical, _fixed_seeds(finalists))
 
 
@@ -104,7 +108,7 @@ def _fixed_seeds(finalists: list[Finalist]) -> list[str]:
 
 
 def _lead(first: Finalist, other: Finalist, comparisons: int) -> Lead:
-    """By Welch's two-sided test, which holds also when one configuration is far noisier than the other."""
+    """Compare two finalists by Welch's two-sided test, which allows them different variances."""
     from scipy.special import stdtrit  # here, since only a confirmed sweep should pay for the import
 
     seeds, size = len(first.scores), abs(fmean(first.scores) - fmean(other.scores))

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from tune.space import SearchSpace
-from tune.space.labels import telling_keys
+from tune.space.labels import distinguishing_keys
 from tune.space.tree import Choice, Distribution, Group, Node, Range
 from tune.space.values import is_number
 from tune.space.writing import brief
@@ -16,6 +16,8 @@ from tune.storage.state import TrialState
 
 @dataclass(eq=False)
 class Dimension:
+    """One searched parameter, with its value in each trial that has it."""
+
     node: Distribution
     # With its branch, as in "optimizer.lr (SGD)".
     label: str
@@ -59,7 +61,7 @@ def option_names(choice: Choice) -> list[str]:
 def _name(choice: Choice, option: Node) -> str:
     if isinstance(option, Range):
         return " to ".join(brief(option.scale.value(end)) for end in (option.axis.low, option.axis.high))
-    if isinstance(option, Group) and not option.is_list and (keys := telling_keys(choice, option)):
+    if isinstance(option, Group) and not option.is_list and (keys := distinguishing_keys(choice, option)):
         values = {key: option.parts[key].complete() for key in keys}
         return " ".join(v if isinstance(v, str) else f"{key}={brief(v)}" for key, v in values.items())
     if not option.is_constant():

@@ -1,4 +1,4 @@
-"""All the answers for one sweep, worked out once for the terminal, the report and MLflow."""
+"""Runs every analysis of a sweep once, for the terminal, the report and MLflow."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,8 @@ from tune.storage.state import TrialState
 
 @dataclass(frozen=True)
 class Findings:
+    """The results of all analyses of one sweep."""
+
     record: Record
     dimensions: list[Dimension]
     normalized_ranks: dict[int, float]

@@ -1,4 +1,8 @@
-"""How much of the trials' ranking each parameter explains."""
+"""Estimates how much of the trials' ranking each parameter explains.
+
+The model is a regression with a curve for each range, a level for each option and a term for each pair. Each
+term is shrunk by its own evidence (automatic relevance determination), so one with no effect gets no share.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,6 +20,8 @@ _TRIALS_FOR_EACH_PARAMETER = 4
 
 @dataclass(frozen=True)
 class Importance:
+    """Each parameter's share of the variance of the ranking, and how well the model fits."""
+
     # The variance of the ranking that each parameter explains, the largest first. The sum is at most 1.
     shares: dict[Dimension, float]
     # The variance that the model explains in trials that it has not seen.
@@ -30,11 +36,11 @@ def trials_needed(dimensions: Sequence[Dimension], normalized_ranks: Mapping[int
 
 
 def importance(dimensions: Sequence[Dimension], normalized_ranks: Mapping[int, float]) -> Importance | None:
-    """None with too few trials to tell."""
+    """The parameters' importances, or None if there are too few trials."""
     if not dimensions or len(normalized_ranks) < trials_needed(dimensions, normalized_ranks):
         return None
 
-    return Importance(*regress(dimensions, normalized_ranks))
+    return Importance(*_regress(dimensions, normalized_ranks))
 
 
 _DEGREE = 3
@@ -46,10 +52,10 @@ _ROUNDS = 40
 Figures = dict[Dimension, float]
 
 
-def regress(
+def _regress(
     dimensions: Sequence[Dimension], normalized_ranks: Mapping[int, float]
 ) -> tuple[Figures, float, Figures]:
-    """The fields of an `Importance`."""
+    """Fit the model, and return the fields of an `Importance`."""
     target = np.array(list(normalized_ranks.values()))
     if not np.ptp(target):
         return dict.fromkeys(dimensions, 0.0), 0.0, {}

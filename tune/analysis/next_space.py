@@ -1,4 +1,4 @@
-"""The two space files that a sweep leaves: the chosen configuration, and a better space around it."""
+"""Builds `best.yaml`, the chosen configuration, and `next.yaml`, a revised space around it."""
 
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
@@ -8,7 +8,7 @@ from tune.analysis.advice import Advice, Crowded, Diverging, Idle
 from tune.analysis.findings import Findings
 from tune.config import SweepConfig
 from tune.config.sweep_config import freeze_params
-from tune.space.labels import telling_keys
+from tune.space.labels import distinguishing_keys
 from tune.space.ranges import RANGES
 from tune.space.tree import Choice, Group, Node, Range
 from tune.space.values import MISSING, is_number, plain
@@ -44,7 +44,7 @@ def _settings(record: Record) -> dict[str, Any]:
 
 
 def _shortened(data: dict[str, Any]) -> dict[str, Any]:
-    """Without the settings that are as they would be anyway."""
+    """Leave out the settings that have their default values."""
     required = {key: data[key] for key in ("trainable", "metric", "mode", "epochs")}
     usual = SweepConfig.from_data(required | {"trials": 1}).to_data()
     stated = {*required, "trials", "name", "params"}
@@ -120,9 +120,9 @@ def _choice(
 
 
 def _default(node: Choice, taken: Node | None, best: Any) -> Any:
-    """A branch's name where it has one, so that its own defaults say the rest."""
+    """A branch's name where it has one, so that the branch's own defaults supply the rest."""
     if isinstance(taken, Group) and not taken.is_list:
-        for key in telling_keys(node, taken):
+        for key in distinguishing_keys(node, taken):
             if node.named(name := taken.parts[key].complete()) is taken:
                 return name
     return plain(best)

@@ -1,4 +1,7 @@
-"""The job's program on the head. It lays the code in the project's folder there, and runs the sweep in it."""
+"""The entry point of a Ray job on the head.
+
+It copies the code into the project's folder there, and runs the sweep in it.
+"""
 
 import json
 import math
@@ -11,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.cli.arguments import Args, run_command
-from tune.cluster.request import ORDER_FILE, JobRequest, commands, job_note, labelled
+from tune.cluster.request import REQUEST_FILE, JobRequest, commands, job_file, labelled
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, SweepHandle, open_sweep
 from tune.executors.ray.executor import RayExecutor
@@ -24,48 +27,56 @@ from tune.storage.locks import holding
 from tune.storage.record import Record
 from tune.system.files import replace_text, replacing
 
-_PLACE = re.compile(r"(Checkpoint|Report|Browse|then open|Resume)  ")
+_LOCATION_LINE = re.compile(r"(Checkpoint|Report|Browse|then open|Resume)  ")
 
 
-class _ViewFromAfar(View):
-    """Paths and addresses of the head mean nothing on the user's machine, so it gives commands."""
+class _JobView(View):
+    """Prints commands in place of the head's paths and addresses.
 
-    def __init__(self, order: JobRequest) -> None:
-        super().__init__(order.verbosity)
-        self._order = order
+    Those mean nothing on the user's machine.
+    """
+
+    def __init__(self, job_request: JobRequest) -> None:
+        super().__init__(job_request.verbosity)
+        self._job_request = job_request
 
     def show_ending(self, record: Record, mlflow_uri: str | None, *more: Any, **named: Any) -> None:
-        order, ending = self._order, terminal.ending(record, mlflow_uri, *more, **named)
-        places = {place[1] for line in ending if (place := _PLACE.match(line))}
-        actions = ["fetch", "browse"] if "Browse" in places else ["fetch"]
-        outcome = [line for line in ending if not _PLACE.match(line)]
-        self.say(["", *outcome, *commands(order.cluster, order.job, *actions)])
-        if "Resume" in places:
+        job_request, ending = self._job_request, terminal.ending(record, mlflow_uri, *more, **named)
+        labels = {match[1] for line in ending if (match := _LOCATION_LINE.match(line))}
+        actions = ["fetch", "browse"] if "Browse" in labels else ["fetch"]
+        outcome = [line for line in ending if not _LOCATION_LINE.match(line)]
+        self.say(["", *outcome, *commands(job_request.cluster, job_request.job, *actions)])
+        if "Resume" in labels:
             folder = formatting.path(record.folder.path)
-            self.say([labelled("resume", "tune.sweep", f"cluster={order.cluster}", f"resume={folder}")])
+            self.say([labelled("resume", "tune.sweep", f"cluster={job_request.cluster}", f"resume={folder}")])
 
 
-def run_order(_: Args) -> int:
+def run_job(_: Args) -> int:
     sent = Path.cwd()
-    order = JobRequest.model_validate_json((sent / ORDER_FILE).read_bytes())
-    project = head_folder("projects") / order.project
+    job_request = JobRequest.model_validate_json((sent / REQUEST_FILE).read_bytes())
+    project = head_folder("projects") / job_request.project
     project.mkdir(parents=True, exist_ok=True)
     os.chdir(project)
     sys.path.insert(0, str(project))
     with ExitStack() as held:
         # Another job of this project may bring other code, but not before this one has taken its own.
         with holding(project / ".code.lock", patience=math.inf):
-            _lay_down(order.files, sent, project)
-            request = Request("sweep", order.space, order.words, resume=order.resume)
+            _install_code(job_request.files, sent, project)
+            request = Request("sweep", job_request.space, job_request.words, resume=job_request.resume)
             handle = held.enter_context(open_sweep(request))
             code = Snapshot.of(project)
-        _note(order, handle)
-        view = _ViewFromAfar(order)
-        return run_sweep(handle, RayExecutor(code), view, retry_failed=order.retry_failed, owns_process=True)
+        _record_job(job_request, handle)
+        view = _JobView(job_request)
+        return run_sweep(
+            handle, RayExecutor(code), view, retry_failed=job_request.retry_failed, owns_process=True
+        )
 
 
-def _lay_down(files: list[str], sent: Path, project: Path) -> None:
-    """Removes only files that an earlier job brought. Results, and data that was put here, stay."""
+def _install_code(files: list[str], sent: Path, project: Path) -> None:
+    """Copy the job's files into the project's folder.
+
+    It removes only files that an earlier job brought, so results and data stay.
+    """
     manifest = project / ".code.json"
     for name in set(json.loads(manifest.read_bytes()) if manifest.exists() else []) - set(files):
         (project / name).unlink(missing_ok=True)
@@ -77,16 +88,16 @@ def _lay_down(files: list[str], sent: Path, project: Path) -> None:
         shutil.copymode(sent / name, project / name)
 
 
-def _note(order: JobRequest, handle: SweepHandle) -> None:
+def _record_job(job_request: JobRequest, handle: SweepHandle) -> None:
     record = handle.record
     # What reproduces this launch is the user's command and commit, and not this program's.
-    handle.launch.command, handle.launch.git = order.command, order.git
+    handle.launch.command, handle.launch.git = job_request.command, job_request.git
     if not handle.resumed:
         record.header.launches[-1] = handle.launch
         write_header(record.folder, record.header)
-    job_note(order.job).parent.mkdir(exist_ok=True)
-    replace_text(job_note(order.job), str(record.folder.path))
+    job_file(job_request.job).parent.mkdir(exist_ok=True)
+    replace_text(job_file(job_request.job), str(record.folder.path))
 
 
 if __name__ == "__main__":
-    run_command(run_order, __doc__, ends_children=True)
+    run_command(run_job, __doc__, ends_children=True)

@@ -19,6 +19,8 @@ _PLACEHOLDER = "192.0.2."
 
 
 class Head:
+    """An SSH connection to a cluster's head, for running scripts and opening tunnels."""
+
     def __init__(self, cluster: str) -> None:
         self.cluster = cluster
         config = _read(cluster)
@@ -27,7 +29,7 @@ class Head:
             address = str(provider.get("external_head_ip", provider["head_ip"]))
             options.append("StrictHostKeyChecking=accept-new")
         else:
-            config, address = _ask_the_cloud(cluster, config)
+            config, address = _find_cloud_head(cluster, config)
             # As Ray's launcher does, since a cloud gives one address to machine after machine.
             options += ["StrictHostKeyChecking=no", f"UserKnownHostsFile={os.devnull}"]
         if address.startswith(_PLACEHOLDER):
@@ -36,10 +38,10 @@ class Head:
         if "ssh_proxy_command" in auth:
             options.append(f"ProxyCommand={auth['ssh_proxy_command']}")
         key = ["-i", str(auth["ssh_private_key"])] if "ssh_private_key" in auth else []
-        self.is_rented = "head_ip" not in provider
+        self.is_cloud = "head_ip" not in provider
         self.login = f"{auth['ssh_user']}@{address}"
         self.wants_token = config.get("auth_mode", "token") == "token"
-        self._ssh = ["ssh", "-T", *key, *(word for option in options for word in ("-o", option))]
+        self._ssh = ["ssh", "-T", *key, *(part for option in options for part in ("-o", option))]
 
     @contextlib.contextmanager
     def running(self, script: str, *options: str) -> Iterator[io.BufferedReader]:
@@ -88,7 +90,7 @@ def _read(cluster: str) -> dict[str, Any]:
     return dict(config)
 
 
-def _ask_the_cloud(cluster: str, config: dict[str, Any]) -> tuple[dict[str, Any], str]:
+def _find_cloud_head(cluster: str, config: dict[str, Any]) -> tuple[dict[str, Any], str]:
     """The file with the SSH key that `ray up` made filled in, and the head's address."""
     from ray.autoscaler import sdk
 
@@ -101,10 +103,10 @@ def _ask_the_cloud(cluster: str, config: dict[str, Any]) -> tuple[dict[str, Any]
         ) from None
 
 
-def _free_port(wish: int) -> int:
+def _free_port(preferred: int) -> int:
     with socket.socket() as probe:
         try:
-            probe.bind(("127.0.0.1", wish))
+            probe.bind(("127.0.0.1", preferred))
         except OSError:
             probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

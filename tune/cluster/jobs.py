@@ -22,6 +22,8 @@ _JOB_SETTINGS = {"RAY_JOB_STOP_WAIT_TIME_S": "120"}
 
 
 class Jobs:
+    """Submits, lists, follows and stops this package's Ray jobs on one cluster."""
+
     def __init__(self, client: Any, head: Head, view: View) -> None:
         self._client, self._head, self._view = client, head, view
 

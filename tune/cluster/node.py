@@ -37,47 +37,50 @@ def main() -> int:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--address", default="")
     parser.add_argument("--port", type=int, default=6379)
-    words, given = sys.argv[2:], parser.parse_known_args()[0]
-    is_head, (host, _, port) = "--head" in words, given.address.partition(":")
+    arguments, given = sys.argv[2:], parser.parse_known_args()[0]
+    is_head, (host, _, port) = "--head" in arguments, given.address.partition(":")
     if sys.argv[1:3] != ["ray", "start"] or not (is_head or port.isdigit()):
         print(__doc__, file=sys.stderr)
         return 2
     head = ("127.0.0.1", given.port) if is_head else (socket.gethostbyname(host), int(port))
     # Named for the host, since the hosts of a lab often share their home folders.
-    note = Path.home() / ".warmsweep" / f"node-{socket.gethostname()}.json"
-    keeper, version = _running_keeper(note)
+    pid_file = Path.home() / ".warmsweep" / f"node-{socket.gethostname()}.json"
+    supervisor, version = _running_supervisor(pid_file)
     ports = (given.port, DASHBOARD_PORT, MLFLOW_PORT) if is_head else ()
-    if keeper and is_head and version == _version() and all(map(_listens, ports)):
+    if supervisor and is_head and version == _version() and all(map(_listens, ports)):
         print("Ray and MLflow are running, and nothing has changed. They are left as they are.")
         return 0
-    if keeper:
-        _end_session(keeper.pid)
+    if supervisor:
+        _end_session(supervisor.pid)
     if taken := next(filter(_listens, ports), None):
         print(f"Port {taken} of the head is in use. End what listens there, such as another Ray.")
         return 1
     report, reporter = os.pipe()
     if os.fork() == 0:
-        _keep(is_head, head, words, note, reporter)
+        _supervise(is_head, head, arguments, pid_file, reporter)
     os.close(reporter)
     if os.read(report, 1):
         print("Ray and MLflow are running." if is_head else "Ray is running.")
         return 0
-    print(note.with_suffix(".log").read_text(errors="replace")[-4000:])
+    print(pid_file.with_suffix(".log").read_text(errors="replace")[-4000:])
     return 1
 
 
-def _keep(is_head: bool, head: Address, words: list[str], note: Path, reporter: int) -> NoReturn:
-    """All that it starts stays in its session, by which it can be found and ended."""
+def _supervise(is_head: bool, head: Address, arguments: list[str], pid_file: Path, reporter: int) -> NoReturn:
+    """Start Ray and MLflow, and end them once the head is gone.
+
+    All that it starts stays in its session, by which it can be found and ended.
+    """
     os.setsid()
     try:
-        note.parent.mkdir(exist_ok=True)
-        with note.with_suffix(".log").open("w") as log, Path(os.devnull).open() as nothing:
+        pid_file.parent.mkdir(exist_ok=True)
+        with pid_file.with_suffix(".log").open("w") as log, Path(os.devnull).open() as nothing:
             for descriptor, file in enumerate([nothing, log, log]):
                 os.dup2(file.fileno(), descriptor)
         born = psutil.Process().create_time()
-        note.write_text(json.dumps({"pid": os.getpid(), "born": born, "version": is_head and _version()}))
+        pid_file.write_text(json.dumps({"pid": os.getpid(), "born": born, "version": is_head and _version()}))
         mlflow = _start_mlflow() if is_head else None
-        _start_ray(words, _head_address() if is_head else _address_towards(head))
+        _start_ray(arguments, _head_address() if is_head else _address_towards(head))
         deadline = time.monotonic() + _SECONDS_FOR_MLFLOW
         while mlflow and not _listens(MLFLOW_PORT):
             if mlflow.poll() is not None or time.monotonic() > deadline:
@@ -94,18 +97,18 @@ def _keep(is_head: bool, head: Address, words: list[str], note: Path, reporter: 
         os._exit(0)
 
 
-def _start_ray(words: list[str], address: str | None) -> None:
+def _start_ray(arguments: list[str], address: str | None) -> None:
     # Ray's launcher sets this for its own commands, and every trial would inherit it.
     settings = {name: value for name, value in os.environ.items() if name != "PYTHONWARNINGS"}
-    if "--head" in words:
+    if "--head" in arguments:
         settings.setdefault("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{MLFLOW_PORT}")
     # Else gloo looks up the host's name, which on Debian and Ubuntu leads to loopback.
     for interface, addresses in psutil.net_if_addrs().items():
         if any(known.address == address for known in addresses):
             settings.setdefault("GLOO_SOCKET_IFNAME", interface)
-    # Before the user's words, which may name another.
+    # Before the user's arguments, which may name another.
     own = [f"--node-ip-address={address}"] if address else []
-    command = [sys.executable, "-m", "ray.scripts.scripts", "start", *own, *_agent_ports(), *words[1:]]
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", *own, *_agent_ports(), *arguments[1:]]
     subprocess.run(command, env=settings, check=True)
 
 
@@ -156,13 +159,13 @@ def _version() -> str:
     return hashlib.sha256(b"".join(contents)).hexdigest()
 
 
-def _running_keeper(note: Path) -> tuple[psutil.Process | None, str | None]:
+def _running_supervisor(pid_file: Path) -> tuple[psutil.Process | None, str | None]:
     with contextlib.suppress(OSError, ValueError, psutil.Error):
-        noted = json.loads(note.read_text())
-        keeper = psutil.Process(noted["pid"])
-        # The number may be another process's by now. A birth time moves a little when the clock is set.
-        if abs(keeper.create_time() - noted["born"]) < 5:
-            return keeper, noted["version"]
+        noted = json.loads(pid_file.read_text())
+        supervisor = psutil.Process(noted["pid"])
+        # The pid may be another process's by now. A creation time moves a little when the clock is set.
+        if abs(supervisor.create_time() - noted["born"]) < 5:
+            return supervisor, noted["version"]
     return None, None
 
 
@@ -183,7 +186,10 @@ def _listens(port: int) -> bool:
 
 
 def _refuses(head: Address) -> bool:
-    """A head that is only out of reach may come back. One that refuses has been stopped."""
+    """Whether the head refuses connections, and so was stopped.
+
+    One that is only unreachable may come back.
+    """
     try:
         socket.create_connection(head, timeout=5).close()
     except OSError as error:

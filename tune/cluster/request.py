@@ -1,4 +1,4 @@
-"""What the head is asked to run, what it notes of it, and the commands that the user is shown."""
+"""The request that a job sends to the head, the head's record of it, and the commands shown to the user."""
 
 import shlex
 from pathlib import Path
@@ -10,10 +10,12 @@ from tune.storage.header import Git
 from tune.storage.layout import head_folder
 
 # In the job's working folder, beside the user's code.
-ORDER_FILE = ".order.json"
+REQUEST_FILE = ".order.json"
 
 
 class JobRequest(BaseModel):
+    """Everything that the head needs, besides the code, to run one sweep as a Ray job."""
+
     job: str
     # The cluster file and the folder's name, as on the user's machine.
     cluster: str
@@ -21,6 +23,7 @@ class JobRequest(BaseModel):
     files: list[str]
     # Resolved on the user's machine, with the trainable's path relative to the project.
     space: dict[str, Any] | None
+    # The command's key=value overrides, if there is no `space` that already has them.
     words: list[str]
     resume: str | None
     retry_failed: bool
@@ -29,8 +32,11 @@ class JobRequest(BaseModel):
     git: Git | None
 
 
-def job_note(job: str) -> Path:
-    """Holds the path of the job's sweep folder. Unlike Ray's list of jobs, it outlives `ray down`."""
+def job_file(job: str) -> Path:
+    """The file that holds the path of a job's sweep folder.
+
+    Unlike Ray's list of jobs, it outlives `ray down`.
+    """
     return head_folder("jobs") / job
 
 
@@ -38,5 +44,5 @@ def commands(cluster: str, job: str, *actions: str) -> list[str]:
     return [labelled(action, "tune.remote", f"cluster={cluster}", f"{action}={job}") for action in actions]
 
 
-def labelled(action: str, module: str, *words: str) -> str:
-    return f"{action.capitalize():<11} {shlex.join(['python', '-m', module, *words])}"
+def labelled(action: str, module: str, *arguments: str) -> str:
+    return f"{action.capitalize():<11} {shlex.join(['python', '-m', module, *arguments])}"

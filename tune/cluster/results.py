@@ -1,4 +1,4 @@
-"""A job's results, from the user's machine: a copy of its folder, and its pages in MLflow."""
+"""Gets a job's results to the user's machine: copies its folder, or opens its pages in MLflow."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from tune.cluster.head import Head
 from tune.cluster.node import MLFLOW_PORT
-from tune.cluster.request import job_note, labelled
+from tune.cluster.request import job_file, labelled
 from tune.errors import InputError, SweepError
 from tune.reporting import formatting, terminal
 from tune.reporting.view import View
@@ -60,7 +60,7 @@ def browse(head: Head, job: str, view: View) -> None:
         view.say([f"This sweep is not in the head's MLflow server, but in {uri}"])
         return
     with head.tunnel(server.port or 80) as (url, tunnel), contextlib.suppress(KeyboardInterrupt):
-        if not _answers(url):
+        if not _is_healthy(url):
             raise SweepError(f"MLflow does not answer on {head.login}. Start it with: ray up {head.cluster}")
         view.say([f"MLflow is at {url}{page} until you press Ctrl-C."])
         if view.is_terminal:
@@ -69,7 +69,7 @@ def browse(head: Head, job: str, view: View) -> None:
         raise SweepError(f"The connection to {head.login} broke.")
 
 
-def _answers(url: str) -> bool:
+def _is_healthy(url: str) -> bool:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with contextlib.suppress(OSError), direct.open(f"{url}/health", timeout=60):
         return True
@@ -78,14 +78,14 @@ def _answers(url: str) -> bool:
 
 def _folder_of(head: Head, job: str) -> PurePosixPath:
     # A login starts in the home folder.
-    notes = job_note("any").parent.relative_to(Path.home())
-    with head.running(f"ls -tr {notes} 2>/dev/null") as stream:
+    jobs = job_file("any").parent.relative_to(Path.home())
+    with head.running(f"ls -tr {jobs} 2>/dev/null") as stream:
         known = [name for name in stream.read().decode().split() if re.fullmatch(r"\w+", name)]
     if not known or job not in ("last", *known):
         raise InputError(
             f"The head has no results of job {job}. Its latest: {', '.join(known[-9:]) or 'none'}"
         )
-    return PurePosixPath(_read(head, notes / (known[-1] if job == "last" else job)))
+    return PurePosixPath(_read(head, jobs / (known[-1] if job == "last" else job)))
 
 
 def _read(head: Head, path: Path) -> str:

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 from tune.cluster.head import Head
 from tune.cluster.jobs import jobs_on
-from tune.cluster.request import ORDER_FILE, JobRequest, commands
+from tune.cluster.request import REQUEST_FILE, JobRequest, commands
 from tune.config import SweepConfig
 from tune.config.settings import folder_name
 from tune.driver.setup import Request
@@ -27,7 +27,7 @@ def send_sweep(cluster: str, request: Request, retry_failed: bool, view: View) -
     if request.resume:
         local_path(request.resume)  # refuses a URI with credentials
     code = Snapshot.of(Path.cwd())
-    order = JobRequest(
+    job_request = JobRequest(
         job=secrets.token_hex(3),
         cluster=cluster,
         project=folder_name(code.root.name),
@@ -40,7 +40,7 @@ def send_sweep(cluster: str, request: Request, retry_failed: bool, view: View) -
         command=describe_command(),
         git=describe_git(code.root),
     )
-    uris = [*order.words, (config and config.mlflow and config.mlflow.uri) or ""]
+    uris = [*job_request.words, (config and config.mlflow and config.mlflow.uri) or ""]
     if any(redact(uri) != uri for uri in uris):
         raise InputError(
             "A password would be stored with the job, so it is not sent.\n"
@@ -48,17 +48,17 @@ def send_sweep(cluster: str, request: Request, retry_failed: bool, view: View) -
         )
     head = Head(cluster)
     view.note(f"Submitting to {cluster}, whose head is {head.login}.\n{code.describe()}")
-    if head.is_rented and config and uri_of(local_path(config.output)) is None:
+    if head.is_cloud and config and uri_of(local_path(config.output)) is None:
         view.warn("ray down will delete the head's disk. Fetch the results first, or write output=s3://...")
     with jobs_on(head, view) as jobs, tempfile.TemporaryDirectory(prefix="tune-") as scratch:
         archive = Path(scratch, "code.zip")
         archive.write_bytes(code.archive)
         with ZipFile(archive, "a") as packed:
-            packed.writestr(ORDER_FILE, order.model_dump_json())
-        jobs.submit(order.job, archive)
-        started = f"Job {order.job} runs until it is done or stopped. Ctrl-C only detaches from it."
-        view.note("\n".join([started, *commands(cluster, order.job, "attach", "stop", "browse"), ""]))
-        return jobs.follow(order.job)
+            packed.writestr(REQUEST_FILE, job_request.model_dump_json())
+        jobs.submit(job_request.job, archive)
+        started = f"Job {job_request.job} runs until it is done or stopped. Ctrl-C only detaches from it."
+        view.note("\n".join([started, *commands(cluster, job_request.job, "attach", "stop", "browse"), ""]))
+        return jobs.follow(job_request.job)
 
 
 def _portable(config: SweepConfig, code: Snapshot) -> dict[str, Any]:

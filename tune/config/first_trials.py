@@ -28,7 +28,7 @@ def complete_first_trials(
         # A complete entry is taken whole: filled in, it might pass for part of a larger branch.
         positions = params.locate(entry)
         given = _nested(plain(entry), [params.root]) if positions is None else {}
-        for path in _strangers(params.root, given):
+        for path in _unknown_paths(params.root, given):
             nearest = did_you_mean(path, {node.path for node in params.root.walk()})
             place = diagnostics.place((*keys, next((key for key in entry if path.startswith(key)), "")))
             fix = "Give only parameters that are under params, in the branch that this trial takes."
@@ -70,13 +70,13 @@ def _groups(node: Node) -> list[Group]:
     return [node] if isinstance(node, Group) and not node.is_list else []
 
 
-def _strangers(node: Node | None, given: Any) -> list[str]:
+def _unknown_paths(node: Node | None, given: Any) -> list[str]:
     if isinstance(node, Choice):
-        return _strangers(node.nearest(given), given)
+        return _unknown_paths(node.nearest(given), given)
     if node is None or isinstance(node, Fixed) or not isinstance(given, dict):
         return []
     prefix = f"{node.path}." if node.path else ""
     if not isinstance(node, Group):
         return [prefix + path for path in flatten(given)] if isinstance(node, Range) else []
     found = [prefix + key for key in given if key not in node.parts]
-    return found + [path for key in given for path in _strangers(node.parts.get(key), given[key])]
+    return found + [path for key in given for path in _unknown_paths(node.parts.get(key), given[key])]

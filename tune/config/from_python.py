@@ -1,4 +1,4 @@
-"""Takes in values that come from Python, and holds them to the rules of a file."""
+"""Converts values from Python into a space's document, under the same rules as a file."""
 
 import math
 import os

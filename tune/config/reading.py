@@ -1,4 +1,7 @@
-"""Builds plain values from YAML or JSON. Only the parser's events are used, so a file can never run code."""
+"""Reads YAML or JSON into plain values, from a file in any common encoding or from text.
+
+Only the parser's events are used, so a file can never run code.
+"""
 
 import codecs
 import json
@@ -69,6 +72,8 @@ def _is_json(text: str) -> bool:
 
 
 class _Reader:
+    """Builds one document from the parser's events, and checks its size as it goes."""
+
     def __init__(
         self, text: str, home: SourceLocation, diagnostics: Diagnostics, strict: bool, is_json: bool
     ) -> None:
@@ -121,8 +126,8 @@ class _Reader:
             return Unreadable()
         if not self.strict and isinstance(value, str):
             return scalars.SWITCH_WORDS.get(value.lower(), value)
-        if (self.strict or value is not None) and (doubt := scalars.doubt(event.value)):
-            self.diagnostics.warn(keys, *doubt, self.place(event))
+        if (self.strict or value is not None) and (warning := scalars.warning_for(event.value)):
+            self.diagnostics.warn(keys, *warning, self.place(event))
         return float(value) if tag == "float" and type(value) is int else value
 
     def sequence(self, keys: Keys) -> Any:
@@ -134,7 +139,7 @@ class _Reader:
         if (
             self.strict
             and not self.is_json
-            and yaml_errors.in_list(events, keys, self.place(event), self.diagnostics)
+            and yaml_errors.check_list(events, keys, self.place(event), self.diagnostics)
         ):
             return Unreadable()
         return items
@@ -146,11 +151,11 @@ class _Reader:
                 self.stop(event, keys, "a key must be a name", "Remove doubled { }, or put text in quotes.")
             key, place, start = event.value, self.place(event), next(self.events)
             self.count(key, event, keys)
-            slipped = self.strict and yaml_errors.in_entry(
+            has_error = self.strict and yaml_errors.check_entry(
                 previous, event, start, keys, place, self.diagnostics
             )
             previous = start
-            if slipped and yaml_errors.is_empty(start):
+            if has_error and yaml_errors.is_empty(start):
                 continue
             value = self.value(start, (*keys, key))
             if key == "<<" and not event.style:
@@ -203,7 +208,7 @@ class _Reader:
 
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -245,7 +250,7 @@ def _without_comment(line: str) -> str:
 
 
 def _encoding(content: bytes) -> str:
-    for mark, encoding in _MARKS.items():
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
         if content.startswith(mark):
             return encoding
     if content[:1] == b"\0":

@@ -1,4 +1,4 @@
-"""Typing slips that leave valid YAML with another meaning, and show only in how values sit side by side."""
+"""Explains YAML syntax errors, and finds typos that leave valid YAML with another meaning."""
 
 import re
 from itertools import pairwise
@@ -17,8 +17,8 @@ def is_empty(event: Any) -> bool:
     return _unquoted(event) == ""
 
 
-def in_list(events: list[Any], keys: Keys, place: SourceLocation, diagnostics: Diagnostics) -> bool:
-    """Reports `[0,001, 0,1]` and `[yes, no]`. Returns whether the list is beyond use."""
+def check_list(events: list[Any], keys: Keys, place: SourceLocation, diagnostics: Diagnostics) -> bool:
+    """Reports `[0,001, 0,1]` and `[yes, no]`. Returns whether the list is in error."""
     if len(events) > 1 and all(_is_switch(event) for event in events):
         _warn_of_switch(events[0], keys, place, diagnostics)
     pairs = [(left, right) for left, right in pairwise(events) if _unquoted(left) and _unquoted(right)]
@@ -39,7 +39,7 @@ def in_list(events: list[Any], keys: Keys, place: SourceLocation, diagnostics: D
     return False
 
 
-def in_entry(
+def check_entry(
     previous: Any, key: Any, value: Any, keys: Keys, place: SourceLocation, diagnostics: Diagnostics
 ) -> bool:
     """Reports `{step: 0,1}`, `{step:1}` and `shuffle: no`. Returns whether the entry is in error."""

@@ -19,6 +19,7 @@ _LINES_OF_PIP = 8
 
 
 def provide(runtime: Runtime | None) -> None:
+    """Set the variables of `runtime`, install its packages if needed, and make them importable."""
     if runtime is None:
         return
     os.environ.update(runtime.env)
@@ -57,5 +58,5 @@ def _run_pip(python: Path, requirements: Sequence[str]) -> None:
     command = [str(python), "-m", "pip", "install", "--quiet", "--no-input", "--disable-pip-version-check"]
     done = subprocess.run([*command, "--", *requirements], capture_output=True, text=True, errors="replace")
     if done.returncode:
-        said = "".join(f"\n  {line}" for line in done.stderr.strip().splitlines()[-_LINES_OF_PIP:])
-        raise SweepError(redact(f"runtime.pip: {', '.join(requirements)} could not be installed.{said}"))
+        output = "".join(f"\n  {line}" for line in done.stderr.strip().splitlines()[-_LINES_OF_PIP:])
+        raise SweepError(redact(f"runtime.pip: {', '.join(requirements)} could not be installed.{output}"))

@@ -1,4 +1,4 @@
-"""Which of a project's files travel to a cluster, and which stay."""
+"""Selects which of a project's files are sent to a cluster."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -15,15 +15,17 @@ DATA_BYTES, DATA_FILES = 10_000_000, 1000
 MOST_BYTES = 100_000_000
 # Hidden files and keys are where credentials live.
 _PRIVATE = [".*", "*.pem", "*.key", "id_rsa", "id_ecdsa", "id_ed25519"]
-_MADE = ["__pycache__/", "mlflow.db*", "mlruns/", "mlartifacts/", f"{HEAD_RESULTS}/"]
-_NEVER = GitIgnoreSpec.from_lines(_PRIVATE + _MADE)
+_GENERATED = ["__pycache__/", "mlflow.db*", "mlruns/", "mlartifacts/", f"{HEAD_RESULTS}/"]
+_NEVER = GitIgnoreSpec.from_lines(_PRIVATE + _GENERATED)
 
 # Each .gitignore that applies, outermost first, with its folder.
-Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
+IgnoreRules = tuple[tuple[Path, GitIgnoreSpec], ...]
 
 
 @dataclass
 class Selection:
+    """The files under `root` that are sent, and those that are left out."""
+
     root: Path
     files: list[Path] = field(default_factory=list)
     size: int = 0
@@ -38,10 +40,10 @@ def select(root: Path) -> Selection:
     return selection
 
 
-def _add_folder(selection: Selection, folder: Path, rules: Rules) -> None:
+def _add_folder(selection: Selection, folder: Path, rules: IgnoreRules) -> None:
     rules, by_suffix = _with_rules_of(folder, rules), defaultdict(list)
     for path in _entries(folder):
-        if _stays(path, rules):
+        if _is_excluded(path, rules):
             selection.left_out.append(path)
         elif path.is_file():
             by_suffix[path.suffix].append(path)
@@ -50,7 +52,7 @@ def _add_folder(selection: Selection, folder: Path, rules: Rules) -> None:
             selection.data.append(f"{path.relative_to(selection.root)}/")
         else:
             _add_folder(selection, path, rules)
-    # A kind of file goes or stays as a whole, for half of a data set would train without an error.
+    # Files of one suffix are all sent or all left out: half of a data set would train without an error.
     for suffix, paths in by_suffix.items():
         size = sum(path.stat().st_size for path in paths)
         if suffix != ".py" and (size > DATA_BYTES or len(paths) > DATA_FILES):
@@ -67,8 +69,11 @@ def _add_folder(selection: Selection, folder: Path, rules: Rules) -> None:
         )
 
 
-def _is_data(folder: Path, rules: Rules) -> bool:
-    """Stops at the limit, so that a million images cost no more than a thousand."""
+def _is_data(folder: Path, rules: IgnoreRules) -> bool:
+    """Whether a folder is too large to send and has no Python file.
+
+    It stops at the limit, so that a million images cost no more than a thousand.
+    """
     size = 0
     for count, path in enumerate(_shallowest_first(folder, rules), 1):
         if path.suffix == ".py":
@@ -79,13 +84,13 @@ def _is_data(folder: Path, rules: Rules) -> bool:
     return False
 
 
-def _shallowest_first(top: Path, rules: Rules) -> Iterator[Path]:
+def _shallowest_first(top: Path, rules: IgnoreRules) -> Iterator[Path]:
     pending = deque([(top, rules)])
     while pending:
         folder, rules = pending.popleft()
         rules = _with_rules_of(folder, rules)
         for path in sorted(_entries(folder), key=lambda path: path.suffix != ".py"):
-            if _stays(path, rules):
+            if _is_excluded(path, rules):
                 continue
             if path.is_file():
                 yield path
@@ -93,7 +98,7 @@ def _shallowest_first(top: Path, rules: Rules) -> Iterator[Path]:
                 pending.append((path, rules))
 
 
-def _stays(path: Path, rules: Rules) -> bool:
+def _is_excluded(path: Path, rules: IgnoreRules) -> bool:
     try:
         slash = "/" if path.is_dir() else ""
         if slash and (path.is_symlink() or _is_sweep_or_environment(path)):
@@ -120,21 +125,21 @@ def _entries(folder: Path) -> list[Path]:
         return []
 
 
-def _rules_above(root: Path) -> Rules:
+def _rules_above(root: Path) -> IgnoreRules:
     lineage = [root, *root.parents]
     top = next((index for index, folder in enumerate(lineage) if (folder / ".git").exists()), 0)
-    rules: Rules = ()
+    rules: IgnoreRules = ()
     for folder in reversed(lineage[1 : top + 1]):
         rules = _with_rules_of(folder, rules)
-    # A project inside an ignored folder is none of that repository's business.
+    # If the project is itself in an ignored folder, that repository's rules do not apply to it.
     return (
         ()
-        if any(_stays(folder, rules[: top - index]) for index, folder in enumerate(lineage[:top]))
+        if any(_is_excluded(folder, rules[: top - index]) for index, folder in enumerate(lineage[:top]))
         else rules
     )
 
 
-def _with_rules_of(folder: Path, rules: Rules) -> Rules:
+def _with_rules_of(folder: Path, rules: IgnoreRules) -> IgnoreRules:
     file = folder / ".gitignore"
     lines = file.read_text(errors="replace").splitlines() if file.is_file() else []
     return (*rules, (folder, GitIgnoreSpec.from_lines(lines)))

@@ -1,4 +1,4 @@
-"""A project's code as it was at one moment, and a node's copy of it."""
+"""Packs a project's code into an archive, and unpacks it on a node."""
 
 import hashlib
 import io
@@ -20,6 +20,8 @@ _MOST_NAMED = 5
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A project's code at one moment, as a zip archive."""
+
     root: Path
     inode: int
     archive: bytes
@@ -55,7 +57,7 @@ class Snapshot:
         named = ", ".join(self.data[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
         return f"{line} Left out as data: {named}" if self.data else line
 
-    def is_at_hand(self) -> bool:
+    def root_is_visible(self) -> bool:
         """Whether this machine sees the project's own folder, and not just another one of that name."""
         try:
             return self.root.stat().st_ino == self.inode and all((self.root / n).exists() for n in self.files)
@@ -78,14 +80,16 @@ class Snapshot:
     def import_from(self, copy: Path) -> None:
         """Makes this process find the copy before the project itself, which may have changed since."""
         inside = [Path(entry) for entry in sys.path if Path(entry).is_relative_to(self.root)]
-        twins = [copy / path.relative_to(self.root) for path in [self.root, *inside]]
+        counterparts = [copy / path.relative_to(self.root) for path in [self.root, *inside]]
         first = [
-            str(path) for path in twins if path.is_dir() and path.resolve().is_relative_to(copy.resolve())
+            str(path)
+            for path in counterparts
+            if path.is_dir() and path.resolve().is_relative_to(copy.resolve())
         ]
         sys.path[:] = dict.fromkeys([*first, *sys.path, str(self.root)])
 
     def locate(self, trainable: str, folder: Path) -> str | None:
-        """The trainable, if the snapshot were in `folder`. None for a file that is not part of it."""
+        """The trainable's name if the snapshot were in `folder`. None for a file that is not part of it."""
         if not Path(trainable).is_absolute():
             return trainable
         if not Path(trainable).is_relative_to(self.root):

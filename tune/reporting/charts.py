@@ -95,7 +95,7 @@ def time_ruler(start: float, seconds: float) -> tuple[Ruler, float, str]:
 
 
 def _time_of_trials(state: SweepState, elapsed: dict[float, float]) -> tuple[Ruler, float, str]:
-    """From the first trial on, since the start-up could fill the chart of a short sweep."""
+    """A time axis that starts at the first trial. The start-up could fill the chart of a short sweep."""
     began = (elapsed[trial.attempts[0].began] for trial in state.trials if trial.attempts)
     return time_ruler(min(began, default=0), state.seconds)
 
@@ -144,7 +144,10 @@ def _ruler(dimension: Dimension) -> Ruler:
 
 
 def parallel(findings: Findings) -> Plot:
-    """It ends on the fair rank and not on the score, since the lines are of trials of all lengths."""
+    """The parallel coordinates.
+
+    The last axis is the normalized rank and not the score, since the trials differ in length.
+    """
     shown = set(by_importance(findings)[:MOST_AXES])
     axes = [(d.label, _ruler(d), d.values) for d in findings.dimensions if d in shown]
     axes.append(("rank", Ruler(0, 1, names=["worst", "best"]), findings.normalized_ranks))

@@ -1,4 +1,4 @@
-"""Several sweeps side by side."""
+"""Compares several sweeps side by side, as text and as HTML."""
 
 from collections.abc import Sequence
 
@@ -56,7 +56,7 @@ def as_html(sweeps: Sequence[Findings]) -> str:
     records, config = [findings.record for findings in sweeps], sweeps[0].record.config
     leads = [charts.best_so_far(record, charts.clock(record)) for record in records]
     ruler, unit, name = charts.time_ruler(0, max(record.state.seconds for record in records))
-    # Each sweep's last score counts many times, so that none is taken for the hopeless tail.
+    # Each sweep's last score counts many times, so that none is left out as an outlier.
     scores = [score for lead in leads for _, score in lead + lead[-1:] * sum(map(len, leads))]
     plot = Plot("Best score against time", ruler, score_ruler(scores, config.mode), 1140, 380).frame(name)
     styles = [f"lead hue{index % _HUES}" for index in range(len(records))]

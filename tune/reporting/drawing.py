@@ -1,4 +1,4 @@
-"""Rulers and plots. A plot is only paths and labels, which `plot.html` writes out as SVG."""
+"""Builds plots out of paths and labels, which `plot.html` writes out as SVG."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,6 +12,8 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Ruler:
+    """The scale of one axis of a plot, with its ticks."""
+
     low: float
     high: float
     log: bool = False
@@ -44,12 +46,16 @@ class Ruler:
 
 
 class Mark(NamedTuple):
+    """An SVG path with its CSS classes, and the trial that it belongs to."""
+
     path: str
     style: str
     trial: int | None = None
 
 
 class Label(NamedTuple):
+    """A text at a position in a plot."""
+
     x: float
     y: float
     text: str
@@ -59,6 +65,8 @@ class Label(NamedTuple):
 
 @dataclass
 class Plot:
+    """One chart: two axes, and the marks and labels drawn on them."""
+
     title: str
     x: Ruler
     y: Ruler
@@ -95,12 +103,15 @@ class Plot:
             self.marks.append(Mark(f"M{path}h0", style if "L" in path else f"dot {style}", trial))
 
     def cross(self, x: float, style: str, trial: int) -> None:
-        """Under the lowest score, for a trial that has none."""
+        """Draw a cross below the lowest score, for a trial that has no score."""
         self.marks.append(Mark(f"M{self.across(x) - 3:.1f} {self.floor + 6}l6 6m0-6l-6 6", style, trial))
 
 
 def score_ruler(scores: Sequence[float], mode: str) -> Ruler:
-    """Leaves out the hopeless tail, which would squeeze the scores that matter into a line."""
+    """An axis for scores.
+
+    It leaves out the worst outliers, which would squeeze the scores that matter into a line.
+    """
     sign = 1 if mode == "min" else -1
     costs = sorted(sign * score for score in scores) or [0.0]
     best, quartile = costs[0], costs[len(costs) * 3 // 4]

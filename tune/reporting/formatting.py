@@ -11,7 +11,7 @@ from tune.system.redaction import redact
 
 
 def harmless(text: str) -> str:
-    """The user's text must not move the cursor or hold a password."""
+    """Escape control characters and hide passwords, so that the user's text is safe to print."""
     text = redact(text).encode(errors="backslashreplace").decode()
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 

@@ -1,4 +1,4 @@
-"""`report.md`: the result in words, which is also the description of the sweep's run in MLflow."""
+"""Writes `report.md`, a summary of the result. It is also the description of the sweep's run in MLflow."""
 
 import re
 
@@ -41,6 +41,9 @@ def _list(items: list[str]) -> str:
 
 
 def _text(text: str) -> str:
-    """Character references are the one escape that every Markdown reader knows, and that stops a link."""
+    """Escape text for Markdown.
+
+    Character references are the one escape that every reader knows, and that stops a link.
+    """
     special = r"[\\`*\[\]<>&|~#!@\n]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+]"
     return re.sub(special, lambda match: f"&#{ord(match[0])};", formatting.harmless(text))

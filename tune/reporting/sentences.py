@@ -1,4 +1,4 @@
-"""The findings in words. The terminal, the report and MLflow all say them the same way."""
+"""Turns the findings into sentences, which the terminal, the report and MLflow all share."""
 
 from collections import Counter
 
@@ -49,12 +49,12 @@ def advice(findings: Findings) -> list[str]:
         sentences.append(
             "No parameter clearly explains the scores: noise may outweigh them, or trials are few."
         )
-    elif effects is not None and (rest := _without_alarm(findings, effects)):
+    elif effects is not None and (rest := _importance_summary(findings, effects)):
         sentences.append(rest)
     return sentences
 
 
-def _without_alarm(findings: Findings, effects: Importance) -> str:
+def _importance_summary(findings: Findings, effects: Importance) -> str:
     parts = [f"{next(iter(effects.shares)).label} mattered most."] if len(effects.shares) > 1 else []
     if idle := [item.dimension.label for item in findings.advice if isinstance(item, Idle)]:
         idle[_MOST_NAMED:] = [f"{len(idle) - _MOST_NAMED} more"] if len(idle) > _MOST_NAMED else []
@@ -122,7 +122,7 @@ def test(findings: Findings) -> list[str]:
         return [f"The test set could not be scored: {run.error}"]
     if not (values := run.epochs[0].values):
         return ["There is no test score: the trainable reports nothing under `if trial.evaluating:`."]
-    # The search has seen the other names, so they are no news.
+    # Show only the names that the search has not already reported.
     seen = {key for done in findings.record.state.trials[run.retry_of or 0].epochs for key in done.values}
     values = {key: value for key, value in values.items() if key not in seen} or values
     scores = ", ".join(f"{key} {formatting.score(value)}" for key, value in values.items())

@@ -1,4 +1,4 @@
-"""Prints a sweep: a live board on a terminal, plain lines anywhere else."""
+"""Prints a sweep's progress: a live board of running and leading trials on a terminal, else plain lines."""
 
 import contextlib
 import sys
@@ -21,12 +21,16 @@ from tune.storage.state import TrialState
 
 
 class _Console(Console):
+    """A console that goes quiet when its pipe is closed."""
+
     def on_broken_pipe(self) -> None:
         """A reader that has gone, such as `head`, is no reason to end a sweep."""
         self.quiet = True
 
 
 class View:
+    """Prints a sweep's plan, progress, warnings and result, at the chosen verbosity."""
+
     def __init__(self, verbosity: int | None = None, diverted: bool = True) -> None:
         self.verbosity = 1 if verbosity is None else verbosity
         # While Ray runs, sys.stdout is the sweep's log. Otherwise it may be a loop's own progress bar.
@@ -139,7 +143,10 @@ def leaderboard(record: Record, rows: int, width: int) -> RenderableType:
 
 
 def seconds_left(record: Record, seconds: float) -> float | None:
-    """Goes by the pace of this launch. The first trials pass rungs easily, so it starts on the high side."""
+    """Estimate the time left from the pace of this launch.
+
+    The first trials pass rungs easily, so it starts on the high side.
+    """
     state, planned, limit = record.state, planned_trials(record.config), record.config.limits.time
     launched = record.header.launches[-1].time
     left = [trial.attempts[0] for trial in state.trials if trial.finished or trial.paused_at]

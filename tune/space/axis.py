@@ -10,7 +10,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Axis:
-    """A `choice` is an index, an `int` is each whole number from `low` to `high`, a `float` is any."""
+    """One searched dimension. A `choice` is an index, an `int` a whole number, and a `float` any number."""
 
     key: str  # unique, also across branches: optimizer[1].lr
     path: str  # where the value goes in params: optimizer.lr
@@ -33,7 +33,7 @@ class Axis:
         return self.nearest(self.low + math.floor(u * (self.high - self.low + 1)))
 
     def quantile(self, position: float) -> float:
-        """The inverse of `at`, for a range. A whole number stands in the middle of its share."""
+        """The inverse of `at`, for a range. A whole number maps to the middle of its interval."""
         margin = 0.0 if self.kind == "float" else 0.5
         scale = math.log if self.log else float
         low, high = scale(self.low - margin), scale(self.high + margin)

@@ -1,4 +1,4 @@
-"""How large a space may be. Each bound is far above real use, and keeps a slip from taking the machine."""
+"""Limits on the size of a space. Each is far above real use, and keeps a typo from exhausting the machine."""
 
 FILE_BYTES = 1_000_000
 DEPTH = 40

@@ -1,4 +1,4 @@
-"""Where each key was written, and the errors and warnings that point there."""
+"""Errors and warnings about a space file, each with the file and line of its key."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,8 @@ _MOST_SHOWN = 50
 
 @dataclass(frozen=True)
 class SourceLocation:
+    """Where a key was written: a file and line, or another origin such as a command-line argument."""
+
     origin: str
     line: int | None = None
     file: Path | None = None
@@ -37,11 +39,11 @@ class Table(dict[str, Any]):
 
 
 class Unreadable:
-    """Stands for a value whose fault is already reported, so that the rest can still be checked."""
+    """A placeholder for a value whose error is already reported, so that the rest can still be checked."""
 
 
 class Diagnostics:
-    """Collects everything that is wrong, so that the user hears of it all at once."""
+    """Collects errors and warnings, so that the user sees all of them at once."""
 
     def __init__(self, home: SourceLocation) -> None:
         self.home = home
@@ -64,7 +66,7 @@ class Diagnostics:
             self._warnings[_message(place, keys, what, fix)] = place
 
     def stop(self, keys: Keys, what: str, fix: str, place: SourceLocation | None = None) -> NoReturn:
-        """For a fault after which nothing more can be checked."""
+        """Report an error after which nothing more can be checked, and raise."""
         self.error(keys, what, fix, place or self.place(keys))
         raise InputError("\n".join(_in_order(self._errors)))
 

@@ -1,4 +1,4 @@
-"""Builds the parameter tree from what is written under `params`."""
+"""Parses `params` into the parameter tree, and reports mappings and values that look like mistakes."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from tune.space.tree import REFERENCE, Choice, Distribution, Fixed, Group, Node,
 from tune.space.values import is_number
 from tune.space.writing import brief
 
-# Each kind of distribution, and the keys that may stand beside it.
+# Each kind of distribution, and the keys that are allowed beside it.
 KINDS: dict[str, tuple[str, ...]] = {
     **{kind: (*form.takes, "default") for kind, form in RANGES.items()},
     "choice": ("weights", "default"),
@@ -78,7 +78,7 @@ def _build(value: Any, keys: Keys, diagnostics: Diagnostics) -> Node:
         return Group(keys, path, parts, is_list=False)
     if isinstance(value[kind], Unreadable):
         return Fixed(keys, path, None)
-    _refuse_strangers(kind, value, keys, diagnostics)
+    _refuse_unknown_keys(kind, value, keys, diagnostics)
     if kind == "literal":
         return Fixed(keys, path, value[kind])
     if kind == "choice":
@@ -115,7 +115,7 @@ def _axis_key(keys: Keys) -> str:
     return text.removeprefix(".") or "params"
 
 
-def _refuse_strangers(kind: str, written: dict[str, Any], keys: Keys, diagnostics: Diagnostics) -> None:
+def _refuse_unknown_keys(kind: str, written: dict[str, Any], keys: Keys, diagnostics: Diagnostics) -> None:
     for key in written:
         if key == kind or key in KINDS[kind]:
             continue
@@ -141,7 +141,8 @@ _OTHER_NAMES = {
     **dict.fromkeys(("log", "log_uniform_values", "qloguniform", "logfloat"), "loguniform"),
     "lograndint": "logint",
 }
-_HONEST_NAMES = ("init", "hint", "normals")
+# Ordinary parameter names that happen to look like a misspelt distribution.
+_NOT_TYPOS = ("init", "hint", "normals")
 _BESIDE_A_RANGE = {"default", "step", "round", "weights", "probabilities", "q", "log", "distribution", "type"}
 _RANGE_TYPES = ("int", "integer", "float", "uniform", "loguniform", "categorical", "choice")
 _SINGLE_NUMBERS = ("lr", "learning_rate", "batch_size", "weight_decay", "momentum")
@@ -151,6 +152,7 @@ _IS_FRACTION = re.compile(r"-?(0\.[0-9]+|[0-9.]+[eE]-[0-9]+)").fullmatch
 def check_mapping(
     written: dict[str, Any], keys: Keys, kinds: Mapping[str, Any], diagnostics: Diagnostics
 ) -> None:
+    """Report a plain mapping that was probably meant as a distribution, such as `{min: 0, max: 1}`."""
     if written.keys() in ({"default"}, {"value"}):
         what = f"this is passed on as the mapping {brief(written)}"
         diagnostics.warn(keys, what, f"Write the value alone, or add a distribution. {IF_MEANT}")
@@ -158,7 +160,7 @@ def check_mapping(
         return  # a component, such as {type: Clamp, min: 0, max: 1}
     names = [key for key in written if key not in _BESIDE_A_RANGE or isinstance(written[key], list)]
     lists = [key for key in names if isinstance(written[key], list)]
-    if lists and set(names) - {lists[0]} <= _BESIDE_A_RANGE and (meant := _meant(lists[0], kinds)):
+    if lists and set(names) - {lists[0]} <= _BESIDE_A_RANGE and (meant := _intended_kind(lists[0], kinds)):
         what = f"{lists[0]} is not a distribution. Did you mean {meant}?"
         diagnostics.error(keys, what, f"Write {{{meant}: {brief(written[lists[0]])}}}. {IF_MEANT}")
     for low, high in (("min", "max"), ("low", "high"), ("lower", "upper")):
@@ -168,6 +170,7 @@ def check_mapping(
 
 
 def check_value(value: Any, keys: Keys, diagnostics: Diagnostics) -> None:
+    """Warn of a number in quotes, and of a list where a choice was probably meant."""
     if isinstance(value, str) and len(value) < 30 and _IS_FRACTION(value):
         diagnostics.warn(keys, f"{brief(value)} is text, not a number", "Remove the quotes.")
     if (
@@ -180,9 +183,9 @@ def check_value(value: Any, keys: Keys, diagnostics: Diagnostics) -> None:
         diagnostics.warn(keys, "every trial gets this whole list", fix)
 
 
-def _meant(name: str, kinds: Mapping[str, Any]) -> str | None:
-    word = name.lower()
-    if word in _OTHER_NAMES or word in _HONEST_NAMES:
-        return _OTHER_NAMES.get(word)
-    scrambled = [kind for kind in kinds if sorted(kind) == sorted(word)]
-    return next(iter(scrambled + get_close_matches(word, kinds, n=1, cutoff=0.82)), None)
+def _intended_kind(name: str, kinds: Mapping[str, Any]) -> str | None:
+    lowered = name.lower()
+    if lowered in _OTHER_NAMES or lowered in _NOT_TYPOS:
+        return _OTHER_NAMES.get(lowered)
+    scrambled = [kind for kind in kinds if sorted(kind) == sorted(lowered)]
+    return next(iter(scrambled + get_close_matches(lowered, kinds, n=1, cutoff=0.82)), None)

@@ -12,7 +12,7 @@ def searched_values(node: Node, value: Any) -> dict[str, Any]:
         if isinstance(branch, Choice):
             return searched_values(branch, value)
         if isinstance(branch, Group) and not branch.is_list:
-            names = [key for key in telling_keys(node, branch) if key in value]
+            names = [key for key in distinguishing_keys(node, branch) if key in value]
             marks = {branch.parts[key].path: plain(value[key]) for key in names}
             if shown := marks | searched_values(branch, value):
                 return shown
@@ -27,7 +27,7 @@ def searched_values(node: Node, value: Any) -> dict[str, Any]:
     return shown
 
 
-def telling_keys(choice: Choice, branch: Group) -> list[str]:
+def distinguishing_keys(choice: Choice, branch: Group) -> list[str]:
     """The keys whose fixed values tell a branch from the other options: a name if there is one."""
     others = [option for option in choice.options if option is not branch]
     fixed = {key: part for key, part in branch.parts.items() if part.is_constant()}

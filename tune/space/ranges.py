@@ -16,6 +16,8 @@ from tune.space.writing import brief
 
 @dataclass(frozen=True)
 class Form:
+    """How one kind of range is written: its two numbers, an example, and the keys allowed beside it."""
+
     pair: str
     example: str
     takes: tuple[str, ...]
@@ -46,7 +48,7 @@ def build_range(
         if step and unit:
             raise Unclear("step and round cannot be used together", "Keep one.")
         if kind.endswith("normal"):
-            axis, scale = Axis(key, path, "float", TAIL, 1 - TAIL), _bell(kind, a, b)
+            axis, scale = Axis(key, path, "float", TAIL, 1 - TAIL), _normal_scale(kind, a, b)
         else:
             _check_ends(kind, a, b)
             axis, scale = _stepped(kind, a, b, step, key, path) if step else _direct(kind, a, b, key, path)
@@ -120,7 +122,7 @@ def _stepped(kind: str, low: float, high: float, step: float, key: str, path: st
     return Axis(key, path, "int", 0, steps), Steps(exact(low), exact(step), whole=kind == "int")
 
 
-def _bell(kind: str, centre: float, spread: float) -> Scale:
+def _normal_scale(kind: str, centre: float, spread: float) -> Scale:
     got, fix = brief([centre, spread]), f"Write, for example: {{{kind}: {RANGES[kind].example}}}"
     if kind == "normal":
         if spread <= 0 or abs(centre) + 4.0 * spread > 1e300:

@@ -1,4 +1,4 @@
-"""`${params.x}`: checked when a space is read, and filled in for each trial."""
+"""Checks `${params.x}` references when a space is read, and fills them in for each trial."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -35,7 +35,7 @@ def resolve_references(params: Any) -> Any:
 
 
 def check_references(root: Node, diagnostics: Diagnostics) -> None:
-    """Every reference must have a target in every trial, with no loop and no runaway growth."""
+    """Check that every reference has a target in every trial, forms no loop, and stays within the limits."""
     targets: dict[Node, list[Node]] = {}
     count = 0
     for reference in (node for node in root.walk() if isinstance(node, Reference)):
@@ -48,7 +48,7 @@ def check_references(root: Node, diagnostics: Diagnostics) -> None:
             if (count := count + len(found)) > bounds.VALUES:
                 diagnostics.stop(reference.keys, *_TOO_LARGE)
     if targets:
-        _check_growth(root, targets, diagnostics)
+        _check_expanded_size(root, targets, diagnostics)
 
 
 def _report_absence(reference: Node, path: str, in_some: bool, root: Node, diagnostics: Diagnostics) -> None:
@@ -61,13 +61,13 @@ def _report_absence(reference: Node, path: str, in_some: bool, root: Node, diagn
         diagnostics.error(reference.keys, f"${{params.{path}}} names no parameter", fix)
 
 
-def _check_growth(root: Node, targets: dict[Node, list[Node]], diagnostics: Diagnostics) -> None:
+def _check_expanded_size(root: Node, targets: dict[Node, list[Node]], diagnostics: Diagnostics) -> None:
     measured: dict[Node, tuple[int, int]] = {}
 
     def measure(node: Node, chain: list[Node]) -> tuple[int, int]:
         """The size and the depth of a node once its references are expanded."""
         if node in chain:
-            loop = " -> ".join(f"params.{channel.path}" for channel in [*chain[chain.index(node) :], node])
+            loop = " -> ".join(f"params.{step.path}" for step in [*chain[chain.index(node) :], node])
             diagnostics.stop(node.keys, f"references form a loop: {loop}", "Give one of them a value.")
         if len(chain) > bounds.DEPTH:
             diagnostics.stop(node.keys, *_TOO_LARGE)

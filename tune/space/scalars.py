@@ -1,11 +1,11 @@
-"""What an unquoted value means: YAML 1.2's rules, and a word for what people type by habit."""
+"""Reads unquoted values by the rules of YAML 1.2, and reports common typing mistakes."""
 
 import math
 import re
 import unicodedata
 from typing import Any
 
-_WORDS: dict[str, Any] = {
+_KEYWORDS: dict[str, Any] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
@@ -40,8 +40,8 @@ class Unclear(Exception):
 
 
 def resolve(text: str) -> Any:
-    if text in _WORDS:
-        return _WORDS[text]
+    if text in _KEYWORDS:
+        return _KEYWORDS[text]
     if _IS_INFINITY(text):
         return float(text.replace(".", ""))
     if len(text) > _LONGEST_NUMBER:
@@ -56,7 +56,7 @@ def resolve(text: str) -> Any:
         if math.isinf(number := float(digits)):
             raise Unclear(f"{text} is too large for a number", f'Write .inf, or "{text}" for text.')
         return number
-    _refuse_habits(text)
+    _refuse_mistakes(text)
     return text
 
 
@@ -70,7 +70,7 @@ def check_characters(text: str) -> None:
         )
 
 
-def doubt(text: str) -> tuple[str, str] | None:
+def warning_for(text: str) -> tuple[str, str] | None:
     """Why an unquoted value may not be read as its writer meant, and the fix."""
     if len(text) > _LONGEST_NUMBER:
         return None
@@ -98,7 +98,7 @@ def doubt(text: str) -> tuple[str, str] | None:
     return None
 
 
-def _refuse_habits(text: str) -> None:
+def _refuse_mistakes(text: str) -> None:
     check_characters(text)
     as_text = f'If it is text, write "{text}".'
     if text == "None":

@@ -38,6 +38,8 @@ class Steps(Scale):
 
 @dataclass(frozen=True)
 class Normal(Scale):
+    """A normal distribution. The position is the quantile."""
+
     mean: float
     deviation: float
 
@@ -52,6 +54,8 @@ class Normal(Scale):
 
 @dataclass(frozen=True)
 class LogNormal(Scale):
+    """A log-normal distribution. The position is the quantile."""
+
     median: float
     factor: float
 

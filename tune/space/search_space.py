@@ -13,6 +13,8 @@ from tune.space.values import flatten, plain, same
 
 
 class SearchSpace:
+    """The parsed `params`. It draws parameters, and maps given ones back to positions on its axes."""
+
     def __init__(self, root: Node, written: Any) -> None:
         self.root = root
         self._written = written
@@ -26,7 +28,7 @@ class SearchSpace:
         return isinstance(other, SearchSpace) and same(self._written, other._written, exactly=True)
 
     def __repr__(self) -> str:
-        return f"Parameters({self.to_data()})"
+        return f"SearchSpace({self.to_data()})"
 
     @cached_property
     def size(self) -> int | None:
@@ -55,13 +57,13 @@ class SearchSpace:
         return self._finish(self.root.complete(partial))
 
     def grid(self) -> Iterator[dict[str, Any]]:
-        """Every configuration of a finite space, with the last axis turning fastest."""
+        """Every configuration of a finite space, with the last axis changing fastest."""
         if self.size is None:
             raise ValueError("a space with a continuous range has no grid")
         positions: dict[Axis, float] = {}
         while True:
             yield self.draw(lambda axis: positions.setdefault(axis, axis.low))
-            # An odometer. The wheels after the one that turns are dropped, as its new branch may have others.
+            # Advance the last axis that can. Later axes are dropped, as a new branch may have others.
             while positions:
                 axis, position = positions.popitem()
                 if position < axis.high:

@@ -19,6 +19,8 @@ Positions = dict[Axis, float]
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """One part of `params`: a fixed value, a reference, a group or a distribution."""
+
     keys: Keys  # where it is written in the space file
     path: str  # where its value goes in params
 
@@ -34,7 +36,10 @@ class Node:
         return self.draw(lambda axis: axis.low) if given is MISSING else plain(given)
 
     def distance(self, given: Any) -> float:
-        """Under 1 if a partial value fits, more for each part out of range, infinite for another shape."""
+        """How badly a partial value fits this node.
+
+        Under 1 if it fits, more for each part that is out of range, and infinite for another shape.
+        """
         raise NotImplementedError
 
     def children(self) -> list["Node"]:
@@ -58,6 +63,8 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Fixed(Node):
+    """A value that is the same in every trial."""
+
     value: Any
 
     def draw(self, pick: Pick) -> Any:
@@ -147,6 +154,8 @@ class Group(Node):
 
 @dataclass(frozen=True, eq=False)
 class Distribution(Node):
+    """A searched value, with the axis that a sampler sees."""
+
     axis: Axis
     written: dict[str, Any]  # the mapping in the space file
 
@@ -157,6 +166,8 @@ class Distribution(Node):
 
 @dataclass(frozen=True, eq=False)
 class Range(Distribution):
+    """A numeric distribution. Its scale turns a position on the axis into a value."""
+
     scale: Scale
 
     def draw(self, pick: Pick) -> Any:
@@ -186,6 +197,8 @@ class Range(Distribution):
 
 @dataclass(frozen=True, eq=False)
 class Choice(Distribution):
+    """A choice among options, each of which may have parameters of its own."""
+
     options: tuple[Node, ...]
 
     def children(self) -> list[Node]:
@@ -230,7 +243,7 @@ class Choice(Distribution):
         return best[0]
 
     def named(self, name: Any) -> Node | None:
-        """The branch that a word stands for, as `AdamW` does for `{type: AdamW, ...}`."""
+        """The branch that a name selects, as `AdamW` selects `{type: AdamW, ...}`."""
         if not isinstance(name, str) or any(isinstance(o, Fixed) and o.value == name for o in self.options):
             return None
         for option in self.options:

@@ -1,4 +1,4 @@
-"""Plain values: what `params` is made of."""
+"""Copies, compares, flattens and looks into the plain values that `params` is made of."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Writes values as YAML that `reading`, and any other YAML reader, takes back unchanged."""
+"""Writes values as YAML that any YAML reader reads back unchanged."""
 
 import re
 import sys
@@ -14,6 +14,8 @@ _NEEDS_NO_QUOTES = re.compile(r"(?!None$)(\.\.?/|[A-Za-z_/])[\w./@-]*", re.ASCII
 
 
 class _Dumper(yaml.SafeDumper):
+    """A YAML dumper that quotes all text that could be read as something else."""
+
     def represent_text(self, text: str) -> yaml.ScalarNode:
         return self.represent_scalar("tag:yaml.org,2002:str", text, None if _NEEDS_NO_QUOTES(text) else '"')
 

@@ -12,7 +12,7 @@ from tune.storage.header import read_header
 from tune.storage.journal import Journal
 from tune.storage.layout import SweepFolder
 from tune.storage.locks import is_held
-from tune.storage.remote.download import look_at
+from tune.storage.remote.download import prepare_for_reading
 from tune.storage.state import SweepState, TrialState
 from tune.storage.upgrade import read_stored_space
 
@@ -33,7 +33,7 @@ class Record:
     @classmethod
     def as_it_stands(cls, path: Path | str) -> "Record":
         """For onlookers: trials count as running only while a driver holds the folder."""
-        folder, driven_elsewhere = look_at(path)
+        folder, driven_elsewhere = prepare_for_reading(path)
         record = cls(folder)
         record._driven_elsewhere = driven_elsewhere
         if not record.is_driven():

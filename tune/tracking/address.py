@@ -1,4 +1,4 @@
-"""Which MLflow store a sweep goes to."""
+"""Decides which MLflow store and experiment a sweep goes to, and how to browse it."""
 
 import os
 import shlex
@@ -50,7 +50,10 @@ def is_server(uri: str) -> bool:
 
 
 def browse_command(uri: str) -> str:
-    """Works from any folder, also when the environment that holds MLflow is not activated."""
+    """The command that opens MLflow's UI.
+
+    It works from any folder, also when the environment is not activated.
+    """
     beside_python = Path(sys.executable).with_name("mlflow")
     on_path = shutil.which("mlflow") == str(beside_python) or not beside_python.exists()
     program = "mlflow" if on_path else str(beside_python)

@@ -1,4 +1,7 @@
-"""Uploads a sweep's files. Checkpoints go only at its end, since until then they may be displaced."""
+"""Uploads a sweep's files to MLflow.
+
+Checkpoints go only at its end, since until then better trials may replace them.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -66,7 +69,10 @@ def _sync_checkpoints(runs: Runs, run: Run, wanted: dict[str, Path], mark: str |
 
 @contextmanager
 def _named(path: Path, name: str) -> Iterator[Path]:
-    """An artifact takes its file's name, and after a crash a checkpoint is still under its epoch's."""
+    """Yield a link to `path` that is called `name`.
+
+    An artifact takes its file's name, and after a crash a checkpoint is still named for its epoch.
+    """
     with TemporaryDirectory() as scratch:
         Path(scratch, name).symlink_to(path)
         yield Path(scratch, name)

@@ -1,6 +1,6 @@
 """The saved view that opens a sweep in MLflow's UI as a leaderboard.
 
-MLflow does not document its format, so `tests/results/test_browser.py` opens it in a browser.
+MLflow does not document its format, so `tests/reporting/test_browser.py` opens it in a browser.
 """
 
 import json
@@ -98,7 +98,10 @@ def _view(
 
 
 def _score_finds_the_winner(record: Record) -> bool:
-    """It does not if there is a tie, or a better score of a trial that cannot win."""
+    """Whether sorting by score puts the winner first.
+
+    It does not in a tie, or if a trial that cannot win has a better score.
+    """
     best, cost = record.state.best, record.state.objective.cost
     if best is None or best.score is None:
         return True

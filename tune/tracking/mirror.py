@@ -1,4 +1,4 @@
-"""Makes MLflow show what the record holds. Repeating a sync, after a crash at any point, adds nothing."""
+"""Copies a sweep's record into MLflow. A sync can be repeated after a crash, and adds nothing twice."""
 
 import math
 from typing import Any
@@ -26,11 +26,13 @@ _STATUS = {
     "failed": "FAILED",
     "interrupted": "KILLED",
 }
-# Set last, so a run that has it is whole up to that point.
+# Set last, so a run that has it is complete up to that point.
 _SYNCED = "tune.synced"
 
 
 class Mirror:
+    """Keeps one sweep's MLflow runs up to date with its record."""
+
     def __init__(self, store: Store, record: Record) -> None:
         self._record, self._runs = record, Runs(store, record)
         self._views = UiViews(self._runs, record, store.open())
@@ -92,7 +94,10 @@ class Mirror:
         self._shown[trial.number] = mark
 
     def _finish_trial(self, trial: TrialState, run: Run) -> None:
-        """Each call costs the store milliseconds, so files and the mark wait until the trial is at rest."""
+        """Upload a trial's files and mark its run as synced.
+
+        Each call costs the store milliseconds, so this waits until the trial is neither running nor paused.
+        """
         if trial.status not in ("running", "waiting"):
             if run.tags.get(_SYNCED) != self._shown[trial.number]:
                 artifacts.upload_trial_files(self._runs, run, self._record.folder.trial(trial.number))
@@ -161,6 +166,6 @@ def _scores(score: float, best_epoch: int) -> list[tuple[str, float]]:
 
 
 def _metric(name: str, value: float, time: float, step: int) -> Metric:
-    """With the record's own time, by which MLflow knows a point that it already has."""
+    """A metric point with the record's own time, by which MLflow recognises a point that it already has."""
     # Infinity would be stored as 1.8e308, and flatten the chart.
     return Metric(name, value if math.isfinite(value) else math.nan, milliseconds(time), step)

@@ -23,7 +23,7 @@ def _fingerprinted(name: str) -> str:
 
 
 def key(name: str) -> str:
-    """For parameters and tags."""
+    """A name that MLflow accepts for a parameter or a tag."""
     return name if _cleaned(name) == name else _fingerprinted(name)
 
 

@@ -1,4 +1,7 @@
-"""Travels inside each logged model, and runs it there. So it imports nothing from this package."""
+"""The MLflow pyfunc model that runs an exported program.
+
+This file is copied into each logged model, so it imports nothing from this package.
+"""
 
 from typing import Any
 
@@ -9,6 +12,8 @@ from mlflow.pyfunc.model import PythonModel
 
 
 class ExportedProgram(PythonModel):
+    """Runs a `torch.export` program on NumPy inputs."""
+
     def load_context(self, context: Any) -> None:
         program = torch.export.load(context.artifacts["program"])
         self._names, self._module = list(program.example_inputs[0][0]), program.module()

@@ -1,4 +1,7 @@
-"""The driver's handle on `registering`. Whatever goes wrong there is a warning: the checkpoint is safe."""
+"""Registers the chosen model in MLflow's model registry, by running `registry_process`.
+
+Any failure there is only a warning, because the checkpoint is safe.
+"""
 
 import contextlib
 import json
@@ -18,7 +21,7 @@ _LONGEST_SECONDS = 1800
 
 
 def check_request(record: Record, name: str, tracked: bool) -> None:
-    """For a name that is given after the sweep."""
+    """Check a `register_as` name that is given after the sweep."""
     SweepConfig.from_data(record.config.to_data() | {"mlflow": {"register_as": name}})
     if not tracked:
         raise InputError(
@@ -36,14 +39,20 @@ def register(
     name: str | None = None,
     hurried: Callable[[], bool] = lambda: False,
 ) -> str | None:
-    """Returns the registered model's URI. Without `name`, it is for a completed sweep that asks for it."""
+    """Register the model, and return its URI.
+
+    Without `name`, it acts only for a completed sweep whose space has `register_as`.
+    """
     if name is None and record.config.mlflow and record.state.status == "completed":
         name = record.config.mlflow.register_as
     if name is None or uri is None or hurried():
         return None
     note(f"Exporting the model, to register it as {name}.")
-    order, began = json.dumps({"folder": str(record.folder.path), "uri": uri, "name": name}), time.monotonic()
-    reply, noise = "", ""
+    request, began = (
+        json.dumps({"folder": str(record.folder.path), "uri": uri, "name": name}),
+        time.monotonic(),
+    )
+    reply, stderr = "", ""
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "tune.tracking.registry_process"],
         stdin=subprocess.PIPE,
@@ -56,21 +65,21 @@ def register(
     ) as process:
         assert process.stdin is not None
         try:
-            # Down a pipe, which then stays open for as long as the driver lives.
+            # Sent through a pipe, which then stays open for as long as the driver lives.
             with os.fdopen(os.dup(process.stdin.fileno()), "w") as line:
-                print(order, file=line, flush=True)
+                print(request, file=line, flush=True)
                 while not hurried() and time.monotonic() - began < _LONGEST_SECONDS:
                     with contextlib.suppress(subprocess.TimeoutExpired):
-                        reply, noise = process.communicate(timeout=0.2)
+                        reply, stderr = process.communicate(timeout=0.2)
                         break
         finally:
             process.kill()
     with contextlib.suppress(OSError), record.folder.log.open("a") as log:
-        log.write(redact(noise))
-    news = json.loads(reply or '{"error": "the export was cut off"}')
-    if "error" in news:
+        log.write(redact(stderr))
+    result = json.loads(reply or '{"error": "the export was cut off"}')
+    if "error" in result:
         warn(
-            f"No model was registered as {name}: {news['error'].rstrip('.')}. "
+            f"No model was registered as {name}: {result['error'].rstrip('.')}. "
             f"The sweep and its checkpoints are as they were. See {record.folder.log}"
         )
-    return news.get("model")
+    return result.get("model")

@@ -1,6 +1,6 @@
 """The process that exports the chosen checkpoint, logs it as an MLflow model and registers it.
 
-It runs the user's code, which may print, hang or crash, so it is not the driver. `registrar` starts it.
+It runs the user's code, which may print, hang or crash, so it is not the driver. `registry` starts it.
 """
 
 import json
@@ -72,16 +72,16 @@ def _end_with_the_driver() -> None:
 
 
 def main() -> None:
-    order = json.loads(sys.stdin.readline())
+    request = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_the_driver, daemon=True).start()
     reply = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
-        news = {"model": register(Record.as_it_stands(order["folder"]), order["uri"], order["name"])}
+        result = {"model": register(Record.as_it_stands(request["folder"]), request["uri"], request["name"])}
     except (Exception, SystemExit) as error:
         print(traceback.format_exc(), file=sys.stderr, flush=True)
-        news = {"error": redact((str(error).strip() or type(error).__name__).splitlines()[0][:300])}
-    print(json.dumps(news), file=reply, flush=True)
+        result = {"error": redact((str(error).strip() or type(error).__name__).splitlines()[0][:300])}
+    print(json.dumps(result), file=reply, flush=True)
     os._exit(0)
 
 
@@ -90,7 +90,10 @@ if __name__ == "__main__":
 
 
 def save_model(call: Call, folder: Path) -> None:
-    """Not by `mlflow.pytorch`, whose exported models take only one tensor."""
+    """Save an exported call as a pyfunc model.
+
+    `mlflow.pytorch` is not used, because its exported models take only one tensor.
+    """
     with TemporaryDirectory() as scratch:
         inputs, output, shapes = export(call, program := Path(scratch, "program.pt2"))
         outputs: dict[Any, Any] = output if isinstance(output, dict) else {None: output}

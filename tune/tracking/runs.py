@@ -1,4 +1,4 @@
-"""Finds a sweep's runs in MLflow, and makes those that are missing. Never two for one trial."""
+"""Finds a sweep's runs in MLflow, and creates those that are missing. A trial never gets two."""
 
 import json
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ PARENT = "sweep"
 
 @dataclass
 class Run:
+    """What is known locally about one MLflow run."""
+
     id: str
     artifact_uri: str
     tags: dict[str, str]
@@ -25,12 +27,14 @@ class Run:
 
 
 class Runs:
+    """One sweep's MLflow runs: the parent, and a child for each trial."""
+
     def __init__(self, store: Store, record: Record) -> None:
         self._record, self._experiment = record, store.open()
         self.client = store.client
         self._noted = record.mlflow_runs()
         self.metric_names = names.MetricNames(dict(self._noted.get("metric_names", {})))
-        # MLflow is asked, not our own notes: a crash may have come between making a run and noting it.
+        # Ask MLflow, not `mlflow.json`: a crash may have come between creating a run and saving its id.
         self._runs = {run.tags["tune.run"]: run for run in self._search()}
 
     def get(self, role: str, name: str, began: float) -> Run:

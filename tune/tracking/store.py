@@ -12,16 +12,20 @@ from tune.storage.locks import holding
 from tune.system.mlflow_settings import sqlite_file
 from tune.tracking.address import is_server
 
-_WAYS_OUT = "\n  Correct mlflow.uri or MLFLOW_TRACKING_URI, or write mlflow=false to run without it."
+_FIX = "\n  Correct mlflow.uri or MLFLOW_TRACKING_URI, or write mlflow=false to run without it."
 
 
 class Unreachable(Exception):
+    """The store could not be opened. `slow` is true if it only timed out."""
+
     def __init__(self, message: str, slow: bool) -> None:
         super().__init__(message)
         self.slow = slow
 
 
 class Store:
+    """An MLflow client and the sweep's experiment, opened on first use."""
+
     client: MlflowClient
 
     def __init__(self, uri: str, experiment: str) -> None:
@@ -33,17 +37,17 @@ class Store:
         """Returns the experiment's id."""
         if self.experiment_id is None:
             try:
-                with self._alone():
+                with self._setup_lock():
                     self.client = MlflowClient(self.uri)
                     experiment = self._experiment()
             except Exception as error:
-                raise Unreachable(explain(error) + _WAYS_OUT, slow="Read timed out" in str(error)) from None
+                raise Unreachable(explain(error) + _FIX, slow="Read timed out" in str(error)) from None
             self._check(experiment)
             self.experiment_id = experiment.experiment_id
         return str(self.experiment_id)
 
-    def _alone(self) -> AbstractContextManager[None]:
-        """Processes that set up one SQLite file at the same time crash each other."""
+    def _setup_lock(self) -> AbstractContextManager[None]:
+        """Lock an SQLite store, because processes that set one up at the same time crash each other."""
         if self._file is None:
             return nullcontext()
         self._file.parent.mkdir(parents=True, exist_ok=True)

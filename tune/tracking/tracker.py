@@ -1,4 +1,7 @@
-"""The driver's handle on the MLflow writer. Unlike a thread, a process can be ended when a server hangs."""
+"""Starts and controls the MLflow writer from the driver.
+
+The writer is a process because, unlike a thread, it can be ended when a server hangs.
+"""
 
 import contextlib
 import json
@@ -23,7 +26,7 @@ _SECONDS_WHEN_HURRIED = 6
 
 
 class Tracker:
-    """With no URI it does nothing."""
+    """The driver's handle on the MLflow writer process. With no URI it does nothing."""
 
     def __init__(
         self, record: Record, uri: str | None, warn: Callable[[str], None], must_answer: bool
@@ -31,9 +34,9 @@ class Tracker:
         self._record, self._uri, self._warn, self._must_answer = record, uri, warn, must_answer
         self._writer: subprocess.Popen[str] | None = None
         self._answered, self._settled = threading.Event(), threading.Event()
-        self._refusal: str | None = None
+        self._error: str | None = None
         self._following = False
-        self._troubled = False
+        self._warned = False
         self.up_to_date = uri is None
 
     def __enter__(self) -> Self:
@@ -45,12 +48,12 @@ class Tracker:
                 stderr=subprocess.DEVNULL,
                 text=True,
                 env=client_environment(),
-                # Out of reach of Ctrl-C, since it has the interruption to record.
+                # Ctrl-C must not reach it, because it still has to record the interruption.
                 process_group=0,
             )
             threading.Thread(target=self._listen, daemon=True).start()
-            # Down a pipe, so that a password is on no command line.
-            self._tell(uri=self._uri, experiment=experiment_name(self._record.config))
+            # Sent through a pipe, so that a password is on no command line.
+            self._send(uri=self._uri, experiment=experiment_name(self._record.config))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -63,22 +66,22 @@ class Tracker:
     def check(self) -> None:
         """Waits until the store has been opened. Raises if the user has to change something."""
         if self._writer is not None and not self._answered.wait(_SECONDS_TO_ANSWER):
-            self._trouble("it is slow to answer")
-        if self._refusal:
-            raise InputError(self._refusal)
+            self._warn_once("it is slow to answer")
+        if self._error:
+            raise InputError(self._error)
 
     def follow(self, folder: SweepFolder) -> None:
         self._following = True
-        self._tell(folder=str(folder.path))
+        self._send(folder=str(folder.path))
 
     def finish(self, hurried: Callable[[], bool] = lambda: False, patient: bool = False) -> None:
-        """Waits for the writer to catch up, but not for a store that fails or crawls."""
+        """Waits for the writer to catch up, but not for a store that fails or is very slow."""
         if self._writer is None or not self._following:
             return
-        self._tell(finish=True)
-        began, patience = time.monotonic(), math.inf if patient else self._patience()
+        self._send(finish=True)
+        began, timeout = time.monotonic(), math.inf if patient else self._timeout()
         while not self._settled.wait(0.05):
-            if time.monotonic() - began > (_SECONDS_WHEN_HURRIED if hurried() else patience):
+            if time.monotonic() - began > (_SECONDS_WHEN_HURRIED if hurried() else timeout):
                 break
         if not self.up_to_date:
             command = shlex.join(["python", "-m", "tune.report", f"sweep={self._record.folder.path}"])
@@ -86,12 +89,12 @@ class Tracker:
                 f"MLflow is not up to date. The sweep folder has everything; to catch up, run: {command}"
             )
 
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
         record = self._record
         kept = [path for trial in record.state.trials for path in record.checkpoints(trial).values()]
         return 20 + 0.2 * len(record.state.trials) + sum(path.stat().st_size for path in kept) / 2e6
 
-    def _tell(self, **fields: Any) -> None:
+    def _send(self, **fields: Any) -> None:
         if self._writer is not None and self._writer.stdin is not None:
             with contextlib.suppress(OSError):  # it died, which `_listen` reports
                 print(json.dumps(fields), file=self._writer.stdin, flush=True)
@@ -100,19 +103,19 @@ class Tracker:
         assert self._writer is not None and self._writer.stdout is not None
         with self._writer.stdout as replies:
             for line in replies:
-                news, detail = json.loads(line)
-                if news == "refused" or (news == "absent" and self._must_answer):
-                    self._refusal = f"mlflow: {redact(str(self._uri))}: {detail}"
-                elif news in ("absent", "slow", "failed"):
-                    self._trouble(detail)
-                self.up_to_date = news == "finished"
+                status, detail = json.loads(line)
+                if status == "refused" or (status == "absent" and self._must_answer):
+                    self._error = f"mlflow: {redact(str(self._uri))}: {detail}"
+                elif status in ("absent", "slow", "failed"):
+                    self._warn_once(detail)
+                self.up_to_date = status == "finished"
                 self._answered.set()
         self._answered.set()
         self._settled.set()
 
-    def _trouble(self, detail: str) -> None:
-        if not self._troubled:
-            self._troubled = True
+    def _warn_once(self, detail: str) -> None:
+        if not self._warned:
+            self._warned = True
             cause = detail.splitlines()[0].rstrip(".")
             self._warn(
                 f"MLflow at {redact(str(self._uri))}: {cause}. Training goes on, and MLflow will catch up."

@@ -1,4 +1,4 @@
-"""Makes MLflow open on the answer: the saved view, the result in words, and the report's files."""
+"""Sets up a sweep's pages in MLflow's UI: the saved view, the description and the report's files."""
 
 import zlib
 
@@ -12,6 +12,8 @@ _DESCRIBED = "tune.described"
 
 
 class UiViews:
+    """Keeps the saved view, the parent run's description and the report's artifacts up to date."""
+
     def __init__(self, runs: Runs, record: Record, experiment_id: str) -> None:
         self._runs, self._record, self._experiment = runs, record, experiment_id
         self._view: str | None = None

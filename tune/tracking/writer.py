@@ -19,22 +19,24 @@ from tune.system.redaction import redact
 if TYPE_CHECKING:
     from tune.tracking.store import Store
 
-# A sync that costs much is followed by a longer pause, in which short trials begin and end unseen.
+# A costly sync is followed by a longer pause, so a short trial may need only one sync.
 _SECONDS_BETWEEN_SYNCS, _LONGEST_PAUSE, _SHARE_OF_A_CORE = 1.0, 4.0, 0.02
 _SECONDS_AFTER_A_FAILURE = 3.0
 _SECONDS_TO_OUTLIVE_THE_DRIVER = 3
 
 
 class Writer:
+    """Syncs the record to MLflow at intervals, until the driver finishes or dies."""
+
     def __init__(self, replies: TextIO) -> None:
         self._replies = replies
-        self._orders: queue.Queue[dict[str, Any]] = queue.Queue()
+        self._requests: queue.Queue[dict[str, Any]] = queue.Queue()
         threading.Thread(target=self._listen, daemon=True).start()
 
     def run(self) -> None:
         from tune.tracking.store import Store, Unreachable
 
-        store = Store(**self._orders.get())
+        store = Store(**self._requests.get())
         try:
             store.open()
             self._reply("ready")
@@ -42,7 +44,7 @@ class Writer:
             return self._reply("refused", str(error))
         except Unreachable as error:
             self._reply("slow" if error.slow else "absent", str(error))
-        if folder := self._orders.get().get("folder"):
+        if folder := self._requests.get().get("folder"):
             record = Record(folder)
             with holding(record.folder.lock("mlflow"), patience=60):
                 self._follow(store, record)
@@ -56,8 +58,8 @@ class Writer:
         mirror, last_round, pause = None, False, 0.0
         while not last_round:
             with suppress(queue.Empty):
-                # Both orders that can still come mean that the driver is done: finish, or its death.
-                last_round = self._orders.get(timeout=pause) is not None
+                # Any further request means that the driver is done: it finished, or it died.
+                last_round = self._requests.get(timeout=pause) is not None
             try:
                 record.refresh()
                 if last_round:
@@ -66,8 +68,8 @@ class Writer:
                 began = time.process_time()
                 mirror.sync()
                 self._reply("finished" if last_round else "synced")
-                earned = (time.process_time() - began) / _SHARE_OF_A_CORE
-                pause = min(max(earned, _SECONDS_BETWEEN_SYNCS), _LONGEST_PAUSE)
+                proportional = (time.process_time() - began) / _SHARE_OF_A_CORE
+                pause = min(max(proportional, _SECONDS_BETWEEN_SYNCS), _LONGEST_PAUSE)
             except Exception as error:
                 # A call that failed may still have had its effect, so the next mirror asks what is there.
                 mirror, pause = None, _SECONDS_AFTER_A_FAILURE
@@ -75,14 +77,14 @@ class Writer:
 
     def _listen(self) -> None:
         for line in sys.stdin:
-            self._orders.put(json.loads(line))
-        # The driver was killed. There is just the time to show its runs as ended.
+            self._requests.put(json.loads(line))
+        # The driver was killed. Allow a few seconds to mark its runs as ended.
         signal.alarm(_SECONDS_TO_OUTLIVE_THE_DRIVER)
-        self._orders.put({})
+        self._requests.put({})
 
-    def _reply(self, news: str, detail: str = "") -> None:
+    def _reply(self, status: str, detail: str = "") -> None:
         with suppress(BrokenPipeError):
-            print(json.dumps([news, redact(detail)]), file=self._replies, flush=True)
+            print(json.dumps([status, redact(detail)]), file=self._replies, flush=True)
 
 
 def main() -> None:

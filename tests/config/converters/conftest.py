@@ -13,7 +13,7 @@ from tune.config.converters import convert_file
 class Converted:
     text: str
     notes: str
-    space: SweepConfig
+    config: SweepConfig
 
     def draws(self, count=400):
         rng = random.Random(0)
@@ -22,12 +22,12 @@ class Converted:
     def ends(self):
         return [self.config.params.draw(lambda axis, e=end: getattr(axis, e))["x"] for end in ("low", "high")]
 
-    def says(self, words):
+    def says(self, message):
         """On standard error, and in a comment."""
         comments = " ".join(
             line.strip(" #") for line in self.text.splitlines() if line.strip().startswith("#")
         )
-        return words in self.notes and words in comments
+        return message in self.notes and message in comments
 
 
 @pytest.fixture
@@ -35,9 +35,9 @@ def convert(tmp_path, monkeypatch):
     """Converts a text, and loads the result. What the source lacks is given only to the loading."""
     monkeypatch.chdir(tmp_path)
 
-    def run(text, *words):
+    def run(text, *arguments):
         Path("source.yaml").write_text(textwrap.dedent(text).lstrip("\n"))
-        draft = convert_file(Path("source.yaml"), words)
+        draft = convert_file(Path("source.yaml"), arguments)
         Path("space.yaml").write_text(draft.to_yaml())
         lacking = {"trainable": "json", "metric": "m", "mode": "min", "trials": 5, "epochs": 50}
         overrides = {key: value for key, value in lacking.items() if key not in draft.document}

@@ -67,7 +67,7 @@ leaves = st.sampled_from(
 
 def tables(*keys, **fixed):
     optional = dict.fromkeys(keys, leaves) | {
-        key: st.sampled_from(words) | leaves for key, words in fixed.items()
+        key: st.sampled_from(values) | leaves for key, values in fixed.items()
     }
     return st.fixed_dictionaries({}, optional=optional)
 

@@ -58,7 +58,7 @@ def test_the_documented_values(convert, written, values):
 )
 def test_the_documented_ends_and_scale(convert, written, low, middle, high):
     converted = convert(config(written))
-    assert repr([*converted.ends(), converted.space.params.defaults()["x"]]) == repr([low, high, middle])
+    assert repr([*converted.ends(), converted.config.params.defaults()["x"]]) == repr([low, high, middle])
 
 
 def test_the_settings_and_nested_keys(convert):
@@ -90,7 +90,11 @@ def test_the_settings_and_nested_keys(convert):
 def test_hydras_defaults(convert):
     converted = convert(config())
     assert "\nmode: min" in converted.text and converted.says("add metric")
-    assert (converted.space.trials, converted.space.sampler.type, converted.space.asha) == (20, "tpe", None)
+    assert (converted.config.trials, converted.config.sampler.type, converted.config.asha) == (
+        20,
+        "tpe",
+        None,
+    )
 
 
 def test_the_sampler_may_come_from_the_defaults_list(convert):
@@ -99,7 +103,7 @@ def test_the_sampler_may_come_from_the_defaults_list(convert):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "message"),
     [
         (config("glob(*)"), "glob needs Hydra's config tree"),
         (config("interval(0, ${model.top})"), "${model.top} needs Hydra's config tree"),
@@ -115,8 +119,8 @@ def test_the_sampler_may_come_from_the_defaults_list(convert):
         ("hydra: {sweeper: {params: {x: 'range(1, 3)'}}}", "taken to be the Optuna sweeper"),
     ],
 )
-def test_nothing_is_dropped_in_silence(convert, text, words):
-    assert convert(text).says(words)
+def test_nothing_is_dropped_in_silence(convert, text, message):
+    assert convert(text).says(message)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_the_documented_values(convert, spec, values):
 def test_the_documented_ends_and_scale(convert, spec, low, middle, high):
     converted = convert(sweep(spec))
     assert converted.ends() == pytest.approx([low, high], rel=1e-10)
-    assert converted.space.params.defaults()["x"] == pytest.approx(middle)
+    assert converted.config.params.defaults()["x"] == pytest.approx(middle)
     assert all(type(value) is float for value in converted.draws(5))
 
 
@@ -81,7 +81,7 @@ def test_probabilities_and_the_half_share_of_rounded_ends(convert):
 )
 def test_a_grid_steps_from_min_and_leaves_out_max(convert, spec, values):
     converted = convert(sweep(spec, "grid"))
-    assert [params["x"] for params in converted.space.params.grid()] == values
+    assert [params["x"] for params in converted.config.params.grid()] == values
     assert "add trials" not in converted.notes
 
 
@@ -103,12 +103,12 @@ def test_the_goal_is_to_minimize_unless_it_is_given(convert, more):
 )
 def test_hyperband_becomes_rungs(convert, rule, rungs):
     converted = convert(sweep(more=f"early_terminate: {{type: hyperband, {rule}}}"))
-    assert converted.space.rungs == rungs
+    assert converted.config.rungs == rungs
     assert converted.says("counts logged values") and converted.says("add epochs")
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "message"),
     [
         (sweep(more="command: [python, '${program}']"), "command: not carried over"),
         (sweep(more="entity: team"), "entity: not carried over"),
@@ -122,8 +122,8 @@ def test_hyperband_becomes_rungs(convert, rule, rungs):
         (sweep(method="custom"), "The sampler is tpe"),
     ],
 )
-def test_nothing_is_dropped_in_silence(convert, text, words):
-    assert convert(text).says(words)
+def test_nothing_is_dropped_in_silence(convert, text, message):
+    assert convert(text).says(message)
 
 
 @pytest.mark.parametrize(
@@ -145,9 +145,9 @@ def test_a_wrong_source_is_refused(convert, text, message):
     assert message in str(caught.value)
 
 
-def test_words_supply_what_is_lacking_and_are_checked(convert):
+def test_arguments_supply_what_is_lacking_and_are_checked(convert):
     converted = convert(sweep(), "trainable=json", "epochs=3", "metric=loss", "trials=2", "sampler=qmc")
     assert "TO DO" not in converted.text + converted.notes and "method: random" not in converted.text
-    assert (converted.space.epochs, converted.space.sampler.type) == (3, "qmc")
+    assert (converted.config.epochs, converted.config.sampler.type) == (3, "qmc")
     with pytest.raises(InputError, match="Did you mean epochs"):
         convert(sweep(), "epoch=3")

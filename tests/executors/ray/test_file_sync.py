@@ -49,7 +49,7 @@ def test_files_arrive_before_their_epoch_and_come_back_for_a_resume(shared_ray, 
         running_score = RunningScore(Objective("score", "max", epochs, (), None))
         job = Job(str(here / "train.py"), {}, running_score, home.path, here, checkpoint=checkpoint)
         file_sync = FileSync(driver, file_server, job, here / f"scratch-{epochs}")
-        with file_sync.on_duty():
+        with file_sync.syncing():
             assert attempt(file_sync.job, DistContext(), file_sync).error is None
     assert driver.arrived == [(1, ["1.txt"]), (2, ["2.txt"]), (3, ["3.txt"])]
     assert home.log.read_text().count("score") == 3

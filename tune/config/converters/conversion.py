@@ -24,7 +24,7 @@ _NEEDED = {
 }
 
 
-def convert_file(path: Path, words: Sequence[str] = ()) -> Draft:
+def convert_file(path: Path, arguments: Sequence[str] = ()) -> Draft:
     diagnostics = Diagnostics(SourceLocation(str(path), file=path))
     source = diagnostics.document = read_file(path, diagnostics.home, diagnostics, strict=False)
     if (dialect := dialect_of(source)) is None:
@@ -34,9 +34,9 @@ def convert_file(path: Path, words: Sequence[str] = ()) -> Draft:
         diagnostics.stop((), "this is neither a W&B sweep nor a config of Hydra's Optuna sweeper", fix)
     draft = Draft(f"Converted from the {dialect} sweep {path.name} by python -m tune.convert.", diagnostics)
     (convert_wandb if dialect == "W&B" else convert_hydra)(source, draft)
-    apply_words(draft.document, words, diagnostics)
-    for word in words:
-        draft.forget(word.partition("=")[0])
+    apply_words(draft.document, arguments, diagnostics)
+    for argument in arguments:
+        draft.forget(argument.partition("=")[0])
     _check(draft)
     return draft
 
@@ -46,7 +46,7 @@ def _check(draft: Draft) -> None:
     missing = [key for key in absent if key != "trials" or needs_trials(draft.document)]
     for key in missing:
         example, meaning = _NEEDED[key]
-        draft.note((), f"TO DO: add {key} ({meaning}), or convert with a word such as {key}={example}")
+        draft.note((), f"TO DO: add {key} ({meaning}), or convert with an argument such as {key}={example}")
     whole = draft.diagnostics.document = deepcopy(draft.document)
     for key in missing:
         whole.put(key, _NEEDED[key][0], draft.diagnostics.home)

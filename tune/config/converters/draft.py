@@ -16,6 +16,8 @@ _ORDER = [*Settings.model_fields, "first_trials", "params"]
 
 
 class Draft:
+    """A space file that a converter is filling in, with notes on what it could not convert."""
+
     def __init__(self, title: str, diagnostics: Diagnostics) -> None:
         self.title = title
         self.diagnostics = diagnostics  # about the source file
@@ -51,7 +53,7 @@ class Draft:
                 self.drop((*source, key))
 
     def forget(self, key: str) -> None:
-        """Takes the remarks off what the command line has replaced."""
+        """Drop the comment on a key that the command line has replaced."""
         self._beside = {keys: was for keys, was in self._beside.items() if dotted(keys) != key}
 
     def to_yaml(self) -> str:

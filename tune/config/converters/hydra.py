@@ -1,4 +1,4 @@
-"""The settings of Hydra's Optuna sweeper, and where its parameters go."""
+"""Converts a config of Hydra's Optuna sweeper: its settings, and where each parameter goes."""
 
 import re
 from typing import Any
@@ -174,7 +174,7 @@ def _defaults(source: Table) -> list[Any]:
 
 
 def _is_hydras_own(entry: Any) -> bool:
-    return entry == "_self_" or any(word in str(entry) for word in ("sweeper", "sampler"))
+    return entry == "_self_" or any(name in str(entry) for name in ("sweeper", "sampler"))
 
 
 def _selected(source: Table, group: str) -> Any:

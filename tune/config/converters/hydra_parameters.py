@@ -1,4 +1,4 @@
-"""What Hydra's Optuna sweeper makes of one parameter, in either of its forms."""
+"""Converts one parameter of Hydra's Optuna sweeper, in the `params` or the `search_space` form."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -28,6 +28,8 @@ class NeedsConfigTree(Exception):
 
 @dataclass(frozen=True)
 class _Sweep:
+    """The value of a Hydra sweep expression: a choice, a range or an interval."""
+
     kind: str  # choice, range or interval
     values: list[Any]
     log: bool = False

@@ -13,12 +13,14 @@ _CALL = re.compile(r"([A-Za-z_]\w*)\s*\(")
 _ARGUMENT_NAME = re.compile(r"\s*([A-Za-z_]\w*)\s*=")
 _KEY = re.compile(r"\s*([^\s,:{}\[\]()'\"]+)\s*:")
 _UNQUOTED = re.compile(r"""(?:\$\{[^{}]*\}|\\.|[^,()\[\]{}'"=\\])+""")
-_WORDS = {"null": None, "true": True, "false": False, "inf": float("inf"), "-inf": float("-inf")}
+_KEYWORDS = {"null": None, "true": True, "false": False, "inf": float("inf"), "-inf": float("-inf")}
 _IS_NUMBER = re.compile(r"[-+]?(?!0[0-9_])[0-9._]+([eE][-+]?[0-9]+)?").fullmatch
 
 
 @dataclass(frozen=True)
 class Call:
+    """A function call in an expression, with its positional and named arguments."""
+
     name: str
     arguments: list[Any]
     named: dict[str, Any]
@@ -35,6 +37,8 @@ def parse_expression(text: str) -> Any:
 
 
 class _Parser:
+    """A recursive-descent parser for one expression."""
+
     def __init__(self, text: str) -> None:
         self.text, self.at, self.elements = text, 0, 0
 
@@ -50,8 +54,8 @@ class _Parser:
             return re.sub(r"\\(['\"])", r"\1", quoted[1] or quoted[2] or "")
         if call := self.match(_CALL):
             return self.call(call[1], depth)
-        if word := self.match(_UNQUOTED):
-            return _primitive(word[0].strip())
+        if token := self.match(_UNQUOTED):
+            return _primitive(token[0].strip())
         raise self.fault("a value")
 
     def call(self, name: str, depth: int) -> Call:
@@ -96,7 +100,7 @@ class _Parser:
         return Unclear(what, "Match the brackets and commas, and put text with special characters in quotes.")
 
 
-def _primitive(word: str) -> Any:
-    if word.lower() in _WORDS:
-        return _WORDS[word.lower()]
-    return scalars.resolve(word) if _IS_NUMBER(word) else re.sub(r"\\([ ,:=()\[\]{}\\])", r"\1", word)
+def _primitive(token: str) -> Any:
+    if token.lower() in _KEYWORDS:
+        return _KEYWORDS[token.lower()]
+    return scalars.resolve(token) if _IS_NUMBER(token) else re.sub(r"\\([ ,:=()\[\]{}\\])", r"\1", token)

@@ -1,4 +1,4 @@
-"""Numeric ranges as both converters need them."""
+"""Builds the numeric ranges that both converters write."""
 
 from typing import Any
 

@@ -1,17 +1,39 @@
-"""The settings of a W&B sweep."""
+"""Converts a W&B sweep: its settings, and its `parameters` with W&B's meaning of each bound."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
-from tune.config.converters.draft import Draft
-from tune.config.converters.wandb_parameters import convert_parameters
+from tune.config.converters.draft import Draft, constant
+from tune.config.converters.ranges import number, span, stepped
 from tune.config.settings import folder_name
-from tune.space.diagnostics import Table
+from tune.errors import did_you_mean
+from tune.space.diagnostics import Keys, Table
+from tune.space.scalars import Unclear
 from tune.space.values import is_number
 from tune.space.writing import brief
 
 _SAMPLERS = {"grid": "grid", "random": "random", "bayes": "gp"}
 _MODES = {"minimize": "min", "maximize": "max"}
 _NO_COMMAND = "A trial calls train(params, trial), not a command line."
+
+Say = Callable[[str], None]
+
+_ENDS, _BELL = ("min", "max"), ("mu", "sigma")
+_CONTINUOUS = {
+    **dict.fromkeys(("uniform", "log_uniform", "log_uniform_values"), _ENDS),
+    **dict.fromkeys(("normal", "log_normal"), _BELL),
+    "beta": ("a", "b"),
+}
+# Each distribution, and the keys that it reads.
+_READS = {
+    "constant": ("value",),
+    "categorical": ("values", "probabilities"),
+    "categorical_w_probabilities": ("values", "probabilities"),
+    **dict.fromkeys(("int_uniform", "inv_log_uniform", "inv_log_uniform_values"), _ENDS),
+    **_CONTINUOUS,
+    **{f"q_{name}": (*keys, "q") for name, keys in _CONTINUOUS.items()},
+}
 
 
 def convert_wandb(source: Table, draft: Draft) -> None:
@@ -37,7 +59,7 @@ def convert_wandb(source: Table, draft: Draft) -> None:
         draft.drop(("command",), f"{_NO_COMMAND} Move any fixed arguments to params.")
     carried = {"method", "metric", "early_terminate", "run_cap", "name", "project", "parameters"}
     draft.drop_others(source, carried | {"program", "command"}, ())
-    convert_parameters(source["parameters"], ("parameters",), ("params",), method == "grid", draft)
+    _parameters(source["parameters"], ("parameters",), ("params",), method == "grid", draft)
 
 
 def _metric(metric: Any, draft: Draft) -> None:
@@ -105,3 +127,112 @@ def _first_bands(rule: Table, eta: float) -> list[int]:
         while len(bands) < min(rule["s"], 100) and (band := band / eta) >= 1:
             bands.append(int(band))
     return bands[::-1]
+
+
+def _parameters(parameters: Any, source: Keys, target: Keys, is_grid: bool, draft: Draft) -> None:
+    if not isinstance(parameters, Table):
+        draft.diagnostics.error(
+            source, f"expected a mapping, got {brief(parameters)}", "Indent the parameters."
+        )
+        return
+    for name, spec in parameters.items():
+        old, new = (*source, name), (*target, name)
+        if isinstance(spec, Table) and "parameters" in spec:
+            draft.put(new, {}, old)
+            _parameters(spec["parameters"], (*old, "parameters"), new, is_grid, draft)
+            draft.drop_others(spec, {"parameters"}, old)
+            continue
+        try:
+            _convert(spec, old, new, is_grid, draft)
+        except Unclear as unclear:
+            draft.diagnostics.error(old, *unclear.args)
+
+
+def _convert(spec: Any, old: Keys, new: Keys, is_grid: bool, draft: Draft) -> None:
+    def say(text: str) -> None:
+        draft.note(old, text, above=new)
+
+    name = _distribution(spec)
+    draft.drop_others(spec, {"distribution", *_READS[name]}, old)
+    if name == "constant":
+        draft.put(new, constant(spec.get("value")), old)
+    elif name.startswith("categorical"):
+        draft.put(new, _choice(spec, say), old)
+    elif name.endswith("beta") and (number(spec, "a", 1), number(spec, "b", 1)) != (1, 1):
+        draft.drop(old, f"There is no beta distribution. Give it a range within [0, 1]. It was {brief(spec)}")
+    elif is_grid and name == "q_uniform":
+        steps = stepped(number(spec, "min"), number(spec, "max"), number(spec, "q", 1), include_high=False)
+        draft.put(
+            new, steps, old, was=f"in a W&B grid, steps count from min and leave out max, {spec['max']}"
+        )
+    else:
+        given = ", ".join(f"{key} {brief(spec[key])}" for key in _READS[name] if key in spec)
+        draft.put(new, _range(name, spec, say), old, was=f"{name} {given}".strip())
+
+
+def _distribution(spec: Any) -> str:
+    if isinstance(spec, Table):
+        if (name := spec.get("distribution")) is not None:
+            if str(name) not in _READS:
+                nearest = did_you_mean(str(name), _READS)
+                raise Unclear(
+                    f"W&B has no distribution {brief(name)}.{nearest}", f"It has: {', '.join(_READS)}"
+                )
+            return str(name)
+        if "value" in spec or "values" in spec:
+            return "categorical" if "values" in spec else "constant"
+        if "min" in spec or "max" in spec:
+            return "int_uniform" if all(isinstance(number(spec, end), int) for end in _ENDS) else "uniform"
+    fix = "Write value, values, min and max, or distribution under it."
+    raise Unclear(f"{brief(spec)} is not a W&B parameter", fix)
+
+
+def _choice(spec: Table, say: Say) -> dict[str, Any]:
+    values, chances = spec.get("values"), spec.get("probabilities")
+    if not isinstance(values, list) or not values:
+        raise Unclear(f"values must be a list, got {brief(values)}", "Write, for example: values: [16, 32]")
+    if "None" in values:
+        say("None is text, as it was to W&B. Write null for Python's None.")
+    if chances is None:
+        return {"choice": [constant(value) for value in values]}
+    if not isinstance(chances, list) or len(chances) != len(values) or not all(map(is_number, chances)):
+        raise Unclear(
+            f"expected {len(values)} probabilities, got {brief(chances)}", "Give one for each value."
+        )
+    if never := [value for value, chance in zip(values, chances, strict=True) if not chance]:
+        say(f"left out, having a probability of 0: {brief(never)}")
+    options = [constant(value) for value, chance in zip(values, chances, strict=True) if chance]
+    return {"choice": options, "weights": [chance for chance in chances if chance]}
+
+
+def _range(name: str, spec: Table, say: Say) -> Any:
+    rounding = {"round": number(spec, "q", 1)} if name.startswith("q_") else {}
+    name = name.removeprefix("q_")
+    if name == "beta":
+        return span("uniform", 0, 1, **rounding)
+    if name.endswith("normal"):
+        mu, sigma = number(spec, "mu", 0), number(spec, "sigma", 1)
+        say("the outer 0.1% on each side of a normal is not searched.")
+        bell = {"normal": [mu, sigma]} if name == "normal" else {"lognormal": [_exp(mu), _exp(sigma)]}
+        return bell | rounding
+    low, high = number(spec, "min"), number(spec, "max")
+    if name in ("uniform", "int_uniform"):
+        return span(name.removesuffix("_uniform"), low, high, **rounding)
+    if name == "inv_log_uniform":
+        low, high = _exp(-high), _exp(-low)
+    elif name == "log_uniform":
+        if low >= 0:
+            say(
+                f"W&B takes min and max as exponents of e, and so does this line. If you meant the values "
+                f"themselves, write {{loguniform: {brief([low, high])}}}"
+            )
+        low, high = _exp(low), _exp(high)
+    return span("loguniform", low, high, **rounding)
+
+
+def _exp(exponent: float) -> float:
+    if abs(exponent) > 700:
+        fix = "W&B takes these as exponents of e. For plain values, use log_uniform_values."
+        raise Unclear(f"e to the power of {brief(exponent)} is beyond the range of numbers", fix)
+    # Twelve digits turn exp(log(32)) back into 32.
+    return float(f"{math.exp(exponent):.12g}")

@@ -18,6 +18,8 @@ _SLOTS_AHEAD = 4
 
 @dataclass(frozen=True)
 class SlotPlan:
+    """The resources of one slot, and how many slots fit on the cluster."""
+
     workers: int
     cpus: float
     gpus: float
@@ -43,7 +45,10 @@ class SlotPlan:
         return {name: need for name, need in {"CPU": self.cpus, "GPU": self.gpus}.items() if need}
 
     def fitted(self, nodes: Sequence[Node]) -> "SlotPlan":
-        """A worker needs one node, but a trial's workers may be on several."""
+        """This plan, with the number of slots that fit on `nodes`.
+
+        A worker needs one node, but a trial's workers may be on several.
+        """
         needs = self._needs.items()
         workers = sum(min(_times(node.get(name, 0), need) for name, need in needs) for node in nodes)
         fit = workers // self.workers

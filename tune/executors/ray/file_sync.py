@@ -1,4 +1,7 @@
-"""For a worker that cannot see the sweep folder: carries its files to the driver, and back."""
+"""Copies a trial's files between the driver and a worker that cannot see the sweep folder.
+
+`FileServer` is an actor on the driver's node. `FileSync` is its client in the worker.
+"""
 
 import contextlib
 import itertools
@@ -19,11 +22,13 @@ from tune.protocol import Channel, EpochDone, Job, Message, ReferenceSaved
 from tune.storage.layout import TrialFolder
 from tune.system.files import PARTIAL_SUFFIX, Version, sync_folder, versions_in
 
-# A file travels in pieces, so that its size is no matter for anyone's memory.
+# Files are sent in pieces, so that a large one never has to fit in memory.
 PIECE_BYTES = 2**25
 
 
 class FileServer:
+    """Serves the project's code, and reads and writes the sweep folder for workers on other nodes."""
+
     def __init__(self, code: Snapshot) -> None:
         self._code = code
 
@@ -64,31 +69,34 @@ def start_file_server(code: Snapshot) -> Any:
 
 
 # Often enough for the stack of a trial that hangs to arrive before its worker is killed.
-_SECONDS_BETWEEN_LOOKS_AT_THE_LOG = 0.2
+_SECONDS_BETWEEN_LOG_UPLOADS = 0.2
 
 
 class FileSync:
-    """A link that first delivers the files that a message speaks of. For one attempt."""
+    """A channel that uploads the files that a message refers to before it sends the message.
+
+    It serves one attempt of one trial.
+    """
 
     def __init__(self, channel: Channel, file_server: Any, job: Job, scratch: Path) -> None:
         self._channel, self._file_server, self._name = channel, file_server, uuid.uuid4().hex[:8]
-        self._home, self._here = TrialFolder(job.folder), TrialFolder(scratch)
+        self._remote, self._local = TrialFolder(job.folder), TrialFolder(scratch)
         self._checkpoint = job.checkpoint
         self.job = replace(job, folder=scratch, checkpoint=job.checkpoint and scratch / "resumed.pt")
-        self._delivered: dict[Path, Version] = {}
+        self._uploaded: dict[Path, Version] = {}
         self._logged, self._logging = 0, threading.Lock()
 
     def send(self, message: Message) -> None:
         if isinstance(message, EpochDone):
             if message.checkpoint:
-                checkpoint = self._here.epoch_checkpoint(message.epoch)
-                self._deliver(checkpoint)
+                checkpoint = self._local.epoch_checkpoint(message.epoch)
+                self._upload(checkpoint)
                 checkpoint.unlink()
-            self._deliver_files()
+            self._upload_files()
         elif isinstance(message, ReferenceSaved):
-            self._deliver(self._here.reference_checkpoint)
-            self._here.reference_checkpoint.unlink()
-            self._deliver_files()
+            self._upload(self._local.reference_checkpoint)
+            self._local.reference_checkpoint.unlink()
+            self._upload_files()
         self._channel.send(message)
 
     def decision(self) -> bool:
@@ -98,64 +106,64 @@ class FileSync:
         return self._channel.halted()
 
     @contextlib.contextmanager
-    def on_duty(self) -> Iterator[None]:
-        """Brings what an earlier attempt left, and at the end takes home all that this one did."""
+    def syncing(self) -> Iterator[None]:
+        """Download an earlier attempt's files, upload the log as it grows, and the files at the end."""
         if self._checkpoint and self.job.checkpoint:
-            self._bring(self._checkpoint, self.job.checkpoint)
-        for path in _answer(self._file_server.files_in.remote(self._home.files)):
-            self._bring(path, self._here.path / path.relative_to(self._home.path))
-        self._delivered = versions_in(self._here.files)
+            self._download(self._checkpoint, self.job.checkpoint)
+        for path in _result(self._file_server.files_in.remote(self._remote.files)):
+            self._download(path, self._local.path / path.relative_to(self._remote.path))
+        self._uploaded = versions_in(self._local.files)
         over = threading.Event()
         threading.Thread(target=self._follow_log, args=[over], daemon=True).start()
         try:
             yield
         finally:
             over.set()
-            self._deliver_log()
-        self._deliver_files()
+            self._upload_log()
+        self._upload_files()
 
     def _follow_log(self, over: threading.Event) -> None:
-        while not over.wait(_SECONDS_BETWEEN_LOOKS_AT_THE_LOG):
-            self._deliver_log()
+        while not over.wait(_SECONDS_BETWEEN_LOG_UPLOADS):
+            self._upload_log()
 
-    def _deliver_log(self) -> None:
-        with self._logging, contextlib.suppress(OSError, RayError), self._here.log.open("rb") as log:
+    def _upload_log(self) -> None:
+        with self._logging, contextlib.suppress(OSError, RayError), self._local.log.open("rb") as log:
             log.seek(self._logged)
             while text := log.read(PIECE_BYTES):
-                _answer(self._file_server.append.remote(self._home.log, text))
+                _result(self._file_server.append.remote(self._remote.log, text))
                 self._logged += len(text)
 
-    def _deliver_files(self) -> None:
-        present = versions_in(self._here.files)
+    def _upload_files(self) -> None:
+        present = versions_in(self._local.files)
         for path, version in present.items():
-            if self._delivered.get(path) != version:
+            if self._uploaded.get(path) != version:
                 with contextlib.suppress(FileNotFoundError):  # the trainable has removed it meanwhile
-                    self._deliver(path)
-        for path in self._delivered.keys() - present.keys():
-            _answer(self._file_server.remove.remote(self._at_home(path)))
-        self._delivered = present
+                    self._upload(path)
+        for path in self._uploaded.keys() - present.keys():
+            _result(self._file_server.remove.remote(self._remote_path(path)))
+        self._uploaded = present
 
-    def _deliver(self, path: Path) -> None:
+    def _upload(self, path: Path) -> None:
         with path.open("rb") as file:
             for offset in itertools.count(0, PIECE_BYTES):
                 piece = file.read(PIECE_BYTES)
-                _answer(self._file_server.write.remote(self._at_home(path), self._name, offset, piece))
+                _result(self._file_server.write.remote(self._remote_path(path), self._name, offset, piece))
                 if len(piece) < PIECE_BYTES:
                     return
 
-    def _bring(self, source: Path, target: Path) -> None:
+    def _download(self, source: Path, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("wb") as file:
-            while piece := _answer(self._file_server.read.remote(source, file.tell())):
+            while piece := _result(self._file_server.read.remote(source, file.tell())):
                 file.write(piece)
 
-    def _at_home(self, path: Path) -> Path:
-        return self._home.path / path.relative_to(self._here.path)
+    def _remote_path(self, path: Path) -> Path:
+        return self._remote.path / path.relative_to(self._local.path)
 
 
-def _answer(call: Any) -> Any:
+def _result(call: Any) -> Any:
     try:
         return ray.get(call)
     except RayTaskError as error:
-        # As the plain OSError, by which a full disk is known.
+        # Raise the original OSError, so that a full disk is recognised.
         raise error.cause from None

@@ -15,7 +15,7 @@ log = logging.getLogger("tune.trial")
 
 
 def backend_for(workers: int, gpus: float) -> str:
-    """Asked on the driver, whose own node is the only one that it can look at."""
+    """The torch.distributed backend. This runs on the driver, which can check only its own node for CUDA."""
     if workers == 1 or not gpus:
         return "gloo"
     own = ray.get_runtime_context().get_node_id()
@@ -24,6 +24,8 @@ def backend_for(workers: int, gpus: float) -> str:
 
 
 class Devices:
+    """The devices that Ray assigned to this worker."""
+
     def __init__(self) -> None:
         assigned = ray.train.torch.get_devices()
         # Ray counts a machine's GPUs also where torch cannot use them.
@@ -32,7 +34,7 @@ class Devices:
         self.first: torch.device = self._all[0]
 
     def report_peak(self, rank: int, channel: Channel) -> None:
-        """Each device's goes to the log, and the highest of rank 0 to MLflow."""
+        """Log each GPU's peak memory, and send the highest of rank 0 to MLflow."""
         peaks = {gpu: torch.cuda.max_memory_allocated(gpu) / 2**20 for gpu in self._in_use()}
         for gpu, peak in peaks.items():
             log.info("peak GPU memory on %s: %.0f MB", gpu, peak)

@@ -11,11 +11,13 @@ from tune.system.redaction import redact
 
 
 class _Log(io.TextIOBase):
+    """A text stream that appends to the sweep's log, with credentials hidden."""
+
     def __init__(self, path: Path, echo: TextIO | None) -> None:
         self._path, self._echo = path, echo
 
     def write(self, text: str) -> int:
-        # Noise is never worth an error, on a full disk or in a folder that is gone.
+        # A failure to log, on a full disk or in a folder that is gone, must not end the sweep.
         with contextlib.suppress(OSError), self._path.open("a", errors="backslashreplace") as file:
             file.write(redact(text))
             if self._echo is not None:

@@ -1,4 +1,4 @@
-"""How a worker's node differs from the driver's: where the code is, and whether the sweep folder is there."""
+"""Sets up a worker on its node: the code, the packages, and file sync if the sweep folder is not there."""
 
 import contextlib
 import os
@@ -24,6 +24,8 @@ from tune.system.sources import PinnedSources
 
 @dataclass(frozen=True)
 class RuntimeSpec:
+    """What the driver gives every worker to set up its environment."""
+
     # None on a cluster that is only this machine.
     file_server: Any
     runtime: Runtime | None
@@ -32,6 +34,8 @@ class RuntimeSpec:
 
 
 class WorkerEnv:
+    """One worker's environment: its working folder, its trainable, and its access to the sweep folder."""
+
     def __init__(self, runtime_spec: RuntimeSpec, folder: SweepFolder, trainable: str, workdir: Path) -> None:
         self._file_server = runtime_spec.file_server
         self._sees_folder = self._file_server is None or _is_live(folder, runtime_spec.launched)
@@ -42,8 +46,8 @@ class WorkerEnv:
             code = ray.get(self._file_server.code.remote())
             copy = code.unpack()
             self.trainable = code.locate(trainable, copy) or trainable
-            # Where the project itself is at hand, relative paths mean what they mean outside a sweep.
-            self.workdir = workdir if code.is_at_hand() else copy
+            # Where the project itself is visible, relative paths mean what they mean outside a sweep.
+            self.workdir = workdir if code.root_is_visible() else copy
         with contextlib.chdir(self.workdir):
             provide(runtime_spec.runtime)
         runtime_spec.sources.install()
@@ -51,6 +55,7 @@ class WorkerEnv:
             code.import_from(copy)
 
     def host(self, job: Job, channel: Channel, rank: int, run: Callable[[Job, Channel], Exited]) -> Exited:
+        """Call `run` for a job, with file sync if this node cannot see the sweep folder."""
         job = replace(job, trainable=self.trainable, workdir=self.workdir)
         if self._sees_folder:
             return run(job, channel)
@@ -58,7 +63,7 @@ class WorkerEnv:
         try:
             with tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as scratch:
                 file_sync = FileSync(channel, self._file_server, job, Path(scratch))
-                with file_sync.on_duty():
+                with file_sync.syncing():
                     exited = run(file_sync.job, file_sync)
         except OSError as error:
             cause = f"the trial's files could not be carried to or from {socket.gethostname()}: {error}"

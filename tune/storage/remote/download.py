@@ -1,4 +1,4 @@
-"""Makes the local copy of a sweep what the bucket holds."""
+"""Downloads a sweep from its bucket into the local copy."""
 
 import contextlib
 import math
@@ -19,12 +19,18 @@ _TRANSFERS = 16
 
 
 def segments_folder(folder: Path) -> Path:
-    """Objects cannot grow, so the journal's newest lines are objects named for the byte they start at."""
+    """Where the journal's newest lines are.
+
+    Objects cannot be appended to, so each batch is an object named for the byte at which it starts.
+    """
     return folder / "journal"
 
 
-def look_at(place: str | Path) -> tuple[Path, bool]:
-    """For onlookers. Returns the folder to read, and whether a driver on another machine is at work."""
+def prepare_for_reading(place: str | Path) -> tuple[Path, bool]:
+    """Update the local copy of a sweep in a bucket, for a process that only reads it.
+
+    Returns the folder to read, and whether a driver on another machine is running the sweep.
+    """
     folder = SweepFolder(local_path(place))
     if uri_of(folder.path) is None:
         return folder.path, False
@@ -86,7 +92,7 @@ def _fetch(store: Store) -> tuple[list[Path], list[Path]]:
         list(pool.map(lambda path: _refresh(store, path, stored[path]), stored))
     with replacing(folder.journal) as file:
         file.write(journal)
-    # The copy's locks lie at its top, and so may what an onlooker has made of the record.
+    # The copy's locks lie at its top, and so may files that a reader has derived from the record.
     for path in versions_in(folder.path).keys() - stored.keys():
         if path.parent != folder.path or path == folder.summary:
             path.unlink(missing_ok=True)

@@ -1,4 +1,7 @@
-"""One driver at a time in a bucket, which has no locks. Each writes its claim, then looks for others."""
+"""Allows one driver at a time in a bucket, which has no locks.
+
+Each driver writes its claim, then looks for the claims of others.
+"""
 
 import contextlib
 import socket
@@ -28,7 +31,10 @@ def is_claimed(store: Store) -> bool:
 
 
 class Lease:
-    """Only for the holder of the local copy's lock, so an older claim of this machine is a dead one."""
+    """This machine's claim on a sweep, renewed in the background.
+
+    Only the holder of the local copy's lock takes one, so an older claim of this machine is stale.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store, self._claim = store, _own_claim(store.root)
@@ -37,12 +43,12 @@ class Lease:
 
     def __enter__(self) -> Self:
         try:
-            self._outlast_rivals()
+            self._acquire()
         except BaseException:
             if self._renewed:
                 self.__exit__()
             raise
-        threading.Thread(target=self._keep, daemon=True).start()
+        threading.Thread(target=self._renew_periodically, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -51,31 +57,31 @@ class Lease:
             self._store.delete(self._claim)
 
     def check(self) -> None:
-        """Before a write. A machine that slept, or was cut off, may have lost its place to another."""
+        """Make sure of the lease before a write. A machine that slept or was cut off may have lost it."""
         if time.time() - self._renewed > SECONDS_TO_LAPSE / 2:
             self._renew()
 
-    def _outlast_rivals(self) -> None:
-        """Waits for the claim of a lost machine to lapse. A rival that renews its claim is alive."""
+    def _acquire(self) -> None:
+        """Waits for the claim of a lost machine to lapse. Raises if another driver renews its claim."""
         seen: dict[Path, Stored] = {}
         while True:
             self._write()
-            rivals = self._store.files(self._claim.parent)
-            own = rivals.pop(self._claim, None)
+            others = self._store.files(self._claim.parent)
+            own = others.pop(self._claim, None)
             now = own.time if own else time.time()
-            for path, claim in rivals.items():
+            for path, claim in others.items():
                 if seen.setdefault(path, claim).time != claim.time:
                     raise Busy(
                         f"{self._store.uri} is in use by a sweep on {path.name.rpartition('-')[0]}. "
                         "Stop that one first, or wait for its end."
                     )
-            if all(now - claim.time > SECONDS_TO_LAPSE for claim in rivals.values()):
-                for path in rivals:
+            if all(now - claim.time > SECONDS_TO_LAPSE for claim in others.values()):
+                for path in others:
                     self._store.delete(path)
                 return
             time.sleep(SECONDS_BETWEEN_RENEWALS / 5)
 
-    def _keep(self) -> None:
+    def _renew_periodically(self) -> None:
         while not self._over.wait(SECONDS_BETWEEN_RENEWALS):
             with contextlib.suppress(StoreError):  # the next write will tell
                 self._renew()

@@ -1,4 +1,4 @@
-"""Each s3:// or gs:// URI has one local folder that stands for it, and each tells the other's name."""
+"""Maps each s3:// or gs:// URI to the local folder that holds its copy, and back."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ _SCHEMES = ("s3", "gs")
 
 
 def local_path(place: str | Path) -> Path:
-    """For a folder or a URI, as the user wrote it."""
+    """The local folder for a path or a URI, as the user wrote it."""
     # A Path made from a URI has lost one of the slashes.
     text = re.sub(r"^(s3|gs):/(?!/)", r"\1://", str(place)).removeprefix("file://")
     scheme, is_uri, rest = text.partition("://")

@@ -1,4 +1,4 @@
-"""The few things that are asked of an object store, by the local paths that stand for its objects."""
+"""Reads and writes an object store. Objects are named by the paths of their local copies."""
 
 import os
 import shutil
@@ -17,17 +17,22 @@ _BUFFER_BYTES = 2**23
 
 
 class StoreError(SweepError):
-    pass
+    """The object store could not be reached, read or written."""
 
 
 class Stored(NamedTuple):
+    """An object's size and modification time."""
+
     size: int
     # By the store's clock, in seconds.
     time: float
 
 
 class Store:
-    """Reading an object that is not there raises FileNotFoundError. Any other fault is a StoreError."""
+    """One folder in a bucket.
+
+    Reading a missing object raises FileNotFoundError, and any other failure a StoreError.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root, self.uri = root, str(uri_of(root))

@@ -23,7 +23,10 @@ _MOST_SEGMENTS = 200
 
 
 class Uploader:
-    """Knows what the bucket holds, since nobody else writes there."""
+    """Keeps the bucket in step with the local copy.
+
+    It tracks what the bucket holds, since nobody else writes there.
+    """
 
     def __init__(self, store: Store, lease: Lease, new: bool) -> None:
         self._store, self._lease, self._folder = store, lease, SweepFolder(store.root)
@@ -49,19 +52,19 @@ class Uploader:
     def after(self, events: Sequence[Event]) -> None:
         for event in events:
             if isinstance(event, Launched | Closed):
-                self.match_all()
+                self.sync_all()
             elif isinstance(event, Ended):
-                self._match(self._folder.trial(event.number).path)
+                self._sync(self._folder.trial(event.number).path)
                 self._send([self._folder.mlflow_runs])
             if isinstance(event, Started | Trained | Ended):
                 self._drop([path for path in self._held if path.suffix == ".pt"])
         if len(self._segments) >= _MOST_SEGMENTS:
             self._join_segments()
 
-    def match_all(self) -> None:
-        """With no trial running. The bucket then holds an ordinary sweep folder."""
+    def sync_all(self) -> None:
+        """Upload everything, while no trial is running. The bucket then holds an ordinary sweep folder."""
         self._lease.check()
-        self._match(self._folder.path)
+        self._sync(self._folder.path)
         self._join_segments()
 
     def _join_segments(self) -> None:
@@ -70,7 +73,7 @@ class Uploader:
         while self._segments:
             self._store.delete(self._segments.pop())
 
-    def _match(self, folder: Path) -> None:
+    def _sync(self, folder: Path) -> None:
         self._send(self._versions(folder))
         self._drop([path for path in self._held if path.is_relative_to(folder)])
 
@@ -79,16 +82,16 @@ class Uploader:
             with contextlib.suppress(FileNotFoundError):
                 version = Version.of(path)
                 if self._held.get(path) != version:
-                    if not self._copy_twin(path, version):
+                    if not self._copy_in_bucket(path, version):
                         self._store.upload(path)
                     self._held[path] = version
 
-    def _copy_twin(self, path: Path, version: Version) -> bool:
-        """best.pt is a second name for an epoch's checkpoint, which need not travel again."""
-        twins = (other for other, held in self._held.items() if held == version)
+    def _copy_in_bucket(self, path: Path, version: Version) -> bool:
+        """best.pt is a second name for an epoch's checkpoint, which need not be uploaded again."""
+        duplicates = (other for other, held in self._held.items() if held == version)
         with contextlib.suppress(StoreError):  # too large to copy in one request
-            if path.suffix == ".pt" and (twin := next(twins, None)):
-                self._store.copy(twin, path)
+            if path.suffix == ".pt" and (duplicate := next(duplicates, None)):
+                self._store.copy(duplicate, path)
                 return True
         return False
 
@@ -107,6 +110,8 @@ class Uploader:
 
 
 class BucketRecorder(Recorder):
+    """A recorder that writes each event to the bucket before it writes it locally."""
+
     def __init__(self, record: Record, listener: Callable[[Event], None], uploader: Uploader) -> None:
         super().__init__(record, listener)
         self._uploader = uploader
@@ -118,7 +123,7 @@ class BucketRecorder(Recorder):
 
     def write_summary(self) -> None:
         super().write_summary()
-        self._uploader.match_all()
+        self._uploader.sync_all()
 
 
 RecorderMaker = Callable[[Record, Callable[[Event], None]], Recorder]
@@ -126,7 +131,10 @@ RecorderMaker = Callable[[Record, Callable[[Event], None]], Recorder]
 
 @contextlib.contextmanager
 def driving(folder: SweepFolder, new: bool = False) -> Iterator[RecorderMaker]:
-    """Makes this process the folder's only writer, wherever the folder lies. Yields how to write to it."""
+    """Make this process the only writer of a folder, local or in a bucket.
+
+    Yields a function that makes its recorder.
+    """
     with contextlib.ExitStack() as held:
         if uri_of(folder.path) is None:
             held.enter_context(holding(folder.lock("driver"), patience=2))

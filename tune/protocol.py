@@ -62,6 +62,7 @@ class Job:
     scratch: bool = False
     # A resume is given up if the loop has lost variables other than these. None compares no variables.
     harmless: frozenset[str] | None = None
+    resume_checked: bool = False
     # False once the kept weights have proved to say nothing about whether an epoch has trained.
     watch_weights: bool = True
     # The sweep will vary the seed, so a trainable that sets its own is warned.

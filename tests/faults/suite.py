@@ -132,13 +132,18 @@ class Ordeal:
         )
         lost = {(event["number"], event["epoch"]) for event in self.seen if event not in epochs}
         lost |= recorded.keys() - shown.keys()
+        # The resume check may train a first promotion from its start, but nothing else may.
+        checks = journal(self.here, "checked")
+        again = [event for event in journal(self.here, "started") if event["from_start"]]
+        assert all(c["passed"] and all(event["time"] < c["time"] for event in again) for c in checks)
         for event in epochs:
+            for_the_check = any(e["number"] == event["number"] and e["time"] > event["time"] for e in again)
             witness = newest(self.here) / f"trials/{event['number']:04d}/files/witness"
             begun = [line.split() for line in witness.read_text().splitlines()]
             trained_again = any(
                 int(epoch) == event["epoch"] and float(at) > event["time"] + 0.002 for epoch, at in begun
             )
-            if trained_again or event["values"]["steps"] != 3 * event["epoch"]:
+            if (trained_again and not for_the_check) or event["values"]["steps"] != 3 * event["epoch"]:
                 lost.add((event["number"], event["epoch"]))
         runs = client.search_runs(["1"], max_results=50_000)
         return {

@@ -58,10 +58,13 @@ def test_a_promoted_trial_has_the_curve_that_it_has_alone(shared_ray, here, capf
     assert [trial.status for trial in result.trials] == ["completed", "stopped", "stopped"]
     waits = [event["number"] for event in journal(here, "ended") if event["status"] == "waiting"]
     assert waits.count(0) == 2 and 1 in waits and result.trials[1].epochs == 2
-    for trial in result.trials[:2]:
+    for trial in result.trials:
         curves = alone(result.folder, trial.number, here).curves
         if trial.status == "stopped":
-            curves = {name: {epoch: curve[epoch] for epoch in (1, 2)} for name, curve in curves.items()}
+            curves = {
+                name: {epoch: curve[epoch] for epoch in range(1, trial.epochs + 1)}
+                for name, curve in curves.items()
+            }
         assert trial.curves == curves
 
     keeps = re.match(r'"""Keeps: ([^.]*)', style.read_text())[1]

@@ -169,7 +169,8 @@ def _built_in_or_plugin(built_in: type[Section] | None) -> PlainValidator:
         return (Plugin if is_plugin or built_in is None else built_in).model_validate(value)
 
     names = [built_in, built_in.model_fields["type"].annotation] if built_in else []
-    path: Any = Annotated[str, Field(pattern=r"[.:]\w+$")]
+    ends_in_a_name = Field(pattern=r"[.:]\w+$")
+    path: Any = Annotated[str, ends_in_a_name]
     entry = create_model("Plugin", __config__=ConfigDict(extra="allow"), type=(path, ...))
     return PlainValidator(validate, json_schema_input_type=Union[*names, entry, path])
 

@@ -61,6 +61,7 @@ class JobBuilder:
             # With a first rung after epoch 1, every trial trains the epoch before it straight on.
             observe_from=max(1, config.decision_epochs[0] - 1) if observed else None,
             harmless=self.shortcuts.harmless if in_a_sweep else None,
+            resume_checked=self.shortcuts.resume is True,
             watch_weights=self.checks.weights_tell(self.record.state),
             varies_seed=in_a_sweep and config.confirm is not None,
         )

@@ -41,7 +41,11 @@ class TrainableChecks:
     def weights_tell(self, state: SweepState) -> bool:
         """False once a trial has run to its end with the same weights, so they are not what it trains."""
         first = next((trial for trial in state.finished if trial.status == "completed"), None)
-        if first is None or len(first.epochs) < 2 or any(done.trained for done in first.epochs):
+        if (
+            first is None
+            or len(first.epochs) < 2
+            or any(done.trained and not done.last for done in first.epochs)
+        ):
             return True
         if self._config.decision_epochs:
             self.say(

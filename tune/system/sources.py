@@ -71,6 +71,8 @@ class PinnedSources(importlib.abc.MetaPathFinder):
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        # The files that had been edited when this process imported their pinned versions.
+        self.edited: set[Path] = set()
 
     def add(self, sources: Mapping[Path, bytes]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -97,7 +99,10 @@ class PinnedSources(importlib.abc.MetaPathFinder):
             with contextlib.suppress(FileExistsError):  # another worker came first
                 copy.hardlink_to(draft)
             draft.unlink()
-        return copy.read_bytes()
+        pinned = copy.read_bytes()
+        if not path.exists() or path.read_bytes() != pinned:
+            self.edited.add(path)
+        return pinned
 
     def _copy_of(self, path: Path) -> Path:
         return self._folder / hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()

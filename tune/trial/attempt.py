@@ -47,7 +47,8 @@ def attempt(
     monitor: Monitor | None = None,
 ) -> Exited:
     """Runs the trainable, and sends and returns how it ended. `reraise` lets a debugger see the error."""
-    params, epochs = WatchedParams(job.params), None
+    params = WatchedParams(job.params)
+    epochs: Epochs | None = None
     left_changed: list[str] = []
 
     def say(text: str) -> None:
@@ -67,7 +68,7 @@ def attempt(
             stack.enter_context(
                 porting.watching_saves(job.number if job.repeats is None else job.repeats, say)
             )
-            stack.enter_context(redirecting(job.mlflow, say))
+            stack.enter_context(redirecting(job.mlflow, say, lambda: bool(epochs and epochs.is_repeating)))
             if monitor is not None:
                 monitor.on_imported()
             epochs = (

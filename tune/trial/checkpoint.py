@@ -11,6 +11,7 @@ from torch import nn
 
 from tune.errors import did_you_mean
 from tune.system.files import replacing
+from tune.trial.fingerprints import sample
 from tune.trial.portable import GENERATORS, MissingClass, join, put_into, split
 from tune.trial.weights import sample_of
 from tune.trial.wrapping import load_plain_state_dict, plain_state_dict
@@ -33,6 +34,7 @@ class Checkpointer:
         self.stored_epoch: int = own.get("epoch", 0)
         self._stored_state: dict[str, Any] = own.get("state", {})
         self._stored_types: dict[str, Any] = own.get("types", {})
+        self._stored_modes: dict[str, list[bool]] = own.get("modes", {})
         self.stored_variables: dict[str, str] = own.get("variables", {})
         self._state: dict[str, Any] | None = None
 
@@ -113,6 +115,25 @@ class Checkpointer:
     def models(self) -> dict[str, nn.Module]:
         return {name: thing for name, thing in self._things.items() if isinstance(thing, nn.Module)}
 
+    def last_gradients(self) -> dict[str, bool]:
+        """For each kept optimizer, whether its last parameter has a gradient that is not zero."""
+        optimizers = {
+            n: thing for n, thing in self._things.items() if isinstance(thing, torch.optim.Optimizer)
+        }
+        gradients = {
+            n: [p.grad for p in one.param_groups[-1]["params"][-1:]] for n, one in optimizers.items()
+        }
+        return {
+            n: any(g is not None and bool(sample(g).any()) for g in found) for n, found in gradients.items()
+        }
+
+    def restore_modes(self) -> None:
+        """Puts each layer in the mode, training or evaluation, that it had at the checkpoint."""
+        for name, model in self.models().items():
+            if (modes := self._stored_modes.get(name)) and len(modes) == len(layers := [*model.modules()]):
+                for layer, training in zip(layers, modes, strict=True):
+                    layer.training = training
+
     def restored(self) -> set[int]:
         """The ids of the objects that a resume loads."""
         tensors = [tensor for model in self.models().values() for tensor in model.parameters()]
@@ -128,6 +149,7 @@ class Checkpointer:
         state, state_types = split(self.state, "trial.state")
         types = {name: types for name, (_, types) in entries.items()} | {OWN_ENTRY: state_types}
         own = {"epoch": epoch, "state": state, "types": {name: kind for name, kind in types.items() if kind}}
+        own["modes"] = {name: [layer.training for layer in m.modules()] for name, m in self.models().items()}
         own |= {"variables": dict(variables)} if variables else {}
         return {name: plain for name, (plain, _) in entries.items()} | {OWN_ENTRY: own}
 

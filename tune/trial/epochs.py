@@ -81,6 +81,14 @@ class Epochs:
     def in_setup(self) -> bool:
         return self._style is None
 
+    @property
+    def is_repeating(self) -> bool:
+        """Whether it is training an epoch that is already recorded."""
+        return (
+            not (self.in_setup or self._over or self._job.evaluating)
+            and self.current <= self._job.recorded_epochs
+        )
+
     def keep(self, things: Mapping[str, Any]) -> None:
         if self.in_setup:
             self._on_set_up(things)
@@ -111,6 +119,7 @@ class Epochs:
 
     def _count(self) -> Iterator[int]:
         self._on_set_up({})
+        self.checkpointer.restore_modes()
         self._check_variables()
         self._show_unscored(step=self.current - 1)
         self.own_seeds.settle()
@@ -169,7 +178,9 @@ class Epochs:
             return
         lost = self._observer.lost = self._variables.start()
         if job.checkpoint and not job.scratch:
-            steering = [v.path for v in lost if v.decides or not (v.attribute or v.path in job.harmless)]
+            # Only the check can tell an attribute that matters from one that each epoch sets anew.
+            counted = (v for v in lost if job.resume_checked or not v.attribute or v.decides)
+            steering = [v.path for v in counted if v.decides or v.path not in job.harmless]
             if paths := self._dist_context.exchange(steering)[0]:  # the checkpoint has rank 0's
                 raise NotKept(*paths)
 
@@ -186,9 +197,14 @@ class Epochs:
             drifted=self._weights.take_changed_since_report(),
             leaving=leaving,
             halted=self._channel.halted(),
-            trained=not self._job.watch_weights or self._weights.take_trained(),
+            trained=self._has_trained(leaving),
             cannot_pause=self._why_it_cannot_pause(),
         )
+
+    def _has_trained(self, leaving: bool) -> bool:
+        if not self._job.watch_weights or self._weights.take_trained():
+            return True
+        return leaving or not self._variables.can_reach_weights()
 
     def _why_it_cannot_pause(self) -> tuple[str, str] | None:
         if self._style == "calls":

@@ -1,10 +1,11 @@
 """Short digests of the values that a variable holds, by which two moments or two processes are compared."""
 
 import argparse
+import contextlib
 import hashlib
 import operator
 from collections import deque
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from itertools import islice
@@ -35,7 +36,7 @@ class Fingerprint:
     digest: str
     # An attribute of some object, which its own methods may well reset before they use it.
     attribute: bool
-    # For a tensor, an array, a generator, a module or a loader: the object itself.
+    # The object itself, unless it is a plain value.
     source: Any = None
 
 
@@ -57,13 +58,29 @@ def fingerprints(name: str, value: Any, restored: Container[int] = ()) -> dict[s
         return dict(islice(_Walk(restored).visit(name, value, _DEEPEST, False), _MOST_VALUES))
 
 
+def all_fingerprints(variables: Mapping[str, Any]) -> dict[str, Fingerprint]:
+    return {path: found for item in variables.items() for path, found in fingerprints(*item).items()}
+
+
+def is_open_to_us(value: Any) -> bool:
+    """Whether an object's attributes are the user's, and not a library's own business."""
+    return _is_users(value) or isinstance(value, _OPEN_TO_US)
+
+
+def _is_table(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] == "pandas" and hasattr(value, "iloc")
+
+
 def _hashed(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=8).hexdigest()
 
 
 def _digest(value: Any) -> str:
     if isinstance(value, torch.Tensor):
-        return _hashed(sample(value).to("cpu", copy=True).contiguous().view(torch.uint8).numpy().tobytes())
+        part = sample(value).to("cpu").clone(memory_format=torch.contiguous_format)
+        return _hashed(part.view(torch.uint8).numpy().tobytes() if len(part) else b"")
+    if _is_table(value):
+        return _hashed(f"{value.shape} {value.iloc[:: len(value) // _MOST_ITEMS | 1].to_csv()}".encode())
     if isinstance(value, np.ndarray):
         part = value.flat[:: value.size // _SAMPLED_ELEMENTS | 1]
         return _hashed(b"" if value.dtype.hasobject else part.tobytes())
@@ -86,9 +103,13 @@ class _Walk:
             kind = "unset" if value is None else "flag" if isinstance(value, bool) else kind
             yield path, Fingerprint(kind, _digest(value), attribute)
         elif id(value) in self._restored and not isinstance(value, nn.Module) and not _is_users(value):
-            yield path, Fingerprint("type", "restored", attribute)
-        elif isinstance(value, (torch.Tensor, np.ndarray, *GENERATORS)):
-            yield path, Fingerprint("state", _digest(value), attribute and not _is_generator(value), value)
+            yield path, Fingerprint("type", "restored", attribute, value)
+        elif isinstance(value, (torch.Tensor, np.ndarray, *GENERATORS)) or _is_table(value):
+            with contextlib.suppress(Exception):  # such as SystemRandom, which has no state
+                yield (
+                    path,
+                    Fingerprint("state", _digest(value), attribute and not _is_generator(value), value),
+                )
         elif depth and id(value) not in self._seen:
             self._seen[id(value)] = value
             try:
@@ -100,12 +121,12 @@ class _Walk:
         self, path: str, value: Any, depth: int, attribute: bool
     ) -> Iterator[tuple[str, Fingerprint]]:
         if isinstance(value, dict):
-            yield path, Fingerprint("size", str(len(value)), attribute)
+            yield path, Fingerprint("size", str(len(value)), attribute, value)
             for key, item in [*islice(dict.items(value), _MOST_ITEMS)]:
                 if isinstance(key, str | int | tuple):
                     yield from self.visit(f"{path}[{key!r}]", item, depth, attribute)
         elif isinstance(value, list | tuple | deque | set):
-            yield path, Fingerprint("plain", str(len(value)), attribute)
+            yield path, Fingerprint("plain", str(len(value)), attribute, value)
             for index, item in enumerate([] if isinstance(value, set) else [*islice(value, _MOST_ITEMS)]):
                 yield from self.visit(f"{path}[{index}]", item, depth, attribute)
         elif isinstance(value, nn.Module):
@@ -113,14 +134,14 @@ class _Walk:
         elif isinstance(value, torch.optim.Optimizer | LRScheduler | torch.amp.GradScaler):
             yield from self.visit(f"{path} (state)", value.state_dict(), _DEEPEST, False)
         else:
-            source = value if isinstance(value, DataLoader) else None
-            yield path, Fingerprint("type", _outline(value), attribute, source)
+            yield path, Fingerprint("type", _outline(value), attribute, value)
             for name, item in _attributes(value).items():
                 yield from self.visit(f"{path}.{name}", item, depth, True)
 
     def _visit_module(self, path: str, model: nn.Module, depth: int) -> Iterator[tuple[str, Fingerprint]]:
         frozen = [parameter.requires_grad for parameter in model.parameters()]
-        yield path, Fingerprint("type", _digest(frozen), False, model)
+        yield path, Fingerprint("type", "Module", False, model)
+        yield f"{path}.requires_grad", Fingerprint("plain", _digest(frozen), False)
         for prefix, module in model.named_modules(prefix=path):
             for name, item in [*vars(module).items()]:
                 if _is_users(module) and name not in _MODULE_INTERNALS:
@@ -155,7 +176,11 @@ def _outline(value: Any) -> str:
 def _attributes(value: Any) -> dict[str, Any]:
     if isinstance(value, GeneratorType):
         return dict(value.gi_frame.f_locals) if value.gi_frame else {}
-    if not (_is_users(value) or isinstance(value, _OPEN_TO_US)):
+    if not is_open_to_us(value):
         return {}
-    own = getattr(value, "__dict__", {})
+    # A class's plain attributes are the first values of its instances'.
+    shared = {
+        name: item for name, item in vars(type(value)).items() if isinstance(item, int | float | str | None)
+    }
+    own = (shared if _is_users(type(value)) else {}) | dict(getattr(value, "__dict__", {}))
     return {name: item for name, item in own.items() if not name.startswith("__") and name != LOADER_ITERATOR}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 _OUTPUT = re.compile(
-    r"(\w*_)?(print|log)(_\w+)?|debug|info|warn|warning|error|write\w*|dump|save\w*|plot"
+    r"(\w*_)?(print|log)(_\w+)?|debug|info|warn|warning|error|write\w*|dump|copy(file|tree|2)|save\w*|plot"
     r"|add_(scalars?|text|images?|histogram)|set_(description|postfix)\w*"
 )
 _ADDS_TO_A_COLLECTION = ("append", "extend", "add", "insert")

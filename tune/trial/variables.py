@@ -8,6 +8,8 @@ from itertools import takewhile
 from types import FrameType, ModuleType
 from typing import Any
 
+import torch
+
 from tune.protocol import LostVariable
 from tune.system.sources import is_users, stack
 from tune.trial import porting
@@ -34,7 +36,7 @@ class LoopVariables:
                 path,
                 decides=any(f"{path}.".startswith((f"{name}.", f"{name}[", f"{name} ")) for name in deciding),
                 attribute=found[path].attribute,
-                surely_state=not found[path].attribute or found[path].kind == "count",
+                surely_state=not found[path].attribute or found[path].kind in ("count", "flag"),
             )
             for path, digest in self._stored.items()
             if path in found and found[path].digest != digest
@@ -50,11 +52,27 @@ class LoopVariables:
 
     def _read(self) -> tuple[dict[str, Fingerprint], set[str]]:
         found: dict[str, Fingerprint] = {}
-        deciding: set[str] = set()
         restored = self._checkpointer.restored()
         # A framework's model may be in no variable of the user's, and still count in an attribute.
         for name, model in self._checkpointer.models().items():
             found |= fingerprints(name, model, restored)
+        for name, gradient in self._checkpointer.last_gradients().items():
+            # They matter only where a loop accumulates them across epochs, which the check can tell.
+            found[f"{name}.gradients"] = Fingerprint("plain", str(gradient), attribute=True)
+        return self._in_frames(restored, found)
+
+    def can_reach_weights(self) -> bool:
+        """False if nothing that the loop uses leads to a kept thing, so that they are not what it trains."""
+        restored = self._checkpointer.restored()
+        sources = (found.source for found in self._in_frames(restored, {})[0].values())
+        return any(
+            id(source) in restored or callable(source) or torch.is_tensor(source) for source in sources
+        )
+
+    def _in_frames(
+        self, restored: set[int], found: dict[str, Fingerprint]
+    ) -> tuple[dict[str, Fingerprint], set[str]]:
+        deciding: set[str] = set()
         for frame in users_frames():
             source = source_of(frame.f_code.co_filename)
             usage = loop_usage(source, frame.f_lineno, self._metric)
@@ -76,7 +94,12 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
     snapshot = frame.f_locals
     variables = dict(snapshot)
     # Before Python 3.13 the frame keeps this copy, which would hold on to a batch or a deleted model.
-    if isinstance(snapshot, dict) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+    # One more reference than the frame's, ours and the call's is the user's own `locals()`.
+    if (
+        isinstance(snapshot, dict)
+        and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+        and sys.getrefcount(snapshot) <= 3
+    ):
         snapshot.clear()
     return variables
 

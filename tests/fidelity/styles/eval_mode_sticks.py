@@ -1,4 +1,4 @@
-"""Keeps: warm. It never calls `train()`, so dropout is on only in an attempt's first epoch."""
+"""Keeps: warm, resume. It never calls `train()`, so dropout is on only in an attempt's first epoch."""
 
 import torch
 from common import batches, error, net

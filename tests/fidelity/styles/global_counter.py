@@ -1,4 +1,4 @@
-"""Keeps: nothing. A counter in the module, which the next trial would go on with."""
+"""Keeps: warm. A counter in the module, which the next trial would go on with."""
 
 import torch
 from common import batches, error, net, update

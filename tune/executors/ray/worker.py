@@ -146,6 +146,11 @@ def _serve_trials(
     settled_memory = None
     while job := channel.next_job():
         exited = env.host(job, channel, dist_context.rank, partial(_run, dist_context, devices, process))
+        while env.sources.edited:
+            name = env.sources.edited.pop().name
+            channel.send(
+                Warned(f"{name} has changed since this launch began. Trials keep its earlier version.")
+            )
         if exited.error and dist_context.size > 1:
             # The other ranks may be stuck in a collective, so nothing that could wait for them is safe.
             channel.send(WorkerDone(exited, reusable=False))

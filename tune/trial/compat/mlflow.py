@@ -29,8 +29,10 @@ _STORE_ERRORS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE")
 class _Redirect:
     """One attempt at a trial. Its run is looked up at the first call, so other trainables pay nothing."""
 
-    def __init__(self, address: RunAddress | None, say: Callable[[str], None]) -> None:
-        self._address, self._say = address, say
+    def __init__(
+        self, address: RunAddress | None, say: Callable[[str], None], is_repeating: Callable[[], bool]
+    ) -> None:
+        self._address, self._say, self.is_repeating = address, say, is_repeating
         self.run: Any = None
         self.dropping = False
         self.nested = 0
@@ -72,10 +74,13 @@ _plain: dict[str, Callable[..., Any]] = {}
 
 
 @contextlib.contextmanager
-def redirecting(address: RunAddress | None, say: Callable[[str], None]) -> Iterator[None]:
+def redirecting(
+    address: RunAddress | None, say: Callable[[str], None], is_repeating: Callable[[], bool] = lambda: False
+) -> Iterator[None]:
+    """While `is_repeating`, metrics are dropped: they were logged when the epoch was first trained."""
     global _current
     outer, watcher = _current, _ImportWatcher()
-    _current = redirect = _Redirect(address, say)
+    _current = redirect = _Redirect(address, say, is_repeating)
     if "mlflow" in sys.modules:
         _redirect(sys.modules["mlflow"])
     sys.meta_path.insert(0, watcher)
@@ -157,7 +162,7 @@ def _switch(mlflow: ModuleType, plain: Callable[..., Any], stand_in: Callable[..
 
 
 def _write(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not redirect.attach(mlflow):
+    if (plain.__name__.startswith("log_metric") and redirect.is_repeating()) or not redirect.attach(mlflow):
         return None
     if plain.__name__ in ("log_param", "log_params") and not redirect.nested:
         # MLflow refuses a second value, or another spelling of one that the sweep has logged.

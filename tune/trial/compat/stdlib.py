@@ -79,7 +79,9 @@ def import_pinned(sources: PinnedSources) -> None:
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         if not is_users(loader.path):
             return plain(loader, name)
-        source = sources.read(Path(loader.path))
+        # A file that is run by its path and never becomes a module is data, such as a generated config.
+        path = Path(loader.path)
+        source = sources.read(path) if name in sys.modules else path.read_bytes()
         # For tracebacks and `inspect`. With no date, the entry is never checked against the file.
         lines = importlib.util.decode_source(source).splitlines(keepends=True)
         linecache.cache[loader.path] = len(source), None, lines, loader.path

@@ -1,0 +1,187 @@
+"""The dispatcher's and the pool's races, with a real controller and messages in a chosen order."""
+
+import threading
+import time
+from dataclasses import dataclass, field
+
+import pytest
+
+from tests.sweeps import space_in
+from tune.config import SweepConfig
+from tune.executors.ray.dispatcher import Dispatcher
+from tune.executors.ray.pool import resize
+from tune.executors.simulated import controller_in_memory
+from tune.protocol import EpochDone, Exited, FromSlot, Halt, Reply, WorkerDone, WorkerLost
+from tune.search.stop_reasons import StopReason
+
+DONE, DIED = WorkerDone(Exited("returned"), reusable=True), WorkerLost("it died", retry=True)
+
+
+@dataclass(eq=False)
+class Slot:
+    number: int = 0
+    size: int = 1
+    ready: bool = True
+    busy: bool = False
+    used: bool = False
+    retired: bool = False
+    dead: WorkerLost | None = None
+    sent: list = field(default_factory=list)
+
+    def send(self, message):
+        self.sent.append(message)
+
+    def retire(self):
+        self.retired = True
+
+    kill = retire
+
+    def death(self):
+        return self.dead
+
+
+class Pool:
+    def __init__(self, slots):
+        self.slots, self.posted = slots, []
+
+    def idle(self, fresh_first):
+        return next((slot for slot in self.slots if not (slot.busy or slot.retired)), None)
+
+    def post(self, message):
+        self.posted.append(message)
+
+    def on_lost(self, number):
+        self.slots[number].kill()
+
+    def adjust(self, *_):
+        pass
+
+
+class Sweep:
+    """Tune is slow here: no decision is taken until the test asks for it."""
+
+    def __init__(self, size=1, **settings):
+        self.slots = [Slot(number, size) for number in range(3)]
+        config = SweepConfig.from_data(space_in("unused", sampler="random", **settings))
+        self.controller = controller_in_memory(config)
+        self.controller.shortcuts.assume_faithful()
+        self.dispatcher = Dispatcher(Pool(self.slots), self.controller, threading.RLock())
+        self.dispatcher.on_epoch = lambda job: True
+        self.trials = self.controller.record.state.trials
+
+    def hear(self, slot, number, content):
+        self.dispatcher.on_message(FromSlot(slot, number, content))
+        assert self.dispatcher.error is None
+
+    def epoch(self, slot, number, score, epoch=1, resumable=False):
+        self.hear(slot, number, EpochDone(epoch, {"score": score}, 1.0, resumable=resumable))
+
+    def statuses(self):
+        return [(trial.status, trial.epoch) for trial in self.trials]
+
+
+def test_a_time_limit_that_fires_as_its_trial_ends_does_not_hit_the_next():
+    sweep = Sweep(epochs=1, limits={"trial_time": 0.001})
+    sweep.dispatcher.start_job()
+    time.sleep(0.6)
+    sweep.dispatcher.tick()
+    (late,) = sweep.dispatcher.pool.posted
+    sweep.epoch(0, 0, 1)
+    sweep.hear(0, 0, DONE)
+    assert sweep.dispatcher.start_job().number == 1
+    sweep.dispatcher.on_message(late)
+    assert sweep.statuses() == [("completed", 1), ("running", 0)] and not sweep.slots[0].retired
+
+
+def test_waiting_for_a_decision_does_not_count_against_the_time_limit():
+    sweep = Sweep(limits={"trial_time": 0.001})
+    sweep.dispatcher.start_job()
+    sweep.epoch(0, 0, 1)
+    time.sleep(0.6)
+    sweep.dispatcher.tick()
+    assert sweep.dispatcher.decide(0).action == "continue"
+    sweep.dispatcher.tick()
+    assert not sweep.dispatcher.pool.posted
+
+
+@pytest.mark.parametrize(("resumable", "status"), [(False, "stopped"), (True, "waiting")])
+def test_a_worker_that_dies_while_it_waits_is_decided_on_once(resumable, status):
+    sweep = Sweep()
+    for number, score in enumerate((9, 1)):
+        sweep.dispatcher.start_job()
+        sweep.epoch(number, number, score, resumable=resumable)
+    sweep.hear(1, None, DIED)
+    assert sweep.dispatcher.decide(1) is None and sweep.trials[1].status == status
+    assert len(sweep.trials[1].decisions) == (not resumable)
+    assert not [message for message in sweep.slots[1].sent if isinstance(message, Reply)]
+
+
+def test_messages_of_a_killed_slot_do_not_reach_the_trials_next_attempt():
+    sweep = Sweep()
+    sweep.dispatcher.start_job()
+    sweep.hear(0, None, DIED)
+    assert sweep.dispatcher.start_job().number == 0
+    sweep.epoch(0, 0, 1)
+    sweep.hear(0, 0, DONE)
+    sweep.hear(0, None, DIED)
+    assert sweep.statuses() == [("running", 0)] and sweep.trials[0].attempts[-1].slot == 1
+
+
+def test_a_slot_that_dies_idle_gets_no_job():
+    sweep = Sweep()
+    sweep.hear(0, None, DIED)
+    sweep.dispatcher.start_job()
+    assert [bool(slot.sent) for slot in sweep.slots] == [False, True, False]
+
+
+@pytest.mark.parametrize(("dead", "status"), [(DIED, "interrupted"), (None, "failed")])
+def test_a_ranks_error_is_no_failure_if_another_rank_has_died(dead, status):
+    sweep = Sweep(size=2)
+    sweep.dispatcher.start_job()
+    sweep.slots[0].dead = dead
+    for _ in range(2):
+        sweep.hear(0, 0, WorkerDone(Exited("raised", error="connection reset"), reusable=False))
+    assert sweep.statuses() == [(status, 0)] and sweep.slots[0].retired
+
+
+def test_a_slot_is_free_only_when_every_rank_is_done():
+    sweep = Sweep(size=2, epochs=1)
+    sweep.dispatcher.start_job()
+    sweep.epoch(0, 0, 1)
+    for busy in (True, False):
+        sweep.hear(0, 0, DONE)
+        assert sweep.slots[0].busy == busy
+
+
+def test_a_budget_halts_a_job_once_and_an_interruption_drops_what_follows():
+    sweep = Sweep(limits={"target": 5})
+    sweep.dispatcher.start_job()
+    sweep.epoch(0, 0, 9)
+    for _ in range(2):
+        sweep.dispatcher.tick()
+    assert sweep.slots[0].sent[1:] == [Halt(0)] and sweep.dispatcher.start_job() is None
+    sweep.controller.stop_reason = StopReason("interrupted")
+    sweep.epoch(0, 0, 10, epoch=2)
+    assert sweep.trials[0].epoch == 1 and sweep.dispatcher.done
+
+
+STARTING, IDLE, BUSY = {"ready": False}, {"used": True}, {"used": True, "busy": True}
+
+
+@pytest.mark.parametrize(
+    ("slots", "wish", "retired", "started"),
+    [
+        ([], (9, 0, 0), [], 2),
+        ([STARTING], (1, 0, 0), [], 0),  # one that is still starting counts
+        ([BUSY], (1, 1, 0), [], 0),  # so does one that is about to be free
+        ([STARTING, IDLE], (1, 0, 0), [0], 0),
+        ([STARTING, IDLE], (1, 0, 1), [1], 0),  # unless the job needs the fresh one
+        ([IDLE, BUSY], (1, 0, 1), [0], 1),  # a full pool makes room for it
+        ([IDLE, IDLE], (2, 0, 1), [0], 1),
+        ([BUSY, BUSY], (5, 0, 5), [], 0),
+        ([IDLE, BUSY], (0, 0, 0), [0], 0),
+    ],
+)
+def test_the_pool_neither_thrashes_nor_starves_a_job(slots, wish, retired, started):
+    surplus, missing = resize([Slot(number, **state) for number, state in enumerate(slots)], 2, *wish)
+    assert ([slot.number for slot in surplus], missing) == (retired, started)

@@ -51,7 +51,7 @@ def test_bad_input_exits_2_before_ray_or_torch_load(here, words, message):
     )
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert run.returncode == 2 and message in run.stderr and "Traceback" not in run.stderr
-    assert "tune.command" in imported and not imported & {"ray", "torch", "mlflow"}
+    assert "tune.cli.arguments" in imported and not imported & {"ray", "torch", "mlflow"}
     assert not list(here.iterdir())
 
 

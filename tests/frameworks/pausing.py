@@ -14,7 +14,7 @@ def assert_resumes_exactly(train, folder, metric, pauses=(1, 3), epochs=5, **opt
     straight = run_straight(train, folder, metric, epochs, **options)
     last = straight.epochs[-1].epoch
     for pause in pauses:
-        job = {"metric": metric, "mode": "min", "epochs": epochs, "rungs": (pause,), "go_on": False}
+        job = {"metric": metric, "mode": "min", "epochs": epochs, "rungs": (pause,), "continues": False}
         paused = run_trial(train, folder / f"paused_{pause}", **job, **options)
         rest = resume(train, paused, **options)
         assert len(paused.epochs) == pause

@@ -44,7 +44,7 @@ def test_the_script_after_learns_and_a_promoted_trial_ends_with_the_same_weights
     curve = straight.curve(space.metric)
     assert len(curve) == 6 and (curve[-1] < curve[0]) == (space.mode == "min")
     assert not space.warnings and not straight.warnings and not waited.warnings and not straight.exited.unread
-    assert [done.whole for done in waited.epochs] == [False, False, True]
+    assert [done.resumable for done in waited.epochs] == [True] * 3
     assert waited.curve(space.metric) + promoted.curve(space.metric) == curve
     torch.testing.assert_close(
         promoted.checkpoint(6)["model"], straight.checkpoint(6)["model"], rtol=0, atol=0

@@ -44,7 +44,7 @@ def test_a_waiting_trial_takes_the_place_of_a_leader_that_diverges(tmp_path):
     assert record.checkpoints(record.state.best)["best"].read_text() == "0/1"
 
 
-@pytest.mark.parametrize("settings", [{"whole": False}, {"whole": True, "asha": {"promote": False}}])
+@pytest.mark.parametrize("settings", [{"resumable": False}, {"resumable": True, "asha": {"promote": False}}])
 def test_without_a_whole_checkpoint_or_by_choice_trials_are_only_stopped(tmp_path, settings):
     record = replay(tmp_path / "sweeps", [[1, 1], [0, 0], [2, 2]], **{"asha": True} | settings)
     assert (statuses(record), turns(tmp_path)) == (
@@ -170,7 +170,13 @@ def test_the_terminal_has_one_line_for_each_time_that_a_trial_leaves_its_slot(tm
 
 @pytest.mark.parametrize("promote", [True, False])
 def test_the_preview_expects_the_epochs_that_sweeps_take(tmp_path, promote):
-    settings = {"trials": 12, "epochs": 9, "sampler": "random", "asha": {"promote": promote}, "whole": True}
+    settings = {
+        "trials": 12,
+        "epochs": 9,
+        "sampler": "random",
+        "asha": {"promote": promote},
+        "resumable": True,
+    }
     records = [simulate(tmp_path, lambda p, e: p["x"], seed=seed, **settings) for seed in range(15)]
     taken = sum(epochs for record in records for *_, epochs in outcomes(record)) / len(records)
     assert taken == pytest.approx(expected_epochs(records[0].config, 12), rel=0.1)

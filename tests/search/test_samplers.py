@@ -55,7 +55,7 @@ def test_a_resume_does_not_change_what_is_drawn(tmp_path, sampler, whole):
         def curve(p, epoch):
             return math.nan if p["y"] > 0.9 else p["x"] * epoch - p["y"]
 
-        settings |= {"params": params, "sampler": sampler, "trials": 18, "whole": whole}
+        settings |= {"params": params, "sampler": sampler, "trials": 18, "resumable": whole}
         return simulate(tmp_path / folder, curve, **settings)
 
     for events in (30, 75, 85):

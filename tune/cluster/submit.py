@@ -69,8 +69,8 @@ def _portable(config: SweepConfig, code: Snapshot) -> dict[str, Any]:
             f"trainable: {config.trainable} would not reach the cluster.\n"
             "  Run from a folder that holds it, and see that no .gitignore lists it."
         )
-    data = config.to_data() | {"trainable": trainable}
+    data = config.to_data()
     for entry in (data["sampler"], data.get("scheduler"), *data.get("callbacks", ())):
         if entry:  # a plug-in's file travels with the code too
             entry["type"] = code.locate(entry["type"], Path()) or entry["type"]
-    return data
+    return data | {"trainable": trainable}

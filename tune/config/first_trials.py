@@ -27,7 +27,7 @@ def complete_first_trials(
             continue
         # A complete entry is taken whole: filled in, it might pass for part of a larger branch.
         positions = params.locate(entry)
-        given = _nested(plain(entry), [params.root]) if positions is None else {}
+        given = nest(plain(entry), [params.root]) if positions is None else {}
         for path in _unknown_paths(params.root, given):
             nearest = did_you_mean(path, {node.path for node in params.root.walk()})
             place = diagnostics.place((*keys, next((key for key in entry if path.startswith(key)), "")))
@@ -47,7 +47,7 @@ def _exact(entry: dict[str, Any], params: SearchSpace, positions: Positions) -> 
     return drawn if same(drawn, entry) else plain(entry)
 
 
-def _nested(entry: dict[str, Any], nodes: list[Node]) -> dict[str, Any]:
+def nest(entry: dict[str, Any], nodes: list[Node]) -> dict[str, Any]:
     """Turns `optimizer.lr` into nested keys, unless the space itself has that dotted name."""
     groups = [group for node in nodes for group in _groups(node)]
     names = {name for group in groups for name in group.parts}
@@ -60,7 +60,7 @@ def _nested(entry: dict[str, Any], nodes: list[Node]) -> dict[str, Any]:
         nested[name] = earlier | value if isinstance(earlier, dict) and isinstance(value, dict) else value
     for name, value in nested.items():
         if isinstance(value, dict) and name in names:
-            nested[name] = _nested(value, [group.parts[name] for group in groups if name in group.parts])
+            nested[name] = nest(value, [group.parts[name] for group in groups if name in group.parts])
     return nested
 
 

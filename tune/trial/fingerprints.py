@@ -82,8 +82,8 @@ def _digest(value: Any) -> str:
     if _is_table(value):
         return _hashed(f"{value.shape} {value.iloc[:: len(value) // _MOST_ITEMS | 1].to_csv()}".encode())
     if isinstance(value, np.ndarray):
-        part = value.flat[:: value.size // _SAMPLED_ELEMENTS | 1]
-        return _hashed(b"" if value.dtype.hasobject else part.tobytes())
+        elements = value.flat[:: value.size // _SAMPLED_ELEMENTS | 1]
+        return _hashed(b"" if value.dtype.hasobject else elements.tobytes())
     if isinstance(value, GENERATORS):
         state = generator_state(value)
         if isinstance(state, dict):

@@ -8,7 +8,7 @@ from tests.sweeps import wait_for
 
 DRIVER = """
 import os, signal, subprocess
-from tune.cluster.reaper import reaping
+from tune.executors.ray.reaper import reaping
 with reaping() as marks:
     for env in (os.environ | marks, None):
         print(subprocess.Popen(["sleep", "600"], env=env).pid, flush=True)

@@ -12,14 +12,15 @@ from ray import tune as ray_tune
 from ray.tune.search import Searcher
 
 from tune.config import SweepConfig
+from tune.config.first_trials import nest
 from tune.search.outcome import tune_result
 from tune.search.proposer import first_trials, identity
 from tune.search.samplers.base import NoMoreTrials, NotYet, Params, Sampler
 from tune.search.sweep_view import SweepView
-from tune.space import Axis, SearchSpace
+from tune.space import SearchSpace
 from tune.space.scales import LogNormal
 from tune.space.tree import Choice, Distribution, Fixed, Range
-from tune.space.values import is_number, same
+from tune.space.values import flatten, is_number, same
 from tune.storage.state import SweepState, TrialState
 
 
@@ -30,44 +31,33 @@ class TuneSpace:
         self._space = space
         self._nodes = {node.axis: node for node in space.distributions}
         paths = Counter(axis.path for axis in self._nodes)
-        self._keys: dict[Axis, list[str]] = {}
-        for axis in self._nodes:
-            # Under its path in `params`, where that is its own and Tune can spell it.
-            alone = paths[axis.path] == 1 and not any(path.startswith(f"{axis.path}.") for path in paths)
-            plain = alone and axis.key == axis.path and re.fullmatch(r"[\w-]+(\.[\w-]+)*", axis.path)
-            self._keys[axis] = axis.path.split(".") if plain else [f"{_spelt(axis.key)}_{len(self._keys)}"]
+        # Its dotted path in `params`, unless branches share that or Tune cannot spell it.
+        self._keys = {
+            axis: axis.path
+            if paths[axis.path] == 1 and "/" not in axis.path
+            else f"{_spelt(axis.key)}_{index}"
+            for index, axis in enumerate(self._nodes)
+        }
 
     def domains(self) -> dict[str, Any]:
-        return self._nested(_domain)
+        return self._for_each(_domain)
 
     def point(self, params: Params) -> Params | None:
         """The suggestion that gives these parameters. None if they lie outside the space."""
         if (positions := self._space.locate(params)) is None:
             return None
-        return self._nested(lambda node: _value(node, positions.get(node.axis, node.axis.low)))
+        return self._for_each(lambda node: _value(node, positions.get(node.axis, node.axis.low)))
 
     def params(self, suggestion: Params) -> Params:
         """A suggestion that does not fit the domains is taken as parameters, with defaults for the rest."""
-
-        def pick(axis: Axis) -> float:
-            value: Any = suggestion
-            for key in self._keys[axis]:
-                value = value[key]
-            return _position(self._nodes[axis], value)
-
+        flat = flatten(suggestion)
         try:
-            return self._space.draw(pick)
-        except (LookupError, TypeError):
-            return self._space.complete(suggestion)
+            return self._space.draw(lambda axis: _position(self._nodes[axis], flat[self._keys[axis]]))
+        except LookupError:
+            return self._space.complete(nest(suggestion, [self._space.root]))
 
-    def _nested(self, make: Callable[[Distribution], Any]) -> dict[str, Any]:
-        tree: dict[str, Any] = {}
-        for axis, (*parents, last) in self._keys.items():
-            branch = tree
-            for key in parents:
-                branch = branch.setdefault(key, {})
-            branch[last] = make(self._nodes[axis])
-        return tree
+    def _for_each(self, make: Callable[[Distribution], Any]) -> dict[str, Any]:
+        return {key: make(self._nodes[axis]) for axis, key in self._keys.items()}
 
 
 def _spelt(key: str) -> str:

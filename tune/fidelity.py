@@ -24,6 +24,8 @@ _FALLBACKS = {
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of comparing an epoch with its repeats."""
+
     same: bool
     # Why not, as a clause.
     reason: str | None = None

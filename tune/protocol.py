@@ -122,6 +122,8 @@ class Observed:
 
 @dataclass(frozen=True)
 class StepsLogged:
+    """Step metrics from `trial.log`."""
+
     points: list[tuple[str, int, float]]  # name, step, value
 
 

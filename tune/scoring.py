@@ -9,6 +9,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Objective:
+    """What a sweep optimises, and over how many epochs."""
+
     metric: str
     mode: Literal["min", "max"]
     epochs: int

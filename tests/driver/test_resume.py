@@ -1,4 +1,4 @@
-"""Resuming and extending, through the real referee and record."""
+"""Resuming and extending, through the real controller and record."""
 
 import math
 import shlex

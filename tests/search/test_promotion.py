@@ -1,4 +1,4 @@
-"""ASHA with promotion, through the real referee and record."""
+"""ASHA with promotion, through the real controller and record."""
 
 import math
 import random

@@ -1,4 +1,4 @@
-"""Who wins, and who is stopped, through the real referee and record."""
+"""Who wins, and who is stopped, through the real controller and record."""
 
 import math
 

@@ -23,6 +23,8 @@ from tune.space.writing import to_yaml
 
 
 class SweepConfig(Settings):
+    """A whole space file: its settings, its search space and its first trials."""
+
     model_config = ConfigDict(arbitrary_types_allowed=True, defer_build=True)
 
     params: SearchSpace

@@ -1,1 +1,1 @@
-"""Runs a sweep from start to end: opens its folder, referees its trials, and closes it."""
+"""Runs a sweep from start to end: opens its folder, controls its trials, and closes it."""

@@ -27,6 +27,8 @@ class JobSettings:
 
 @dataclass(frozen=True)
 class JobBuilder:
+    """Turns a trial's record into its next job."""
+
     record: Record
     settings: JobSettings
     shortcuts: Shortcuts

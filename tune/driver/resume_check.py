@@ -15,6 +15,8 @@ CHECK = -1
 
 
 class ResumeCheck:
+    """Holds the reference epoch, makes the jobs that repeat it, and records the result."""
+
     def __init__(self, folder: SweepFolder, shortcuts: Shortcuts) -> None:
         self._folder, self._shortcuts = folder.resume_check, shortcuts
         # The reference's checkpoint and files; and the folder in which the check's jobs run.

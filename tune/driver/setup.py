@@ -29,6 +29,8 @@ Source = str | Path | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Request:
+    """What a command asks for: a space with its overrides, and perhaps a folder to resume."""
+
     kind: Kind
     source: Source | None
     words: Sequence[str] = ()
@@ -43,6 +45,8 @@ class Request:
 
 @dataclass
 class SweepHandle:
+    """A sweep folder that this process holds for one launch."""
+
     record: Record
     launch: Launch
     # With its password, which the folder never holds.

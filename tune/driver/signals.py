@@ -18,6 +18,8 @@ def reclaim_sigterm() -> None:
 
 
 class Signals:
+    """Handles SIGINT and SIGTERM for as long as it is entered."""
+
     def __init__(self, on_first: Callable[[], None], on_second: Callable[[int], None]) -> None:
         self.received: int | None = None
         self._on_first, self._on_second = on_first, on_second

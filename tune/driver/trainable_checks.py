@@ -12,6 +12,8 @@ _TRIALS_TO_CALL_UNREAD = 3
 
 
 class TrainableChecks:
+    """Gives each warning about the trainable once."""
+
     def __init__(self, config: SweepConfig, warn: Callable[[str], None]) -> None:
         self._config, self._warn = config, warn
         self._said: set[str] = set()

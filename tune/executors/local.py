@@ -27,6 +27,8 @@ class _DirectChannel:
 
 
 class LocalExecutor:
+    """Runs jobs one after another in the calling thread."""
+
     def __init__(self, device: str | None = None) -> None:
         self._device = device
         self._running = False

@@ -16,6 +16,8 @@ from tune.trial import Trial
 
 
 class Loop:
+    """The state of a running `tune.fit`. `docs/fit.md` lists what a callback may use."""
+
     optimizer: torch.optim.Optimizer
     meter: Meter
 

@@ -42,6 +42,8 @@ def planned_trials(config: SweepConfig) -> int | None:
 
 
 class Proposer:
+    """Proposes the next configuration that has not been tried."""
+
     def __init__(self, config: SweepConfig, state: SweepState, sampler: Sampler | None) -> None:
         self._config, self._state = config, state
         self._sampler = sampler

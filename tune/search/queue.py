@@ -76,6 +76,8 @@ class NewTrials:
 
 
 class Queue:
+    """Orders the trials that can start, and asks the scheduler about the paused ones."""
+
     def __init__(self, record: Record, algorithms: Algorithms, source: TrialSource) -> None:
         self._record, self._algorithms, self.source = record, algorithms, source
         # Interrupted trials that this launch will not try again.

@@ -15,6 +15,8 @@ MOST_FAILURES_WITH_PROMOTION = 10
 
 @dataclass(frozen=True)
 class StopReason:
+    """The status that a sweep ends with, and why."""
+
     status: SweepStatus
     reason: str | None = None
 

@@ -12,6 +12,8 @@ Origin = Literal["defaults", "listed", "sampled", "retry", "confirm", "audit", "
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
+    """One line of the journal."""
+
     time: float = field(default_factory=lambda: round(time.time(), 3))
 
 
@@ -22,6 +24,8 @@ class Launched(Event):
 
 @dataclass(frozen=True)
 class Proposed(Event):
+    """A new trial and its parameters."""
+
     number: int
     params: dict[str, Any]
     origin: Origin
@@ -32,6 +36,8 @@ class Proposed(Event):
 
 @dataclass(frozen=True)
 class Started(Event):
+    """An attempt at a trial began in a slot."""
+
     number: int
     slot: int
     # It has a checkpoint, but trains its recorded epochs again.
@@ -40,6 +46,8 @@ class Started(Event):
 
 @dataclass(frozen=True)
 class Trained(Event):
+    """A trial finished an epoch, and its checkpoint is on disk."""
+
     number: int
     epoch: int
     values: dict[str, float]
@@ -57,6 +65,8 @@ class Trained(Event):
 
 @dataclass(frozen=True)
 class Decided(Event):
+    """The scheduler continued or stopped a trial at a rung."""
+
     number: int
     rung: int
     continues: bool
@@ -67,6 +77,8 @@ class Decided(Event):
 
 @dataclass(frozen=True)
 class Ended(Event):
+    """A trial left its slot, or was stopped while paused."""
+
     number: int
     status: Status
     error: str | None = None
@@ -90,6 +102,8 @@ class Checked(Event):
 
 @dataclass(frozen=True)
 class Closed(Event):
+    """The driver left cleanly."""
+
     status: SweepStatus
     reason: str | None = None
 

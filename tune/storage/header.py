@@ -20,6 +20,8 @@ class Git(BaseModel):
 
 
 class Launch(BaseModel):
+    """One start or resume of a sweep."""
+
     time: float
     command: str
     workdir: Path
@@ -33,6 +35,8 @@ class Launch(BaseModel):
 
 
 class Header(BaseModel):
+    """The content of `sweep.json`."""
+
     format: int = Field(default=FORMAT, ge=1)
     id: str
     kind: Kind

@@ -58,6 +58,8 @@ def decode(line: bytes) -> Event | None:
 
 
 class Journal:
+    """Reads and appends to one journal file."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._offset = 0

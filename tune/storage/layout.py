@@ -10,6 +10,8 @@ HEAD_RESULTS = "warmsweep-results"
 
 @dataclass(frozen=True)
 class TrialFolder:
+    """The paths inside one trial's folder."""
+
     path: Path
 
     @property
@@ -50,6 +52,8 @@ class TrialFolder:
 
 @dataclass(frozen=True)
 class SweepFolder:
+    """The paths inside a sweep's folder."""
+
     path: Path
 
     @property

@@ -12,6 +12,8 @@ _ALL = 10**9
 
 
 class Rerun(NamedTuple):
+    """One run that follows the search."""
+
     origin: Origin
     # The sweep's trial whose parameters are run again.
     trial: int

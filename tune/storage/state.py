@@ -14,6 +14,8 @@ UNFINISHED = ("running", "waiting", "interrupted")
 
 @dataclass
 class Attempt:
+    """One stay of a trial in a slot."""
+
     slot: int
     began: float
     ended: float | None = None
@@ -21,6 +23,8 @@ class Attempt:
 
 @dataclass
 class TrialState:
+    """One trial, as the journal has it so far."""
+
     number: int
     params: dict[str, Any]
     origin: Origin
@@ -127,6 +131,8 @@ class Lead:
 
 @dataclass
 class SweepState:
+    """All trials, and the indexes on them that decisions need. `apply` adds an event."""
+
     objective: Objective
     trials: list[TrialState] = field(default_factory=list)
     status: SweepStatus = "interrupted"

@@ -21,6 +21,8 @@ _MOST_WATCHED_RESULTS = 32
 
 @dataclass(eq=False)
 class CachedResult:
+    """One result of a cached function."""
+
     name: str
     value: Any
     # The last trial that was given it.

@@ -23,6 +23,8 @@ LACKS = "tune.lacks"
 
 
 class Checkpointer:
+    """Holds what `trial.keep` was given, loads it from a checkpoint, and takes snapshots."""
+
     def __init__(self, checkpoint: Path | None, device: torch.device) -> None:
         self._things: dict[str, Any] = {}
         self._device = device

@@ -9,6 +9,8 @@ import torch.distributed as dist
 
 @dataclass(frozen=True)
 class DistContext:
+    """This worker's device and rank among the workers of a trial."""
+
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     rank: int = 0
     size: int = 1

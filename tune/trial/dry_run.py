@@ -35,6 +35,8 @@ from tune.trial.weights import sample_of
 
 @dataclass(frozen=True)
 class DryRun:
+    """What a first epoch showed."""
+
     values: dict[str, float]
     seconds: float
     setup_seconds: float

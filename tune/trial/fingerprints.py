@@ -32,6 +32,8 @@ Kind = Literal["unset", "flag", "count", "plain", "size", "type", "state"]
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """The digest of one value."""
+
     kind: Kind
     digest: str
     # An attribute of some object, which its own methods may well reset before they use it.

@@ -93,6 +93,8 @@ _SECONDS_BETWEEN_BATCHES = 2.0
 
 
 class Steps:
+    """Sends step metrics in batches."""
+
     def __init__(self, channel: Channel, active: bool) -> None:
         self._channel, self._active = channel, active
         self._points: list[tuple[str, int, Number]] = []

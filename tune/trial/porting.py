@@ -33,6 +33,8 @@ _savers: dict[Path, int] = {}
 
 
 class PortingError(RuntimeError):
+    """A script's habit that cannot work in a trial. The message says what to write."""
+
     pass
 
 

@@ -23,6 +23,8 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 @dataclass(frozen=True)
 class Usage:
+    """How a piece of source uses its variables."""
+
     # Names, also dotted ones, whose values can reach the weights, the metric or the length of the run.
     steering: frozenset[str] = frozenset()
     # Those that do so through a condition, and so may have no effect for many epochs.

@@ -12,6 +12,8 @@ _OBSERVED_ELEMENTS = 16384
 
 
 class WeightWatch:
+    """Compares samples of the kept weights between moments of an epoch."""
+
     def __init__(self, weights: Callable[[], list[torch.Tensor]]) -> None:
         self._weights = weights
         self._at_start: dict[int, torch.Tensor] = {}

@@ -72,8 +72,13 @@ def test_an_import_and_inspect_see_the_pinned_source(tmp_path, monkeypatch):
     path.write_text("def f(): return 22\n")
     sources.add({path: b"def f(): return 1\n"})
     stdlib.import_pinned(sources)
-    function = import_by_path(path).f
+    assert import_by_path(path).f() == 22  # run by its path, it is data such as a generated config
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "mine", None)
+    del sys.modules["mine"]
+    function = importlib.import_module("mine").f
     assert (function(), inspect.getsource(function)) == (1, "def f(): return 1\n")
+    assert sources.edited == {path}
 
 
 def test_a_logger_with_no_handler_reaches_ours():

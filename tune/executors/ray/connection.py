@@ -24,6 +24,8 @@ _NODES_ENVIRONMENT = "~/.warmsweep/venv"
 
 @dataclass(frozen=True)
 class Cluster:
+    """The Ray cluster that a launch is connected to."""
+
     address: str | None
     # Ray Train's and Ray Tune's own files. The sweep folder is the record, so these are thrown away.
     scratch: Path

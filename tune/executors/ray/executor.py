@@ -17,6 +17,8 @@ _LAST_RESULTS_SECONDS = 1.5
 
 
 class RayExecutor:
+    """Starts or joins Ray, and runs the sweep's Tune experiment there."""
+
     def __init__(self, code: Snapshot | None = None) -> None:
         self._code = code
         self._thread: threading.Thread | None = None

@@ -13,6 +13,8 @@ DRIVER = "driver"
 
 
 class Mailbox:
+    """A queue of messages for each address."""
+
     def __init__(self) -> None:
         self._messages: dict[Hashable, list[Any]] = defaultdict(list)
         self._arrivals: dict[Hashable, asyncio.Event] = defaultdict(asyncio.Event)

@@ -51,6 +51,8 @@ def resize(
 
 
 class Pool:
+    """The slots of one launch, and their mailbox."""
+
     def __init__(
         self,
         cluster: Cluster,

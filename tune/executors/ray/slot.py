@@ -23,6 +23,8 @@ from tune.protocol import FromSlot, Quit, ToWorker, WorkerLost, threads_for
 
 
 class Slot:
+    """The driver's handle on one TorchTrainer and its workers."""
+
     def __init__(self, config: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> None:
         self.number, self.size = config.slot, plan.workers
         self.workers: dict[int, ActorHandle] = {}

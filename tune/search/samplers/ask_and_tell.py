@@ -23,6 +23,8 @@ def cma_es(config: SweepConfig) -> "AskAndTellSampler":
 
 
 class AskAndTellSampler(Sampler):
+    """Keeps an Optuna study in step with the record."""
+
     def __init__(
         self, config: SweepConfig, sampler_for: Callable[[int], BaseSampler], random_trials: int | None
     ) -> None:

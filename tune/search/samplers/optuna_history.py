@@ -93,6 +93,8 @@ class _WithHistory(optuna.storages.InMemoryStorage):
 
 
 class OptunaSampler(Sampler):
+    """Fits a new TPE or GP sampler to the scores so far, for each suggestion."""
+
     def __init__(self, config: SweepConfig) -> None:
         self._config, self._type = config, config.sampler.type
         self._options: dict[str, Any] = {"n_startup_trials": _RANDOM_TRIALS} | config.sampler.options

@@ -101,6 +101,8 @@ def _position(node: Distribution, value: Any) -> float:
 
 
 class TuneSampler(Sampler):
+    """Keeps a Tune searcher in step with the record."""
+
     def __init__(
         self, config: SweepConfig, state: SweepState, make: Callable[..., Searcher], takes_points: bool
     ) -> None:

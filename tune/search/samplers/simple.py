@@ -9,6 +9,8 @@ from tune.search.sweep_view import SweepView
 
 
 class RandomSampler(Sampler):
+    """Leaves every trial to the proposer's own random draw."""
+
     def candidates(self, sweep: SweepView) -> list[dict[str, Any]]:
         return []  # so it is drawn at random
 

@@ -17,6 +17,8 @@ from tune.storage.state import TrialState
 
 
 class AshaScheduler(Scheduler):
+    """Decides by a trial's rank at its rung. It keeps no state."""
+
     def __init__(self, settings: Asha) -> None:
         self._settings = settings
 

@@ -10,6 +10,8 @@ from tune.storage.state import TrialState
 
 
 class MedianScheduler(Scheduler):
+    """Stops trials by the median rule. It keeps no state."""
+
     def __init__(self, settings: Median) -> None:
         self._settings = settings
 

@@ -65,6 +65,8 @@ class _TuneController:
 
 
 class TuneScheduler(Scheduler):
+    """Shows a Tune scheduler our trials as Tune's, and translates its answers."""
+
     def __init__(self, scheduler: TrialScheduler, metric: str, mode: str) -> None:
         self._scheduler: Any = scheduler
         self._controller = _TuneController()

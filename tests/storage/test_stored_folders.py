@@ -46,6 +46,22 @@ def test_a_killed_sweep_of_format_1_promotes_a_trial_from_its_stored_checkpoint(
     assert result.best.score > result.best.curves["val/accuracy"][1] + 0.1
 
 
+def test_a_killed_sweep_of_format_2_opens_and_promotes_from_its_stored_checkpoint(shared_ray, here):
+    folder = shutil.copytree(FORMAT_1.with_name("format-2-killed"), here / "moved")
+    record = Record.as_it_stands(folder)
+    assert record.state.checks["resume"].passed and record.config.callbacks[0].type.endswith(
+        "CSVLoggerCallback"
+    )
+    before = [trial.curves for trial in tune.load(folder).trials]
+
+    result = tune.run(resume=folder)
+
+    assert [trial.epochs for trial in result.trials] == [3, 2, 1]
+    for old, trial in zip(before, result.trials, strict=True):
+        assert all(curve.items() <= trial.curves[name].items() for name, curve in old.items())
+    assert "from epoch 2" in (result.trials[1].folder / "log.txt").read_text()
+
+
 def test_the_table_of_stored_names_covers_every_field_and_key():
     for kind, fields in STORED.values():
         assert {

@@ -110,8 +110,7 @@ def _run(executor: Executor, context: RunContext) -> BaseException | None:
     """Returns an error that is not ours to explain, to be raised once the record is closed."""
     controller = context.controller
     try:
-        # Paused trials count without a word from the scheduler, since a plug-in may import Ray too early.
-        if controller.record.state.unfinished or controller.num_ready():
+        if _has_work(controller):
             executor.run(context)
         else:
             context.begin()
@@ -128,6 +127,13 @@ def _run(executor: Executor, context: RunContext) -> BaseException | None:
             controller.stop_reason = StopReason("failed", f"{type(error).__name__}: {error}")
             return error
     return None
+
+
+def _has_work(controller: AnyController) -> bool:
+    """A plug-in is not asked yet: it may import Ray, which reads its settings then."""
+    controller.check_budget()
+    paused = any(trial.paused for trial in controller.record.state.unfinished.values())
+    return (paused and controller.stop_reason is None) or controller.num_ready() > 0
 
 
 def _close(context: RunContext, recorder: Recorder) -> None:

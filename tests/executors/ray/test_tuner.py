@@ -145,6 +145,12 @@ def test_a_callback_that_raises_ends_the_sweep_and_loses_nothing(here, capfd):
     assert [trial.epochs for trial in tune.run(resume="last", callbacks=[]).trials] == [3, 1, 1]
 
 
+def test_a_launch_with_only_reruns_gives_tune_no_trial(here):
+    tune.run(write_project(here, TRAINS, trials=2, asha=False))
+    result = tune.run(resume="last", confirm={"top": 1, "seeds": 2})
+    assert result.status == "completed" and len(list(result.folder.glob("reruns/trials/*"))) == 3
+
+
 @pytest.mark.parametrize("searcher", ["optuna.OptunaSearch", "hyperopt.HyperOptSearch"])
 def test_tunes_searchers_and_median_rule_resume_after_a_kill(here, searcher):
     median = {

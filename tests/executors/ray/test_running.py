@@ -178,8 +178,9 @@ def test_faults_in_one_trial_do_not_reach_the_next(shared_ray, here):
     assert 'raise KeyError("oops")' in (trials[0].folder / "log.txt").read_text()
     assert "sys.exit(3)" in trials[1].error and "can't allocate memory" in trials[2].error
     # An error costs no worker, except that each new kind is tried once in a fresh one.
-    slots = [event["slot"] for event in journal(here, "started") if event["number"] < 5]
-    assert slots == [0, 0, 1, 1, 2, 2, 2]
+    starts = [event["number"] for event in journal(here, "started")]
+    assert [starts.count(number) for number in range(5)] == [1, 2, 2, 1, 1]
+    assert seen(trials[0], "pid") == seen(trials[1], "pid")
     assert "a worker died" in trials[5].error and trials[5].epochs == 1
     assert sum(event["number"] == 5 for event in journal(here, "started")) == 3
 

@@ -84,7 +84,12 @@ def test_the_stock_asha_scheduler_stops_trials_as_in_a_plain_tuner(here):
 def test_a_callback_sees_one_tune_trial_for_each_of_ours_and_each_epoch_once(here):
     (here / "spy.py").write_text(SPY)
     first = [*PROMOTED["first_trials"], {"x": 0.05}]
-    settings = PROMOTED | {"trials": 4, "first_trials": first, "confirm": {"top": 1, "seeds": 2}}
+    settings = PROMOTED | {
+        "trials": 4,
+        "first_trials": first,
+        "asha": {"factor": 2},
+        "confirm": {"top": 1, "seeds": 2},
+    }
     trials = tune.run(write_project(here, TRAINS, **settings, callbacks=["spy.py:Spy"])).trials
     assert [t.status for t in trials] == ["completed", "stopped", "stopped", "failed"] and journal(
         here, "checked"

@@ -100,6 +100,13 @@ def resume(train, run, **options):
     )  # fmt: skip
 
 
+def new_processes():
+    """A multiprocessing context whose processes are forks of one that has only done the slow imports."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "torch._dynamo", "tune.executors.local", "tune.cli.single_run"])
+    return context
+
+
 def _run_on_rank(train, run, dist_context):
     global current
     current = train
@@ -118,8 +125,7 @@ def _rank_main(payload, rank, size, store, results):
 
 
 def _run_on_ranks(train, run, size):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "torch._dynamo"])
+    context = new_processes()
     run.job.folder.mkdir(parents=True, exist_ok=True)
     store, results = run.job.folder / "rendezvous", context.Queue()
     store.unlink(missing_ok=True)

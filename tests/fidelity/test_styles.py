@@ -1,6 +1,5 @@
 """For each style of loop, a trial that was promoted in a used worker has the curve that it has alone."""
 
-import multiprocessing
 import os
 import re
 import runpy
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import tune
+from tests.harness import new_processes
 from tests.sweeps import journal
 
 STYLES = sorted(path for path in Path(__file__).with_name("styles").glob("*.py") if path.stem != "common")
@@ -39,10 +39,8 @@ def run_command(folder, words):
 
 def alone(sweep, number, folder):
     """`python -m tune.train` in a new process, which is a fork only to spare the import of torch."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.harness", "torch._dynamo"])
     words = [f"sweep={sweep}", f"trial={number}", f"output=alone-{number}"]
-    process = context.Process(target=run_command, args=(folder, words))
+    process = new_processes().Process(target=run_command, args=(folder, words))
     process.start()
     process.join(300)
     process.kill()

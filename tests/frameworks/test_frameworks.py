@@ -90,7 +90,7 @@ def test_lightning_reports_a_validation_only_in_its_own_epoch_and_logs_steps(her
 
 
 def test_lightning_may_wait_for_a_promotion_only_between_its_epochs(here):
-    job = {"metric": "val_loss", "epochs": 5, "rungs": (2, 4), "may_wait": True}
+    job = {"metric": "val_loss", "epochs": 5, "rungs": (2, 4), "can_pause": True}
     run = run_trial(write_script(here, KINDS["lightning by steps"][0]), here, {"lr": 0.01}, **job)
     assert [done.epoch for done in run.epochs if done.resumable] == [4]
     assert "no place in the data" in run.warnings[0]

@@ -125,14 +125,14 @@ class Controller:
 
     def start(self, slot: int, used: bool = False) -> Job | None:
         """The next job for a slot, which is `used` if it has run a trial before."""
-        if not self.num_ready() or (used and not self.shortcuts.warm):
+        # Nothing overtakes a job that waits for a fresh worker, so the order does not depend on its start.
+        if not self.num_ready() or (used and self.fresh_workers_wanted()):
             return None
-        without = self._retries.fresh if used else set()
-        if CHECK not in without and (job := self._resume_check_job()):
+        if job := self._resume_check_job():
             self.running[CHECK] = job
             return job
         had_more = bool(self.queue.source)
-        turn = self.queue.take(without, promote=not self._resume_check.under_way)
+        turn = self.queue.take(promote=not self._resume_check.under_way)
         if turn is None:
             # The space may have run out just now, which makes room for promotions.
             return self.start(slot, used) if had_more and not self.queue.source else None

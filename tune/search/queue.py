@@ -1,7 +1,6 @@
 """The trials that are still to start: interrupted ones first, then promotions, retries and new ones."""
 
 import sys
-from collections.abc import Container
 from functools import cached_property
 from typing import Protocol
 
@@ -102,9 +101,9 @@ class Queue:
     def next_promotion(self) -> Decided | None:
         return next(iter(self._promotions()), None)
 
-    def take(self, without: Container[int], promote: bool) -> TrialState | Decided | Proposed | None:
+    def take(self, promote: bool) -> TrialState | Decided | Proposed | None:
         """A trial to start. A promotion or a new trial must be recorded before the next call."""
-        if begun := [trial for trial in self._interrupted() if trial.number not in without]:
+        if begun := self._interrupted():
             return begun[0]
         return (self.next_promotion() if promote else None) or self.source.propose()
 

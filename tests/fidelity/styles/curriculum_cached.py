@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. A cached dataset that the curriculum makes harder from epoch 2."""
+"""Keeps: warm. A cached dataset that the curriculum makes harder from epoch 2."""
 
 from functools import cache
 

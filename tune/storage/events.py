@@ -118,7 +118,7 @@ STORED: dict[str, tuple[type[Event], tuple[str, ...]]] = {
         Trained,
         (
             *("number", "epoch", "values", "seconds", "checkpoint", "saved", "last"),
-            *("whole", "trained", "weights_finite"),
+            *("whole", "did_train", "weights_finite"),
         ),
     ),
     "judged": (Decided, ("number", "rung", "go_on", "score", "cutoff", "reason")),
@@ -127,4 +127,4 @@ STORED: dict[str, tuple[type[Event], tuple[str, ...]]] = {
     "closed": (Closed, ("status", "reason")),
 }
 # The stored fields whose attribute has another name.
-ATTRIBUTES = {"go_on": "continues", "whole": "resumable"}
+ATTRIBUTES = {"go_on": "continues", "whole": "resumable", "did_train": "trained"}

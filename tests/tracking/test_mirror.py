@@ -148,7 +148,7 @@ def test_a_run_that_waited_again_is_not_left_scheduled(tmp_path, store):
     def status_of_trial_0(record):
         return MlflowClient(store).get_run(mirrored(record, store)["trials"][0]["mlflow_run_id"]).info.status
 
-    record = simulate(tmp_path, lambda p, e: p["x"], whole=True, crash_after=5)
+    record = simulate(tmp_path, lambda p, e: p["x"], resumable=True, crash_after=5)
     assert status_of_trial_0(record) == "KILLED"
     record.state.apply(Launched())
     assert status_of_trial_0(record) == "SCHEDULED"

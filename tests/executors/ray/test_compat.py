@@ -41,6 +41,8 @@ def test_ray_still_reads_each_setting():
         ("_private/ray_constants.py", '"setup_worker.py"'),
         ("_private/worker.py", "job_config._py_driver_sys_path.extend("),
         ("_private/authentication/authentication_token_setup.py", '".ray" / "auth_token"'),
+        ("tune/execution/tune_controller.py", "if trial in self._resetting_trials:"),
+        ("tune/execution/tune_controller.py", "_actor_cache.increase_max(trial.placement_group_factory)"),
         ("autoscaler/_private/commands.py", compat.launcher_file().name),
     ],
 )

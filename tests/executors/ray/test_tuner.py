@@ -1,6 +1,7 @@
 """Ray Tune runs the search: its own schedulers, searchers, loggers and callbacks, in real sweeps."""
 
 import json
+import logging
 import random
 import signal
 
@@ -148,6 +149,17 @@ def test_a_callback_that_raises_ends_the_sweep_and_loses_nothing(here, capfd):
     out = capfd.readouterr().out
     assert broken.status == "failed" and "spy.py:Spy raised AssertionError" in out and "spy.py:12" in out
     assert [trial.epochs for trial in tune.run(resume="last", callbacks=[]).trials] == [3, 1, 1]
+
+
+def test_short_trials_do_not_make_tune_start_actor_after_actor(here, caplog):
+    logger = logging.getLogger("ray.tune.execution.tune_controller")
+    logger.addHandler(caplog.handler)
+    try:
+        with caplog.at_level(logging.DEBUG, logger.name):
+            tune.run(write_project(here, TRAINS, trials=30, concurrency=2))
+    finally:
+        logger.removeHandler(caplog.handler)
+    assert 1 <= len({line for line in caplog.messages if line.startswith("Scheduled new ACTOR")}) <= 3
 
 
 def test_a_launch_with_only_reruns_gives_tune_no_trial(here):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from tune.system.import_path import REDIRECT
+from tune.system.patching import patched
 
 # Read by Ray in the driver. Those of Ray Train are passed on to its processes.
 DRIVER_SETTINGS = {
@@ -55,6 +56,25 @@ def ping(actor: Any) -> Any:
 def call_in_actor(actor: Any, function: Callable[..., Any], *args: Any) -> Any:
     """A reference to `function(instance, *args)`, run on the main thread of an actor that is not ours."""
     return actor.__ray_call__.remote(function, *args)
+
+
+def keeping_tunes_actors() -> contextlib.AbstractContextManager[Any]:
+    """Makes Tune keep each actor that it has asked for.
+
+    It would keep only one that is idle, and kill one that is starting as soon as another is free. With
+    short trials it then starts a process for most of them, and serves them all through one actor.
+    """
+    from ray.tune.execution.tune_controller import TuneController
+
+    reuse = TuneController._maybe_reuse_cached_actor
+
+    def reuse_if_it_has_none(controller: Any, trial: Any) -> bool:
+        if trial in controller._trial_to_actor:
+            return trial in controller._resetting_trials
+        controller._actor_cache.increase_max(trial.placement_group_factory)
+        return bool(reuse(controller, trial))
+
+    return patched(TuneController, _maybe_reuse_cached_actor=reuse_if_it_has_none)
 
 
 def import_path_options() -> dict[str, Any]:

@@ -20,6 +20,7 @@ from ray.tune.search import Searcher
 
 from tune.errors import SweepError
 from tune.executors.ray.callbacks import UserCallbacks
+from tune.executors.ray.compat import keeping_tunes_actors
 from tune.executors.ray.connection import Cluster
 from tune.executors.ray.dispatcher import Dispatcher
 from tune.executors.ray.relay import END, relay_for
@@ -60,6 +61,9 @@ class Experiment:
         dispatcher = self.dispatcher
         with dispatcher.changed:
             while True:
+                # Its relay is about to be free. Tune would start a process for a trial that came before that.
+                if any(map(self._is_ending, self._links.values())):
+                    return None
                 while not self._new and (job := dispatcher.start_job()):
                     self._on_start(job)
                 if self._new:
@@ -134,9 +138,14 @@ class Experiment:
             return False
         return self._record.state.trials[link.number].finished or self.dispatcher.done
 
+    def _is_ending(self, link: _Link) -> bool:
+        """A paused trial's end can wait. It gives Tune no event, so Tune would sleep for 0.1 s after it."""
+        is_paused = link.trial is not None and link.trial.status == Trial.PAUSED
+        return link.ending or (self._record.state.trials[link.number].finished and not is_paused)
+
     def _needs_tune(self, link: _Link) -> bool:
         starting = link.trial is None or link.trial.status == Trial.PENDING or link in self._to_resume
-        return starting or link.ending or link.unread > 0 or self._record.state.trials[link.number].finished
+        return starting or link.unread > 0
 
 
 class _Part:
@@ -223,7 +232,7 @@ def run_tuner(
             verbose=0,
         ),
     )
-    with dispatcher.pool.listening(dispatcher.on_message, dispatcher.guarded):
+    with dispatcher.pool.listening(dispatcher.on_message, dispatcher.guarded), keeping_tunes_actors():
         tuner.fit()
     if not dispatcher.done:
         raise SweepError("Ray Tune ended before the sweep did.")

@@ -168,7 +168,7 @@ def _built_in_or_plugin(built_in: type[Section] | None) -> PlainValidator:
         is_plugin = built_in is None or (isinstance(value, dict) and is_import_path(value.get("type")))
         return (Plugin if is_plugin or built_in is None else built_in).model_validate(value)
 
-    kind = built_in and built_in.model_fields.get("type")
+    kind = built_in.model_fields.get("type") if built_in else None
     names = [built_in, kind.annotation] if kind else []
     ends_in_a_name = Field(pattern=r"[.:]\w+$")
     path: Any = Annotated[str, ends_in_a_name]

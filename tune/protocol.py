@@ -1,6 +1,6 @@
 """The typed messages between the driver and the workers. Plain data, with no torch and no Ray."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -27,6 +27,19 @@ class RunAddress:
     trial: int
 
 
+class FrozenStore(Protocol):
+    """Where a worker keeps the frozen weights of a sweep: a file for each tensor, named by its digest."""
+
+    def missing(self, digests: Iterable[str]) -> set[str]:
+        """Those that the sweep has not stored yet."""
+
+    def file(self, digest: str) -> Path:
+        """Where to write one."""
+
+    def fetch(self, digest: str) -> Path:
+        """Where to read one. There is no file if the sweep does not have it."""
+
+
 @dataclass(frozen=True)
 class Job:
     """One attempt at a trial: from its start, or from a checkpoint."""
@@ -41,6 +54,9 @@ class Job:
     threads: int = 1
     checkpoint_every: int = 1
     checkpoint: Path | None = None
+    frozen: FrozenStore | None = None
+    # Each checkpoint holds the frozen weights itself, as it does with no store.
+    whole_checkpoints: bool = False
     # Epochs between the checkpoint and this one are trained again, but not recorded again.
     recorded_epochs: int = 0
     # The worker waits for the scheduler's decision at each rung.
@@ -85,6 +101,8 @@ class EpochDone:
     trained: bool = True
     # Looked at only when a loss is not finite.
     weights_finite: bool = False
+    # How long training waited for the checkpoint. It is not recorded.
+    checkpoint_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -221,6 +221,9 @@ class Limits(Section):
 class Checkpoints(Section):
     keep: Count = _key("How many trials keep their best checkpoint.", 3, 3)
     every: Count = _key("Epochs between the checkpoints for resuming.", 1, 1)
+    whole: bool = _key(
+        "Stores large frozen weights in every checkpoint, and not once for the sweep.", True, False
+    )
 
 
 class Confirm(Section):

@@ -159,7 +159,8 @@ class Controller:
             self._steps[number].add(message.points)
         else:
             trial = self.record.state.trials[number]
-            self._recorder.write(Trained(number, **vars(message)))
+            recorded = {name: value for name, value in vars(message).items() if name != "checkpoint_seconds"}
+            self._recorder.write(Trained(number, **recorded))
             self._losses.pop(number, None)
             self._retries.on_success(number)
             self._checks.after_epoch(trial)

@@ -62,6 +62,7 @@ def evaluate(
         seed=record.config.seed,
         threads=threads_for(record.config.resources.cpus),
         checkpoint=checkpoint,
+        frozen=record.frozen,
         evaluating=True,
         options=options or {},
     )

@@ -53,6 +53,8 @@ class JobBuilder:
             threads=threads_for(config.resources.cpus),
             checkpoint_every=config.checkpoints.every,
             checkpoint=checkpoint,
+            frozen=self.record.frozen,
+            whole_checkpoints=config.checkpoints.whole,
             recorded_epochs=trial.epoch,
             judged=in_a_sweep,
             can_pause=in_a_sweep and config.pauses_at_rungs and not trial.is_baseline,

@@ -40,11 +40,13 @@ def withdraw(folder: TrialFolder, trial: TrialState) -> None:
     """For a trial that goes on: the names will soon belong to other epochs."""
     for name in trial.checkpoint_epochs:
         folder.checkpoint(name).unlink(missing_ok=True)
+    shutil.rmtree(folder.adapter, ignore_errors=True)
 
 
 def discard(folder: TrialFolder, trial: TrialState) -> None:
     withdraw(folder, trial)
     _keep_only(folder, set())
+    folder.frozen_list.unlink(missing_ok=True)
 
 
 def _keep_only(folder: TrialFolder, needed: set[Path]) -> None:

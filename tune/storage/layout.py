@@ -36,6 +36,15 @@ class TrialFolder:
         return self.path / "earlier-files"
 
     @property
+    def frozen_list(self) -> Path:
+        """The digests of the frozen weights that the trial's checkpoints refer to."""
+        return self.path / "frozen.txt"
+
+    @property
+    def adapter(self) -> Path:
+        return self.path / "adapter"
+
+    @property
     def reference_checkpoint(self) -> Path:
         return self.working_checkpoints / "reference.pt"
 
@@ -83,6 +92,10 @@ class SweepFolder:
     @property
     def reruns(self) -> Path:
         return self.path / "reruns"
+
+    @property
+    def frozen(self) -> Path:
+        return self.path / "frozen"
 
     @property
     def report(self) -> Path:

@@ -8,6 +8,7 @@ from tune.config import SweepConfig
 from tune.errors import InputError
 from tune.scoring import Objective
 from tune.storage import checkpoints
+from tune.storage.frozen import FrozenFolder
 from tune.storage.header import Header, read_header
 from tune.storage.journal import Journal
 from tune.storage.layout import SweepFolder
@@ -30,6 +31,7 @@ class Record:
     ) -> None:
         self.folder = SweepFolder(Path(path).expanduser().absolute())
         self.header = header or read_header(self.folder)
+        self.frozen = FrozenFolder(self.folder.frozen)
         self._driven_elsewhere = False
         self.config = config or read_stored_space(self.folder, self.header.format)
         self.reload()

@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Callable
 
-from tune.storage import checkpoints
+from tune.storage import checkpoints, frozen
 from tune.storage.events import Closed, Ended, Event, Launched, Started, Trained
 from tune.storage.journal import storable_values
 from tune.storage.layout import TrialFolder
@@ -57,9 +57,11 @@ class Recorder:
                 keep = self.record.config.checkpoints.keep
                 for displaced in state.ranked[keep : keep + 1]:
                     checkpoints.discard(folder.trial(displaced.number), displaced)
+                frozen.drop_unused(folder)
             case Closed():
                 for trial in state.unfinished.values():
                     self._put_away(trial, write_metrics=True)
+                frozen.drop_unused(folder)
 
     def _put_away(self, trial: TrialState, write_metrics: bool) -> None:
         folder, single = self.record.folder.trial(trial.number), self.record.header.kind == "single"

@@ -39,6 +39,7 @@ class Reruns(Record):
             "checkpoints": config.checkpoints.model_copy(update={"keep": _ALL}),
         }
         super().__init__(sweep.folder.reruns, sweep.header, config.model_copy(update=settings))
+        self.frozen = sweep.frozen
         # The numbers of failed runs that are to be made again.
         self.void: Set[int] = frozenset()
 

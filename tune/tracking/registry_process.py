@@ -63,7 +63,7 @@ def _save(record: Record, kept: Checkpoint, folder: Path) -> None:
     job = Job(
         trainable, trial.params, RunningScore(record.state.objective), folder.parent, workdir, trial.number
     )
-    save_model(capture(replace(job, seed=kept.seed, checkpoint=kept.path)), folder)
+    save_model(capture(replace(job, seed=kept.seed, checkpoint=kept.path, frozen=record.frozen)), folder)
 
 
 def _end_with_the_driver() -> None:

@@ -1,0 +1,51 @@
+"""`frozen/`: the weights that trials do not train, which all checkpoints of a sweep share.
+
+Each tensor is one file, named for its content. A trial lists those that its checkpoints need.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tune.storage.layout import SweepFolder, TrialFolder
+
+
+@dataclass(frozen=True)
+class FrozenFolder:
+    """The `FrozenStore` of a worker that sees the sweep folder."""
+
+    path: Path
+
+    @classmethod
+    def around(cls, checkpoint: Path) -> "FrozenFolder":
+        """The nearest one in the folders that hold a checkpoint."""
+        places = [SweepFolder(parent).frozen for parent in checkpoint.absolute().parents]
+        return cls(next((place for place in places if place.is_dir()), places[0]))
+
+    def file(self, digest: str) -> Path:
+        return self.path / f"{digest}.pt"
+
+    def missing(self, digests: Iterable[str]) -> set[str]:
+        return {digest for digest in digests if not self.file(digest).exists()}
+
+    def fetch(self, digest: str) -> Path:
+        return self.file(digest)
+
+
+def needed_by(trial: TrialFolder) -> set[str]:
+    try:
+        return set(trial.frozen_list.read_text().split())
+    except FileNotFoundError:
+        return set()
+
+
+def drop_unused(sweep: SweepFolder) -> None:
+    """Removes the files that no trial lists. A worker lists a tensor before it looks for its file."""
+    if not (stored := [*sweep.frozen.glob("*.pt")]):
+        return
+    places = sweep.trials, SweepFolder(sweep.reruns).trials, sweep.resume_check
+    trials = [TrialFolder(path) for place in places for path in place.glob("*")]
+    needed = set().union(*map(needed_by, trials))
+    for path in stored:
+        if path.stem not in needed:
+            path.unlink(missing_ok=True)

@@ -13,8 +13,20 @@ if TYPE_CHECKING:
     from tune.search.samplers.base import Sampler
     from tune.search.schedulers.base import Scheduler
     from tune.trial import Trial
+    from tune.trial.snapshot import read_checkpoint
 
-__all__ = ["Decision", "InputError", "Result", "Sampler", "Scheduler", "Trial", "fit", "load", "run"]
+__all__ = [
+    "Decision",
+    "InputError",
+    "Result",
+    "Sampler",
+    "Scheduler",
+    "Trial",
+    "fit",
+    "load",
+    "read_checkpoint",
+    "run",
+]
 
 # Imported on first use, so that reading a space file pays for neither torch nor Ray.
 _HOMES = {
@@ -23,6 +35,7 @@ _HOMES = {
     "load": "tune.results",
     "Result": "tune.results",
     "Trial": "tune.trial",
+    "read_checkpoint": "tune.trial.snapshot",
     "Decision": "tune.protocol",
     "Sampler": "tune.search.samplers.base",
     "Scheduler": "tune.search.schedulers.base",

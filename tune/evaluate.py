@@ -8,7 +8,8 @@ trial=N           by default the winner
 checkpoint=best   or a name that was given to trial.save
 loader=NAME       score only this loader
 predictions=FILE  write the predictions, as .csv or .pt (tune.fit does; an own loop reads trial.options)
-export=FILE       only write the weights, as a bare state dict
+export=FILE       only write the weights, as a whole and bare state dict
+adapter=FOLDER    only write the model's peft adapter
 device=auto       cpu, cuda:1, ...; auto is the GPU with the most free memory, else the CPU
 json=true         print only a JSON object of the values
 """
@@ -19,11 +20,12 @@ import sys
 from pathlib import Path
 
 from tune.cli.arguments import Args, run_command
-from tune.errors import SweepError
+from tune.errors import InputError, SweepError
 
 
 def evaluate_command(args: Args) -> int:
-    from tune.driver.evaluation import check_writable, evaluate, export_weights, find_checkpoint
+    from tune.driver.evaluation import check_writable, evaluate, find_checkpoint
+    from tune.driver.exports import export_adapter, export_weights
     from tune.reporting.terminal import of_values
     from tune.reporting.view import View
     from tune.storage.journal import storable_values
@@ -32,21 +34,29 @@ def evaluate_command(args: Args) -> int:
     folder, number = args.required("sweep", "sweeps/lr/2026-12-25_10-31-07"), args.count("trial")
     name, loader, device = args.text("checkpoint") or "best", args.text("loader"), args.text("device")
     files = {word: Path(path).absolute() for word in ("predictions", "export") if (path := args.text(word))}
-    as_json, view = args.flag("json"), View()
+    adapter, as_json, view = args.text("adapter"), args.flag("json"), View()
     args.refuse_rest()
     record = Record.as_it_stands(folder)
     trial, checkpoint = find_checkpoint(record, number, name.removesuffix(".pt"))
     for word, file in files.items():
         check_writable(word, file)
+    written = []
     if export := files.pop("export", None):
         export_weights(checkpoint, export)
-        if not files and not loader and not as_json:
-            view.say([f"Weights     {export}"])
-            return 0
+        written.append(f"Weights     {export}")
+    if adapter:
+        check_writable("adapter", Path(adapter, "adapter_config.json").absolute())
+        if not export_adapter(checkpoint, Path(adapter).absolute()):
+            raise InputError(f"adapter={adapter}: the model has no peft adapter. Write export=FILE")
+        written.append(f"Adapter     {Path(adapter).absolute()}")
+    if written and not (files or loader or as_json):
+        view.say(written)
+        return 0
 
     del sys.argv[1:]
     with contextlib.redirect_stdout(sys.stderr):  # the trainable's prints are not the result
-        values = evaluate(record, trial, checkpoint, device, files | ({"loader": loader} if loader else {}))
+        options = files | ({"loader": loader} if loader else {})
+        values = evaluate(record, trial, checkpoint, device, options, view.warn)
     # A hand-written loop may score all its loaders, whichever is asked for.
     values = {key: value for key, value in values.items() if key.startswith(f"{loader}/")} or values
     if "predictions" in files and not files["predictions"].exists():

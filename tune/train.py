@@ -24,7 +24,8 @@ from tune.errors import InputError
 
 def train(args: Args) -> int:
     from tune.cli.single_run import single_request
-    from tune.driver.evaluation import check_writable, evaluate, export_weights, find_checkpoint
+    from tune.driver.evaluation import check_writable, evaluate, find_checkpoint
+    from tune.driver.exports import export_weights
     from tune.driver.run import Executor, run_sweep
     from tune.driver.setup import open_sweep
     from tune.executors.local import LocalExecutor

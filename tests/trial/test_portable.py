@@ -18,7 +18,7 @@ from hypothesis.extra import numpy as arrays
 from torch import nn
 
 from tests.harness import resume, run_trial
-from tune.trial.portable import GENERATORS, generator_state, join, split
+from tune.trial.portable import GENERATORS, Target, generator_state, join, split
 
 Step = namedtuple("Step", "state reward")
 
@@ -46,7 +46,7 @@ def round_trip(value):
     file = io.BytesIO()
     torch.save(split(value, "value"), file)
     file.seek(0)
-    return join(*torch.load(file, weights_only=True), torch.device("cpu"))
+    return join(*torch.load(file, weights_only=True), Target(torch.device("cpu")))
 
 
 def described(value):

@@ -164,6 +164,9 @@ class Controller:
             self._losses.pop(number, None)
             self._retries.on_success(number)
             self._checks.after_epoch(trial)
+            self._checks.after_checkpoint(
+                message, self.record.folder.trial(number).epoch_checkpoint(message.epoch)
+            )
             self.check_budget()
             if trial.pending_rung is not None and not outcome.settled(trial) and not self._single:
                 self._waiting.add(number)

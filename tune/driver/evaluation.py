@@ -1,23 +1,27 @@
 """Runs a trainable on one of its kept checkpoints, in this process."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tune.errors import InputError, SweepError, did_you_mean
 from tune.packaging.runtime import provide
-from tune.protocol import CONTINUE, Decision, Job, Message, threads_for
+from tune.protocol import CONTINUE, Decision, Job, Message, Warned, threads_for
 from tune.scoring import RunningScore
 from tune.storage.record import Record
 from tune.storage.state import TrialState
-from tune.system.files import replacing
 
 
-class _Unheard:
+@dataclass
+class _Unrecorded:
     """An evaluation leaves the record as it is."""
 
+    warn: Callable[[str], None]
+
     def send(self, message: Message) -> None:
-        pass
+        if isinstance(message, Warned):
+            self.warn(message.text)
 
     def decision(self) -> Decision:
         return CONTINUE
@@ -46,6 +50,7 @@ def evaluate(
     checkpoint: Path,
     device: str | None,
     options: Mapping[str, Any] | None = None,
+    warn: Callable[[str], None] = lambda text: None,
 ) -> dict[str, float]:
     provide(record.config.runtime)
     from tune.trial import DistContext, attempt
@@ -66,22 +71,10 @@ def evaluate(
         evaluating=True,
         options=options or {},
     )
-    exited = attempt(job, DistContext(choose_device(device)), _Unheard())
+    exited = attempt(job, DistContext(choose_device(device)), _Unrecorded(warn))
     if exited.error:
         raise SweepError(f"The evaluation of trial {trial.number} failed.\n{exited.traceback}")
     return exited.values
-
-
-def export_weights(checkpoint: Path, target: Path) -> None:
-    """Writes the state dict that was kept as `model`, else the first one that holds only tensors."""
-    import torch
-
-    stored = torch.load(checkpoint, weights_only=True)
-    models = [name for name, state in stored.items() if state and all(map(torch.is_tensor, state.values()))]
-    if "model" not in stored and not models:
-        raise InputError(f"export: {checkpoint} holds no model. Call trial.keep(model=model).")
-    with replacing(target) as file:
-        torch.save(stored["model" if "model" in stored else models[0]], file)
 
 
 def check_writable(word: str, target: Path) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tune.analysis.findings import Findings, findings_of
 from tune.analysis.next_space import best_space, next_space
+from tune.driver.exports import write_adapters
 from tune.errors import InputError
 from tune.reporting import comparison
 from tune.reporting.html import as_html
@@ -19,6 +20,11 @@ from tune.system.invocation import as_typed, command_words
 
 def present(record: Record, warn: Callable[[str], None]) -> Findings | None:
     """None for a single run, which has nothing to compare, and if the findings cannot be had."""
+    try:
+        write_adapters(record)
+    except Exception as error:
+        command = shlex.join([*command_words("evaluate"), f"sweep={record.folder.path}", "adapter=FOLDER"])
+        warn(f"The winner's adapter could not be written ({error}). To try again: {command}")
     if record.header.kind != "sweep":
         return None
     findings = None

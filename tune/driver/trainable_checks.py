@@ -1,14 +1,20 @@
 """Warns, once each, of signs that the trainable and the space file do not fit together."""
 
+import math
+from collections import deque
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from tune.config import SweepConfig
-from tune.protocol import Exited
+from tune.protocol import EpochDone, Exited
 from tune.search.outcome import missing_metric
 from tune.storage.state import SweepState, TrialState
 
 # A parameter may be read only for some values of another, so one trial is no proof.
 _TRIALS_TO_CALL_UNREAD = 3
+_MOST_TIME_FOR_CHECKPOINTS, _CHECKPOINTS_TO_CALL_SLOW, _TIMED_EPOCHS = 0.1, 2, 10
+# A checkpoint that is both smaller and faster is not worth a warning, however short the epochs are.
+_LARGE_CHECKPOINT_BYTES, _SLOW_CHECKPOINT_SECONDS = 2**24, 1.0
 
 
 class TrainableChecks:
@@ -20,6 +26,8 @@ class TrainableChecks:
         self._seen_an_epoch = False
         self._unread: dict[str, int] = {}
         self._read: set[str] = set()
+        self._timed: deque[EpochDone] = deque(maxlen=_TIMED_EPOCHS)
+        self._said_slow = False
 
     def say(self, text: str) -> None:
         if text not in self._said:
@@ -30,6 +38,30 @@ class TrainableChecks:
         first, self._seen_an_epoch = not self._seen_an_epoch, True
         if first and len(trial.epochs) == 1 and self._config.metric not in trial.epochs[0].values:
             self.say(f"After epoch 1: {missing_metric(trial)} That is fine if it is validated only later.")
+
+    def after_checkpoint(self, done: EpochDone, path: Path) -> None:
+        """Says once what to set if training spends over a tenth of its time waiting for checkpoints."""
+        self._timed.append(done)
+        waits = [one.checkpoint_seconds for one in self._timed if one.checkpoint]
+        training = sum(one.seconds for one in self._timed)
+        if self._said_slow or not done.checkpoint or len(waits) < _CHECKPOINTS_TO_CALL_SLOW:
+            return
+        # The shortest, since the first one may have stored frozen weights, and a disk may stall.
+        each = min(waits)
+        share = each * len(waits) / (each * len(waits) + training)
+        large = path.exists() and path.stat().st_size >= _LARGE_CHECKPOINT_BYTES
+        if share > _MOST_TIME_FOR_CHECKPOINTS and (large or each >= _SLOW_CHECKPOINT_SECONDS):
+            self._said_slow = True
+            every = math.ceil(
+                each * len(self._timed) / max(training, 1e-9) * (1 / _MOST_TIME_FOR_CHECKPOINTS - 1)
+            )
+            last = " and params.save.last=false" if self._config.trainable == "tune.fit" else ""
+            self._warn(
+                f"Checkpoints take {share:.0%} of the time, {each:.2g} s each. Set "
+                f"checkpoints.every={max(2, min(every, self._config.epochs))}{last}. An epoch with a new "
+                "best score is saved all the same, so it also helps to make epochs longer, or to put output "
+                "on a faster disk."
+            )
 
     def after_trial(self, trial: TrialState, exits: Sequence[Exited]) -> None:
         unread = set.intersection(*(set(exited.unread) for exited in exits))

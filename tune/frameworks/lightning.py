@@ -12,10 +12,12 @@ from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, Mod
 from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoardLogger
 from lightning.pytorch.loggers.logger import DummyLogger
 
-from tune.frameworks import lightning_compat, lightning_loop, lightning_state
+from tune.frameworks import lightning_compat, lightning_loop, lightning_sharding, lightning_state
 from tune.frameworks.epochs import take_epochs
-from tune.frameworks.weights import Weights, as_state_dict, copied, weights_used
+from tune.frameworks.weights import Weights, as_state_dict, copied, load, weights_used, without_frozen
 from tune.trial import Trial
+from tune.trial.frozen import has_large_frozen_part
+from tune.trial.fsdp import is_sharded, refuse_unsupported
 
 __all__ = ["TrialCallback", "trainer_options"]
 
@@ -25,13 +27,14 @@ log = logging.getLogger("tune.trial")
 _FINDERS = (LearningRateFinder, BatchSizeFinder)
 
 
-def trainer_options(trial: Trial) -> dict[str, Any]:
+def trainer_options(trial: Trial, sharded: bool = False) -> dict[str, Any]:
     """Returns the `Trainer` arguments for the trial's devices, workers and folder.
 
     A callback comes too late to set these. Write `Trainer(**trainer_options(trial), ...)`.
 
     Args:
         trial: The trial that the trainable was given.
+        sharded: For FSDP2. The module's `configure_model` calls `fully_shard`, on `self.device_mesh`.
     """
     options: dict[str, Any] = {
         "accelerator": trial.device.type,
@@ -39,7 +42,9 @@ def trainer_options(trial: Trial) -> dict[str, Any]:
         "default_root_dir": trial.folder,
         "logger": False,
     }
-    if trial.world_size > 1:
+    if sharded:
+        options |= lightning_sharding.options(trial)
+    elif trial.world_size > 1:
         from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment
 
         options |= {"devices": "auto", "strategy": RayDDPStrategy(), "plugins": [RayLightningEnvironment()]}
@@ -71,6 +76,7 @@ class TrialCallback(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not isinstance(trainer, Trainer):
             raise TypeError("this Trainer is pytorch_lightning's. Write: import lightning.pytorch as pl")
+        lightning_sharding.refuse_unsupported(trainer)
         if trainer.world_size != self._trial.world_size:
             raise ValueError(
                 f"the Trainer has {trainer.world_size} processes and the trial {self._trial.world_size}. "
@@ -94,6 +100,8 @@ class TrialCallback(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trial = self._trial
+        for optimizer in trainer.optimizers:
+            refuse_unsupported(optimizer, "the module's optimizer")
         epochs = take_epochs(trial, "trainer.fit")
         if _has_finder(trainer):
             self._restore(trainer)
@@ -130,7 +138,7 @@ class TrialCallback(Callback):
         # By now a callback that averages weights has swapped its own in, which may not be the scored ones.
         if self._trial.evaluating and self._first_batch:
             self._first_batch = False
-            pl_module.load_state_dict(self._scored)
+            load(pl_module, self._scored or {})
 
     on_test_batch_start = on_predict_batch_start = on_validation_batch_start
 
@@ -148,7 +156,7 @@ class TrialCallback(Callback):
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self._trial.evaluating and self._scored is not None:
-            pl_module.load_state_dict(self._scored)
+            load(pl_module, self._scored)
         self._scored = None
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
@@ -171,12 +179,12 @@ class TrialCallback(Callback):
         if ckpt_path:
             lightning_compat.plain_restore(trainer, ckpt_path, weights_only)
             if self._trial.evaluating:
-                self._scored = copied(trainer.lightning_module.state_dict())
+                self._scored = self._copy_of_weights(trainer)
 
     def _restore(self, trainer: Trainer) -> None:
         restored = lightning_state.restore(trainer, self._trial)
         if self._trial.evaluating:
-            self._scored = copied(trainer.lightning_module.state_dict())
+            self._scored = self._copy_of_weights(trainer)
             if restored:
                 lightning_loop.rewind_to_validation(trainer, self._trial.state["lightning"])
 
@@ -197,11 +205,24 @@ class TrialCallback(Callback):
 
     def _at_validation_step(self, trainer: Trainer, *args: Any, **kwargs: Any) -> Any:
         step = partial(lightning_compat.plain_validation_step, trainer, *args, **kwargs)
-        if not (self._first_batch and self._is_scoring(trainer) and trainer.is_global_zero):
+        module = trainer.lightning_module
+        if not (
+            self._first_batch and self._is_scoring(trainer) and (trainer.is_global_zero or is_sharded(module))
+        ):
             return step()
         self._first_batch = False
-        result, self._scored = weights_used(trainer.lightning_module, step)
+        result, self._scored = weights_used(module, step, partial(self._copy_of_weights, trainer))
         return result
+
+    def _copy_of_weights(self, trainer: Trainer) -> Weights:
+        """Small frozen parameters are copied too, since they may be an average that is swapped in."""
+        module = trainer.lightning_module
+        weights = (
+            without_frozen(module, trainer.optimizers)
+            if has_large_frozen_part(module)
+            else module.state_dict()
+        )
+        return copied(weights, self._trial)
 
     def _start(self, trainer: Trainer) -> None:
         if state := self._trial.state.get("lightning"):
@@ -224,7 +245,11 @@ class TrialCallback(Callback):
     def _ending_epoch(self, trainer: Trainer, mid_epoch: bool) -> Iterator[None]:
         """Reports the epoch, and has its state and its scored weights ready for the checkpoint."""
         trial, module = self._trial, trainer.lightning_module
-        dumped, scored = lightning_state.dump(trainer, trial, self._scored or module.state_dict())
+        scored = self._scored or module.state_dict()
+        if self._scored and has_large_frozen_part(module):
+            scored = module.state_dict()
+            scored.update(self._scored)
+        dumped, scored = lightning_state.dump(trainer, trial, scored)
         trial.state["lightning"] = {
             **dumped,
             **lightning_loop.capture(trainer, mid_epoch),

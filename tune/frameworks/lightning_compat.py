@@ -5,10 +5,15 @@ checkpoint calls go through a file, and leave out some of what its loops need fo
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from lightning.fabric.utilities.types import _Stateful
 from lightning.pytorch import Trainer
+from lightning.pytorch.strategies import ModelParallelStrategy, Strategy
+
+from tune.system.patching import patched
 
 
 def intercept(
@@ -45,13 +50,30 @@ def plain_validation_step(trainer: Trainer, /, *args: Any, **kwargs: Any) -> Any
 
 def dump_checkpoint(trainer: Trainer) -> dict[str, Any]:
     """The checkpoint that `save_checkpoint` would write."""
-    return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+    with _with_plain_state_dicts(trainer):
+        return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
 
 
 def restore_checkpoint(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
     """Restores the module, datamodule and callbacks. Lightning restores the training state from it later."""
     trainer._checkpoint_connector._loaded_checkpoint = checkpoint
-    plain_restore(trainer)
+    with _with_plain_state_dicts(trainer):
+        plain_restore(trainer)
+        if isinstance(trainer.strategy, ModelParallelStrategy):
+            trainer._checkpoint_connector.restore_optimizers()
+
+
+def _with_plain_state_dicts(trainer: Trainer) -> AbstractContextManager[None]:
+    """`ModelParallelStrategy` would copy all shards to the host, and loads them only from its own files."""
+    strategy = trainer.strategy
+    names = (
+        "lightning_module_state_dict",
+        "optimizer_state",
+        "load_model_state_dict",
+        "load_optimizer_state_dict",
+    )
+    plain = {name: partial(getattr(Strategy, name), strategy) for name in names}
+    return patched(strategy, **plain) if isinstance(strategy, ModelParallelStrategy) else nullcontext()
 
 
 def drop_checkpoint(trainer: Trainer) -> None:

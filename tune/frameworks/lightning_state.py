@@ -12,7 +12,8 @@ from lightning.pytorch import Trainer
 
 from tune.frameworks import lightning_compat
 from tune.frameworks.weights import Weights, same
-from tune.trial import Trial
+from tune.trial import Trial, tensors
+from tune.trial.trial import take_weights
 from tune.trial.wrapping import load_plain_state_dict, plain_state_dict
 
 _LISTS = {"optimizer_states": "optimizer", "lr_schedulers": "scheduler"}
@@ -58,7 +59,7 @@ def restore(trainer: Trainer, trial: Trial) -> bool:
     Returns whether there was a checkpoint of Lightning's that had not been loaded yet.
     """
     state, module = trial.state.get("lightning", {}), trainer.lightning_module
-    scored = _stored(trial, "model") if "checkpoint" in state else None
+    scored = take_weights(trial, "model", module) if "checkpoint" in state else None
     trial.keep(model=module)
     if scored is None:
         return False
@@ -71,7 +72,8 @@ def restore(trainer: Trainer, trial: Trial) -> bool:
         if value := _stored(trial, name):
             checkpoint[key] = value
 
-    lightning_compat.restore_checkpoint(trainer, checkpoint)
+    with tensors.loading():
+        lightning_compat.restore_checkpoint(trainer, checkpoint)
     if trial.evaluating:
         lightning_compat.drop_checkpoint(trainer)
         trainer.fit_loop.load_state_dict(checkpoint["loops"]["fit_loop"])

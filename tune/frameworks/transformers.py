@@ -13,8 +13,9 @@ from transformers.trainer_utils import IntervalStrategy, SaveStrategy, TrainOutp
 
 from tune.frameworks import transformers_compat, transformers_state
 from tune.frameworks.epochs import take_epochs
-from tune.frameworks.weights import Weights, as_state_dict, copied, differing
+from tune.frameworks.weights import Weights, as_state_dict, copied, differing, load, without_frozen
 from tune.trial import Trial
+from tune.trial.fsdp import refusal
 
 __all__ = ["TrialCallback"]
 
@@ -81,7 +82,7 @@ class TrialCallback(TrainerCallback):
     def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # A callback that averages weights has swapped its own in, and swaps back before the epoch ends.
         if not self._scored and self._epochs is not None and state.global_step > self._begun_at_step:
-            self._scored = copied(transformers_state.changing_weights(self._trainer))
+            self._scored = self._copy_of_weights()
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, Any], **_: Any) -> None:
         if self._trial.evaluating or (self._epochs and state.global_step > self._begun_at_step):
@@ -98,6 +99,11 @@ class TrialCallback(TrainerCallback):
                 f"the Trainer has {args.world_size} processes and the trial {self._trial.world_size}. "
                 "Make the TrainingArguments inside train(params, trial), and do not set ddp_backend"
             )
+        advice = 'Use FSDP2: fsdp=True with fsdp_config={"version": 2}'
+        if args.deepspeed:
+            raise refusal("the Trainer's model", "DeepSpeed", advice)
+        if (getattr(args, "fsdp_plugin_args", None) or {}).get("fsdp_version") == 1:
+            raise refusal("the Trainer's model", "FSDP1", advice)
         if self._trainer.eval_dataset is None:
             raise ValueError("the Trainer has no eval_dataset, so the trial would have no score. Give it one")
         if args.eval_strategy == IntervalStrategy.NO:
@@ -128,7 +134,7 @@ class TrialCallback(TrainerCallback):
             return tell_callbacks(*event)
         self._started = True
         if "best_weights" in trial.state:
-            self._best = copied(transformers_state.changing_weights(trainer)) | trial.state["best_weights"]
+            self._best = self._copy_of_weights() | trial.state["best_weights"]
         transformers_state.restore(trainer, trial.state)
         control = tell_callbacks(*event)
         # Once more, since a callback may give itself its first values when training begins.
@@ -143,7 +149,7 @@ class TrialCallback(TrainerCallback):
                 self._epochs.close()
             self._epochs = None
         if self._best is not None:
-            trainer.model.load_state_dict(self._best, strict=False)
+            load(trainer.model, self._best)
         elif trainer.args.load_best_model_at_end:
             log.warning("load_best_model_at_end has no weights to load, so the model has its last ones.")
         self._best = None
@@ -161,7 +167,7 @@ class TrialCallback(TrainerCallback):
         if state.best_metric != best_before and math.isfinite(state.best_metric):
             state.best_global_step = state.global_step
             if trainer.args.load_best_model_at_end:
-                self._best = self._scored or copied(transformers_state.changing_weights(trainer))
+                self._best = self._scored or self._copy_of_weights()
         if not trainer.control.should_training_stop:
             with self._ending_epoch():
                 self._next_epoch()
@@ -179,6 +185,9 @@ class TrialCallback(TrainerCallback):
             state["best_weights"] = differing(self._best, scored)
         with as_state_dict(trainer.model, scored):
             yield
+
+    def _copy_of_weights(self) -> Weights:
+        return copied(without_frozen(self._trainer.model, [self._trainer.optimizer]), self._trial)
 
     def _next_epoch(self) -> None:
         self._evaluated, self._begun_at_step = False, self._trainer.state.global_step

@@ -14,7 +14,7 @@ from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_callback import ExportableState
 
 from tune.frameworks.transformers_compat import TIMINGS, resuming_without_weights
-from tune.frameworks.weights import Weights, same
+from tune.frameworks.weights import load, same
 
 
 def capture(trainer: Trainer) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def restore(trainer: Trainer, state: dict[str, Any]) -> None:
     if "trainer" not in state:
         return
     if weights := state.get("training_weights"):
-        trainer.model.load_state_dict(weights, strict=False)
+        load(trainer.model, weights)
     trainer.state.log_history = list(state.get("log_history", []))
     restore_callbacks(trainer, state)
     # The Trainer expects their names here when a callback has it save a checkpoint.
@@ -77,17 +77,6 @@ def restore_callbacks(trainer: Trainer, state: dict[str, Any]) -> None:
             else:
                 for attribute, value in stored.get("attributes", {}).items():
                     setattr(callback, attribute, value)
-
-
-def changing_weights(trainer: Trainer) -> Weights:
-    """The state dict without frozen parameters, which with adapters are nearly all of it."""
-    optimized = {id(tensor) for group in trainer.optimizer.param_groups for tensor in group["params"]}
-    frozen = {
-        name
-        for name, tensor in trainer.model.named_parameters(remove_duplicate=False)
-        if not tensor.requires_grad and id(tensor) not in optimized
-    }
-    return {name: value for name, value in trainer.model.state_dict().items() if name not in frozen}
 
 
 def _needs_making_again(callback: Any, stored: dict[str, Any]) -> bool:

@@ -2,30 +2,61 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from tune.trial import Trial, tensors
 from tune.trial.compat.torch import is_compiled
+from tune.trial.fsdp import is_dtensor, is_sharded
+from tune.trial.trial import scratch_folder
 
 Weights = dict[str, Any]
 
 
-def copied(weights: Weights) -> Weights:
-    """A copy, on the CPU, that later training cannot change."""
+def copied(weights: Weights, trial: Trial) -> Weights:
+    """A copy that later training cannot change. A large one is on disk: load it with `load`."""
     result = copy.copy(weights)  # a state dict carries its modules' versions as an attribute
-    for name, value in weights.items():
-        result[name] = value.detach().to("cpu", copy=True) if torch.is_tensor(value) else copy.deepcopy(value)
+    whole = {
+        name: value for name, value in weights.items() if torch.is_tensor(value) and not is_dtensor(value)
+    }
+    result.update(zip(whole, tensors.set_aside([*whole.values()], scratch_folder(trial)), strict=True))
+    for name in weights.keys() - whole.keys():
+        result[name] = (
+            weights[name].detach().clone() if is_dtensor(weights[name]) else copy.deepcopy(weights[name])
+        )
     return result
 
 
+def load(model: nn.Module, weights: Weights) -> None:
+    """Loads some or all of a model's weights. A sharded model takes its parts of whole ones."""
+    with tensors.loading():
+        model.load_state_dict(weights, strict=False)
+
+
+def without_frozen(model: nn.Module, optimizers: Iterable[Any]) -> Weights:
+    """The state dict without frozen parameters, which with adapters are nearly all of it."""
+    optimized = {id(tensor) for one in optimizers for group in one.param_groups for tensor in group["params"]}
+    state = model.state_dict()  # first, since it puts a sharded model's own parameters back
+    for name, tensor in model.named_parameters(remove_duplicate=False):
+        if not tensor.requires_grad and id(tensor) not in optimized:
+            state.pop(name, None)
+    return state
+
+
 def same(one: Any, other: Any) -> bool:
-    """Whether two tensors, plain values or containers of them are certainly equal."""
+    """Whether two tensors, plain values or containers of them are certainly equal.
+
+    For sharded tensors every rank must call it, and all get the same answer.
+    """
     if torch.is_tensor(one) and torch.is_tensor(other):
+        if tensors.is_plain(one) and tensors.is_plain(other):
+            return one is other or tensors.equal(one, other)
         comparable = one.dtype == other.dtype and one.layout == other.layout == torch.strided
+        comparable = comparable and is_dtensor(one) == is_dtensor(other)
         return one is other or (comparable and torch.equal(one, other.to(one.device)))
     if isinstance(one, Mapping) and isinstance(other, Mapping):
         return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
@@ -39,14 +70,17 @@ def differing(weights: Weights, base: Weights) -> Weights:
     return {name: value for name, value in weights.items() if name not in base or not same(value, base[name])}
 
 
-def weights_used(model: nn.Module, step: Callable[[], Any]) -> tuple[Any, Weights]:
+def weights_used(
+    model: nn.Module, step: Callable[[], Any], take_copy: Callable[[], Weights]
+) -> tuple[Any, Weights]:
     """Runs the step. Returns its result, and a copy of the weights with which it called the model.
 
     Those are the weights it began with, unless it swapped others in for every call, as `torch_ema` does.
     """
-    before = copied(model.state_dict())
-    if any(is_compiled(part) for part in model.modules()):
-        return step(), before  # a hook would have it compiled again
+    before = take_copy()
+    # A hook would have a compiled model compiled again, and would see a sharded one's passing copies.
+    if is_sharded(model) or any(is_compiled(part) for part in model.modules()):
+        return step(), before
     names = {id(tensor): name for name, tensor in model.named_parameters() if tensor.requires_grad}
     names = {key: name for key, name in names.items() if name in before}
     watched: list[torch.Tensor] = []
@@ -62,7 +96,7 @@ def weights_used(model: nn.Module, step: Callable[[], Any]) -> tuple[Any, Weight
                 if same(tensor, before[names[id(tensor)]]):
                     used[:] = [before]
                 elif not used:
-                    used.append(copied(model.state_dict()))
+                    used.append(take_copy())
 
     # A hook on the modules themselves would turn off the fast path of PyTorch's transformer layers.
     with register_module_forward_pre_hook(look):

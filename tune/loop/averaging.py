@@ -23,9 +23,9 @@ class Averages:
         self._averages: dict[str, AveragedModel] = {}
         self._swa_from = math.inf
         if ema:
-            self._averages["ema"] = AveragedModel(loop.model, multi_avg_fn=get_ema_multi_avg_fn(ema))
+            self._averages["ema"] = _averaged(loop.copies.pop("ema"), multi_avg_fn=get_ema_multi_avg_fn(ema))
         if swa:
-            self._averages["swa"] = AveragedModel(loop.model)
+            self._averages["swa"] = _averaged(loop.copies.pop("swa"))
             self._swa_from = swa if swa >= 1 else math.floor(swa * loop.trial.max_epochs) + 1
         for name, average in self._averages.items():
             average.requires_grad_(False).n_averaged.fill_(loop.memory.get(name, 0))
@@ -71,6 +71,13 @@ class Averages:
         of_rank_0 = loop.trial.gather(tuple(buffer.cpu() for buffer in buffers))[0]
         for buffer, shared in zip(buffers, of_rank_0, strict=True):
             buffer.copy_(shared)
+
+
+def _averaged(model: nn.Module, **options: Any) -> AveragedModel:
+    """An average in this model itself, where `AveragedModel` would make a copy."""
+    average = AveragedModel(nn.Identity(), **options)
+    average.module = model
+    return average
 
 
 class _Norms(nn.Module):

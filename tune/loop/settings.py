@@ -82,6 +82,10 @@ def _listed(names: Any) -> Any:
 Names = Annotated[list[str], BeforeValidator(_listed)]
 
 
+class Sharding(Section):
+    layers: Names | None = None
+
+
 class Recipe(Section):
     """What a stage may set for itself."""
 
@@ -120,6 +124,7 @@ class Settings(Recipe):
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
     compile: bool | dict[str, Any] = False
     ddp: dict[str, Any] = {}
+    fsdp: bool | Sharding = False
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
     swa: PositiveFloat | None = None
     stages: list[Stage] = []

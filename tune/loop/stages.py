@@ -13,6 +13,7 @@ from tune.loop.optimization import Optimization
 from tune.loop.schedule import Schedule, Timetable
 from tune.loop.settings import Recipe, Stage
 from tune.loop.state import Loop
+from tune.trial import fsdp
 from tune.trial.compat.torch import BatchNorm
 
 log = logging.getLogger("tune.fit")
@@ -51,6 +52,7 @@ class Stages:
 
     def _begin(self, plan: _Plan) -> None:
         loop, self._present = self._loop, plan
+        fsdp.reshard(loop.model)
         for name, parameter in loop.model.named_parameters():
             parameter.requires_grad_(name in plan.trainable)
         trainable = [parameter for parameter in loop.model.parameters() if parameter.requires_grad]

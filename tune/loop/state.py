@@ -1,5 +1,6 @@
 """What the parts of the loop share, and what a callback is given."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,10 +10,10 @@ import torch
 from tune.errors import InputError, did_you_mean
 from tune.loop.data import Data
 from tune.loop.measuring import Meter
-from tune.loop.model import build_model
+from tune.loop.model import build_model, shard_model
 from tune.loop.settings import Settings
 from tune.loop.task import Task
-from tune.trial import Trial
+from tune.trial import Trial, fsdp
 
 
 class Loop:
@@ -28,6 +29,10 @@ class Loop:
         facts = {"num_classes": self.classes and len(self.classes), "epochs": trial.max_epochs}
         self.task = Task(settings, trial.device, facts)
         self.model = build_model(settings, trial, self.task, self.data, facts)
+        # The first weights of the averages. A sharded model cannot be copied.
+        self.copies = {name: copy.deepcopy(self.model) for name in ("ema", "swa") if getattr(settings, name)}
+        for model in (self.model, *self.copies.values()):
+            shard_model(model, settings, trial)
         trial.keep(model=self.model)
         self.stage: str | None = None
         self.lr = 0.0
@@ -54,8 +59,10 @@ class Loop:
     @property
     def diverged(self) -> bool:
         """A loss that overflowed is not enough: the scaler skips such a step."""
-        broken = (not bool(weight.isfinite().all()) for weight in self.model.parameters())
-        return not math.isfinite(self.values["train/loss"]) and any(broken)
+        if math.isfinite(self.values["train/loss"]):
+            return False
+        broken = any(not bool(fsdp.local(weight).isfinite().all()) for weight in self.model.parameters())
+        return any(self.trial.gather(broken)) if fsdp.is_sharded(self.model) else broken
 
     def value(self, name: str, asker: str = "callback") -> float | None:
         """This epoch's value of a name, or None when the epoch did not measure it."""

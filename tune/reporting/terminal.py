@@ -9,7 +9,9 @@ from tune.config.sweep_config import short_name
 from tune.reporting import formatting, sentences
 from tune.search.outcome import by_cause, why_stopped
 from tune.search.proposer import planned_trials
+from tune.storage.checkpoints import trial_of
 from tune.storage.events import Ended, Event, Launched, Trained
+from tune.storage.frozen import needed_by
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.storage.state import TrialState
@@ -110,10 +112,13 @@ def ending(
         lines += savings(record) + _troubles(record, with_traceback=state.status == "failed" or not chosen)
         lines += of_findings(findings) if findings else []
     places = {}
-    if chosen and (checkpoint := record.checkpoints(chosen).get("best")):
-        places["Checkpoint"] = formatting.path(checkpoint)
-    if findings and findings.checkpoint:
-        places["Checkpoint"] = formatting.path(findings.checkpoint)
+    own = record.checkpoints(chosen).get("best") if chosen else None
+    if checkpoint := (findings and findings.checkpoint) or own:
+        places["Checkpoint"], folder = formatting.path(checkpoint), trial_of(checkpoint)
+        if folder.adapter.exists():
+            places["Adapter"] = formatting.path(folder.adapter)
+        elif needed_by(folder):
+            places["Checkpoint"] += " (without the frozen weights: tune.read_checkpoint adds them)"
     if model:
         places["Model"] = model
     if findings and record.folder.report.exists():

@@ -19,6 +19,12 @@ def existing(folder: TrialFolder, trial: TrialState) -> dict[str, Path]:
     return found
 
 
+def trial_of(checkpoint: Path) -> TrialFolder:
+    """The folder of the trial that one of `existing` belongs to."""
+    outer = TrialFolder(checkpoint.parent.parent)
+    return outer if outer.working_checkpoints == checkpoint.parent else TrialFolder(checkpoint.parent)
+
+
 def drop_superseded(folder: TrialFolder, trial: TrialState) -> None:
     """For a running trial. Its worker may be ahead of the record, so later epochs' files stay."""
     needed = {trial.resume_epoch, *trial.checkpoint_epochs.values()}

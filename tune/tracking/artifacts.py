@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from tune.storage.frozen import needed_by
 from tune.storage.layout import TrialFolder
 from tune.storage.record import Record
 from tune.storage.state import TrialState
@@ -18,6 +19,7 @@ from tune.tracking.runs import Run, Runs
 
 _UPLOADED = "tune.uploaded"
 _CHECKPOINTS = "tune.checkpoints"
+_REST = "tune.rest_of_model"
 _LONGEST_LOG = 2**21
 
 
@@ -27,13 +29,40 @@ def sync_parent(runs: Runs, run: Run, record: Record) -> None:
         for path in (record.folder.space, record.folder.header):
             runs.client.log_artifact(run.id, str(path))
         runs.log(run, [], {}, {_UPLOADED: mark})
-    best = state.best or (state.trials[0] if record.header.kind == "single" and state.trials else None)
+    best = _winner(record)
     if state.status != "running":
         found = record.checkpoints(best) if best else {}
         whose = f"{best.number}/{len(best.epochs)}" if best and "best" in found else None
         _sync_checkpoints(runs, run, {name: found[name] for name in found if name == "best"}, whose)
         if best is not None:
             runs.client.log_dict(run.id, best.params, "best_params.json")
+
+
+def sync_rest_of_model(runs: Runs, run: Run, record: Record) -> None:
+    """Uploads what makes the winner's `best.pt` whole: its adapter, or else its frozen weights."""
+    if (best := _winner(record)) is None or record.state.status == "running":
+        return
+    folder = record.folder.trial(best.number)
+    mark = (
+        f"{best.number}/{len(best.epochs)}/{folder.adapter.exists()}" if folder.frozen_list.exists() else None
+    )
+    if run.tags.get(_REST) == mark:
+        return
+    repository = get_artifact_repository(run.artifact_uri, runs.client.tracking_uri)
+    if any(stored.path == "adapter" for stored in repository.list_artifacts()):
+        repository.delete_artifacts("adapter")
+    if folder.adapter.exists():
+        repository.log_artifacts(str(folder.adapter), "adapter")
+    else:
+        there = {Path(stored.path).stem for stored in repository.list_artifacts("frozen")}
+        for digest in sorted(needed_by(folder) - there):
+            repository.log_artifact(str(record.frozen.file(digest)), "frozen")
+    runs.log(run, [], {}, {_REST: mark})
+
+
+def _winner(record: Record) -> TrialState | None:
+    state = record.state
+    return state.best or (state.trials[0] if record.header.kind == "single" and state.trials else None)
 
 
 def upload_trial_files(runs: Runs, run: Run, folder: TrialFolder) -> None:

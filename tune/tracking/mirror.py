@@ -42,7 +42,8 @@ class Mirror:
         # By trial number, how far its run is up to date.
         self._shown: dict[int, str] = {}
 
-    def sync(self) -> None:
+    def sync(self, last: bool = True) -> None:
+        """`last` says that the driver has written all its files."""
         record, state = self._record, self._record.state
         name = f"{record.config.name} {record.folder.path.name}"
         parent = self._runs.get(PARENT, name, record.header.launches[0].time)
@@ -63,6 +64,8 @@ class Mirror:
         for trial, run in children:
             self._finish_trial(trial, run)
         self._views.sync_report(parent)
+        if last:
+            artifacts.sync_rest_of_model(self._runs, parent, record)
 
     def _sync_trial(self, trial: TrialState, run: Run) -> None:
         state = self._record.state

@@ -93,6 +93,7 @@ class Tracker:
     def _timeout(self) -> float:
         record = self._record
         kept = [path for trial in record.state.trials for path in record.checkpoints(trial).values()]
+        kept += record.folder.frozen.glob("*.pt")
         return 20 + 0.2 * len(record.state.trials) + sum(path.stat().st_size for path in kept) / 2e6
 
     def _send(self, **fields: Any) -> None:

@@ -66,7 +66,7 @@ class Writer:
                     record.state.abandon()
                 mirror = mirror or Mirror(store, record)
                 began = time.process_time()
-                mirror.sync()
+                mirror.sync(last_round)
                 self._reply("finished" if last_round else "synced")
                 proportional = (time.process_time() - began) / _SHARE_OF_A_CORE
                 pause = min(max(proportional, _SECONDS_BETWEEN_SYNCS), _LONGEST_PAUSE)

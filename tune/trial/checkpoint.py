@@ -1,34 +1,38 @@
-"""The things that a trial keeps, and the checkpoint file that holds them."""
+"""The things that a trial keeps: loading them from a checkpoint, and taking snapshots of them."""
 
 import contextlib
-import copy
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import nn
 
 from tune.errors import did_you_mean
-from tune.system.files import replacing
+from tune.protocol import Job
+from tune.trial import adapters, fsdp, tensors
+from tune.trial.distributed import DistContext
 from tune.trial.fingerprints import sample
-from tune.trial.portable import GENERATORS, MissingClass, join, put_into, split
-from tune.trial.weights import sample_of
-from tune.trial.wrapping import load_plain_state_dict, plain_state_dict
+from tune.trial.frozen import FrozenWeights
+from tune.trial.portable import GENERATORS, MissingClass, Target, join, put_into, split
+from tune.trial.snapshot import OWN_ENTRY, Snapshot
+from tune.trial.wrapping import load_plain_state_dict, plain_state_dict, unwrap
 
-# The checkpoint's entry for the epoch, `trial.state`, and the types of the other entries.
-OWN_ENTRY = "trial"
 # Under this key, in a dict in `trial.state`, a framework's callback says what its checkpoint lacks.
 LACKS = "tune.lacks"
 
 
 class Checkpointer:
-    """Holds what `trial.keep` was given, loads it from a checkpoint, and takes snapshots."""
+    """Holds what `trial.keep` was given, loads it from the job's checkpoint, and takes snapshots."""
 
-    def __init__(self, checkpoint: Path | None, device: torch.device) -> None:
+    def __init__(self, job: Job, dist_context: DistContext, warn: Callable[[str], None]) -> None:
         self._things: dict[str, Any] = {}
-        self._device = device
-        self._stored = torch.load(checkpoint, map_location="cpu", weights_only=True) if checkpoint else {}
+        self._dist_context, self._warn = dist_context, warn
+        self._frozen = FrozenWeights(job, dist_context, warn)
+        self._stored = tensors.read(job.checkpoint) if job.checkpoint else {}
+        self._in_file = [tensor for tensor in tensors.tensors_in(self._stored) if tensors.is_mapped(tensor)][
+            :1
+        ]
         self._loaded_any = False
         # By the id of each optimizer that was loaded, the settings of its groups.
         self._loaded_groups: dict[int, list[dict[str, Any]]] = {}
@@ -37,6 +41,7 @@ class Checkpointer:
         self._stored_state: dict[str, Any] = own.get("state", {})
         self._stored_types: dict[str, Any] = own.get("types", {})
         self._stored_modes: dict[str, list[bool]] = own.get("modes", {})
+        self._stored_frozen: dict[str, dict[str, str]] = own.get("frozen", {})
         self.stored_variables: dict[str, str] = own.get("variables", {})
         self._state: dict[str, Any] | None = None
 
@@ -47,18 +52,41 @@ class Checkpointer:
     def state(self) -> dict[str, Any]:
         """`trial.state`. It is loaded on first use, by when the classes of its values mostly exist."""
         if self._state is None:
-            self._state = copy.deepcopy(self._stored_state)
-            with contextlib.suppress(MissingClass):
+            try:
                 self._state = self._stored_values()
+            except MissingClass:
+                self._state = tensors.replaced(self._stored_state, torch.clone)
         return self._state
 
     def restore_state(self) -> None:
         """Loads `trial.state` again, since set-up code may have given it its first values."""
-        for key, value in self._stored_values().items():
-            self.state[key] = put_into(self.state.get(key), value)
+        if self._state is None:
+            self._state = self._stored_values()
+            return
+        with tensors.loading():
+            for key, value in self._stored_values(lazy=True).items():
+                self._state[key] = put_into(self._state.get(key), value)
 
-    def _stored_values(self) -> dict[str, Any]:
-        return dict(join(copy.deepcopy(self._stored_state), self._stored_types.get(OWN_ENTRY), self._device))
+    def _stored_values(self, lazy: bool = False) -> dict[str, Any]:
+        fresh = tensors.replaced(
+            self._stored_state, lambda t: t.detach() if tensors.is_mapped(t) else t.clone()
+        )
+        return dict(join(fresh, self._stored_types.get(OWN_ENTRY), self._target(lazy=lazy)))
+
+    def begin_training(self) -> None:
+        """For the end of set-up. Puts each layer in the mode that it was saved in, such as evaluation."""
+        for name, model in self.models().items():
+            fsdp.reshard(model)
+            self._frozen.note(name, unwrap(model))
+            if (modes := self._stored_modes.get(name)) and len(modes) == len(layers := [*model.modules()]):
+                for layer, training in zip(layers, modes, strict=True):
+                    layer.training = training
+        self.end_set_up()
+
+    def end_set_up(self) -> None:
+        """Lets go of the checkpoint's file."""
+        tensors.hand_over(self._in_file)
+        self._in_file, self._stored_state = [], {} if self._state is not None else self._stored_state
 
     def add(self, name: str, thing: Any) -> None:
         if name == OWN_ENTRY:
@@ -69,18 +97,45 @@ class Checkpointer:
                 f"trial.keep: {name} is a {type(thing).__name__}, which has no state_dict and "
                 f'load_state_dict. Put plain values in trial.state["{name}"]'
             )
+        fsdp.refuse_unsupported(thing, f"trial.keep: {name}")
         self._things[name] = thing
         # Loaded only once: a later thing under the same name is a new one, such as a next optimizer.
         if name in self._stored:
-            stored = join(self._stored.pop(name), self._stored_types.get(name), self._device)
-            self._loaded_any = True
             if isinstance(thing, nn.Module):
-                load_plain_state_dict(thing, stored)
-            elif not has_state_dict:
-                put_into(thing, stored)
-            else:
-                thing.load_state_dict(stored)
+                load_plain_state_dict(thing, self.take_weights(name, thing))
+            elif has_state_dict:
+                is_optimizer = isinstance(thing, torch.optim.Optimizer)
+                stored = self._take(name, self._target(thing, lazy=is_optimizer))
+                with tensors.loading():
+                    thing.load_state_dict(stored)
                 self._keep_rates(thing, stored)
+            else:
+                put_into(thing, self._take(name, self._target()))
+        if isinstance(thing, nn.Module):
+            self._frozen.note(name, unwrap(thing))
+
+    def take_weights(self, name: str, model: nn.Module) -> Any:
+        """The stored state dict of a model, for loading under `tensors.loading`. None if there is none."""
+        if name not in self._stored:
+            return None
+        self._frozen.loaded |= {(name, key) for key in self._stored[name]}
+        state = self._take(name, Target(self._dist_context.device, lazy=True))
+        state.update(self._frozen.restore(name, self._stored_frozen.get(name, {}), model))
+        return state
+
+    def _take(self, name: str, target: Target) -> Any:
+        self._loaded_any = True
+        return join(self._stored.pop(name), self._stored_types.get(name), target)
+
+    def _target(self, thing: Any = None, lazy: bool = False) -> Target:
+        @cache
+        def sharded() -> list[Any]:
+            found = [*filter(fsdp.is_dtensor, self._parameters(frozen_too=True))]
+            if not found and hasattr(thing, "state_dict"):  # it holds a model that is not kept by itself
+                found = [*filter(fsdp.is_dtensor, tensors.tensors_in(thing.state_dict()))]
+            return found
+
+        return Target(self._dist_context.device, sharded, lazy)
 
     def _keep_rates(self, thing: Any, stored: Any) -> None:
         """Making a scheduler resets the rates of its optimizer, and loading it does not put them back."""
@@ -106,13 +161,23 @@ class Checkpointer:
 
     def weights(self) -> list[torch.Tensor]:
         """The trainable parameters of the kept models, and those of the kept optimizers."""
+        return [weight for weight in self._parameters() if not nn.parameter.is_lazy(weight)]
+
+    def _parameters(self, frozen_too: bool = False) -> Iterator[torch.Tensor]:
         found: dict[int, torch.Tensor] = {}
         for thing in self._things.values():
             if isinstance(thing, nn.Module):
-                found |= {id(weight): weight for weight in thing.parameters() if weight.requires_grad}
+                # Between a forward and a backward pass, FSDP shows whole copies that it will free.
+                lasting = filter(
+                    fsdp.is_dtensor if fsdp.is_sharded(thing) else torch.is_tensor, thing.parameters()
+                )
+                found |= {id(weight): weight for weight in lasting if frozen_too or weight.requires_grad}
             elif isinstance(thing, torch.optim.Optimizer):
                 found |= {id(weight): weight for group in thing.param_groups for weight in group["params"]}
-        return [weight for weight in found.values() if not nn.parameter.is_lazy(weight)]
+        return iter(found.values())
+
+    def has_sharded_model(self) -> bool:
+        return any(map(fsdp.is_sharded, self.models().values()))
 
     def models(self) -> dict[str, nn.Module]:
         return {name: thing for name, thing in self._things.items() if isinstance(thing, nn.Module)}
@@ -129,50 +194,50 @@ class Checkpointer:
             n: any(g is not None and bool(sample(g).any()) for g in found) for n, found in gradients.items()
         }
 
-    def restore_modes(self) -> None:
-        """Puts each layer in the mode, training or evaluation, that it had at the checkpoint."""
-        for name, model in self.models().items():
-            if (modes := self._stored_modes.get(name)) and len(modes) == len(layers := [*model.modules()]):
-                for layer, training in zip(layers, modes, strict=True):
-                    layer.training = training
-
     def restored(self) -> set[int]:
         """The ids of the objects that a resume loads."""
-        tensors = [tensor for model in self.models().values() for tensor in model.parameters()]
-        return {id(thing) for thing in [*self._things.values(), *tensors]}
+        weights = [weight for model in self.models().values() for weight in model.parameters()]
+        return {id(thing) for thing in [*self._things.values(), *weights]}
 
-    def sample(self, snapshot: Mapping[str, Any]) -> list[float]:
-        """Some of the models' weights in a snapshot. With no model, some of any tensors in it."""
-        return sample_of([*tensors_in([snapshot[name] for name in sorted(self.models() or self._things)])])
-
-    def snapshot(self, epoch: int, variables: Mapping[str, str]) -> dict[str, Any]:
-        """A copy, on the CPU, that later training cannot change."""
-        entries = {name: _entry(name, thing) for name, thing in self._things.items()}
-        state, state_types = split(self.state, "trial.state")
-        types = {name: types for name, (_, types) in entries.items()} | {OWN_ENTRY: state_types}
-        own = {"epoch": epoch, "state": state, "types": {name: kind for name, kind in types.items() if kind}}
+    def snapshot(self, epoch: int, variables: Mapping[str, str]) -> Snapshot:
+        """Every rank takes one, since a sharded model's `state_dict` must be called on all of them."""
+        models = {name: plain_state_dict(model) for name, model in self.models().items()}
+        frozen = {
+            k: v for name, state in models.items() for k, v in self._frozen.unchanged(name, state).items()
+        }
+        splits = {
+            name: partial(_entry, name, thing, models.get(name)) for name, thing in self._things.items()
+        }
+        entries, types = {}, {}
+        for name, take in (splits | {OWN_ENTRY: partial(split, self.state, "trial.state")}).items():
+            # Of the other ranks only the shards are stored, so the rest of their state need not be storable.
+            with contextlib.suppress(*[Exception] * bool(self._dist_context.rank)):
+                entries[name], types[name] = take()
+        own = {"epoch": epoch, "state": entries.pop(OWN_ENTRY, {})}
+        own["types"] = {name: kind for name, kind in types.items() if kind}
         own["modes"] = {name: [layer.training for layer in m.modules()] for name, m in self.models().items()}
         own |= {"variables": dict(variables)} if variables else {}
-        return {name: plain for name, (plain, _) in entries.items()} | {OWN_ENTRY: own}
+        if self._dist_context.rank == 0 and (described := self._describe_adapters(models)):
+            own["adapters"] = split(described, "the adapter", devices=False)[0]
+        compared = sorted(models or entries)
+        return Snapshot(entries | {OWN_ENTRY: own}, compared, frozen, self._frozen, self._dist_context)
+
+    def _describe_adapters(self, states: Mapping[str, Any]) -> dict[str, Any]:
+        described = {}
+        for name, model in self.models().items():
+            changed = {key for owner, key in self._frozen.changed if owner == name}
+            described[name], lacking = adapters.describe(unwrap(model), states[name], changed)
+            if lacking:
+                self._warn(
+                    f"{lacking[0]} is trained but is in no adapter, so the adapter alone will not give the "
+                    "trial's score. Name its layer in the adapter's modules_to_save."
+                )
+        return {name: found for name, found in described.items() if found}
 
 
-def _entry(name: str, thing: Any) -> tuple[Any, Any]:
+def _entry(name: str, thing: Any, weights: Any) -> tuple[Any, Any]:
     if isinstance(thing, nn.Module):
-        return split(plain_state_dict(thing), name, devices=False)
+        return split(weights, name, devices=False)
     if isinstance(thing, GENERATORS):
         return split(thing, name)
     return split(thing.state_dict(), name, devices=not isinstance(thing, torch.optim.Optimizer))
-
-
-def tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if torch.is_tensor(value):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
-
-
-def write_checkpoint(snapshot: Mapping[str, Any], path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
-        torch.save(snapshot, file)

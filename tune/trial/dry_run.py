@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from tune.fidelity import Comparison, compare, left_changed
 from tune.protocol import (
     CONTINUE,
@@ -23,13 +21,15 @@ from tune.protocol import (
     ReferenceSaved,
 )
 from tune.scoring import Objective, RunningScore
-from tune.storage.layout import TrialFolder
+from tune.storage.frozen import FrozenFolder
+from tune.storage.layout import SweepFolder, TrialFolder
 from tune.trial.attempt import attempt
-from tune.trial.checkpoint import OWN_ENTRY, tensors_in
 from tune.trial.devices import choose_device
 from tune.trial.distributed import DistContext
 from tune.trial.output import printing_to
 from tune.trial.reuse import WarmProcess
+from tune.trial.snapshot import OWN_ENTRY
+from tune.trial.tensors import read
 from tune.trial.weights import sample_of
 
 
@@ -76,8 +76,8 @@ class _Recording:
     def first_epoch(self, objective: Objective, update: float) -> Observed:
         """For comparing two runs from the start."""
         path, first = self.folder.epoch_checkpoint(1), self.epochs[0].values if self.epochs else {}
-        stored = torch.load(path, weights_only=True) if path.exists() else {}
-        weights = sample_of([*tensors_in([entry for name, entry in stored.items() if name != OWN_ENTRY])])
+        stored = read(path) if path.exists() else {}
+        weights = sample_of([entry for name, entry in stored.items() if name != OWN_ENTRY])
         values = {name: value for name, value in first.items() if objective.is_metric_or_loss(name)}
         return Observed(1, values, weights, update, {})
 
@@ -94,7 +94,14 @@ class DryRunner:
 
     def __init__(self, trainable: str, objective: Objective, seed: int, threads: int, scratch: Path) -> None:
         self._job = Job(
-            trainable, {}, RunningScore(objective), scratch, Path.cwd(), seed=seed, threads=threads
+            trainable,
+            {},
+            RunningScore(objective),
+            scratch,
+            Path.cwd(),
+            seed=seed,
+            threads=threads,
+            frozen=FrozenFolder(SweepFolder(scratch).frozen),
         )
         self._objective, self._dist_context = objective, DistContext(choose_device())
 

@@ -13,11 +13,13 @@ import torch
 
 from tune.protocol import Channel, EpochDone, Job, Warned
 from tune.storage.layout import TrialFolder
-from tune.trial.checkpoint import Checkpointer, write_checkpoint
+from tune.trial import fsdp
+from tune.trial.checkpoint import Checkpointer
 from tune.trial.distributed import DistContext
 from tune.trial.metrics import MetricAccumulator, Number, Steps, Sums, means
 from tune.trial.observing import Observer
 from tune.trial.seeds import OwnSeeds, derive, seed_everything
+from tune.trial.snapshot import Snapshot
 from tune.trial.variables import LoopVariables
 from tune.trial.weights import WeightWatch
 
@@ -42,6 +44,7 @@ class _Part:
     leaving: bool
     halted: bool
     trained: bool
+    keeps: bool
     # Why the loop could not go on from a checkpoint of this moment, and what to do about it.
     cannot_pause: tuple[str, str] | None
 
@@ -60,21 +63,21 @@ class Epochs:
         self._job, self._dist_context, self._channel = job, dist_context, channel
         self._running_score = copy.deepcopy(job.running_score)
         self._objective = job.running_score.objective
-        self.checkpointer = Checkpointer(job.checkpoint, dist_context.device)
+        self.checkpointer = Checkpointer(job, dist_context, self._warn)
         self.steps = Steps(channel, active=dist_context.rank == 0)
         self.current = self.checkpointer.stored_epoch + (0 if job.evaluating else 1)
         self._metrics = MetricAccumulator()
         self.own_seeds = OwnSeeds()
         self._weights = WeightWatch(self.checkpointer.weights)
         self._variables = LoopVariables(self._objective.metric, self.checkpointer)
-        self._observer = Observer(job, self.checkpointer, channel)
+        self._observer = Observer(job, channel, active=dist_context.rank == 0)
         # The epoch that the resume check is to be told of.
         self._observed = self.current if job.checkpoint and job.observe_from is not None else None
         self._first = self.current
         self._saved: set[str] = set()
         self._style: Literal["loop", "calls"] | None = None
         self._over = False
-        self._at_break: tuple[_Part, dict[str, Any] | Exception | None] | None = None
+        self._at_break: tuple[_Part, Snapshot | Exception] | None = None
         self._began = time.monotonic()
 
     @property
@@ -119,7 +122,7 @@ class Epochs:
 
     def _count(self) -> Iterator[int]:
         self._on_set_up({})
-        self.checkpointer.restore_modes()
+        self.checkpointer.begin_training()
         self._check_variables()
         self._show_unscored(step=self.current - 1)
         self.own_seeds.settle()
@@ -142,6 +145,7 @@ class Epochs:
         if self.in_setup and self._job.checkpoint and not self._job.evaluating:
             self._warn_of_resume("a loop on trial.end_epoch() cannot go on exactly where it was")
         self._style = "calls"
+        self.checkpointer.end_set_up()
         if self._over or self._job.evaluating:
             return False
         self._end(self._own_part(leaving=False))
@@ -191,6 +195,8 @@ class Epochs:
     def _own_part(self, leaving: bool) -> _Part:
         saved, self._saved = self._saved, set()
         self.own_seeds.settle()
+        for model in self.checkpointer.models().values():
+            fsdp.reshard(model)
         return _Part(
             self._metrics.take(),
             saved,
@@ -198,6 +204,7 @@ class Epochs:
             leaving=leaving,
             halted=self._channel.halted(),
             trained=self._has_trained(leaving),
+            keeps=bool(self.checkpointer),
             cannot_pause=self._why_it_cannot_pause(),
         )
 
@@ -215,7 +222,7 @@ class Epochs:
             return f"The checkpoint holds {missing}", "Give trial.keep the whole training state"
         return None
 
-    def _end(self, own: _Part, snapshot: dict[str, Any] | None = None) -> None:
+    def _end(self, own: _Part, snapshot: Snapshot | None = None) -> None:
         parts: list[_Part] = self._dist_context.exchange(own)
         if len({part.leaving for part in parts}) > 1:
             raise RuntimeError(
@@ -240,7 +247,7 @@ class Epochs:
             self.current += 1
             self._begin()
 
-    def _record(self, parts: list[_Part], snapshot: Callable[[], dict[str, Any]], final: bool) -> bool:
+    def _record(self, parts: list[_Part], snapshot: Callable[[], Snapshot], final: bool) -> bool:
         """Sends the epoch to the driver. Returns whether the trial continues."""
         epoch, job, leaving = self.current, self._job, parts[0].leaving
         values, trained = means(part.sums for part in parts), parts[0].trained
@@ -252,17 +259,16 @@ class Epochs:
                 f"The weights changed after {self._objective.metric} was reported, so the checkpoint is "
                 "not what was scored. Train first, then validate and report."
             )
+        ended = time.monotonic()
+        saved = tuple(sorted(set().union(*(part.saved for part in parts))))
+        due = final or saved or epoch % job.checkpoint_every == 0 or epoch == self._running_score.best_epoch
+        can_pause = job.can_pause and job.judged and rung is not None and not (leaving or diverged)
+        if checkpoint := bool((due or can_pause) and parts[0].keeps and not diverged):
+            snapshot().write(TrialFolder(job.folder).epoch_checkpoint(epoch))
+        elif parts[0].keeps and epoch == self._first:
+            snapshot()  # so that what cannot be stored is refused now, and not after hours
         if self._dist_context.rank == 0:
-            seconds = time.monotonic() - self._began
-            saved = tuple(sorted(set().union(*(part.saved for part in parts))))
-            due = (
-                final or saved or epoch % job.checkpoint_every == 0 or epoch == self._running_score.best_epoch
-            )
-            can_pause = job.can_pause and job.judged and rung is not None and not (leaving or diverged)
-            if checkpoint := bool((due or can_pause) and self.checkpointer and not diverged):
-                write_checkpoint(snapshot(), TrialFolder(job.folder).epoch_checkpoint(epoch))
-            elif self.checkpointer and epoch == self._first:
-                snapshot()  # so that what cannot be stored is refused now, and not after hours
+            seconds, waited = ended - self._began, time.monotonic() - ended
             if can_pause and (obstacle := parts[0].cannot_pause):
                 cause, cure = obstacle
                 self._warn(
@@ -274,7 +280,16 @@ class Epochs:
             self.steps.flush()
             self._channel.send(
                 EpochDone(
-                    epoch, values, seconds, checkpoint, saved, leaving, resumable, trained, weights_finite
+                    epoch,
+                    values,
+                    seconds,
+                    checkpoint,
+                    saved,
+                    leaving,
+                    resumable,
+                    trained,
+                    weights_finite,
+                    waited,
                 )
             )
         if diverged or leaving:
@@ -293,27 +308,28 @@ class Epochs:
         ]
         return all(seen) if seen else math.isfinite(values.get(self._objective.metric, math.nan))
 
-    def _observe(self, parts: list[_Part], snapshot: Callable[[], dict[str, Any]], going_on: bool) -> None:
-        first, leader = self._job.observe_from, self._dist_context.rank == 0
+    def _observe(self, parts: list[_Part], snapshot: Callable[[], Snapshot], going_on: bool) -> None:
+        first = self._job.observe_from
         wanted = first is not None and self._observed is None and self.current >= first
-        if self.current == self._observed and leader:
+        if self.current == self._observed:
             self._observer.describe(self.current, means(part.sums for part in parts), snapshot())
         elif wanted and going_on and parts[0].trained and not parts[0].cannot_pause:
             self._observed = self.current + 1
-            if leader:
-                self._observer.save_reference(self.current, snapshot())
+            self._observer.save_reference(self.current, snapshot())
             self._channel.decision()
 
-    def _snapshot(self) -> dict[str, Any]:
-        compared = self._job.harmless is not None and self._style == "loop"
+    def _snapshot(self) -> Snapshot:
+        compared = self._job.harmless is not None and self._style == "loop" and self._dist_context.rank == 0
         return self.checkpointer.snapshot(self.current, self._variables.changed() if compared else {})
 
-    def _try_snapshot(self) -> dict[str, Any] | Exception | None:
+    def _try_snapshot(self) -> Snapshot | Exception:
         try:
-            return self._snapshot() if self._dist_context.rank == 0 else None
+            snapshot = self._snapshot()
+            snapshot.set_aside(self._job.folder)
         except Exception as error:
             # Python would swallow an error raised while a generator closes.
             return error
+        return snapshot
 
     def _show_unscored(self, step: int) -> dict[str, float]:
         """Reports from outside any epoch are shown like step metrics."""

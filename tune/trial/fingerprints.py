@@ -21,7 +21,9 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 from tune.system.sources import is_users_class
 from tune.trial.compat.torch import LOADER_ITERATOR, batches_yielded
+from tune.trial.fsdp import local
 from tune.trial.portable import GENERATORS, generator_state
+from tune.trial.tensors import is_plain
 
 # Bounds that keep the cost at milliseconds, whatever the size of the data.
 _SAMPLED_ELEMENTS, _MOST_ITEMS, _MOST_VALUES, _DEEPEST = 4096, 32, 4000, 5
@@ -43,9 +45,9 @@ class Fingerprint:
 
 
 def sample(tensor: torch.Tensor, count: int = _SAMPLED_ELEMENTS) -> torch.Tensor:
-    """Evenly spread elements, on the tensor's device. Empty for a tensor that has none to give."""
-    plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout is torch.strided
-    if not plain or tensor.is_meta or tensor.is_quantized or tensor.is_nested:
+    """Evenly spread elements of this rank's part, on its device. Empty for a tensor that has none to give."""
+    tensor = local(tensor)
+    if not is_plain(tensor) or not tensor.untyped_storage().nbytes():  # FSDP frees a storage in place
         return torch.empty(0, device="cpu")
     flat = tensor.detach()
     # Rows first, so that a large tensor which is not contiguous is never copied whole.

@@ -12,8 +12,9 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from tune.fidelity import variable_in
-from tune.trial.fingerprints import all_fingerprints, is_open_to_us
+from tune.trial.fingerprints import Fingerprint, all_fingerprints, is_open_to_us
 from tune.trial.portable import GENERATORS, put_into
+from tune.trial.tensors import checksum, has_checksum
 
 # A larger container is a data set. It is only watched.
 _MOST_COPIED_ITEMS = 10_000
@@ -25,7 +26,7 @@ class Original:
     """Some variables as they were before any trial could change them.
 
     Settings, containers, generators and the structure of models are put back. Tensors, arrays and tables
-    are too large to copy, so a change in place is only detected.
+    are too large to copy, so a change in place is only detected: in a model, that of any one weight.
     """
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
@@ -34,6 +35,7 @@ class Original:
         self._digests = {path: one.digest for path, one in found.items() if one.kind not in ("unset", "size")}
         sources = {id(one.source): one.source for one in found.values() if one.source is not None}
         self.generators = {key for key, source in sources.items() if isinstance(source, GENERATORS)}
+        self._checksums = _checksums(found)
         self._restores = [restore for source in sources.values() if (restore := _restorer(source))]
 
     def restore(self) -> None:
@@ -43,7 +45,18 @@ class Original:
     def changed(self, variables: Mapping[str, Any]) -> list[str]:
         now = all_fingerprints(variables)
         differing = (path for path, old in self._digests.items() if path in now and now[path].digest != old)
-        return [*dict.fromkeys(map(variable_in, differing))]
+        checksums = _checksums(now)
+        models = (path for path, old in self._checksums.items() if checksums.get(path, old) != old)
+        return [*dict.fromkeys(map(variable_in, [*differing, *models]))]
+
+
+def _checksums(found: Mapping[str, Fingerprint]) -> dict[str, list[str]]:
+    """A fingerprint is made of samples, and would miss a few trained rows of a large embedding."""
+    return {
+        path: [checksum(t) for t in [*one.source.parameters(), *one.source.buffers()] if has_checksum(t)]
+        for path, one in found.items()
+        if isinstance(one.source, nn.Module)
+    }
 
 
 def entries_restorer(
@@ -107,7 +120,11 @@ def _restorer(source: Any) -> Restore | None:
 
 
 def _model_restorer(model: nn.Module) -> Restore:
-    restore_members = _members_restorer(model.modules())
+    # Such as a pretrained model's `config`, in which trials set a padding token or turn off a cache.
+    settings = (
+        member for module in model.modules() for member in vars(module).values() if _is_config(member)
+    )
+    restore_members = _members_restorer([*model.modules(), *{id(one): one for one in settings}.values()])
     trainable = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
 
     def restore() -> None:
@@ -118,6 +135,10 @@ def _model_restorer(model: nn.Module) -> Restore:
                 parameter.requires_grad = flag
 
     return restore
+
+
+def _is_config(value: Any) -> bool:
+    return hasattr(value, "__dict__") and type(value).__name__.endswith("Config")
 
 
 def _members_restorer(owners: Iterable[Any]) -> Restore:

@@ -21,6 +21,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from tune.trial import fsdp, tensors
 from tune.trial.compat.torch import copy_module_versions
 
 Types = dict[str, Any] | None
@@ -36,9 +37,22 @@ class MissingClass(TypeError):
     """A stored value's class has not been defined in this process."""
 
 
-def split(value: Any, where: str, devices: bool = True) -> tuple[Any, Types]:
-    """A plain copy on the CPU, and its types. Raises TypeError for what could not be given back.
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """Where joined tensors go."""
 
+    # For those that were on an accelerator.
+    device: torch.device
+    # Gives DTensors on whose meshes the sharded ones are put. With none, they come back whole.
+    sharded: Callable[[], Iterable[Any]] = tuple
+    # The caller copies the tensors, so those of a large checkpoint can stay in its file.
+    lazy: bool = False
+
+
+def split(value: Any, where: str, devices: bool = True) -> tuple[Any, Types]:
+    """Plain data and its types. Raises TypeError for what could not be given back.
+
+    Tensors and arrays are not copied, so the result is to be written or set aside before they change.
     `devices=False` is for a state dict that is copied into tensors which have their devices already.
     """
     try:
@@ -47,34 +61,31 @@ def split(value: Any, where: str, devices: bool = True) -> tuple[Any, Types]:
         raise TypeError(f"{where} contains itself, which a checkpoint cannot store") from None
 
 
-def join(plain: Any, types: Types, device: torch.device) -> Any:
-    """The inverse of `split`. Tensors that were on an accelerator go to `device`."""
+def join(plain: Any, types: Types, target: Target) -> Any:
+    """The inverse of `split`, for data that has been written and read again."""
     _find_class.cache_clear()
-    return _join(plain, types, device)
+    return _join(plain, types, target)
 
 
-def _join(plain: Any, types: Types, device: torch.device) -> Any:
+def _join(plain: Any, types: Types, target: Target) -> Any:
     if types is None:
-        return plain
+        return plain if target.lazy else tensors.in_memory(plain)
     kind = types["kind"]
     if kind == "tensor":
-        tensor = plain.to(device) if types["accelerated"] else plain
-        if types["parameter"]:
-            return nn.Parameter(tensor, types["requires_grad"])
-        return tensor.requires_grad_(types["requires_grad"])
+        return _join_tensor(plain, types, target)
     if kind == "array":
-        return _join_array(_join(plain, types["content"], device), types)
+        return _join_array(_join(plain, types["content"], target), types)
     if kind == "generator":
-        return _join_generator(_join(plain, types["content"], device), types, device)
+        return _join_generator(_join(plain, types["content"], target), types, target.device)
     cls = _find_class(*types["class"])
     if kind == "scalar" and issubclass(cls, (*_SCALARS, Enum, PurePath)):
-        return cls(_join(plain, types["content"], device))
+        return cls(_join(plain, types["content"], target))
     if kind == "sequence" and issubclass(cls, _SEQUENCES):
-        items = _join_each(plain, types["items"], device)
+        items = _join_each(plain, types["items"], target)
         if issubclass(cls, deque):
             return cls(items, types["maxlen"])
         return cls._make(items) if hasattr(cls, "_make") else cls(items)
-    keys, items = _join_each(plain, types["keys"], device), _join_each(plain.values(), types["items"], device)
+    keys, items = _join_each(plain, types["keys"], target), _join_each(plain.values(), types["items"], target)
     entries = dict(zip(keys, items, strict=True))
     if kind == "record" and _is_record(cls):
         record = cls.__new__(cls)
@@ -82,13 +93,29 @@ def _join(plain: Any, types: Types, device: torch.device) -> Any:
             object.__setattr__(record, name, item)  # also for a frozen dataclass
         return record
     if kind == "mapping" and issubclass(cls, defaultdict):
-        return cls(_join_factory(types["factory"], device), entries)
+        return cls(_join_factory(types["factory"], target), entries)
     if kind == "mapping" and issubclass(cls, Mapping):
         mapping = cls(entries)
         if cls is OrderedDict:
             vars(mapping).update(vars(plain))
         return mapping
     raise TypeError(f"the checkpoint holds a {kind} of the class {cls.__qualname__}, which is none now")
+
+
+def _join_tensor(plain: Any, types: Mapping[str, Any], target: Target) -> Any:
+    if isinstance(plain, fsdp.Shards):  # it is only being tried whether a container can be made again
+        return plain
+    layout = types.get("sharded")
+    sharded = fsdp.empty_with_layout(plain, layout, target.sharded()) if layout else None
+    if sharded is not None:
+        tensor = tensors.copy_into(sharded, plain)
+    elif types["accelerated"]:
+        tensor = tensors.moved(plain, target.device)
+    else:
+        tensor = _join(plain, None, target)
+    if types["parameter"]:
+        return nn.Parameter(tensor, types["requires_grad"])
+    return tensor.requires_grad_(types["requires_grad"])
 
 
 def generator_state(generator: Any) -> Any:
@@ -141,20 +168,14 @@ def _split(value: Any, where: str, devices: bool) -> tuple[Any, Types]:
     if cls in _PLAIN and not (cls is bytes and not value):  # torch cannot load empty bytes
         return value, None
     if isinstance(value, torch.Tensor):
-        facts = {
-            "accelerated": not value.is_cpu,
-            "parameter": isinstance(value, nn.Parameter),
-            "requires_grad": value.requires_grad and value.is_leaf,
-        }
-        types = {"kind": "tensor", **facts} if devices and any(facts.values()) else None
-        return value.detach().to("cpu", copy=True), types
+        return _split_tensor(value, where, devices)
     if cls is np.ndarray or isinstance(value, np.generic | np.memmap):
         return _split_array(value, where)
     if isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom):
         plain, content = _split(generator_state(value), where, devices)
         name = next(kind for kind in GENERATORS if isinstance(value, kind)).__module__.partition(".")[0]
         legacy, accelerated = isinstance(value, np.random.RandomState), name == "torch" and _off_cpu(value)
-        facts = {"library": name, "legacy": legacy, "accelerated": accelerated}  # type: ignore[dict-item]
+        facts = {"library": name, "legacy": legacy, "accelerated": accelerated}
         return plain, {"kind": "generator", "content": content, **facts}
     named = {"class": (cls.__module__, cls.__qualname__)}
     if isinstance(value, (Enum, PurePath, *_SCALARS)):
@@ -162,7 +183,7 @@ def _split(value: Any, where: str, devices: bool) -> tuple[Any, Types]:
         return plain, {"kind": "scalar", "content": content, **named}
     if isinstance(value, _SEQUENCES):
         items, described = _split_each(((f"{where}[{i}]", item) for i, item in enumerate(value)), devices)
-        if cls in (list, tuple, set) and not described:
+        if not described and (cls in (list, tuple) or (cls is set and not [*tensors.tensors_in(items)])):
             return cls(items), None
         types = {"kind": "sequence", "items": described, "maxlen": getattr(value, "maxlen", None), **named}
         return _verified(value, tuple(items) if isinstance(value, tuple) else items, types, where)
@@ -171,6 +192,22 @@ def _split(value: Any, where: str, devices: bool) -> tuple[Any, Types]:
     if isinstance(value, Mapping):
         return _split_mapping(value, {"kind": "mapping", **named}, where, devices)
     raise _refusal(value, where)
+
+
+def _split_tensor(value: torch.Tensor, where: str, devices: bool) -> tuple[Any, Types]:
+    facts: dict[str, Any] = {
+        "accelerated": devices and not value.is_cpu,
+        "parameter": devices and isinstance(value, nn.Parameter),
+        "requires_grad": devices and value.requires_grad and value.is_leaf,
+    }
+    plain: Any = value.detach()
+    if fsdp.is_dtensor(value):
+        facts["sharded"], plain = fsdp.layout_of(value, where), fsdp.Shards.of(value)
+    elif type(value).__name__ == "ShardedTensor":
+        raise fsdp.refusal(where, "ShardedTensor", "Use DTensor")
+    elif not tensors.is_plain(plain):
+        plain = plain.to("cpu", copy=True)
+    return plain, {"kind": "tensor", **facts} if any(facts.values()) else None
 
 
 def _refusal(value: Any, where: str) -> TypeError:
@@ -186,7 +223,7 @@ def _verified(value: Any, plain: Any, types: dict[str, Any], where: str) -> tupl
     if cls.__module__ in ("builtins", "collections") or (hasattr(cls, "_make") and not _fields(value)):
         return plain, types
     try:
-        again = _join(plain, types, torch.device("cpu"))
+        again = _join(plain, types, Target(torch.device("cpu"), lazy=True))
         whole = len(again) == len(value) and _fields(again).keys() == _fields(value).keys()
         whole = whole and (not isinstance(value, (dict, *_SEQUENCES)) or _same_attributes(value, again))
     except Exception:
@@ -228,8 +265,8 @@ def _split_each(items: Iterable[tuple[str, Any]], devices: bool) -> tuple[list[A
     return [plain for plain, _ in pairs], {index: types for index, (_, types) in enumerate(pairs) if types}
 
 
-def _join_each(items: Iterable[Any], types: Mapping[int, Types], device: torch.device) -> list[Any]:
-    return [_join(item, types.get(index), device) for index, item in enumerate(items)]
+def _join_each(items: Iterable[Any], types: Mapping[int, Types], target: Target) -> list[Any]:
+    return [_join(item, types.get(index), target) for index, item in enumerate(items)]
 
 
 def _split_entries(
@@ -267,13 +304,13 @@ def _split_factory(factory: Callable[[], Any] | None, where: str) -> Any:
             f"{where} is a defaultdict whose default differs from call to call, which a checkpoint cannot "
             "give back. Store dict(...) of it"
         )
-    return first
+    return tensors.replaced(first, lambda tensor: tensor.to("cpu", copy=True))
 
 
-def _join_factory(stored: Any, device: torch.device) -> Callable[[], Any] | None:
+def _join_factory(stored: Any, target: Target) -> Callable[[], Any] | None:
     if stored is None:
         return None
-    default = _join(stored[0], stored[1], device)
+    default = _join(stored[0], stored[1], target)
     if type(default) in (list, dict, set, int, float, str, Counter) and not default:
         return type(default)
     return partial(copy.deepcopy, default)
@@ -284,8 +321,8 @@ def _split_array(value: np.ndarray | np.generic, where: str) -> tuple[Any, Types
     scalar, dtype = isinstance(value, np.generic), array.dtype
     common = dtype.kind in "biufc" and dtype.isnative and dtype.char not in "gG"
     if common or dtype.kind == "U":
-        # Through a buffer of its own, since torch takes neither negative strides nor read-only memory.
-        plain = array.tolist() if scalar or not common else torch.from_numpy(array.copy())
+        # torch takes neither negative strides nor read-only memory.
+        plain = array.tolist() if scalar or not common else torch.from_numpy(np.require(array, None, ["C", "A", "W"]))
     elif dtype.kind == "O":
         plain, content = _split(array.ravel().tolist(), where, True)
     elif dtype.hasobject:

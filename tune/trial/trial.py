@@ -124,6 +124,8 @@ class Trial:
     def prepare(self, model: nn.Module, **ddp_options: Any) -> nn.Module:
         """Moves the model to the device and returns it, wrapped in DDP when there are several workers.
 
+        A model that FSDP2 has sharded stays where it is, and gets no wrapper.
+
         Args:
             model: The model to train.
             **ddp_options: Arguments for `DistributedDataParallel`.
@@ -167,7 +169,10 @@ class Trial:
             even: Pads the shares to equal steps, as training needs. Pass False for validation.
         """
         epochs = self._epochs
-        return sharding.shard(loader, self._dist_context, even, self._job.seed, lambda: epochs.current)
+        in_step = epochs.checkpointer.has_sharded_model
+        return sharding.shard(
+            loader, self._dist_context, even, self._job.seed, lambda: epochs.current, in_step
+        )
 
     def gather(self, value: Any) -> Any:
         """Collects a value from all workers. Every worker must call it.
@@ -176,3 +181,13 @@ class Trial:
             value: Tensors and lists are joined end to end. Any other value gives a list with each worker's.
         """
         return self._dist_context.gather(value)
+
+
+def take_weights(trial: Trial, name: str, model: nn.Module) -> Any:
+    """For a framework that loads a model itself: its stored state dict or None. `keep` then loads nothing."""
+    return trial._epochs.checkpointer.take_weights(name, model)
+
+
+def scratch_folder(trial: Trial) -> Path:
+    """Where there is room for a checkpoint."""
+    return trial._job.folder

@@ -5,14 +5,19 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NoReturn
+from weakref import WeakSet
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from tune.trial import fsdp, tensors
 from tune.trial.compat import torch as torch_compat
 from tune.trial.distributed import DistContext
+
+# A sharded model has no wrapper, and may be prepared more than once.
+_sharing_buffers: WeakSet[nn.Module] = WeakSet()
 
 
 class _SeeThrough(DistributedDataParallel):
@@ -52,16 +57,27 @@ def _without_gradients(method: Any, /, *args: Any, **kwargs: Any) -> Any:
 def wrap(model: nn.Module, dist_context: DistContext, options: Mapping[str, Any]) -> nn.Module:
     if isinstance(model, DistributedDataParallel):
         model = model.module
+    fsdp.refuse_unsupported(model, "trial.prepare: the model")
+    if fsdp.is_sharded(model):
+        return _with_shared_buffers(model, dist_context, options)
     model.to(dist_context.device)
     if dist_context.size == 1 or not any(parameter.requires_grad for parameter in model.parameters()):
         return model
     device_ids = [dist_context.device] if dist_context.device.type == "cuda" else None
     options = {"device_ids": device_ids, **options}
-    shares_buffers = options.pop("forward_sync_buffers", options.get("broadcast_buffers")) is not False
-    wrapper = _SeeThrough(model, forward_sync_buffers=False, **options)
-    if shares_buffers and any(True for _ in model.buffers()):
-        wrapper.register_forward_hook(_share_buffers)
-    return wrapper
+    shares = {"broadcast_buffers": options.pop("forward_sync_buffers", options.get("broadcast_buffers"))}
+    wrapper = _SeeThrough(model, **options | torch_compat.no_buffer_sync_in_forward())
+    return _with_shared_buffers(wrapper, dist_context, shares)
+
+
+def _with_shared_buffers(
+    model: nn.Module, dist_context: DistContext, options: Mapping[str, Any]
+) -> nn.Module:
+    wanted = dist_context.size > 1 and options.get("broadcast_buffers") is not False
+    if wanted and any(True for _ in model.buffers()) and model not in _sharing_buffers:
+        _sharing_buffers.add(model)
+        model.register_forward_hook(_share_buffers)
+    return model
 
 
 def _share_buffers(wrapper: nn.Module, _inputs: Any, _output: Any) -> None:
@@ -108,14 +124,20 @@ def load_plain_state_dict(model: nn.Module, state: Mapping[str, Any]) -> None:
     if wrapped := _wrapped_paths(model):
         keys = {_plain(key, wrapped): key for key in model.state_dict()}
         state = {keys.get(key, key): value for key, value in state.items()}
-    model.load_state_dict(state)
+    with tensors.loading():
+        model.load_state_dict(state)
 
 
 def _wrapped_paths(model: nn.Module) -> set[str]:
     modules = model.named_modules(remove_duplicate=False)
-    return {f"{path}.{name}" for path, module in modules if (name := _inner_name(module))}
+    return {f"{path}.{name}".lstrip(".") for path, module in modules if (name := _inner_name(module))}
 
 
 def _plain(key: str, wrapped: set[str]) -> str:
     parts = key.split(".")
     return ".".join(part for end, part in enumerate(parts, 1) if ".".join(parts[:end]) not in wrapped)
+
+
+def plain_path(model: nn.Module, path: str) -> str:
+    """The name that a part or a weight of the model has in `plain_state_dict`."""
+    return _plain(path, _wrapped_paths(model))

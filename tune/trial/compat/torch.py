@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -129,6 +130,12 @@ def is_compiled(module: nn.Module) -> bool:
     return any(getattr(module, mark, None) is not None for mark in marks)
 
 
+def no_buffer_sync_in_forward() -> dict[str, bool]:
+    """DDP's argument for it, which torch 2.13 has split off from `broadcast_buffers`."""
+    known = inspect.signature(nn.parallel.DistributedDataParallel).parameters
+    return {"forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False}
+
+
 def takes_step_hooks(optimizer: Any) -> bool:
     """Whether `register_step_post_hook` works. It does not on a subclass that skips `Optimizer.__init__`."""
     return "_optimizer_step_post_hooks" in vars(optimizer)
@@ -137,6 +144,11 @@ def takes_step_hooks(optimizer: Any) -> bool:
 def batches_yielded(iterator: Any) -> int | str:
     """How far a loader's iterator has come, which it does not tell in public. Empty for other iterators."""
     return getattr(iterator, "_num_yielded", "")
+
+
+def replace_batch_sampler(loader: Any, batch_sampler: Any) -> None:
+    """A loader that is made with a batch sampler has no `batch_size`, which scripts read."""
+    vars(loader)["batch_sampler"] = batch_sampler
 
 
 def copy_module_versions(source: Mapping[Any, Any], target: Any) -> None:
@@ -172,14 +184,22 @@ def sharing_the_process_group() -> Iterator[None]:
             _end_group()
 
 
-def without_own_groups() -> AbstractContextManager[None]:
+@contextlib.contextmanager
+def without_own_groups() -> Iterator[None]:
     """Makes `init_process_group` join the workers' group, and `destroy_process_group` leave it running."""
-    return patched(dist, init_process_group=_join_group, destroy_process_group=_leave_group)
+    with (
+        patched(dist, init_process_group=_join_group, destroy_process_group=_leave_group),
+        # `fully_shard` and `init_device_mesh` start a group by these names, from torchrun's address.
+        patched(dist.distributed_c10d, init_process_group=_join_group),
+        patched(dist.device_mesh, init_process_group=_join_group),
+    ):
+        yield
 
 
 def _join_group(*_: Any, **__: Any) -> None:
     if not dist.is_initialized():  # outside Ray there is one worker, and no group yet
-        _start_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        both = torch.cuda.is_available() and dist.is_nccl_available()
+        _start_group("cpu:gloo,cuda:nccl" if both else "gloo", store=dist.HashStore(), rank=0, world_size=1)
 
 
 def _leave_group(group: Any = None) -> None:

@@ -1,0 +1,64 @@
+"""Writes the model of a checkpoint in the form that other programs load."""
+
+from pathlib import Path
+from typing import Any
+
+from tune.analysis.choice import chosen_checkpoint
+from tune.errors import InputError
+from tune.storage.checkpoints import trial_of
+from tune.storage.record import Record
+from tune.storage.reruns import Reruns
+
+
+def export_weights(checkpoint: Path, target: Path) -> None:
+    """Writes the whole state dict that was kept as `model`, else the first one that holds only tensors."""
+    import torch
+
+    from tune.trial import DistContext, checkpoint_file
+
+    stored = _read_whole(checkpoint, "export")
+    models = [
+        name
+        for name, state in stored.items()
+        if isinstance(state, dict) and state and all(map(torch.is_tensor, state.values()))
+    ]
+    if "model" not in stored and not models:
+        raise InputError(f"export: {checkpoint} holds no model. Call trial.keep(model=model).")
+    checkpoint_file.write(stored["model" if "model" in stored else models[0]], target, DistContext())
+
+
+def export_adapter(checkpoint: Path, target: Path) -> bool:
+    """Writes the `peft` adapter of `model`, else of the first model that has one. False if none has."""
+    from tune.trial import adapters, tensors
+    from tune.trial.snapshot import OWN_ENTRY
+
+    stored = tensors.read(checkpoint)
+    described = stored.get(OWN_ENTRY, {}).get("adapters", {})
+    if described:
+        name = "model" if "model" in described else next(iter(described))
+        needed = {key for adapter in described[name].values() for key in adapter["keys"].values()}
+        state = stored[name] if needed <= stored[name].keys() else _read_whole(checkpoint, "adapter")[name]
+        adapters.write(described[name], state, target)
+    return bool(described)
+
+
+def write_adapters(record: Record) -> None:
+    """Puts the winner's adapter beside its checkpoint, if it has one and the sweep is not running."""
+    state, single = record.state, record.header.kind == "single"
+    winner = next(iter(state.trials), None) if single else state.best
+    if winner is None or state.status == "running":
+        return
+    chosen = chosen_checkpoint(record, Reruns(record)) if record.config.confirm and not single else None
+    for checkpoint in filter(None, {record.checkpoints(winner).get("best"), chosen and chosen.path}):
+        # Only a model with frozen weights can have one, and others should not wait for torch's import.
+        if (folder := trial_of(checkpoint)).frozen_list.exists():
+            export_adapter(checkpoint, folder.adapter)
+
+
+def _read_whole(checkpoint: Path, word: str) -> Any:
+    from tune.trial.snapshot import read_lazily
+
+    try:
+        return read_lazily(checkpoint)
+    except FileNotFoundError as error:
+        raise InputError(f"{word}: {error}.") from None

@@ -1,0 +1,159 @@
+"""Keeps the weights that a trial does not train out of its checkpoints, and in the sweep's store."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from tune.protocol import FrozenStore, Job
+from tune.storage.frozen import needed_by
+from tune.storage.layout import TrialFolder
+from tune.system.files import replace_text
+from tune.trial import adapters, checkpoint_file, tensors
+from tune.trial.distributed import DistContext
+from tune.trial.fsdp import Shards, is_dtensor
+from tune.trial.wrapping import plain_state_dict
+
+# A model with fewer bytes of frozen parameters, and no adapter, keeps them in each checkpoint.
+LEAST_FROZEN_BYTES = 2**24
+
+# A kept model's name, and a key of its state dict.
+Key = tuple[str, str]
+
+
+def has_large_frozen_part(model: nn.Module) -> bool:
+    return (
+        sum(weight.numel() * weight.element_size() for weight in _frozen_parameters(model))
+        >= LEAST_FROZEN_BYTES
+    )
+
+
+def _frozen_parameters(model: nn.Module) -> list[torch.Tensor]:
+    return [
+        weight for weight in model.parameters() if not weight.requires_grad and tensors.has_checksum(weight)
+    ]
+
+
+class FrozenWeights:
+    """A tensor counts as frozen while it needs no gradient and its checksum is the one that it began with.
+
+    The flag alone would not do: an average of the weights needs no gradient either.
+    """
+
+    def __init__(self, job: Job, dist_context: DistContext, warn: Callable[[str], None]) -> None:
+        self._job, self._dist_context, self._warn = job, dist_context, warn
+        self._checksums: dict[Key, str] = {}
+        self._stored: dict[Key, str] = {}
+        self._has_frozen = False
+        # Those that training has changed, and those that the checkpoint to resume from holds itself.
+        self.changed: set[Key] = set()
+        self.loaded: set[Key] = set()
+
+    def note(self, name: str, model: nn.Module) -> None:
+        """Takes note of the model's frozen weights, unless it has already."""
+        if self._job.evaluating or not (has_large_frozen_part(model) or adapters.find(model)):
+            return
+        frozen = _frozen_parameters(model)
+        self._has_frozen = True
+        constant = {*map(tensors.identity, [*frozen, *filter(tensors.has_checksum, model.buffers())])}
+        for key, tensor in plain_state_dict(model).items():
+            new = not any((name, key) in seen for seen in (self._checksums, self.changed, self.loaded))
+            ours = self._dist_context.rank == 0 or is_dtensor(tensor)
+            if new and ours and tensors.has_checksum(tensor) and tensors.identity(tensor) in constant:
+                self._checksums[name, key] = tensors.checksum(tensor)
+
+    def unchanged(self, name: str, state: Mapping[str, Any]) -> dict[Key, torch.Tensor]:
+        """The entries of a state dict that are still frozen, as far as this rank can see."""
+        found = {}
+        for key, tensor in state.items():
+            if (first := self._checksums.get((name, key))) is None:
+                continue
+            if tensors.has_checksum(tensor) and tensors.checksum(tensor) == first:
+                found[name, key] = tensor
+            else:
+                del self._checksums[name, key]
+                self.changed.add((name, key))
+        return {} if self._job.whole_checkpoints or self._job.frozen is None else found
+
+    def known_to_be_stored(self, frozen: Mapping[Key, torch.Tensor]) -> set[Key]:
+        """Without asking the other ranks."""
+        digests = {key: tensors.digest(tensor) for key, tensor in frozen.items() if not is_dtensor(tensor)}
+        missing = self._job.frozen.missing(digests.values()) if self._job.frozen and digests else set()
+        return {
+            key for key in frozen if key in self._stored or (key in digests and digests[key] not in missing)
+        }
+
+    def local_digests(self, frozen: Mapping[Key, torch.Tensor]) -> dict[Key, tuple[str, bool]]:
+        """For each, the digest of this rank's part and whether it is sharded."""
+        return {key: (tensors.digest(tensor), is_dtensor(tensor)) for key, tensor in frozen.items()}
+
+    def store(self, own: Mapping[Key, tuple[str, bool]], entries: Mapping[str, Any]) -> dict[Key, str]:
+        """Writes those of a snapshot's frozen weights that the sweep lacks. Every rank must call it.
+
+        Returns the digest of each one that no rank has seen change.
+        """
+        digests, store, folder = self._agree(own), self._job.frozen, TrialFolder(self._job.folder)
+        leader = self._dist_context.rank == 0
+        if leader and self._has_frozen and not (folder.frozen_list.exists() and self._stored == digests):
+            folder.path.mkdir(parents=True, exist_ok=True)
+            replace_text(
+                folder.frozen_list, "".join(f"{d}\n" for d in sorted({*needed_by(folder), *digests.values()}))
+            )
+        if digests and store is not None:
+            missing = self._dist_context.exchange(store.missing(digests.values()) if leader else set())[0]
+            for (name, key), digest in digests.items():
+                if digest in missing:
+                    missing.remove(digest)
+                    tensor = entries.get(name, {}).get(key)
+                    if isinstance(tensor, Shards) or leader:
+                        ranks = self._dist_context if isinstance(tensor, Shards) else DistContext()
+                        checkpoint_file.write(tensor, store.file(digest), ranks)
+        self._stored = digests
+        return digests
+
+    def restore(self, name: str, digests: Mapping[str, str], model: nn.Module) -> dict[str, Any]:
+        """The weights that a checkpoint refers to: the model's own if they are the same, else the stored."""
+        state = plain_state_dict(model) if digests else {}
+        present = {(name, key): state[key] for key in digests if tensors.has_checksum(state.get(key))}
+        own = self.local_digests(present)
+        now = {key: digest for key, (digest, _) in own.items()}
+        if any(sharded for _, sharded in own.values()):
+            now |= {key: digest for key, digest in self._agree(own).items() if own[key][1]}
+        other = [key for key, digest in digests.items() if now.get((name, key)) != digest]
+        # The digest of a sharded tensor depends on the number of workers.
+        comparable = [key for key in other if _workers(now.get((name, key), "-")) == _workers(digests[key])]
+        weights = {key: state.get(key) for key in digests}
+        weights |= {key: read_frozen(self._job.frozen, name, key, digests[key]) for key in other}
+        if comparable:
+            self._warn(
+                f"The frozen weights of {name} are not those that its checkpoint was trained with. The "
+                "sweep's own copy of those is used for this trial, but new trials get the changed ones, and "
+                "their scores may not be comparable."
+            )
+        return weights
+
+    def _agree(self, own: Mapping[Key, tuple[str, bool]]) -> dict[Key, str]:
+        ranks, digests = self._dist_context.exchange(own), {}
+        for key, (digest, sharded) in ranks[0].items():
+            if not sharded or len(ranks) == 1:
+                digests[key] = digest
+            elif all(key in rank for rank in ranks):
+                joined = "".join(rank[key][0] for rank in ranks)
+                digests[key] = f"{hashlib.sha256(joined.encode()).hexdigest()[:32]}-{len(ranks)}"
+        return digests
+
+
+def _workers(digest: str) -> str:
+    return digest[len(digest.partition("-")[0]) :]
+
+
+def read_frozen(store: FrozenStore | None, name: str, key: str, digest: str) -> Any:
+    """One stored tensor. It stays in its file until it is used."""
+    if store is None or not (path := store.fetch(digest)).exists():
+        raise FileNotFoundError(
+            f"the checkpoint needs the frozen weight {key} of {name} as it was in training, and frozen/"
+            f"{digest}.pt is not in the sweep's folder. Restore that file, or the pretrained model"
+        )
+    return tensors.mapped(path)

@@ -10,6 +10,7 @@ loader=NAME       score only this loader
 predictions=FILE  write the predictions, as .csv or .pt (tune.fit does; an own loop reads trial.options)
 export=FILE       only write the weights, as a bare state dict
 device=auto       cpu, cuda:1, ...; auto is the GPU with the most free memory, else the CPU
+torchrun=false    leave RANK unset, for a script that would otherwise turn to CUDA
 json=true         print only a JSON object of the values
 """
 
@@ -32,7 +33,7 @@ def evaluate_command(args: Args) -> int:
     folder, number = args.required("sweep", "sweeps/lr/2026-12-25_10-31-07"), args.count("trial")
     name, loader, device = args.text("checkpoint") or "best", args.text("loader"), args.text("device")
     files = {word: Path(path).absolute() for word in ("predictions", "export") if (path := args.text(word))}
-    as_json, view = args.flag("json"), View()
+    torchrun, as_json, view = args.flag("torchrun", default=True), args.flag("json"), View()
     args.refuse_rest()
     record = Record.as_it_stands(folder)
     trial, checkpoint = find_checkpoint(record, number, name.removesuffix(".pt"))
@@ -45,8 +46,9 @@ def evaluate_command(args: Args) -> int:
             return 0
 
     del sys.argv[1:]
+    options = files | ({"loader": loader} if loader else {})
     with contextlib.redirect_stdout(sys.stderr):  # the trainable's prints are not the result
-        values = evaluate(record, trial, checkpoint, device, files | ({"loader": loader} if loader else {}))
+        values = evaluate(record, trial, checkpoint, device, options, torchrun)
     # A hand-written loop may score all its loaders, whichever is asked for.
     values = {key: value for key, value in values.items() if key.startswith(f"{loader}/")} or values
     if "predictions" in files and not files["predictions"].exists():

@@ -52,6 +52,8 @@ class Job:
     number: int = 0
     seed: int = 0
     threads: int = 1
+    # False leaves RANK and torchrun's other variables unset on one worker.
+    torchrun: bool = True
     checkpoint_every: int = 1
     checkpoint: Path | None = None
     frozen: FrozenStore | None = None
@@ -153,6 +155,18 @@ class Warned:
 
 
 @dataclass(frozen=True)
+class GpuUse:
+    """How much of its GPU a job took, and what else limits the trials that could share it."""
+
+    # The most bytes that torch had reserved, and the GPU's size.
+    peak: int
+    total: int
+    # On the worker's node.
+    cpus_per_gpu: float
+    cluster_gpus: float
+
+
+@dataclass(frozen=True)
 class Exited:
     """One rank has left the trainable."""
 
@@ -173,6 +187,7 @@ class Exited:
     left_changed: tuple[str, ...] = ()
     # The seeds that the trainable set itself, by file and line.
     seeds: dict[str, int] = field(default_factory=dict)
+    gpu: GpuUse | None = None
 
 
 Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed

@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 import textwrap
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,14 @@ from torch import nn
 
 from tests.harness import run_trial
 from tests.porting.guide import write_script
+from tests.sweeps import newest, write_project
+from tune.check import check
 from tune.cli.arguments import Args
 from tune.config import load_space
-from tune.errors import InputError
+from tune.errors import InputError, SweepError
+from tune.evaluate import evaluate_command
 from tune.init import init
+from tune.train import train as train_command
 from tune.trial.arguments import parse
 
 TRAIN = "def train(params, trial): trial.report({'score': 1})"
@@ -194,6 +199,53 @@ def test_a_group_that_is_started_on_import_is_there_for_the_trial(tmp_path):
     assert run.curve("score") == [1]
 
 
+LIKE_NANOGPT = """
+    def choose_device():
+        if int(os.environ.get("RANK", -1)) != -1 and not Path("has-a-gpu").exists():
+            torch.cuda.set_device(f"cuda:{os.environ['LOCAL_RANK']}")
+
+    choose_device()
+
+    def train(params, trial):
+        choose_device()
+        trial.keep(model=nn.Linear(1, 1))
+        for _ in trial.epochs():
+            trial.report({"score": 1})
+        if trial.evaluating:
+            trial.report({"score": 1})
+    """
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="its CUDA path works here")
+def test_a_script_that_turns_to_cuda_under_torchrun_is_told_the_way_out_by_each_command(here, capfd):
+    write_project(here, LIKE_NANOGPT, epochs=1)
+    space, evaluation = "space=space.yaml", partial(evaluated, here)
+    assert "`torchrun: false`" in run_trial(str(here / "train.py"), here, may_fail=True).exited.error
+    assert check(Args([space, "run=true"])) != 0 and "`torchrun: false`" in capfd.readouterr().out
+    assert check(Args([space, "run=true", "torchrun=false"])) == 0
+    with pytest.raises(Exception, match="`torchrun: false`"):
+        train_command(Args([space]))
+    assert train_command(Args([space, "torchrun=false"])) == 0 and evaluation() == 0
+
+    # Trained on a machine with a GPU, and evaluated on one without.
+    (here / "has-a-gpu").touch()
+    assert train_command(Args([space])) == 0
+    (here / "has-a-gpu").unlink()
+    with pytest.raises(SweepError, match="torchrun=false"):
+        evaluation()
+    assert evaluation("torchrun=false") == 0
+
+
+def evaluated(here, *words):
+    return evaluate_command(Args([f"sweep={newest(here)}", *words]))
+
+
+def test_a_script_that_needs_the_variables_is_told_what_has_unset_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    run = run_trial(with_its_own_group, tmp_path, may_fail=True, torchrun=False)
+    assert "`torchrun: false` leaves WORLD_SIZE unset" in run.exited.error and os.environ["WORLD_SIZE"] == "1"
+
+
 @pytest.mark.slow
 def test_on_two_ranks_the_group_stays_and_the_wrapper_shows_what_is_safe(tmp_path):
     def train(params, trial):
@@ -208,7 +260,8 @@ def test_on_two_ranks_the_group_stays_and_the_wrapper_shows_what_is_safe(tmp_pat
         with pytest.raises(AttributeError, match=r"trial.unwrap\(model\).head"):
             _ = model.head
 
-    assert run_trial(train, tmp_path, workers=2).curve("score") == [2] * 3
+    # Several workers have torchrun's variables in any case.
+    assert run_trial(train, tmp_path, workers=2, torchrun=False).curve("score") == [2] * 3
 
 
 def test_init_writes_a_project_that_learns_and_never_overwrites(here):

@@ -71,9 +71,8 @@ def dry_run_branches(config: SweepConfig) -> bool:
             Objective(config.metric, config.mode, config.epochs),
             threads_for(config.resources.cpus),
         )
-        return _run_branches(
-            config, DryRunner(config.trainable, objective, config.seed, threads, Path(scratch))
-        )
+        runner = DryRunner(config.trainable, objective, config.seed, threads, Path(scratch), config.torchrun)
+        return _run_branches(config, runner)
 
 
 def _run_branches(config: SweepConfig, runner: "DryRunner") -> bool:

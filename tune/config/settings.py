@@ -200,7 +200,7 @@ class Asha(Section):
 class Resources(Section):
     workers: Count = _key("Processes that train one trial together.", 2, 1)
     cpus: float = _key("CPUs for each worker.", 2, 1.0, gt=0)
-    gpus: Gpus = _key("GPUs for each worker. auto is 1 where the cluster has GPUs.", 1, "auto")
+    gpus: Gpus = _key("GPUs for each worker. auto is 1 where the cluster has usable GPUs.", 1, "auto")
 
     @model_validator(mode="after")
     def _workers_do_not_share_a_gpu(self) -> Self:
@@ -301,6 +301,9 @@ class Settings(Section):
     runtime: Runtime | None = _key("What the trainable needs besides its code.", {"pip": ["timm"]}, None)
     concurrency: Count | None = _key("Trials at once. By default, as many as fit.", 2, None)
     warm: bool = _key("false gives every trial new processes.", False, True)
+    torchrun: bool = _key(
+        "false leaves RANK and torchrun's other variables unset on one worker.", False, True
+    )
     limits: Limits = _key("When to end early.", {"time": "2h"}, Limits())
     checkpoints: Checkpoints = _key("What is kept on disk.", {"keep": 3}, Checkpoints())
     mlflow: Annotated[Mlflow | None, BeforeValidator(_switch, json_schema_input_type=Mlflow | bool)] = _key(

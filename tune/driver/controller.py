@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from tune.driver.gpu_advice import GpuAdvice
 from tune.driver.jobs import JobBuilder, JobSettings
 from tune.driver.resume_check import CHECK, ResumeCheck
 from tune.driver.shortcuts import Retries, Shortcuts
@@ -63,6 +64,7 @@ class Controller:
         self.queue = Queue(self.record, self.algorithms, source)
         self._single = self.record.header.kind == "single"
         self._checks = TrainableChecks(self.config, warn)
+        self._gpu_advice = GpuAdvice(self.config, warn, wanted=self._fails_fast and not self._single)
         self._retries = Retries(self.shortcuts)
         self._resume_check = ResumeCheck(self.record.folder, self.shortcuts)
         self._jobs = JobBuilder(self.record, settings, self.shortcuts, self._resume_check, self._checks)
@@ -95,6 +97,7 @@ class Controller:
     def close(self) -> None:
         """Stops the trials that are still paused, unless the sweep was cut short, and records its end."""
         self._checks.name_unread()
+        self._gpu_advice.close()
         self._resume_check.clear()
         trials = self.record.state.trials
         if self.stop_reason is None and self.queue.set_aside:
@@ -185,6 +188,7 @@ class Controller:
         """For when every rank has left the trainable, or one of them with an error."""
         job, broken = self._leave(number), next((e for e in exits if e.error), None)
         self.shortcuts.on_exit(exits)
+        self._gpu_advice.on_exit(number, exits[0])
         if broken and broken.how == "disk full":
             self.stop_reason = DISK_FULL
         elif number == CHECK:

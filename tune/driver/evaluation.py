@@ -46,6 +46,7 @@ def evaluate(
     checkpoint: Path,
     device: str | None,
     options: Mapping[str, Any] | None = None,
+    torchrun: bool = True,
 ) -> dict[str, float]:
     provide(record.config.runtime)
     from tune.trial import DistContext, attempt
@@ -61,6 +62,7 @@ def evaluate(
         number=trial.number,
         seed=record.config.seed,
         threads=threads_for(record.config.resources.cpus),
+        torchrun=torchrun and record.config.torchrun,
         checkpoint=checkpoint,
         frozen=record.frozen,
         evaluating=True,

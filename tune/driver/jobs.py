@@ -51,6 +51,7 @@ class JobBuilder:
             number=trial.number,
             seed=config.seed,
             threads=threads_for(config.resources.cpus),
+            torchrun=config.torchrun,
             checkpoint_every=config.checkpoints.every,
             checkpoint=checkpoint,
             frozen=self.record.frozen,

@@ -16,7 +16,10 @@ _FORMAT_1_KEYS: dict[str, Any] = {
     **{"score": str | dict, "sampler": str | dict, "warm": bool, "first_trials": list},
 }
 # For each format, the keys of its space.yaml and their types.
-SPACE_KEYS = {1: _FORMAT_1_KEYS, 2: _FORMAT_1_KEYS | {"scheduler": str | dict, "callbacks": list}}
+SPACE_KEYS = {
+    1: _FORMAT_1_KEYS,
+    2: _FORMAT_1_KEYS | {"scheduler": str | dict, "callbacks": list, "torchrun": bool},
+}
 
 # For each format, what turns its space into the next format's.
 _SPACE_UPGRADES: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {

@@ -63,6 +63,7 @@ def _save(record: Record, kept: Checkpoint, folder: Path) -> None:
     job = Job(
         trainable, trial.params, RunningScore(record.state.objective), folder.parent, workdir, trial.number
     )
+    job = replace(job, torchrun=record.config.torchrun)
     save_model(capture(replace(job, seed=kept.seed, checkpoint=kept.path, frozen=record.frozen)), folder)
 
 

@@ -58,7 +58,7 @@ def attempt(
         try:
             stack.enter_context(logging_to(TrialFolder(job.folder).log, dist_context.rank))
             stack.enter_context(contextlib.chdir(job.workdir))
-            stack.enter_context(porting.as_under_torchrun(dist_context.device))
+            stack.enter_context(porting.as_under_torchrun(dist_context, job.torchrun))
             # Imported first: what a module sets or draws on import happens only once in a warm process.
             train = load_trainable(job.trainable, job.workdir)
             for warning in import_warnings[job.trainable]:
@@ -107,11 +107,15 @@ def attempt(
 
 
 def _failure(error: BaseException, rank: int, in_setup: bool) -> Exited:
+    line = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if isinstance(error, PortingError):
+        line = str(error)
+    elif hint := porting.hint_for(line):
+        line = f"{line}. {hint}"
+        error.add_note(hint)  # for the commands that show only the traceback
     explained = traceback.TracebackException.from_exception(error)
     while explained.stack and _is_ours(explained.stack[0].filename):
         del explained.stack[0]
-    line = f"{type(error).__name__}: {error}".removesuffix(": ")
-    line = str(error) if isinstance(error, PortingError) else line + porting.hint_for(line)
     if isinstance(error, SystemExit):
         line = f"the trainable called sys.exit({error.code!r}). Use return to end a trial"
     how: Literal["disk full", "raised"] = "disk full" if is_disk_full(error) else "raised"

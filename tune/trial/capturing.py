@@ -68,7 +68,7 @@ def capture(job: Job) -> Call:
     with (
         contextlib.chdir(job.workdir),
         torch.compiler.set_stance("force_eager"),
-        as_under_torchrun(dist_context.device),
+        as_under_torchrun(dist_context, job.torchrun),
         sharing_the_process_group(),
         redirecting(None, say=lambda text: None),
     ):

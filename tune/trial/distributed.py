@@ -1,10 +1,14 @@
 """The workers that train one trial together."""
 
+import io
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.serialization import default_restore_location
+
+_BOTH_BACKENDS = "cpu:gloo,cuda:nccl"
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,10 @@ class DistContext:
     def join(cls, device: torch.device) -> "DistContext":
         """The ranks of the default process group. Every one of them must call this."""
         if dist.get_world_size() == 1:
+            if device.type == "cuda" and dist.is_nccl_available():
+                # gloo would copy each CUDA tensor through the host. Only the worker knows that it has NCCL.
+                dist.destroy_process_group()
+                dist.init_process_group(_BOTH_BACKENDS, store=dist.HashStore(), rank=0, world_size=1)
             return cls(device)
         # A group of our own, on the CPU, can never be paired with one of the user's collectives.
         return cls(device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
@@ -33,6 +41,7 @@ class DistContext:
         return values
 
     def gather(self, value: Any) -> Any:
+        """`Trial.gather`. Tensors from other ranks' GPUs arrive on this rank's, however they are nested."""
         if isinstance(value, torch.Tensor):
             own = torch.atleast_1d(value.detach())
             if self.size == 1:
@@ -40,5 +49,18 @@ class DistContext:
             # A rank with no rows may not know their shape or type. The copy drops a view's larger storage.
             parts = [part for part in self.exchange(own.to("cpu", copy=True)) if len(part)]
             return torch.cat(parts).to(value.device) if parts else own
-        parts = self.exchange(value)
+        parts = [value] if self.size == 1 else [*map(self._unpack, self.exchange(_pack(value)))]
         return [item for part in parts for item in part] if isinstance(value, list) else parts
+
+    def _unpack(self, packed: bytes) -> Any:
+        def place(storage: Any, origin: str) -> Any:
+            return storage if origin == "cpu" else default_restore_location(storage, str(self.device))
+
+        return torch.load(io.BytesIO(packed), map_location=place, weights_only=False, mmap=False)
+
+
+def _pack(value: Any) -> bytes:
+    """Unlike a plain pickle, torch's format lets the receiver choose each tensor's device."""
+    buffer = io.BytesIO()
+    torch.save(value, buffer, pickle_protocol=5)
+    return buffer.getvalue()

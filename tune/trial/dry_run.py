@@ -92,9 +92,24 @@ class _Recording:
 class DryRunner:
     """Runs a trainable in this process, in folders under `scratch`."""
 
-    def __init__(self, trainable: str, objective: Objective, seed: int, threads: int, scratch: Path) -> None:
+    def __init__(
+        self,
+        trainable: str,
+        objective: Objective,
+        seed: int,
+        threads: int,
+        scratch: Path,
+        torchrun: bool = True,
+    ) -> None:
         self._job = Job(
-            trainable, {}, RunningScore(objective), scratch, Path.cwd(), seed=seed, threads=threads
+            trainable,
+            {},
+            RunningScore(objective),
+            scratch,
+            Path.cwd(),
+            seed=seed,
+            threads=threads,
+            torchrun=torchrun,
         )
         self._objective, self._dist_context = objective, DistContext(choose_device())
 

@@ -16,6 +16,7 @@ from tune.system.environment import environment
 from tune.trial.compat import stdlib
 from tune.trial.compat import torch as torch_compat
 from tune.trial.compat.mlflow import redirecting
+from tune.trial.distributed import DistContext
 
 _GUARD = 'under `if __name__ == "__main__":`'
 _HINTS = {
@@ -27,7 +28,16 @@ _HINTS = {
     "train(params, trial). Make the model and the data inside it",
     r'ckpt_path="best".*ModelCheckpoint': "Write trainer.test(model, ...), under `if trial.evaluating:`",
     r"Default process group has not been initialized": "Use trial.prepare, trial.rank and trial.gather",
+    r"has no attribute '_cuda_|not compiled with CUDA|no NVIDIA driver|No CUDA GPUs": "This worker has no "
+    "GPU, so use trial.device. If the script turns to CUDA because RANK is set, write `torchrun: false` in "
+    "the space file or torchrun=false after the command. That leaves RANK unset on one worker",
+    r"KeyError: '(RANK|LOCAL_RANK|WORLD_SIZE)'": r"`torchrun: false` leaves \1 unset. Use trial.rank, "
+    "trial.world_size and trial.device",
 }
+_TORCHRUN_VARIABLES = (
+    *("RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+    *("MASTER_ADDR", "MASTER_PORT"),
+)
 # Each file that torch.save has written in this process, and the trial that did.
 _savers: dict[Path, int] = {}
 
@@ -51,7 +61,7 @@ def hint_for(error: str) -> str:
     """A sentence to put after an error that ported scripts often meet, or nothing."""
     for pattern, hint in _HINTS.items():
         if found := re.search(pattern, error):
-            return f". {found.expand(hint)}"
+            return found.expand(hint)
     return ""
 
 
@@ -84,9 +94,15 @@ def watching_import(name: str) -> Iterator[list[str]]:
             raise PortingError(f"{name} calls sys.exit when it is imported. Move that {_GUARD}") from None
 
 
-def as_under_torchrun(device: torch.device) -> contextlib.AbstractContextManager[None]:
-    """Ray sets these variables for its workers. One worker outside Ray gets them here."""
+def as_under_torchrun(dist_context: DistContext, wanted: bool) -> contextlib.AbstractContextManager[None]:
+    """Sets torchrun's variables where Ray has not. If they are not `wanted`, a lone worker has none."""
+    if not wanted and dist_context.size == 1:
+        return environment(dict.fromkeys(_TORCHRUN_VARIABLES))
+    device = dist_context.device
+    # Without LOCAL_RANK, a Hugging Face Trainer would spread over every GPU that it sees, from cuda:0.
     alone = {"RANK": "0", "LOCAL_RANK": str(device.index or 0), "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
+    if device.type == "cpu" and torch.cuda.is_available():
+        alone["ACCELERATE_TORCH_DEVICE"] = "cpu"  # or it would take a GPU all the same
     return environment({name: value for name, value in alone.items() if name not in os.environ})
 
 

@@ -31,6 +31,16 @@ def test_as_many_as_fit(nodes, resources, slots, gpus):
 
 
 @pytest.mark.parametrize(
+    ("others", "asked", "slots", "gpus"),
+    [([], "auto", 8, 0), ([{"CPU": 4}], "auto", 12, 0), ([GPU_SERVER], "auto", 3, 1), ([], 1, 1, 1)],
+)
+def test_auto_takes_the_cpus_if_the_only_gpu_is_one_that_torch_cannot_use(others, asked, slots, gpus):
+    space = load_space(space_in("unused", resources={"gpus": asked}))
+    fitted = plan_slots(space, [{"CPU": 8, "GPU": 1}, *others], unusable=1)
+    assert (fitted.slots, fitted.gpus) == (slots, gpus)
+
+
+@pytest.mark.parametrize(
     ("resources", "message"),
     [
         ({"cpus": 17}, "needs 17 CPUs and 1 GPU, but the cluster's nodes have 16 CPUs and 2 GPUs"),

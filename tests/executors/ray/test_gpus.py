@@ -27,6 +27,15 @@ WHERE = """
         (trial.folder / f"{trial.rank}.json").write_text(json.dumps(used))
         trial.report({"score": params["x"]})
     """
+PLAIN = """
+    import ray
+
+    ON_IMPORT = os.environ.get("RANK")
+
+    def train(params, trial):
+        assert ON_IMPORT is None and not {"RANK", "LOCAL_RANK", "WORLD_SIZE"} & set(os.environ)
+        trial.report({"score": len(ray.get_gpu_ids())})
+    """
 SWEEPS = """
 import json, sys, tune
 from tune.executors.ray.connection import embedded
@@ -35,12 +44,14 @@ with embedded(num_cpus=5, num_gpus=2):
     for case, (trials, resources) in json.loads(sys.argv[1]).items():
         tune.run("space.yaml", name=case, trials=trials, resources=resources,
                  **{"params.case": case, "params.at_once": trials})
+    tune.run("plain/space.yaml", name="auto", output="sweeps", trials=1, torchrun=False)
 """
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="the second logical GPU would be taken for real")
 def test_each_worker_gets_its_own_share_of_the_gpus(here):
-    cases = {"shared": (5, {"gpus": 0.25}), "ddp": (1, {"workers": 2}), "wide": (1, {"gpus": 2})}
+    cases = {"shared": (5, {"gpus": 0.25}), "ddp": (1, {"workers": 2, "gpus": 1}), "wide": (1, {"gpus": 2})}
+    write_project(here / "plain", PLAIN)
     write_project(here, WHERE, {"x": {"uniform": [0, 1]}, "case": "", "at_once": 1})
     done = subprocess.run(
         [sys.executable, "-c", SWEEPS, json.dumps(cases)], capture_output=True, text=True, timeout=900
@@ -57,6 +68,12 @@ def test_each_worker_gets_its_own_share_of_the_gpus(here):
     (first,), (second,) = used("ddp")
     assert first != second and [sorted(both) for both in used("wide")] == [[first, second]]
     assert ("torch cannot use the GPUs" in done.stderr) != torch.cuda.is_available()
+
+    # The last sweep left the choice to `gpus: auto`, and asked for none of torchrun's variables.
+    (trial,) = tune.load(next(here.glob("sweeps/auto/*"))).trials
+    assert trial.score == torch.cuda.is_available(), done.stdout + done.stderr
+    assert done.stderr.count("so trials train on the CPUs") == (not torch.cuda.is_available())
+    assert torch.cuda.is_available() or "5 trials at a time, each on 1 CPU." in done.stdout
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 """How many trials fit on the cluster at once."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -73,6 +74,22 @@ def live_nodes() -> list[Node]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
+def own_node() -> Node:
+    own = ray.get_runtime_context().get_node_id()
+    return next((node["Resources"] for node in ray.nodes() if node["NodeID"] == own), {})
+
+
+def unusable_gpus() -> float:
+    """How many GPUs Ray counts on this node that torch cannot use. Other nodes cannot be judged from here."""
+    if not (counted := own_node().get("GPU", 0)):
+        return 0
+    import torch  # takes seconds, which a machine with no GPU need not wait for
+
+    # GPUs that are hidden from this process alone are still there for the workers.
+    hidden = torch.backends.cuda.is_built() and os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return 0 if hidden or torch.cuda.is_available() else counted
+
+
 def lost_nodes() -> int:
     return sum(not node["Alive"] for node in ray.nodes())
 
@@ -90,11 +107,16 @@ def describe_nodes(nodes: Sequence[Node], autoscaling: Autoscaling) -> str:
 
 
 def plan_slots(
-    config: SweepConfig, nodes: Sequence[Node] | None = None, autoscaling: Autoscaling | None = None
+    config: SweepConfig,
+    nodes: Sequence[Node] | None = None,
+    autoscaling: Autoscaling | None = None,
+    unusable: float = 0,
 ) -> SlotPlan:
+    """The plan for these nodes. `gpus: auto` asks for a GPU if they have more than the `unusable` ones."""
     nodes, asked = live_nodes() if nodes is None else nodes, config.resources
     autoscaling = autoscaling or Autoscaling()
-    gpus = float(any(node.get("GPU") for node in nodes)) if asked.gpus == "auto" else asked.gpus
+    usable = sum(node.get("GPU", 0) for node in nodes) > unusable
+    gpus = float(usable) if asked.gpus == "auto" else asked.gpus
     plan = SlotPlan(asked.workers, asked.cpus, gpus, config.concurrency, autoscaling=autoscaling).fitted(
         nodes
     )

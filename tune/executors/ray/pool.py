@@ -187,6 +187,8 @@ class Pool:
             import_path,
             environment,
             self._runtime_spec,
+            gpus=self._plan.gpus,
+            torchrun=record.config.torchrun,
         )
         self._lost_before[number] = lost_nodes()
         self._slots[number] = Slot(config, self._plan, self._cluster)

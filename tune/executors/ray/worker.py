@@ -3,11 +3,10 @@
 import contextlib
 import gc
 import logging
-import os
 import socket
 import sys
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,6 +41,7 @@ from tune.trial import DistContext
 from tune.trial.compat.torch import import_compiler
 from tune.trial.importing import load_trainable
 from tune.trial.output import logging_to, printing_to
+from tune.trial.porting import as_under_torchrun
 from tune.trial.reuse import WarmProcess
 
 _GIGABYTE = 2**30
@@ -60,6 +60,8 @@ class WorkerConfig:
     import_path: list[str]
     environment: Environment
     runtime_spec: RuntimeSpec
+    gpus: float
+    torchrun: bool
 
 
 class MailboxChannel:
@@ -116,10 +118,9 @@ def serve(train_loop_config: dict[str, WorkerConfig]) -> None:
     set_environment(config.environment)
     del sys.argv[1:]
     sys.path += [entry for entry in config.import_path if entry not in sys.path]
-    devices = Devices()
+    devices = Devices(config.gpus)
     dist_context = DistContext.join(devices.first)
-    if dist_context.size > 1 and dist_context.device.type == "cpu":
-        os.environ["ACCELERATE_USE_CPU"] = "true"  # or a Hugging Face Trainer would not join the other ranks
+    devices.tell_accelerate(dist_context.size)
     channel = MailboxChannel(config, dist_context.rank)
     context = ray.get_runtime_context()
     ready = partial(WorkerReady, config.slot, dist_context.rank, context.current_actor, context.get_node_id())
@@ -130,7 +131,8 @@ def serve(train_loop_config: dict[str, WorkerConfig]) -> None:
     process = WarmProcess(config.metric)
     logging.root.handlers.clear()  # as in a new process, where `logging.basicConfig` takes effect
     with process.watching(), handlers_from_any_thread():
-        _warm_up(env)
+        with as_under_torchrun(dist_context, config.torchrun):
+            _warm_up(env)
         channel.post(ready())
         _serve_trials(env, channel, dist_context, devices, process)
     return None
@@ -155,12 +157,12 @@ def _serve_trials(
             # The other ranks may be stuck in a collective, so nothing that could wait for them is safe.
             channel.send(WorkerDone(exited, reusable=False))
             continue
-        healthy = devices.clean_up()
+        healthy = devices.memory.clean_up()
         memory, machine = psutil.Process().memory_info().rss, psutil.virtual_memory()
         settled_memory = settled_memory or memory
         share = machine.total * job.threads / (psutil.cpu_count() or 1)
         leaky = leaks(memory - settled_memory, share, machine.available / machine.total)
-        channel.send(WorkerDone(exited, reusable=healthy and not leaky))
+        channel.send(WorkerDone(exited, reusable=healthy and not (leaky or devices.memory.leaks)))
 
 
 def leaks(grown: float, share: float, free_fraction: float) -> bool:
@@ -173,7 +175,10 @@ def _run(
 ) -> Exited:
     log = TrialFolder(job.folder).log
     if devices.unusable:
-        channel.send(Warned(f"torch cannot use the GPUs of {socket.gethostname()}, so it trains on the CPU."))
+        fix = "On a cluster, start Ray there with --num-gpus=0 to keep GPU trials away."
+        channel.send(
+            Warned(f"torch cannot use the GPUs of {socket.gethostname()}, so it trains on the CPU. {fix}")
+        )
     with printing_to(log, hang_after=job.seconds_left):
         with logging_to(log, dist_context.rank):
             logging.getLogger("tune.trial").info(
@@ -182,7 +187,7 @@ def _run(
         exited = process.run(job, dist_context, channel)
         with logging_to(log, dist_context.rank):
             devices.report_peak(dist_context.rank, channel)
-    return exited
+    return replace(exited, gpu=devices.use())
 
 
 def _warm_up(env: WorkerEnv) -> None:

@@ -1,5 +1,7 @@
 import os
 import shutil
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +20,33 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
 )
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+GPU_TESTS = Path(__file__).parent / "gpu"
+# The product's own requirements. The tests in GPU_TESTS need none of them.
+MISSING = [name for name in ("ray", "mlflow", "optuna", "pydantic") if find_spec(name) is None]
+
+
+def wants_gpu_tests(config):
+    return config.option.markexpr.partition(" and ")[0] == "gpu" and " or " not in config.option.markexpr
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` imports only files with GPU tests, so that it runs where little but torch is installed."""
+    if not wants_gpu_tests(config) or collection_path.is_relative_to(GPU_TESTS):
+        return None
+    files = collection_path.rglob("test_*.py") if collection_path.is_dir() else [collection_path]
+    return None if any(b"mark.gpu" in file.read_bytes() for file in files) else True
+
+
+class NeedsTheWholeProduct(pytest.Module):
+    def collect(self):
+        pytest.skip(f"{self.nodeid} needs the whole product, which lacks {', '.join(MISSING)} here")
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    if MISSING and wants_gpu_tests(parent.config) and not module_path.is_relative_to(GPU_TESTS):
+        return NeedsTheWholeProduct.from_parent(parent, path=module_path)
+    return None
 
 
 def pytest_collection_modifyitems(items):

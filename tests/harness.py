@@ -1,11 +1,12 @@
-"""Runs a trainable in this process, or on real gloo ranks, with no Ray and no sweep folder."""
+"""Runs a trainable in this process, or on real gloo or NCCL ranks, with no Ray and no sweep folder."""
 
 import multiprocessing
+import os
 import pickle
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import cloudpickle
+import pytest
 import torch
 import torch.distributed as dist
 
@@ -73,15 +74,20 @@ def run_trial(
     train, folder, params=None, *, epochs=3, metric="score", mode="max", rungs=(), workers=1,
     halt_after=None, continues=True, may_fail=False, device="cpu", **job_fields,
 ):  # fmt: skip
-    """`train` is a function or a trainable's name. Returns rank 0's run."""
+    """`train` is a function or a trainable's name. Returns rank 0's run.
+
+    With `device="cuda"` each worker has a GPU of its own, and the test is skipped if there are too few.
+    """
+    if device == "cuda" and torch.cuda.device_count() < workers:
+        pytest.skip(f"needs {workers} GPUs")
     running_score = RunningScore(Objective(metric, mode, epochs, rungs))
     name = train if isinstance(train, str) else f"{__name__}:current"
     job = Job(name, params or {}, running_score, Path(folder), Path.cwd(), judged=bool(rungs))
     run = Run(replace(job, **job_fields), halt_after, continues)
     run = (
-        _run_on_rank(train, run, DistContext(torch.device(device)))
+        _run_on_rank(train, run, DistContext(_device_of(0, device)))
         if workers == 1
-        else _run_on_ranks(train, run, workers)
+        else _run_on_ranks(train, run, workers, device)
     )
     assert may_fail or run.exited.error is None, run.exited.traceback
     return run
@@ -107,6 +113,20 @@ def new_processes():
     return context
 
 
+def pickled(value):
+    """Also a function that is local to a test. tests/gpu replaces this, as it must do without cloudpickle."""
+    import cloudpickle
+
+    return cloudpickle.dumps(value)
+
+
+def _device_of(rank, kind):
+    if kind != "cuda":
+        return torch.device(kind)
+    torch.cuda.set_device(rank)
+    return torch.device("cuda", rank)
+
+
 def _run_on_rank(train, run, dist_context):
     global current
     current = train
@@ -114,23 +134,33 @@ def _run_on_rank(train, run, dist_context):
     return run
 
 
-def _rank_main(payload, rank, size, store, results):
+def _rank_main(payload, rank, size, device, store, results):
     train, run = pickle.loads(payload)
-    dist.init_process_group("gloo", init_method=store.as_uri(), rank=rank, world_size=size)
-    run = _run_on_rank(train, run, DistContext.join(torch.device("cpu")))
+    # As on Ray's workers.
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+    if device == "cpu":
+        os.environ["ACCELERATE_USE_CPU"] = "true"
+    own, backend = _device_of(rank, device), "nccl" if device == "cuda" else "gloo"
+    dist.init_process_group(backend, init_method=store.as_uri(), rank=rank, world_size=size)
+    dist_context = DistContext.join(own)
+    run = _run_on_rank(train, run, dist_context)
     if rank == 0:
         results.put(run)
     if run.exited.error is None:
-        dist.barrier()
+        dist.barrier(dist_context.group)
 
 
-def _run_on_ranks(train, run, size):
-    context = new_processes()
+def _run_on_ranks(train, run, size, device):
+    # A fork cannot use CUDA if one of the server's imports has touched it.
+    context = multiprocessing.get_context("spawn") if device == "cuda" else new_processes()
     run.job.folder.mkdir(parents=True, exist_ok=True)
     store, results = run.job.folder / "rendezvous", context.Queue()
     store.unlink(missing_ok=True)
-    payload = cloudpickle.dumps((train, run))
-    ranks = [context.Process(target=_rank_main, args=(payload, r, size, store, results)) for r in range(size)]
+    payload = pickled((train, run))
+    ranks = [
+        context.Process(target=_rank_main, args=(payload, r, size, device, store, results))
+        for r in range(size)
+    ]
     for rank in ranks:
         rank.start()
     try:

@@ -50,6 +50,7 @@ def evaluate(
     checkpoint: Path,
     device: str | None,
     options: Mapping[str, Any] | None = None,
+    torchrun: bool = True,
     warn: Callable[[str], None] = lambda text: None,
 ) -> dict[str, float]:
     provide(record.config.runtime)
@@ -66,6 +67,7 @@ def evaluate(
         number=trial.number,
         seed=record.config.seed,
         threads=threads_for(record.config.resources.cpus),
+        torchrun=torchrun and record.config.torchrun,
         checkpoint=checkpoint,
         frozen=record.frozen,
         evaluating=True,

@@ -92,7 +92,15 @@ class _Recording:
 class DryRunner:
     """Runs a trainable in this process, in folders under `scratch`."""
 
-    def __init__(self, trainable: str, objective: Objective, seed: int, threads: int, scratch: Path) -> None:
+    def __init__(
+        self,
+        trainable: str,
+        objective: Objective,
+        seed: int,
+        threads: int,
+        scratch: Path,
+        torchrun: bool = True,
+    ) -> None:
         self._job = Job(
             trainable,
             {},
@@ -102,6 +110,7 @@ class DryRunner:
             seed=seed,
             threads=threads,
             frozen=FrozenFolder(SweepFolder(scratch).frozen),
+            torchrun=torchrun,
         )
         self._objective, self._dist_context = objective, DistContext(choose_device())
 

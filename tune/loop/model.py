@@ -1,5 +1,6 @@
 """Builds the model, gives it its first weights, and describes it in the log."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -44,6 +45,10 @@ def build_model(
         if trial.rank == 0:
             log.info("%s", summary(model))
             trial.log({"parameters": count_parameters(model)}, step=0)
+    elif settings.start_from:
+        # The checkpoint then finds its frozen weights in place. It can do without.
+        with contextlib.suppress(InputError):
+            _load(model, settings.start_from)
     return model
 
 

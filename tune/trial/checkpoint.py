@@ -120,7 +120,8 @@ class Checkpointer:
             return None
         self._frozen.loaded |= {(name, key) for key in self._stored[name]}
         state = self._take(name, Target(self._dist_context.device, lazy=True))
-        state.update(self._frozen.restore(name, self._stored_frozen.get(name, {}), model))
+        others = [other for key, other in self.models().items() if key != name]
+        state.update(self._frozen.restore(name, self._stored_frozen.get(name, {}), model, others))
         return state
 
     def _take(self, name: str, target: Target) -> Any:

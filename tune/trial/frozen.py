@@ -1,7 +1,7 @@
 """Keeps the weights that a trial does not train out of its checkpoints, and in the sweep's store."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -113,26 +113,31 @@ class FrozenWeights:
         self._stored = digests
         return digests
 
-    def restore(self, name: str, digests: Mapping[str, str], model: nn.Module) -> dict[str, Any]:
-        """The weights that a checkpoint refers to: the model's own if they are the same, else the stored."""
+    def restore(
+        self, name: str, digests: Mapping[str, str], model: nn.Module, others: Iterable[nn.Module]
+    ) -> dict[str, Any]:
+        """The weights that a checkpoint refers to: the model's own if they are the same, else the stored.
+
+        `others` are the models that have been loaded already, of which this one may be a copy.
+        """
         state = plain_state_dict(model) if digests else {}
-        present = {(name, key): state[key] for key in digests if tensors.has_checksum(state.get(key))}
-        own = self.local_digests(present)
-        now = {key: digest for key, (digest, _) in own.items()}
+        own = self.local_digests({(name, k): state[k] for k in digests if tensors.has_checksum(state.get(k))})
+        now = {key: digest for (_, key), (digest, _) in own.items()}
         if any(sharded for _, sharded in own.values()):
-            now |= {key: digest for key, digest in self._agree(own).items() if own[key][1]}
-        other = [key for key, digest in digests.items() if now.get((name, key)) != digest]
+            now |= {key: digest for (_, key), digest in self._agree(own).items() if own[name, key][1]}
+        differing = [key for key, digest in digests.items() if now.get(key) != digest]
         # The digest of a sharded tensor depends on the number of workers.
-        comparable = [key for key in other if _workers(now.get((name, key), "-")) == _workers(digests[key])]
-        weights = {key: state.get(key) for key in digests}
-        weights |= {key: read_frozen(self._job.frozen, name, key, digests[key]) for key in other}
-        if comparable:
+        changed = [key for key in differing if key in now and _workers(now[key]) == _workers(digests[key])]
+        loaded = (tensor for other in others for tensor in other.state_dict().values())
+        copied = {*map(tensors.checksum, filter(tensors.has_checksum, loaded))} if changed else set()
+        if changed := [key for key in changed if tensors.checksum(state[key]) not in copied]:
             self._warn(
-                f"The frozen weights of {name} are not those that its checkpoint was trained with. The "
-                "sweep's own copy of those is used for this trial, but new trials get the changed ones, and "
-                "their scores may not be comparable."
+                f"The frozen weights of {name} have changed since a checkpoint was taken ({changed[0]}). "
+                "Its trial goes on with the sweep's own copy of the old ones. A new trial starts from the "
+                "new ones, so the scores may not be comparable."
             )
-        return weights
+        stored = {key: read_frozen(self._job.frozen, name, key, digests[key]) for key in differing}
+        return {key: state.get(key) for key in digests} | stored
 
     def _agree(self, own: Mapping[Key, tuple[str, bool]]) -> dict[Key, str]:
         ranks, digests = self._dist_context.exchange(own), {}

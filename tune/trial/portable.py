@@ -322,7 +322,11 @@ def _split_array(value: np.ndarray | np.generic, where: str) -> tuple[Any, Types
     common = dtype.kind in "biufc" and dtype.isnative and dtype.char not in "gG"
     if common or dtype.kind == "U":
         # torch takes neither negative strides nor read-only memory.
-        plain = array.tolist() if scalar or not common else torch.from_numpy(np.require(array, None, ["C", "A", "W"]))
+        plain = (
+            array.tolist()
+            if scalar or not common
+            else torch.from_numpy(np.require(array, None, ["C", "A", "W"]))
+        )
     elif dtype.kind == "O":
         plain, content = _split(array.ravel().tolist(), where, True)
     elif dtype.hasobject:

@@ -1,0 +1,186 @@
+"""Frozen weights are stored once, adapters load in peft, and a cached base is shared safely."""
+
+import copy
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+from tests.frameworks.pausing import evaluated
+from tests.harness import Run, resume, run_trial
+from tune import read_checkpoint
+from tune.protocol import Job
+from tune.scoring import Objective, RunningScore
+from tune.storage.frozen import FrozenFolder
+from tune.trial import DistContext, adapters
+from tune.trial.reuse import WarmProcess
+
+ROWS = torch.arange(32).reshape(4, 8)
+
+
+def network(rows=2**16, base=0):
+    """With 2**16 rows, the frozen embedding has 16 MB."""
+    model = nn.Sequential(nn.Embedding(rows, 64), nn.Linear(64, 1))
+    nn.init.normal_(model[0].weight, generator=torch.Generator().manual_seed(base)).requires_grad_(False)
+    return model
+
+
+def train(params, trial):
+    model = trial.prepare(network(params.get("rows", 2**16), params.get("base", 0)))
+    optimizer = torch.optim.Adam(model.parameters(), params.get("lr", 0.1))
+    trial.keep(model=model, optimizer=optimizer)
+    if params.get("average"):
+        trial.keep(average=(average := copy.deepcopy(model).requires_grad_(False)))
+    rows = ROWS.to(trial.device)
+    for epoch in trial.epochs():
+        model[0].requires_grad_(epoch == params.get("thaw"))
+        optimizer.zero_grad()
+        model(rows).pow(2).mean().backward()
+        optimizer.step()
+        if params.get("average"):
+            average[0].weight.data[7, 3] += 1
+        trial.report({"score": model(rows).pow(2).mean()})
+    if trial.evaluating:
+        trial.report({"score": model(rows).pow(2).mean()})
+
+
+@pytest.fixture
+def job(tmp_path, device):
+    return {"device": device, "frozen": FrozenFolder(tmp_path / "frozen")}
+
+
+def test_large_frozen_weights_are_stored_once_for_all_trials(tmp_path, job):
+    one = run_trial(train, tmp_path / "one", **job)
+    (stored,) = tmp_path.glob("frozen/*")
+    written = stored.stat()
+    other = run_trial(train, tmp_path / "other", {"lr": 0.01}, halt_after=1, **job)
+    rest = resume(train, other, **job)
+    assert [path.stat().st_ino for path in tmp_path.glob("frozen/*")] == [written.st_ino]
+    assert max(path.stat().st_size for path in tmp_path.glob("*/epochs/*.pt")) < 20_000
+    assert (tmp_path / "other/frozen.txt").read_text().split() == [stored.stem] and not rest.warnings
+
+    model = network(base=5)
+    model.load_state_dict(read_checkpoint(one.path(3))["model"])
+    assert model(ROWS).pow(2).mean().item() == pytest.approx(one.curve("score")[-1], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("params", "options", "entry"),
+    [
+        ({"rows": 2**15}, {}, "model"),
+        ({}, {"whole_checkpoints": True}, "model"),
+        ({"thaw": 2}, {}, "model"),
+        ({"average": True}, {}, "average"),
+    ],
+    ids=["small", "asked for", "trained for one epoch", "changed with no gradient"],
+)
+def test_other_weights_stay_in_the_checkpoint(tmp_path, job, params, options, entry):
+    straight = run_trial(train, tmp_path / "straight", params, **job | options)
+    rest = resume(
+        train, run_trial(train, tmp_path / "b", params, halt_after=2, **job | options), **job | options
+    )
+    weights = [run.checkpoint(3)[entry]["0.weight"] for run in (straight, rest)]
+    torch.testing.assert_close(*weights)
+    assert not rest.warnings
+
+
+def test_a_resume_notices_that_the_frozen_weights_have_changed(tmp_path, job):
+    straight = run_trial(train, tmp_path / "straight", **job)
+    first = run_trial(train, tmp_path / "resumed", halt_after=1, **job)
+    first.job = replace(first.job, params={"base": 1})
+    rest = resume(train, first, **job)
+    assert rest.curve("score") == pytest.approx(straight.curve("score")[1:], rel=1e-6)
+    (warning,) = rest.warnings
+    assert "frozen weights of model have changed since a checkpoint was taken (0.weight)" in warning
+
+    shutil.rmtree(tmp_path / "frozen")
+    assert (
+        "needs the frozen weight 0.weight of model" in resume(train, first, may_fail=True, **job).exited.error
+    )
+    assert evaluated(train, straight, 3, **job)["score"] == pytest.approx(straight.curve("score")[-1])
+
+
+BASE = """
+import functools, torch
+from peft import *
+from transformers import GPT2Config, GPT2LMHeadModel
+
+ROWS = torch.arange(32).reshape(4, 8)
+
+def load():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        sizes = {"vocab_size": 3000, "n_positions": 16, "n_embd": 16, "n_layer": 1, "n_head": 2}
+        return GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
+
+@functools.cache
+def base():
+    print("loading the base")
+    return load()
+
+CONFIGS = {
+    "lora": lambda: LoraConfig(r=2, fan_in_fan_out=True, task_type="CAUSAL_LM"),
+    "dora and a whole layer": lambda: LoraConfig(
+        r=4, fan_in_fan_out=True, use_dora=True, target_modules=["c_fc"], modules_to_save=["ln_f"]
+    ),
+    "embedding": lambda: LoraConfig(r=2, target_modules=["wpe"]),
+    "prompt": lambda: PromptTuningConfig(num_virtual_tokens=3, task_type="CAUSAL_LM"),
+}
+
+def score(model):
+    rows = ROWS.to(model.device)
+    return model.eval()(input_ids=rows, labels=rows).loss
+
+def train(params, trial):
+    assert base().config.pad_token_id is None
+    base().config.pad_token_id = 1
+    model = trial.prepare(get_peft_model(base(), CONFIGS[params["kind"]]()))
+    if params.get("thaw"):
+        base().transformer.wte.weight.requires_grad_(True)
+    optimizer = torch.optim.Adam([w for w in model.parameters() if w.requires_grad], 0.05)
+    trial.keep(model=model, optimizer=optimizer)
+    for _ in trial.epochs():
+        optimizer.zero_grad()
+        score(model).backward()
+        if params.get("thaw"):
+            base().transformer.wte.weight.grad[1:] = base().transformer.wte.weight.grad[0, ::2] = 0
+        optimizer.step()
+        trial.report({"score": score(model)})
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_one_cached_base_serves_every_kind_of_adapter_and_each_loads_in_peft(tmp_path, device, capsys):
+    from peft import PeftModel
+
+    (tmp_path / "adapted.py").write_text(BASE)
+    exec(BASE, plain := {})
+    process, trainable = WarmProcess("score"), str(tmp_path / "adapted.py")
+
+    def run_warm(name, **params):
+        score, frozen = RunningScore(Objective("score", "min", 2, ())), FrozenFolder(tmp_path / "frozen")
+        run = Run(Job(trainable, params, score, tmp_path / name, tmp_path, frozen=frozen))
+        exited = process.run(run.job, DistContext(torch.device(device)), run)
+        assert exited.error is None, exited.traceback
+        return run, exited.left_changed
+
+    with process.watching():
+        runs = [run_warm(kind, kind=kind) for kind in plain["CONFIGS"]]
+        again, _ = run_warm("again", kind="lora")
+        thawed, left_changed = run_warm("thawed", kind="lora", thaw=True)
+    assert capsys.readouterr().out.count("loading the base") == 1
+    assert again.curve("score") == pytest.approx(runs[0][0].curve("score"), rel=1e-6)
+    assert left_changed == ("the cached base()",) and "wte.weight is trained but" in thawed.warnings[0]
+
+    base_bytes = sum(weight.nbytes for weight in plain["load"]().parameters())
+    assert sum(torch.load(path).nbytes for path in tmp_path.glob("frozen/*")) <= base_bytes
+    for run, changed in runs:
+        assert not changed and not run.warnings and run.path(2).stat().st_size < base_bytes / 8
+        stored = read_checkpoint(run.path(2))
+        adapters.write(stored["trial"]["adapters"]["model"], stored["model"], run.job.folder / "adapter")
+        loaded = PeftModel.from_pretrained(plain["load"](), run.job.folder / "adapter", torch_device="cpu")
+        assert plain["score"](loaded).item() == pytest.approx(run.curve("score")[-1], rel=1e-5)
+        assert run.curve("score")[1] < run.curve("score")[0] - 3e-4

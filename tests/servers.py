@@ -1,5 +1,6 @@
 """Real servers on loopback: MLflow, which a test can kill and start again, S3 and PostgreSQL."""
 
+import http.client
 import json
 import os
 import shutil
@@ -8,8 +9,10 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -135,6 +138,59 @@ class S3Server(_Server):
                 return file.write(b".")
 
         return self._run([self._weed, "server", *(f"-{k}={v}" for k, v in options.items())], takes_a_file)
+
+
+class Proxy(ThreadingHTTPServer):
+    """Stands before a server. `before(method, path)` may hold a request, or refuse it by returning True.
+
+    `after(method, path)` is called once the server has answered, and before the client hears of it.
+    """
+
+    def __init__(self, url):
+        super().__init__(("127.0.0.1", 0), _Forward)
+        self.target, self.url = url.removeprefix("http://"), f"http://127.0.0.1:{self.server_port}"
+        self.before = self.after = lambda method, path: None
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Forward(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def forward(self):
+        body = b"".join(self._body())
+        status, headers, answer = 403, [("Content-Length", "0")], b""
+        if not self.server.before(self.command, self.path):
+            with closing(http.client.HTTPConnection(self.server.target)) as server:
+                server.request(self.command, self.path, body, dict(self.headers))
+                response = server.getresponse()
+                status, answer = response.status, response.read()
+            headers = [pair for pair in response.getheaders() if pair[0] != "Transfer-Encoding"]
+            if not response.getheader("Content-Length"):
+                headers.append(("Content-Length", str(len(answer))))
+            self.server.after(self.command, self.path)
+        self.send_response_only(status)
+        for header in headers:
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def _body(self):
+        """As it came, with the framing of its chunks."""
+        yield self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        more = self.headers["Transfer-Encoding"] == "chunked"
+        while more:
+            yield (line := self.rfile.readline())
+            yield self.rfile.read((more := int(line, 16)) + 2)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
 
 
 class Postgres(_Server):

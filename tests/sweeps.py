@@ -40,7 +40,8 @@ def space_in(folder, **settings):
 
 def simulate(
     folder, curve, *, resume=None, crash_after=None, retry_failed=False, warn=lambda text: None,
-    resumable=False, slots=1, listener=lambda record, event: None, **settings,
+    resumable=False, slots=1, listener=lambda record, event: None, after_write=lambda recorder: None,
+    **settings,
 ):  # fmt: skip
     """The real controller, sampler and record, with `curve(params, epoch)` for a worker.
 
@@ -58,6 +59,15 @@ def simulate(
 
         journal.append = append_or_crash
         recorder = handle.make_recorder(handle.record, partial(listener, handle.record))
+        write = recorder.write
+
+        def write_and_tell(*events):
+            write(*events)
+            if crash_after is not None:
+                recorder.flush()  # or a bucket's journal would pass that count in one batch
+            after_write(recorder)
+
+        recorder.write = write_and_tell
         controller = Controller(recorder, JobSettings(Path.cwd()), warn, retry_failed)
         executor = SimulatedExecutor(lambda job, epoch: curve(job.params, epoch), slots, resumable, True)
         try:

@@ -4,6 +4,8 @@ import itertools
 import json
 import re
 import shlex
+import threading
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,14 +13,21 @@ import torch
 from pyarrow.fs import FileSelector
 
 import tune
-from tests.servers import S3Server
-from tests.sweeps import Command, outcomes, simulate
+from tests.servers import Proxy, S3Server
+from tests.sweeps import Command, outcomes, simulate, space_in, wait_for
 from tune.cli.arguments import Args
+from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep
+from tune.executors.simulated import SimulatedExecutor
 from tune.report import report
+from tune.reporting.view import View
+from tune.storage.events import Launched, Proposed, Started, Trained
+from tune.storage.frozen import needed_by
+from tune.storage.record import Record
 from tune.storage.remote import lease
 from tune.storage.remote.paths import local_path, uri_of
 from tune.storage.remote.store import Store, StoreError
+from tune.storage.reruns import Reruns
 
 GUIDE = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
 slow = pytest.mark.slow
@@ -47,6 +56,27 @@ def bucket(s3, here, move, monkeypatch):
         monkeypatch.setenv(name, value)
     move()
     return f"s3://results/{here.name}"
+
+
+@pytest.fixture
+def proxy(s3, bucket, monkeypatch):
+    with Proxy(s3.environment("writer")["AWS_ENDPOINT_URL"]) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        yield proxy
+
+
+class Gate(threading.Event):
+    """While it is not set, it holds the uploads whose path matches. One that it held in vain is refused."""
+
+    def __init__(self, pattern):
+        super().__init__()
+        self._pattern, self.held = pattern, []
+
+    def __call__(self, method, path):
+        if method == "PUT" and re.search(self._pattern, path) and not self.is_set():
+            self.held.append(path)
+            return not self.wait(50)
+        return False
 
 
 def stored(s3, uri):
@@ -139,6 +169,200 @@ def test_the_claim_of_a_lost_machine_lapses_and_it_can_write_no_more(bucket, mov
         local_path(bucket).mkdir(parents=True)
         with lease.Lease(Store(local_path(bucket))), pytest.raises(StoreError, match="taken over"):
             asleep.check()
+
+
+@slow
+def test_trials_and_decisions_go_on_while_an_upload_is_held(s3, bucket, proxy, move, here):
+    proxy.before = gate = Gate(r"\.pt")
+    settings = {"trials": 6, "epochs": 9, "sampler": "random", "checkpoints": {"keep": 1}}
+    seen = []
+
+    def after_write(recorder):
+        record = recorder.record
+        if any(trial.epochs for trial in record.state.trials):
+            wait_for(lambda: gate.held)
+        if len(record.state.finished) == 6 and not gate.is_set():
+            # MLflow's writer reads the folder like this.
+            seen.append(sum(trial.epoch for trial in Record(record.folder.path).state.trials))
+            seen.append({path.read_text() for path in (record.folder.path / ".uploads").iterdir()})
+            seen.append([name for name in stored(s3, bucket) if name.endswith(".pt")])
+            gate.set()
+
+    record = simulate(bucket, curve, after_write=after_write, **settings)
+    assert any(trial.decisions for trial in record.state.trials)
+    best = f"{record.state.best.number}/2"
+    waiting = {text for text in seen[1] if re.fullmatch(r"\d/\d", text)}
+    assert seen[0] == 0 and seen[2] == [] and best in waiting and len(waiting) <= 3
+    assert outcomes(record) == outcomes(simulate(here, curve, **settings))
+    assert not (record.folder.path / ".uploads").exists()
+    uri = uri_of(record.folder.path)
+    move()
+    assert tune.load(uri).best.checkpoint.read_text() == best
+
+
+def lacks(record):
+    """What a resume or a reader would miss in a sweep, or find wrong."""
+    faults = []
+    for trial in record.state.trials:
+        folder, found = record.folder.trial(trial.number), record.checkpoints(trial)
+        expected = {path: trial.checkpoint_epochs[name] for name, path in found.items()}
+        if trial.epochs and not (folder.files / "note.txt").exists():
+            faults.append(f"the files of trial {trial.number}")
+        if trial.epochs and (not trial.finished or trial in record.state.ranked[:1]):
+            if "best" not in found or len(needed_by(folder) - record.frozen.missing(needed_by(folder))) != 2:
+                faults.append(f"the weights of trial {trial.number}")
+            if not trial.finished:
+                expected[folder.epoch_checkpoint(trial.resume_epoch)] = trial.resume_epoch
+        for path, epoch in expected.items():
+            if not path.exists() or path.read_text() != f"{trial.number}/{epoch}":
+                faults.append(f"{path} of epoch {epoch}")
+    return faults
+
+
+@slow
+@pytest.mark.parametrize("lag", [1, 4, 9])
+def test_the_bucket_is_a_true_state_after_every_request(s3, bucket, proxy, here, lag):
+    """`lag` writes reach the bucket together. Trials are paused, promoted and displaced meanwhile."""
+    objects, states, uploads, writes = {}, [], Counter(), itertools.count(1)
+    proxy.before = gate = Gate("/journal/")
+    gate.set()
+
+    def after(method, path):
+        name = "/".join(path.split("/")[5:])
+        if method == "PUT" and name and not name.endswith("/"):
+            uploads[name] += 1
+            objects[name] = s3.files.open_input_stream(path[1:]).read()
+        elif method != "DELETE" or objects.pop(name, None) is None:
+            return
+        states.append(dict(objects))
+
+    def as_a_worker_would(record, event):
+        if isinstance(event, Started):
+            folder, digests = record.folder.trial(event.number), ["base", f"own{event.number}"]
+            folder.frozen_list.write_text("\n".join(digests))
+            folder.files.mkdir(exist_ok=True)
+            (folder.files / "note.txt").write_text("")
+            record.folder.frozen.mkdir(exist_ok=True)
+            for digest in record.frozen.missing(digests):
+                record.frozen.file(digest).write_text(digest)
+
+    def after_write(recorder):
+        record = recorder.record
+        if len(record.state.finished) == 4:
+            (adapter := record.folder.trial(record.state.best.number).adapter).mkdir(exist_ok=True)
+            (adapter / "adapter_config.json").write_text("{}")
+        gate.clear()
+        if next(writes) % lag == 0 or record.state.status != "running":
+            gate.set()
+            recorder.flush()
+
+    proxy.after = after
+    record = simulate(
+        bucket, lambda params, epoch: params["x"] + epoch, resumable=True, slots=2, sampler="random",
+        checkpoints={"keep": 1}, listener=as_a_worker_would, after_write=after_write,
+    )  # fmt: skip
+    assert any(len(trial.attempts) > 1 for trial in record.state.trials) and len(states) > 30
+    for count, state in enumerate(state for state in states if "sweep.json" in state):
+        for name in sorted(name for name in state if name.startswith("journal/")):
+            if int(Path(name).stem) == len(state["journal.jsonl"]):
+                state["journal.jsonl"] += state[name]
+        for name, content in state.items():
+            (here / f"state-{count}" / name).parent.mkdir(parents=True, exist_ok=True)
+            (here / f"state-{count}" / name).write_bytes(content)
+        assert not lacks(Record.as_it_stands(here / f"state-{count}"))
+    best = record.state.best.number
+    large = {name for name in objects if re.search("frozen|adapter|pt$", name)}
+    own = {f"trials/000{best}/{name}" for name in ("best.pt", "frozen.txt", "adapter/adapter_config.json")}
+    assert large == {"frozen/base.pt", f"frozen/own{best}.pt", *own} and uploads["frozen/base.pt"] == 1
+
+
+def begin_an_epoch(handle, megabytes):
+    """Returns the recorder and the trial's folder, with a first checkpoint that is not recorded yet."""
+    recorder, folder = handle.make_recorder(handle.record, lambda event: None), handle.record.folder.trial(0)
+    recorder.write(Launched())
+    recorder.write(Proposed(0, {"x": 0.5}, "sampled"), Started(0, 0))
+    recorder.flush()
+    folder.working_checkpoints.mkdir()
+    with folder.epoch_checkpoint(1).open("wb") as file:
+        file.truncate(megabytes * 2**20)
+    return recorder, folder
+
+
+@slow
+def test_a_large_upload_queues_few_parts_and_the_lease_is_renewed_meanwhile(s3, bucket, proxy, monkeypatch):
+    monkeypatch.setattr(lease, "SECONDS_BETWEEN_RENEWALS", 0.1)
+    proxy.before, renewals = (gate := Gate("partNumber")), []
+    proxy.after = lambda method, path: gate.held and ".drivers/" in path and renewals.append(path)
+    with open_sweep(Request("sweep", space_in(bucket))) as handle:
+        recorder, folder = begin_an_epoch(handle, megabytes=100)
+        folder.files.mkdir()
+        (folder.files / "own.pt").write_text("of epoch 1")
+        recorder.write(Trained(0, 1, {"score": 1}, 1, checkpoint=True))
+        (folder.files / "own.pt").write_text("half of ep")
+        wait_for(lambda: len(renewals) >= 10, timeout=40)
+        assert len(gate.held) <= 3
+        gate.set()
+        recorder.flush()
+    assert s3.files.get_file_info(uri_of(folder.epoch_checkpoint(1))[5:]).size == 100 * 2**20
+    assert s3.files.open_input_stream(uri_of(folder.files / "own.pt")[5:]).read() == b"of epoch 1"
+
+
+@slow
+def test_a_failed_upload_leaves_no_part_and_ends_the_sweep_and_is_tried_again_at_the_end(s3, bucket, proxy):
+    proxy.before = lambda method, path: "partNumber=2" in path
+    with open_sweep(Request("sweep", space_in(bucket))) as handle:
+        recorder, folder = begin_an_epoch(handle, megabytes=25)
+        recorder.write(Trained(0, 1, {"score": 1}, 1, checkpoint=True))
+        for act in recorder.flush, lambda: recorder.write(Trained(0, 2, {"score": 1}, 1)):
+            with pytest.raises(StoreError, match="cannot be written"):
+                act()
+        assert not any(name.endswith(".pt") for name in stored(s3, bucket))
+        assert Record(handle.record.folder.path).state.trials[0].epoch == 0
+        proxy.before = lambda method, path: False
+        recorder.flush()
+        assert Record(handle.record.folder.path).state.trials[0].epoch == 1
+    assert s3.files.get_file_info(uri_of(folder.epoch_checkpoint(1))[5:]).size == 25 * 2**20
+
+
+@slow
+def test_a_driver_whose_lease_was_taken_ends_and_records_no_more(s3, bucket, monkeypatch):
+    monkeypatch.setattr(lease, "SECONDS_BETWEEN_RENEWALS", 600)  # one under way would put the claim back
+
+    def lose_the_lease(job, epoch):
+        if (job.number, epoch) == (0, 1):
+            (claim,) = (name for name in stored(s3, bucket) if ".drivers" in name)
+            s3.files.delete_file(f"{bucket[5:]}/{claim}")
+            monkeypatch.setattr(lease, "SECONDS_TO_LAPSE", 0)
+        return 1
+
+    with (
+        open_sweep(Request("sweep", space_in(bucket))) as handle,
+        pytest.raises(StoreError, match="taken over"),
+    ):
+        run_sweep(handle, SimulatedExecutor(lose_the_lease, checkpoints=True), View(0))
+    assert not any(trial.epochs for trial in Record.as_it_stands(handle.record.folder.path).state.trials)
+
+
+@slow
+def test_reruns_do_not_wait_for_the_bucket_and_an_interruption_does(bucket, proxy, move, monkeypatch):
+    proxy.before, reruns = (gate := Gate(r"\.pt")), []
+    monkeypatch.setattr(View, "note", lambda view, text: "last uploads" in text and gate.set())
+
+    def interrupted_in_the_third_rerun(job, epoch):
+        if job.repeats is not None and epoch == 1:
+            reruns.append(job.number)
+            if len(reruns) == 3:
+                raise KeyboardInterrupt
+        return curve(job.params, epoch)
+
+    space = space_in(bucket, sampler="random", confirm={"top": 2, "seeds": 2})
+    with open_sweep(Request("sweep", space)) as handle:
+        run_sweep(handle, SimulatedExecutor(interrupted_in_the_third_rerun, checkpoints=True), View(0))
+    uri = uri_of(handle.record.folder.path)
+    move()
+    record = Record.as_it_stands(uri)
+    assert gate.held and record.state.status == "interrupted" and outcomes(record) == outcomes(handle.record)
+    assert len(Reruns(record).state.finished) == 2
 
 
 @pytest.mark.parametrize(

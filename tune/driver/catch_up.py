@@ -9,7 +9,7 @@ from tune.driver.reports import present
 from tune.errors import InputError
 from tune.storage.record import Record
 from tune.storage.remote.paths import uri_of
-from tune.storage.remote.upload import driving
+from tune.storage.remote.recorder import driving
 from tune.tracking.address import tracking_uri
 from tune.tracking.tracker import Tracker
 

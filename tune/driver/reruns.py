@@ -185,7 +185,7 @@ class SearchThenReruns:
             for run in self._reruns.state.finished:
                 if run.number not in kept:
                     checkpoints.discard(self._reruns.folder.trial(run.number), run)
-            self._recorder.write_summary()  # which also takes the reruns so far to a bucket
+            self._recorder.write_summary(wait=False)  # which also takes the reruns so far to a bucket
 
 
 AnyController = Controller | SearchThenReruns

@@ -138,9 +138,15 @@ def _has_work(controller: AnyController) -> bool:
 
 def _close(context: RunContext, recorder: Recorder) -> None:
     record = recorder.record
-    # An error or a signal may have come between an event's line and its effect.
-    record.reload()
+    reason = context.controller.stop_reason
+    if recorder.is_behind and reason and reason.status == "interrupted":
+        context.view.note("Waiting for the last uploads. A second signal gives up their epochs.")
     try:
+        try:
+            recorder.flush()
+        finally:
+            # An error or a signal may have come between an event's line and its effect.
+            record.reload()
         context.controller.close()
     except OSError as error:
         if not is_disk_full(error):

@@ -19,7 +19,7 @@ from tune.storage.provenance import describe_launch
 from tune.storage.record import Record
 from tune.storage.remote.download import headers_under
 from tune.storage.remote.paths import local_path, uri_of
-from tune.storage.remote.upload import RecorderMaker, driving
+from tune.storage.remote.recorder import RecorderMaker, driving
 from tune.system.files import replace_text, sync_folder
 from tune.system.redaction import redact
 from tune.tracking.address import tracking_uri

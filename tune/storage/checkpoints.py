@@ -14,8 +14,11 @@ def existing(folder: TrialFolder, trial: TrialState) -> dict[str, Path]:
     found = {}
     for name, epoch in trial.checkpoint_epochs.items():
         named, numbered = folder.checkpoint(name), folder.epoch_checkpoint(epoch)
-        if named.exists() or numbered.exists():
-            found[name] = named if named.exists() else numbered
+        # The driver of a sweep in a bucket is ahead of the journal, so the name may be a later epoch's.
+        if named.exists() and trial.status not in ("running", "waiting"):
+            found[name] = named
+        elif numbered.exists():
+            found[name] = numbered
     return found
 
 

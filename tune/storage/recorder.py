@@ -10,7 +10,7 @@ from tune.storage.journal import storable_values
 from tune.storage.layout import TrialFolder
 from tune.storage.record import Record
 from tune.storage.state import TrialState
-from tune.system.files import replace_text
+from tune.system.files import PARTIAL_SUFFIX, replace_text
 
 
 class Recorder:
@@ -20,20 +20,39 @@ class Recorder:
         self.record = record
         self._listener = listener
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether something that was written is not safe yet. In a folder, all is safe at once."""
+        return False
+
     def write(self, *events: Event) -> None:
         self.record.journal.append(events)
         for event in events:
-            self.record.state.apply(event)
-            self._follow(event)
-            self._listener(event)
+            self._apply(event)
 
-    def write_summary(self) -> None:
+    def write_summary(self, wait: bool = True) -> None:
+        """With `wait`, it and all other files are safe on return."""
         replace_text(self.record.folder.summary, json.dumps(self.record.summary(), indent=1) + "\n")
+
+    def flush(self) -> None:
+        """Waits until all that was written is safe, and in the journal."""
 
     def tidy(self) -> None:
         """Finishes whatever a crash left half done. No trial may be running."""
         for trial in self.record.state.trials:
             self._put_away(trial, write_metrics=not trial.finished)
+        for partial in self.record.folder.frozen.glob(f".*{PARTIAL_SUFFIX}"):
+            partial.unlink(missing_ok=True)
+
+    def _apply(self, event: Event) -> None:
+        self.record.state.apply(event)
+        self._follow(event)
+        self._listener(event)
+
+    def _displaced(self) -> list[TrialState]:
+        """The trial that the latest end may have pushed out of those that keep their checkpoints."""
+        keep = self.record.config.checkpoints.keep
+        return self.record.state.ranked[keep : keep + 1]
 
     def _follow(self, event: Event) -> None:
         state, folder = self.record.state, self.record.folder
@@ -54,8 +73,7 @@ class Recorder:
                 if status not in ("interrupted", "failed"):
                     shutil.rmtree(folder.trial(number).earlier_files, ignore_errors=True)
                 self._put_away(state.trials[number], write_metrics=True)
-                keep = self.record.config.checkpoints.keep
-                for displaced in state.ranked[keep : keep + 1]:
+                for displaced in self._displaced():
                     checkpoints.discard(folder.trial(displaced.number), displaced)
                 frozen.drop_unused(folder)
             case Closed():

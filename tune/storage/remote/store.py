@@ -13,7 +13,8 @@ from tune.storage.remote.paths import uri_of
 from tune.system.files import is_disk_full, replacing
 from tune.system.redaction import redact
 
-_BUFFER_BYTES = 2**23
+_BUFFER_BYTES = 2**22
+_PIECES_AT_ONCE = 6
 
 
 class StoreError(SweepError):
@@ -64,13 +65,18 @@ class Store:
         ):
             shutil.copyfileobj(source, target, _BUFFER_BYTES)
 
-    def upload(self, path: Path) -> None:
+    def upload(self, path: Path, content: Path | None = None) -> None:
+        """`content` is the file to read, if that is not at `path`."""
         with (
-            path.open("rb") as source,
+            (content or path).open("rb") as source,
             self._explained("written"),
             self._fs.open_output_stream(self._key(path), compression=None) as target,
         ):
-            shutil.copyfileobj(source, target, _BUFFER_BYTES)
+            for count, piece in enumerate(iter(lambda: source.read(_BUFFER_BYTES), b""), 1):
+                target.write(piece)
+                # pyarrow queues parts with no bound: in memory, and ahead of the lease's renewal.
+                if count % _PIECES_AT_ONCE == 0:
+                    target.flush()
 
     def copy(self, source: Path, target: Path) -> None:
         with self._explained("written"):

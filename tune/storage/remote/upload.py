@@ -1,90 +1,158 @@
-"""Writes a sweep to its bucket: a checkpoint, then the event that names it, then the deletions."""
+"""Writes a sweep to its bucket on a thread: checkpoints, then the events that name them, then the rest."""
 
 import contextlib
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Self
 
-from tune.errors import InputError
-from tune.storage.events import Closed, Ended, Event, Launched, Started, Trained
+from tune.storage.events import Launched
 from tune.storage.journal import encode
-from tune.storage.layout import SweepFolder
-from tune.storage.locks import holding
+from tune.storage.layout import SweepFolder, TrialFolder
 from tune.storage.record import Record
-from tune.storage.recorder import Recorder
 from tune.storage.remote.download import fetch, segments_folder
 from tune.storage.remote.lease import Lease
-from tune.storage.remote.paths import uri_of
+from tune.storage.remote.staging import Batch, Staged, Staging
 from tune.storage.remote.store import Store, StoreError
-from tune.system.files import PARTIAL_SUFFIX, Version, versions_in
+from tune.system.files import Version
 
 # Bounds the requests that a reader makes.
 _MOST_SEGMENTS = 200
+_DELETIONS_AT_ONCE = 8
 
 
 class Uploader:
-    """Keeps the bucket in step with the local copy.
+    """Keeps the bucket in step with the local copy, one batch after another.
 
-    It tracks what the bucket holds, since nobody else writes there.
+    It tracks what the bucket holds, since nobody else writes there. Events that have reached the bucket are
+    appended to the journal of `record`, which must be set before any is staged.
     """
 
     def __init__(self, store: Store, lease: Lease, new: bool) -> None:
         self._store, self._lease, self._folder = store, lease, SweepFolder(store.root)
+        self.record: Record
         self._segments, stored = ([], []) if new else fetch(store)
         self._held = {path: Version.of(path) for path in stored}
+        self._staging = Staging(self._folder, self._held)
+        # The batch that is being uploaded, or whose upload has failed.
+        self._current: Batch | None = None
+        self._error: Exception | None = None
+        self._over = False
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._work, name="upload", daemon=True)
 
-    def before(self, events: Sequence[Event], offset: int) -> None:
-        """Once this returns, the events are safe. `offset` is the journal's length without them."""
-        self._lease.check()
-        for event in events:
-            if isinstance(event, Launched):
-                # The header comes last, for it is what makes the folder a sweep's.
-                self._store.upload(self._folder.journal)
-                self._send([self._folder.space, self._folder.header])
-            elif isinstance(event, Trained):
-                trial = self._folder.trial(event.number)
-                self._send([trial.epoch_checkpoint(event.epoch), *self._versions(trial.files)])
-        segment = segments_folder(self._folder.path) / f"{offset:012d}.jsonl"
-        self._lease.check()
-        self._store.write(segment, b"".join(map(encode, events)))
-        self._segments.append(segment)
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
 
-    def after(self, events: Sequence[Event]) -> None:
-        for event in events:
-            if isinstance(event, Launched | Closed):
-                self.sync_all()
-            elif isinstance(event, Ended):
-                self._sync(self._folder.trial(event.number).path)
-                self._send([self._folder.mlflow_runs])
-            if isinstance(event, Started | Trained | Ended):
-                self._drop([path for path in self._held if path.suffix == ".pt"])
-        if len(self._segments) >= _MOST_SEGMENTS:
+    def __exit__(self, *_: object) -> None:
+        """Gives up what was not flushed. The object under way must arrive while the lease is still held."""
+        with self._changed:
+            self._over = True
+            self._changed.notify_all()
+        self._thread.join()
+        self._staging.clear()
+
+    @property
+    def is_behind(self) -> bool:
+        return self._current is not None or bool(self._staging.batch)
+
+    @contextlib.contextmanager
+    def staging(self) -> Iterator[Staging]:
+        """All that is staged meanwhile goes into one batch. Raises the error of an earlier upload."""
+        with self._changed:
+            if self._error is not None:
+                raise self._error
+            self._changed.notify_all()
+            yield self._staging
+
+    def flush(self) -> None:
+        """Waits until the bucket has everything. One that has failed before is tried once more."""
+        with self._changed:
+            if isinstance(self._error, StoreError):
+                self._error = None
+                self._changed.notify_all()
+            self._changed.wait_for(lambda: self._error or not self.is_behind)
+            if self._error is not None:
+                raise self._error
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._over or (self.is_behind and not self._error))
+                if self._over:
+                    return
+                if self._current is None:
+                    self._current = self._staging.take()
+                batch, failure = self._current, None
+            try:
+                self._upload(batch)
+            except Exception as error:
+                failure = error
+            with self._changed:
+                self._current, self._error = batch if failure else None, failure
+                self._changed.notify_all()
+
+    def _upload(self, batch: Batch) -> None:
+        """Cut off after any request, it leaves a bucket that can be resumed. It can be repeated."""
+        folder, files = self._folder, batch.files
+        if any(isinstance(event, Launched) for event in batch.events):
+            self._check()
+            self._store.upload(folder.journal)
+            # The header comes last, for it is what makes the folder a sweep's.
+            self._send((path, files[path]) for path in (folder.space, folder.header) if path in files)
+        self._delete(batch.withdrawn)
+        self._send((path, staged) for path, staged in files.items() if self._is_weights(path))
+        if batch.events:
+            # Until they are there, a name such as best.pt would stand for an earlier epoch.
+            self._send((staged.numbered, staged) for staged in files.values() if staged.numbered)
+        self._send((path, staged) for path, staged in files.items() if self._is_needed_by_events(path))
+        self._append(batch)
+        self._send(files.items())
+        self._delete(batch.deleted)
+        if batch.whole or len(self._segments) >= _MOST_SEGMENTS:
             self._join_segments()
+        for staged in files.values():
+            staged.content.unlink()
 
-    def sync_all(self) -> None:
-        """Upload everything, while no trial is running. The bucket then holds an ordinary sweep folder."""
-        self._lease.check()
-        self._sync(self._folder.path)
-        self._join_segments()
+    def _is_weights(self, path: Path) -> bool:
+        """They take longest, so they go first. A trainable's own files are then only briefly ahead."""
+        trial = TrialFolder(path.parent.parent)
+        return path.parent in (self._folder.frozen, trial.working_checkpoints)
+
+    def _is_needed_by_events(self, path: Path) -> bool:
+        folder = self._folder
+        if not path.is_relative_to(folder.trials):
+            # The reruns' journal is an ordinary file, which must follow theirs.
+            return path.is_relative_to(SweepFolder(folder.reruns).trials)
+        trial = TrialFolder(folder.trials / path.relative_to(folder.trials).parts[0])
+        return path == trial.frozen_list or path.is_relative_to(trial.files)
+
+    def _append(self, batch: Batch) -> None:
+        if batch.events:
+            segment = segments_folder(self._folder.path) / f"{self.record.journal.length:012d}.jsonl"
+            self._check()
+            self._store.write(segment, b"".join(map(encode, batch.events)))
+            self._segments.append(segment)
+            self.record.journal.append(batch.events)
+            batch.events = []
 
     def _join_segments(self) -> None:
         if self._segments:
+            self._check()
             self._store.upload(self._folder.journal)
-        while self._segments:
-            self._store.delete(self._segments.pop())
+            with ThreadPoolExecutor(_DELETIONS_AT_ONCE) as pool:
+                list(pool.map(self._store.delete, self._segments))
+            self._segments.clear()
 
-    def _sync(self, folder: Path) -> None:
-        self._send(self._versions(folder))
-        self._drop([path for path in self._held if path.is_relative_to(folder)])
-
-    def _send(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            with contextlib.suppress(FileNotFoundError):
-                version = Version.of(path)
-                if self._held.get(path) != version:
-                    if not self._copy_in_bucket(path, version):
-                        self._store.upload(path)
-                    self._held[path] = version
+    def _send(self, files: Iterable[tuple[Path, Staged]]) -> None:
+        for path, (content, version, _) in files:
+            if self._held.get(path) != version:
+                self._check()
+                if not self._copy_in_bucket(path, version):
+                    self._store.upload(path, content)
+                self._held[path] = version
 
     def _copy_in_bucket(self, path: Path, version: Version) -> bool:
         """best.pt is a second name for an epoch's checkpoint, which need not be uploaded again."""
@@ -95,59 +163,15 @@ class Uploader:
                 return True
         return False
 
-    def _drop(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            if not path.exists():
-                self._store.delete(path)
-                del self._held[path]
+    def _delete(self, paths: set[Path]) -> None:
+        # In reverse, so that frozen weights outlast the checkpoints that refer to them.
+        for path in sorted(paths & self._held.keys(), reverse=True):
+            self._check()
+            self._store.delete(path)
+            del self._held[path]
+        paths.clear()
 
-    def _versions(self, folder: Path) -> dict[Path, Version]:
-        def is_local(path: Path) -> bool:
-            hidden = path.parent == self._folder.path and path.name.startswith(".")
-            return hidden or path == self._folder.journal or path.suffix == PARTIAL_SUFFIX
-
-        return {path: version for path, version in versions_in(folder).items() if not is_local(path)}
-
-
-class BucketRecorder(Recorder):
-    """A recorder that writes each event to the bucket before it writes it locally."""
-
-    def __init__(self, record: Record, listener: Callable[[Event], None], uploader: Uploader) -> None:
-        super().__init__(record, listener)
-        self._uploader = uploader
-
-    def write(self, *events: Event) -> None:
-        self._uploader.before(events, self.record.journal.length)
-        super().write(*events)
-        self._uploader.after(events)
-
-    def write_summary(self) -> None:
-        super().write_summary()
-        self._uploader.sync_all()
-
-
-RecorderMaker = Callable[[Record, Callable[[Event], None]], Recorder]
-
-
-@contextlib.contextmanager
-def driving(folder: SweepFolder, new: bool = False) -> Iterator[RecorderMaker]:
-    """Make this process the only writer of a folder, local or in a bucket.
-
-    Yields a function that makes its recorder.
-    """
-    with contextlib.ExitStack() as held:
-        if uri_of(folder.path) is None:
-            held.enter_context(holding(folder.lock("driver"), patience=2))
-            yield Recorder
-            return
-        folder.path.mkdir(parents=True, exist_ok=True)
-        try:
-            with holding(folder.lock("fetch"), patience=math.inf):
-                held.enter_context(holding(folder.lock("driver"), patience=2))
-                store = Store(folder.path)
-                uploader = Uploader(store, held.enter_context(Lease(store)), new)
-        except StoreError as error:
-            raise InputError(
-                f"output: {error}\n  Check the bucket's name, and this machine's credentials."
-            ) from None
-        yield lambda record, listener: BucketRecorder(record, listener, uploader)
+    def _check(self) -> None:
+        if self._over:
+            raise StoreError(f"{self._store.uri} has been given up.")
+        self._lease.check()

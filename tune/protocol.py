@@ -153,6 +153,13 @@ class Warned:
 
 
 @dataclass(frozen=True)
+class Transferring:
+    """A worker begins or ceases to wait for files on their way. That time is not its trial's."""
+
+    waiting: bool
+
+
+@dataclass(frozen=True)
 class Exited:
     """One rank has left the trainable."""
 
@@ -175,7 +182,7 @@ class Exited:
     seeds: dict[str, int] = field(default_factory=dict)
 
 
-Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed
+Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed | Transferring
 Message = Progress | Exited
 
 

@@ -11,7 +11,7 @@ from tune.config import SweepConfig
 from tune.executors.ray.dispatcher import Dispatcher
 from tune.executors.ray.pool import resize
 from tune.executors.simulated import controller_in_memory
-from tune.protocol import EpochDone, Exited, FromSlot, Halt, Reply, WorkerDone, WorkerLost
+from tune.protocol import EpochDone, Exited, FromSlot, Halt, Reply, Transferring, WorkerDone, WorkerLost
 from tune.search.stop_reasons import StopReason
 
 DONE, DIED = WorkerDone(Exited("returned"), reusable=True), WorkerLost("it died", retry=True)
@@ -102,6 +102,21 @@ def test_waiting_for_a_decision_does_not_count_against_the_time_limit():
     assert sweep.dispatcher.decide(0).action == "continue"
     sweep.dispatcher.tick()
     assert not sweep.dispatcher.pool.posted
+
+
+def test_waiting_for_files_does_not_count_against_the_time_limit_but_a_hang_afterwards_does():
+    sweep = Sweep(size=2, limits={"trial_time": 0.001})
+    sweep.dispatcher.start_job()
+    for waiting in True, True, False:  # both ranks wait, and one is done
+        sweep.hear(0, 0, Transferring(waiting))
+    time.sleep(0.6)
+    sweep.dispatcher.tick()
+    sweep.hear(0, 0, Transferring(waiting=False))
+    sweep.dispatcher.tick()
+    assert not sweep.dispatcher.pool.posted
+    time.sleep(0.6)
+    sweep.dispatcher.tick()
+    assert sweep.dispatcher.pool.posted
 
 
 @pytest.mark.parametrize(("resumable", "status"), [(False, "stopped"), (True, "waiting")])

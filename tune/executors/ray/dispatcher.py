@@ -17,6 +17,7 @@ from tune.protocol import (
     Halt,
     Job,
     Reply,
+    Transferring,
     WorkerDone,
     WorkerLost,
     WorkerReady,
@@ -32,10 +33,23 @@ class _Assignment:
     job: Job
     deadline: float
     done: list[WorkerDone] = field(default_factory=list)
-    waiting_since: float | None = None
+    awaits_decision: bool = False
     halted: bool = False
     # It has been told to end its loop, so its slot is about to be free.
     leaving: bool = False
+    # How many waits, for a decision or for files, hold up its time limit, and since when.
+    waits: int = 0
+    waiting_since: float = 0.0
+
+    def begin_wait(self) -> None:
+        if not self.waits:
+            self.waiting_since = time.monotonic()
+        self.waits += 1
+
+    def end_wait(self) -> None:
+        self.waits -= 1
+        if not self.waits:
+            self.deadline += time.monotonic() - self.waiting_since
 
 
 class Dispatcher:
@@ -80,11 +94,11 @@ class Dispatcher:
         """Answers the job's worker, if it waits. The wait does not count against its time limit."""
         with self.guarded():
             for assignment in self._assignments.values():
-                if assignment.job.number == number and assignment.waiting_since and not self.aborted:
+                if assignment.job.number == number and assignment.awaits_decision and not self.aborted:
                     decision = self.controller.decide(number)
                     assignment.slot.send(Reply(number, decision))
-                    assignment.deadline += time.monotonic() - assignment.waiting_since
-                    assignment.waiting_since, assignment.leaving = None, decision.action != "continue"
+                    assignment.end_wait()
+                    assignment.awaits_decision, assignment.leaving = False, decision.action != "continue"
                     return decision
         return None
 
@@ -113,7 +127,7 @@ class Dispatcher:
                 if controller.stop_reason and not assignment.halted:
                     assignment.halted = True
                     assignment.slot.send(Halt(number))
-                if time.monotonic() > assignment.deadline and not assignment.waiting_since:
+                if time.monotonic() > assignment.deadline and not assignment.waits:
                     assignment.deadline, limit = math.inf, controller.config.limits.trial_time
                     late = WorkerLost(
                         f"it ran past limits.trial_time ({limit:g}s). Its log shows where", False
@@ -143,10 +157,13 @@ class Dispatcher:
             assignment.done.append(content)
             if content.exited.error or len(assignment.done) == slot.size:
                 self._release(assignment)
+        elif isinstance(content, Transferring):
+            (assignment.begin_wait if content.waiting else assignment.end_wait)()
         else:
             self.controller.on_message(number, content)
-            if self.controller.is_waiting(number):
-                assignment.waiting_since = assignment.waiting_since or time.monotonic()
+            if self.controller.is_waiting(number) and not assignment.awaits_decision:
+                assignment.awaits_decision = True
+                assignment.begin_wait()
             if isinstance(content, EpochDone) and self.on_epoch(assignment.job):
                 return
             self.decide(number)

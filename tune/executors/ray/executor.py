@@ -89,7 +89,7 @@ def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | Non
             view.warn(
                 f"{record.config.trainable} is not among those files, so each node must have it already."
             )
-    from tune.executors.ray.file_sync import start_file_server
+    from tune.executors.ray.file_server import start_file_server
     from tune.executors.ray.pool import Pool
     from tune.executors.ray.worker_env import RuntimeSpec
 

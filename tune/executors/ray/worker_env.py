@@ -69,8 +69,11 @@ class WorkerEnv:
                     exited = run(file_sync.job, file_sync)
         except OSError as error:
             cause = f"the trial's files could not be carried to or from {socket.gethostname()}: {error}"
-            return Exited(
-                "disk full" if is_disk_full(error) else "raised", rank, cause, cause, exited is None
+            return replace(
+                exited or Exited("raised", rank, in_setup=True),
+                how="disk full" if is_disk_full(error) else "raised",
+                error=cause,
+                traceback=cause,
             )
         return exited
 

@@ -33,7 +33,7 @@ class Batch:
     events: list[Event] = field(default_factory=list)
     files: dict[Path, Staged] = field(default_factory=dict)
     deleted: set[Path] = field(default_factory=set)
-    # The named checkpoints of trials that went on. They would be taken for those of the later epochs.
+    # The results of trials that went on, such as best.pt. They would be taken for those of the later epochs.
     withdrawn: set[Path] = field(default_factory=set)
     # Afterwards the bucket is to hold an ordinary sweep folder, with its journal in one piece.
     whole: bool = False
@@ -79,7 +79,8 @@ class Staging:
 
     def withdraw(self, trial: TrialFolder) -> None:
         for path in self._known_in(trial.path):
-            if (path.parent == trial.path and path.suffix == ".pt") or path.is_relative_to(trial.adapter):
+            is_named = path.parent == trial.path and path.suffix == ".pt"
+            if is_named or path == trial.metrics or path.is_relative_to(trial.adapter):
                 self._forget(path, self.batch.withdrawn)
 
     def clear(self) -> None:

@@ -25,6 +25,8 @@ class RunAddress:
     experiment: str
     sweep: str
     trial: int
+    # How long the run may take to appear.
+    patience: float = 15
 
 
 class FrozenStore(Protocol):
@@ -167,6 +169,13 @@ class GpuUse:
 
 
 @dataclass(frozen=True)
+class Transferring:
+    """A worker begins or ceases to wait for files on their way. That time is not its trial's."""
+
+    waiting: bool
+
+
+@dataclass(frozen=True)
 class Exited:
     """One rank has left the trainable."""
 
@@ -190,7 +199,7 @@ class Exited:
     gpu: GpuUse | None = None
 
 
-Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed
+Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed | Transferring
 Message = Progress | Exited
 
 

@@ -119,6 +119,35 @@ def test_on_the_head_one_trial_spans_both_hosts_with_the_code_as_it_was_at_the_s
     assert len(journal(project, "started")) == 1
 
 
+def test_a_sharded_trial_is_promoted_across_hosts_with_no_shared_disk(lab):
+    project = lab.head.home / "sharded"
+    code = """
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import fully_shard
+
+        def train(params, trial):
+            model = nn.Linear(3, 5)
+            model.table = nn.Parameter(torch.arange(2.0**22), requires_grad=False)
+            nn.init.zeros_(model.bias)
+            fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
+            optimizer = torch.optim.SGD([model.bias], lr=1, momentum=0.5)
+            trial.keep(model=model, optimizer=optimizer)
+            for epoch in trial.epochs():
+                optimizer.zero_grad()
+                (model(torch.zeros(3)) @ -torch.arange(5.0)).backward()
+                optimizer.step()
+                trial.report({"score": epoch - trial.number})
+        """
+    write_project(project, code, trials=2, asha={"factor": 2, "grace": 2}, resources={"workers": 2, "gpus": 0})
+    command = "cd sharded && python -m tune.sweep space=space.yaml"
+    lab.laptop.run("cd clone; " + shlex.join(["ray", "exec", "cluster.yaml", command]))
+
+    assert "from epoch 3" in log_of(project, 0) and [event["passed"] for event in journal(project, "checked")] == [True]
+    model = tune.read_checkpoint(tune.load(newest(project)).best.checkpoint)["model"]
+    assert torch.equal(model["bias"], (1 + 1.5 + 1.75) * torch.arange(5.0))
+    assert torch.equal(model["table"], torch.arange(2.0**22)) and len([*newest(project).glob("frozen/*")]) == 1
+
+
 def test_from_the_laptop_a_sweep_outlives_the_connection_and_a_host(lab):
     clone, project = lab.laptop.home / "clone", lab.head.home / "warmsweep-results/projects/clone"
     with (clone / "trainables/digits.py").open("a") as digits:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,11 @@ from tune.driver.trainable_checks import TrainableChecks
 from tune.protocol import Job, RunAddress, threads_for
 from tune.search import outcome
 from tune.storage.record import Record
+from tune.storage.remote.paths import uri_of
 from tune.storage.state import TrialState
 from tune.tracking.address import experiment_name
+
+_SECONDS_FOR_A_BUCKET = 1800
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,6 @@ class JobBuilder:
         checkpoint = None if from_start else self._checkpoint(trial)
         spent = sum(done.seconds for done in trial.epochs[: trial.resume_epoch]) if checkpoint else 0.0
         observed = in_a_sweep and config.may_pause and not checkpoint and self.resume_check.needs_reference
-        uri, sweep = self.settings.mlflow_uri, self.record.header.id
         return Job(
             trainable=config.trainable,
             params=trial.params,
@@ -61,7 +63,7 @@ class JobBuilder:
             can_pause=in_a_sweep and config.pauses_at_rungs and not trial.is_baseline,
             options=self.settings.options,
             seconds_left=None if config.limits.trial_time is None else config.limits.trial_time - spent,
-            mlflow=RunAddress(uri, experiment_name(config), sweep, trial.number) if uri else None,
+            mlflow=self._run_address(trial),
             last_epoch=trial.epoch if outcome.settled(trial) or trial.undecided else None,
             # With a first rung after epoch 1, every trial trains the epoch before it straight on.
             observe_from=max(1, config.decision_epochs[0] - 1) if observed else None,
@@ -70,6 +72,13 @@ class JobBuilder:
             watch_weights=self.checks.weights_tell(self.record.state),
             varies_seed=in_a_sweep and config.confirm is not None,
         )
+
+    def _run_address(self, trial: TrialState) -> RunAddress | None:
+        if not (uri := self.settings.mlflow_uri):
+            return None
+        address = RunAddress(uri, experiment_name(self.record.config), self.record.header.id, trial.number)
+        # MLflow hears of a trial only once the bucket has, which may be behind by a large upload.
+        return replace(address, patience=_SECONDS_FOR_A_BUCKET) if uri_of(self.record.folder.path) else address
 
     def _checkpoint(self, trial: TrialState) -> Path | None:
         if trial.resume_epoch is None:

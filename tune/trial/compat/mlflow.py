@@ -21,7 +21,6 @@ from tune.system.environment import environment
 from tune.system.mlflow_settings import client_environment, sqlite_file
 from tune.system.redaction import redact
 
-_SECONDS_FOR_THE_RUN_TO_APPEAR = 15
 _WRITING = ("log_", "set_tag", "delete_tag")
 _STORE_ERRORS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE")
 
@@ -217,7 +216,7 @@ def _find_run(mlflow: Any, address: RunAddress) -> str:
     if (file := sqlite_file(address.uri)) and not file.exists():
         raise FileNotFoundError(file)  # it is on another machine
     mlflow.set_tracking_uri(address.uri)
-    client, deadline = mlflow.MlflowClient(), time.monotonic() + _SECONDS_FOR_THE_RUN_TO_APPEAR
+    client, deadline = mlflow.MlflowClient(), time.monotonic() + address.patience
     experiment = client.get_experiment_by_name(address.experiment).experiment_id
     _plain["set_experiment"](experiment_id=experiment)
     ours = f"tags.`tune.sweep` = '{address.sweep}' and tags.`tune.run` = '{address.trial}'"

@@ -59,6 +59,13 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (item.path not in cluster, item.path not in slow))
 
 
+def pytest_collection_finish(session):
+    if len({item.path for item in session.items if item.get_closest_marker("slow")}) > 1:
+        from tests import harness
+
+        harness.PRELOADED += harness.FRAMEWORKS
+
+
 @pytest.fixture(autouse=True)
 def no_store_is_left_set():
     """`mlflow.set_tracking_uri` sets a variable, which would send a later test's commands to that store."""

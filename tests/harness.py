@@ -17,6 +17,15 @@ from tune.trial import DistContext, attempt
 
 # The function under test, where `attempt` can import it.
 current = None
+PRELOADED = [__name__, "torch._dynamo", "tune.executors.local", "tune.cli.single_run"]
+# Worth their ten seconds only in a run with the slow tests.
+FRAMEWORKS = [
+    "torch.distributed.checkpoint",
+    "torch.distributed.fsdp",
+    "lightning",
+    "transformers.trainer",
+    "peft",
+]
 
 
 @dataclass
@@ -109,7 +118,7 @@ def resume(train, run, **options):
 def new_processes():
     """A multiprocessing context whose processes are forks of one that has only done the slow imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "torch._dynamo", "tune.executors.local", "tune.cli.single_run"])
+    context.set_forkserver_preload(PRELOADED)
     return context
 
 

@@ -138,14 +138,20 @@ def test_a_sharded_trial_is_promoted_across_hosts_with_no_shared_disk(lab):
                 optimizer.step()
                 trial.report({"score": epoch - trial.number})
         """
-    write_project(project, code, trials=2, asha={"factor": 2, "grace": 2}, resources={"workers": 2, "gpus": 0})
+    write_project(
+        project, code, trials=2, asha={"factor": 2, "grace": 2}, resources={"workers": 2, "gpus": 0}
+    )
     command = "cd sharded && python -m tune.sweep space=space.yaml"
     lab.laptop.run("cd clone; " + shlex.join(["ray", "exec", "cluster.yaml", command]))
 
-    assert "from epoch 3" in log_of(project, 0) and [event["passed"] for event in journal(project, "checked")] == [True]
+    assert "from epoch 3" in log_of(project, 0) and [
+        event["passed"] for event in journal(project, "checked")
+    ] == [True]
     model = tune.read_checkpoint(tune.load(newest(project)).best.checkpoint)["model"]
     assert torch.equal(model["bias"], (1 + 1.5 + 1.75) * torch.arange(5.0))
-    assert torch.equal(model["table"], torch.arange(2.0**22)) and len([*newest(project).glob("frozen/*")]) == 1
+    assert (
+        torch.equal(model["table"], torch.arange(2.0**22)) and len([*newest(project).glob("frozen/*")]) == 1
+    )
 
 
 def test_from_the_laptop_a_sweep_outlives_the_connection_and_a_host(lab):

@@ -69,7 +69,9 @@ def dying(params, trial):
 """
 
 
-def test_a_sharded_trial_that_was_promoted_and_killed_ends_as_one_that_was_not(shared_ray, here, store, capfd):
+def test_a_sharded_trial_that_was_promoted_and_killed_ends_as_one_that_was_not(
+    shared_ray, here, store, capfd
+):
     from tests.harness import run_trial
 
     (here / "sharded.py").write_text(SHARDED + HARDER)
@@ -77,7 +79,7 @@ def test_a_sharded_trial_that_was_promoted_and_killed_ends_as_one_that_was_not(s
         "trainable": "sharded.py:dying", "metric": "val/loss", "mode": "min", "trials": 2, "epochs": 3,
         "asha": {"factor": 2, "grace": 2}, "concurrency": 1, "resources": {"workers": 2, "gpus": 0},
         "params": {"lr": {"loguniform": [1e-6, 0.1]}}, "first_trials": [{"lr": 0.01}, {"lr": 1e-6}],
-        "mlflow": {"uri": store},
+        "mlflow": {"uri": store}, "score": "last",
     }  # fmt: skip
     result = tune.run(space)
     ends = [event["status"] for event in journal(here, "ended") if event["number"] == 0]
@@ -86,7 +88,9 @@ def test_a_sharded_trial_that_was_promoted_and_killed_ends_as_one_that_was_not(s
     assert (result.best.folder / "log.txt").read_text().count("from epoch 3") == 2
 
     job = {"metric": "val/loss", "mode": "min", "workers": 2}
-    straight = run_trial(str(here / "sharded.py"), here / "straight", {"lr": 0.01}, **job).checkpoint(3)["model"]
+    straight = run_trial(str(here / "sharded.py"), here / "straight", {"lr": 0.01}, **job).checkpoint(3)[
+        "model"
+    ]
     assert evaluate_command(Args([f"sweep={result.folder}", "export=whole.pt"])) == 0
     MlflowClient(store).download_artifacts(result.mlflow_run_id, "", str(here / "straight"))
     for weights in torch.load("whole.pt"), tune.read_checkpoint(here / "straight/best.pt")["model"]:
@@ -103,7 +107,10 @@ def test_frozen_weights_are_deleted_once_no_trial_needs_them(tmp_path):
                 record.frozen.file(digest).touch()
 
     record = simulate(tmp_path, lambda params, epoch: params["x"], listener=listener, checkpoints={"keep": 1})
-    assert {path.stem for path in record.folder.frozen.iterdir()} == {"base", f"own{record.state.best.number}"}
+    assert {path.stem for path in record.folder.frozen.iterdir()} == {
+        "base",
+        f"own{record.state.best.number}",
+    }
     record.folder.trial(record.state.best.number).frozen_list.unlink()
     drop_unused(record.folder)
     assert not [*record.folder.frozen.iterdir()]
@@ -123,5 +130,7 @@ def test_slow_checkpoints_get_advice_once(tmp_path, training, waits, megabytes, 
         file.truncate(megabytes * 2**20)
     checks = TrainableChecks(load_space("lr.yaml", ["epochs=20"]), (said := []).append)
     for epoch, wait in enumerate(waits, 1):
-        checks.after_checkpoint(EpochDone(epoch, {}, training, True, checkpoint_seconds=wait), tmp_path / "0001.pt")
+        checks.after_checkpoint(
+            EpochDone(epoch, {}, training, True, checkpoint_seconds=wait), tmp_path / "0001.pt"
+        )
     assert [text.partition(" An epoch")[0] for text in said] == ([advice] if advice else [])

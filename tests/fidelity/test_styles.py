@@ -1,5 +1,6 @@
 """For each style of loop, a trial that was promoted in a used worker has the curve that it has alone."""
 
+import multiprocessing
 import os
 import re
 import runpy
@@ -31,7 +32,7 @@ SWEEP = {
 
 
 def run_command(folder, words):
-
+    multiprocessing.set_start_method(None, force=True)  # as in a new process
     os.chdir(folder)
     sys.argv[1:] = words
     runpy.run_module("tune.train", run_name="__main__")

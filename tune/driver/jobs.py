@@ -78,7 +78,9 @@ class JobBuilder:
             return None
         address = RunAddress(uri, experiment_name(self.record.config), self.record.header.id, trial.number)
         # MLflow hears of a trial only once the bucket has, which may be behind by a large upload.
-        return replace(address, patience=_SECONDS_FOR_A_BUCKET) if uri_of(self.record.folder.path) else address
+        return (
+            replace(address, patience=_SECONDS_FOR_A_BUCKET) if uri_of(self.record.folder.path) else address
+        )
 
     def _checkpoint(self, trial: TrialState) -> Path | None:
         if trial.resume_epoch is None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 
+from rich.console import Console
 from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -21,7 +22,9 @@ class ProgressBars:
             TimeRemainingColumn(compact=True),
             TextColumn("{task.fields[values]}", markup=False),
         )
-        self._live = Live()
+        # Not rich's global one, which another library may have made while the output was no terminal.
+        self._console = Console()
+        self._live = Live(console=self._console)
 
     def on_start(self, loop: Loop) -> None:
         self._epochs = self._bars.add_task("epoch", total=loop.trial.max_epochs, values="")
@@ -31,7 +34,9 @@ class ProgressBars:
         title = f"epoch ({loop.stage})" if loop.stage else "epoch"
         self._bars.update(self._epochs, description=title, completed=loop.epoch - 1)
         self._bars.reset(self._batches, values="")
-        self._live = Live(self._bars, refresh_per_second=1 / _SECONDS_BETWEEN_UPDATES, transient=True)
+        self._live = Live(
+            self._bars, console=self._console, refresh_per_second=1 / _SECONDS_BETWEEN_UPDATES, transient=True
+        )
         self._live.start(refresh=True)
 
     def on_step(self, loop: Loop) -> None:

@@ -178,9 +178,10 @@ def main(megabytes: str = "1024", folder: str = ".") -> None:
         ranks = measure(case, int(megabytes), Path(folder))
         saves, loads = [c for one in ranks for c in one.saves], [c for one in ranks for c in one.loads]
         later = [cost for one in ranks for cost in one.saves[1:]] or saves
+        added, written = max(c.added_megabytes for c in saves), max(c.written_megabytes for c in later)
         print(
             f"{case:22}{statistics.median(cost.seconds for cost in later):9.2f}{saves[0].seconds:9.2f}"
-            f"{max(cost.added_megabytes for cost in saves):10.0f}{max(c.written_megabytes for c in later):12.0f}"
+            f"{added:10.0f}{written:12.0f}"
             f"{max(cost.seconds for cost in loads):9.2f}{max(cost.added_megabytes for cost in loads):10.0f}"
         )
 

@@ -54,7 +54,7 @@ def test_the_units_are_the_blocks_or_the_named_classes():
     model = Blocks()
     assert _layers(model, None) == [*model.blocks]
     assert _layers(model, ["Linear"]) == [model.blocks[0][0], model.blocks[1][0], model.head]
-    with pytest.raises(ValueError, match="no layer of the class Liner. Did you mean Linear"):
+    with pytest.raises(ValueError, match=r"no layer of the class Liner\. Did you mean Linear"):
         _layers(model, ["Liner"])
 
 

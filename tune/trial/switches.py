@@ -70,7 +70,8 @@ def _switches() -> dict[str, Switch]:
         ),
         "threads": Switch(torch.get_num_threads, torch.set_num_threads),
         "default dtype": Switch(torch.get_default_dtype, torch.set_default_dtype),
-        "default device": Switch(torch.get_default_device, _set_default_device),
+        # In torch 2.9, `get_default_device` fails once the default has been unset.
+        "default device": Switch(lambda: torch.empty(0).device, _set_default_device),
         "grad mode": Switch(torch.is_grad_enabled, torch.set_grad_enabled),
         "anomaly detection": Switch(
             lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),

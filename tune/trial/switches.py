@@ -70,8 +70,7 @@ def _switches() -> dict[str, Switch]:
         ),
         "threads": Switch(torch.get_num_threads, torch.set_num_threads),
         "default dtype": Switch(torch.get_default_dtype, torch.set_default_dtype),
-        # In torch 2.9, `get_default_device` fails once the default has been unset.
-        "default device": Switch(lambda: torch.empty(0).device, _set_default_device),
+        "default device": Switch(torch.get_default_device, torch_compat.set_default_device),
         "grad mode": Switch(torch.is_grad_enabled, torch.set_grad_enabled),
         "anomaly detection": Switch(
             lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
@@ -88,7 +87,3 @@ def _switches() -> dict[str, Switch]:
         "inference mode": Switch(torch.is_inference_mode_enabled, lambda value: None),
         "dispatch modes": Switch(torch_compat.dispatch_modes, lambda value: None),
     }
-
-
-def _set_default_device(device: torch.device) -> None:
-    torch.set_default_device(None if device.type == "cpu" else device)

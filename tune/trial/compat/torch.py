@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils import _config_module
 
 from tune.system.patching import patched
 
@@ -85,6 +87,13 @@ def cudnn_precision_is_pinned() -> bool:
     return bool(pinned)
 
 
+def set_default_device(device: torch.device) -> None:
+    """For the CPU it sets none. torch 2.9 then leaves a None behind, on which `get_default_device` fails."""
+    torch.set_default_device(None if device.type == "cpu" else device)
+    if device.type == "cpu":
+        del torch._GLOBAL_DEVICE_CONTEXT.device_context
+
+
 def dispatch_modes() -> int:
     """How many dispatch modes are active. torch has no public count."""
     return torch._C._len_torch_dispatch_stack()
@@ -103,20 +112,37 @@ def import_compiler() -> None:
 
 
 def save_compiler_state() -> Callable[[], None]:
-    """Returns a function that resets the compiler and puts its stance back. The stance has no getter."""
+    """Returns a function that resets the compiler, and puts back its settings and its stance."""
 
     def stance() -> Any:
         return getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
 
-    before = stance()
+    before, settings = stance(), {key: entry.user_override for key, entry in _settings().items()}
 
     def restore() -> None:
         # It gives up on a function after 8 compilations in a process. The caches on disk stay.
         if "torch._dynamo" in sys.modules:
             torch.compiler.reset()
             sys.modules["torch._dynamo.eval_frame"]._set_stance(before or type(stance())())
+        for key, entry in _settings().items():
+            entry.user_override = settings.get(key, _config_module._UNSET_SENTINEL)
 
     return restore
+
+
+def _settings() -> dict[tuple[str, str], Any]:
+    """Those of `torch._dynamo.config` and the like. In newer releases they end with the trial's context."""
+    found = {}
+    for name in [name for name in [*sys.modules] if name.endswith("config") and name.startswith("torch.")]:
+        entries = (
+            sys.modules[name]._config if isinstance(sys.modules[name], _config_module.ConfigModule) else {}
+        )
+        found |= {
+            (name, key): entry
+            for key, entry in entries.items()
+            if not isinstance(entry.user_override, ContextVar)
+        }
+    return found
 
 
 def is_compile_wrapper(module: nn.Module) -> bool:

@@ -48,7 +48,7 @@ def evaluate_command(args: Args) -> int:
         written.append(f"Weights     {export}")
     if adapter:
         check_writable("adapter", Path(adapter, "adapter_config.json").absolute())
-        if not export_adapter(checkpoint, Path(adapter).absolute()):
+        if not export_adapter(checkpoint, record.config.metric, Path(adapter).absolute()):
             raise InputError(f"adapter={adapter}: the model has no peft adapter. Write export=FILE")
         written.append(f"Adapter     {Path(adapter).absolute()}")
     if written and not (files or loader or as_json):

@@ -2,9 +2,17 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
+
+
+def scored_model(names: Iterable[str], metric: str) -> str | None:
+    """Which of the kept models the metric is about: with val/ema/accuracy, the one that is kept as ema."""
+    kept = [*names]
+    return next(
+        (name for name in [*(n for n in kept if f"/{n}/" in metric), "model", *kept] if name in kept), None
+    )
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from tune.config import load_space
 from tune.driver.trainable_checks import TrainableChecks
 from tune.evaluate import evaluate_command
 from tune.protocol import EpochDone
+from tune.scoring import scored_model
 from tune.storage.frozen import drop_unused
 
 LOAD, _, SHARDED = blocks("docs/large-models.md", "python")
@@ -134,3 +135,9 @@ def test_slow_checkpoints_get_advice_once(tmp_path, training, waits, megabytes, 
             EpochDone(epoch, {}, training, True, checkpoint_seconds=wait), tmp_path / "0001.pt"
         )
     assert [text.partition(" An epoch")[0] for text in said] == ([advice] if advice else [])
+
+
+def test_the_adapter_is_that_of_the_model_which_the_metric_is_about():
+    assert scored_model(["model", "ema", "swa"], "val/ema/loss") == "ema"
+    assert scored_model(["ema", "model"], "val/loss") == "model"
+    assert (scored_model(["net"], "val/loss"), scored_model([], "val/loss")) == ("net", None)

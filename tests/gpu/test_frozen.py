@@ -86,6 +86,23 @@ def test_other_weights_stay_in_the_checkpoint(tmp_path, job, params, options, en
     assert not rest.warnings
 
 
+def test_a_cast_after_keep_changes_nothing_and_a_later_copy_has_only_its_frozen_part_left_out(tmp_path, job):
+    def cast_and_copy(params, trial):
+        model = trial.prepare(network())
+        model[1].large = nn.Parameter(torch.zeros(2**23, device=trial.device))
+        trial.keep(model=model)
+        model.to(torch.bfloat16)
+        for epoch in trial.epochs():
+            model[1].large.data += 1
+            trial.keep(copy=copy.deepcopy(model).requires_grad_(False))
+            trial.report({"score": epoch})
+
+    rest = resume(cast_and_copy, run_trial(cast_and_copy, tmp_path, halt_after=1, **job), **job)
+    stored = rest.checkpoint(3)
+    assert [*stored["model"]] == [*stored["copy"]] == ["1.weight", "1.bias", "1.large"]
+    assert len([*tmp_path.glob("frozen/*")]) == 1 and not rest.warnings
+
+
 def test_a_resume_notices_that_the_frozen_weights_have_changed(tmp_path, job):
     straight = run_trial(train, tmp_path / "straight", **job)
     first = run_trial(train, tmp_path / "resumed", halt_after=1, **job)
@@ -184,3 +201,27 @@ def test_one_cached_base_serves_every_kind_of_adapter_and_each_loads_in_peft(tmp
         loaded = PeftModel.from_pretrained(plain["load"](), run.job.folder / "adapter", torch_device="cpu")
         assert plain["score"](loaded).item() == pytest.approx(run.curve("score")[-1], rel=1e-5)
         assert run.curve("score")[1] < run.curve("score")[0] - 3e-4
+
+
+@pytest.mark.slow
+def test_every_part_with_an_adapter_is_written_and_what_none_holds_is_named(tmp_path, job):
+    from peft import LoraConfig, PeftModel, get_peft_model
+
+    def tower():
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Sequential(nn.Linear(2, 2)))
+
+    def towers(params, trial):
+        config = LoraConfig(r=1, target_modules=["0.0"], init_lora_weights=False)
+        model = nn.ModuleDict({name: get_peft_model(tower(), config) for name in "ab"} | {"head": tower()})
+        model["b"].base_model.model[0] = torch.compile(model["b"].base_model.model[0], backend="eager")
+        trial.keep(model=model)
+        trial.report({"score": model["b"](torch.ones(2)).sum()})
+
+    run = run_trial(towers, tmp_path, **job)
+    stored = read_checkpoint(run.path(1))
+    adapters.write(stored["trial"]["adapters"]["model"], stored["model"], tmp_path / "adapter")
+    assert sorted(path.name for path in (tmp_path / "adapter").iterdir()) == ["a", "b"]
+    loaded = PeftModel.from_pretrained(tower(), tmp_path / "adapter/b", torch_device="cpu")
+    assert loaded(torch.ones(2)).sum().item() == pytest.approx(run.curve("score")[0])
+    assert [text.partition(" is trained but")[0] for text in run.warnings] == ["head.0.0.weight"]

@@ -14,6 +14,7 @@ from tests.frameworks.pausing import assert_equal, evaluated
 from tests.harness import resume, run_trial
 from tune import read_checkpoint
 from tune.storage.frozen import FrozenFolder
+from tune.trial.originals import Original
 
 pytestmark = pytest.mark.slow
 
@@ -140,8 +141,12 @@ def test_any_state_dict_with_sharded_tensors_of_any_layout_resumes(tmp_path, dev
 
 def fail_on_one_rank(params, trial):
     model = fully_shard(nn.Linear(2, 2), mesh=init_device_mesh(trial.device.type, (trial.world_size,)))
-    trial.keep(model=model)
+    if params["how"] != "uneven":  # which needs every rank also if the model is kept in no plain way
+        trial.keep(model=model)
     for _ in trial.epochs():
+        if params["how"] == "own shards":
+            trial.state["average"] = model.weight.detach().to_local().clone()
+            continue
         if params["how"] == "raises" and trial.rank == 0:
             raise ValueError("only here")
         for batch in trial.shard([torch.ones(1, 2)] * 3, even=False):
@@ -152,6 +157,28 @@ def fail_on_one_rank(params, trial):
 def test_what_would_leave_ranks_waiting_for_each_other_is_an_error(tmp_path, device, how, error):
     run = run_trial(fail_on_one_rank, tmp_path, {"how": how}, workers=2, device=device, may_fail=True)
     assert error in run.exited.error
+
+
+def test_shards_that_are_kept_as_plain_tensors_get_a_warning(tmp_path, device):
+    (warning,) = run_trial(
+        fail_on_one_rank, tmp_path, {"how": "own shards"}, workers=2, device=device
+    ).warnings
+    assert "The tensors in trial.state differ between the workers" in warning
+
+
+def test_a_cached_model_is_put_back_from_being_sharded(tmp_path, device):
+    model, scores = nn.Sequential(nn.Linear(2, 2)).to(device), []
+    original = Original({"model": model})
+
+    def shard_it(params, trial):
+        fully_shard(model, mesh=init_device_mesh(device, (1,)))
+        scores.append(model(torch.ones(2, device=device)).sum().item())
+
+    for _ in range(2):
+        run_trial(shard_it, tmp_path, device=device)
+        original.restore()
+        assert type(model) is nn.Sequential and original.changed({"model": model}) == []
+    assert scores[0] == scores[1]
 
 
 class DeepSpeedEngine(nn.Linear):

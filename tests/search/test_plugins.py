@@ -162,7 +162,7 @@ def test_a_plugin_that_cannot_work_is_refused_before_anything_is_written(tmp_pat
     ("body", "message"),
     [
         ("return 1 / (trial.number - 2) and tune.Decision('continue')", r"ZeroDivisionError.*mine.py:5\)"),
-        ("return tune.Decision('continue') if trial.number < 2 else True", "it returned True"),
+        ("return tune.Decision('continue') if trial.number < 2 else True", "on_epoch returned True"),
         ("return tune.Decision('continue' if trial.number < 2 else 'halt')", "'halt' is none of"),
     ],
 )
@@ -172,6 +172,20 @@ def test_a_plugin_that_raises_is_named_and_another_carries_the_sweep_on(tmp_path
         simulate(tmp_path, curve, scheduler="mine.py:Mine")
     record = simulate(tmp_path, curve, resume="last", scheduler="none")
     assert statuses(record) == [("completed", 3)] * 4
+
+
+@pytest.mark.parametrize(
+    ("key", "method", "hint"),
+    [
+        ("scheduler", "on_epoc", "Did you mean on_epoch?"),
+        ("scheduler", "on_result", "It can have on_epoch, on_trial_end, review"),
+        ("sampler", "sugest", "Did you mean suggest?"),
+    ],
+)
+def test_a_misspelt_method_is_refused(tmp_path, key, method, hint):
+    write(f"class Mine(tune.{key.title()}):\n    def helper(self): pass\n    def {method}(self): pass")
+    with pytest.raises(tune.InputError, match=re.escape(f"{method}, which would never be called. {hint}")):
+        simulate(tmp_path, curve, **{key: "mine.py:Mine"})
 
 
 def test_asha_is_the_short_form_of_the_scheduler_and_plugins_survive_storing(tmp_path):

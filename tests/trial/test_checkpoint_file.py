@@ -1,6 +1,9 @@
 """A checkpoint is the file that `torch.save` would write, made and read with no second copy in memory."""
 
+import re
+import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,7 +50,7 @@ def test_any_tensors_come_back_from_a_file_that_was_filled_in_pieces(all_is_larg
     checkpoint_file.write(value, path, DistContext())
 
     assert zipfile.ZipFile(path).testzip() is None
-    for stored in torch.load(path, weights_only=True), tensors.in_memory(tensors.read(path)):
+    for stored in torch.load(path, weights_only=True), tensors.replaced(tensors.read(path), tensors.moved):
         assert stored.pop("text") == "kept"
         torch.testing.assert_close(stored, {key: value[key] for key in stored}, rtol=0, atol=0)
     stored = torch.load(path, weights_only=True)
@@ -115,3 +118,47 @@ def test_a_trial_resumes_exactly_from_a_mapped_checkpoint(all_is_large, tmp_path
     assert other["trial"]["state"]["seen"]["array"][0] == 10
     torch.testing.assert_close([*tensors.tensors_in(one)], [*tensors.tensors_in(other)], rtol=0, atol=0)
     assert [path.name for path in resumed.job.folder.glob(".*")] == []
+
+
+def megabytes(name):
+    return int(re.search(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+class Buffer:
+    def __init__(self, content):
+        self.content = content
+
+    def state_dict(self):
+        return {"content": self.content}
+
+    def load_state_dict(self, state):
+        self.content.copy_(state["content"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.parametrize("kind", ["model", "columns of a model", "kept buffer", "array in the state"])
+def test_saving_and_loading_add_less_than_a_quarter_to_peak_memory(tmp_path, monkeypatch, kind):
+    for name, size in {"LARGE": 2**24, "_PIECE": 2**22, "_SMALL": 2**12}.items():
+        monkeypatch.setattr(tensors, name, size)
+    added = []
+
+    def train(params, trial):
+        content = torch.ones(2**12, 2**13)  # 128 MB
+        model = nn.ParameterList(
+            [{"model": content, "columns of a model": content[:, 1:]}.get(kind, content[0])]
+        )
+        Path("/proc/self/clear_refs").write_text("5")
+        before = megabytes("VmRSS")
+        trial.keep(model=model, **({"buffer": Buffer(content)} if kind == "kept buffer" else {}))
+        if kind == "array in the state":
+            trial.state["array"] = content.numpy()
+        for epoch in trial.epochs():
+            content.add_(1)
+            trial.report({"score": content[0, -1]})
+            if epoch == 1:
+                break
+        added.append(megabytes("VmHWM") - before)
+
+    first = run_trial(train, tmp_path, epochs=2)
+    assert resume(train, first).curve("score") == [3] and first.path(2).stat().st_size > 127 * 2**20
+    assert max(added) < 32

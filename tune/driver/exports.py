@@ -5,6 +5,7 @@ from typing import Any
 
 from tune.analysis.choice import chosen_checkpoint
 from tune.errors import InputError
+from tune.scoring import scored_model
 from tune.storage.checkpoints import trial_of
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
@@ -27,15 +28,14 @@ def export_weights(checkpoint: Path, target: Path) -> None:
     checkpoint_file.write(stored["model" if "model" in stored else models[0]], target, DistContext())
 
 
-def export_adapter(checkpoint: Path, target: Path) -> bool:
-    """Writes the `peft` adapter of `model`, else of the first model that has one. False if none has."""
+def export_adapter(checkpoint: Path, metric: str, target: Path) -> bool:
+    """Writes the `peft` adapter of the model that the metric is about. False if no model has one."""
     from tune.trial import adapters, tensors
     from tune.trial.snapshot import OWN_ENTRY
 
     stored = tensors.read(checkpoint)
     described = stored.get(OWN_ENTRY, {}).get("adapters", {})
-    if described:
-        name = "model" if "model" in described else next(iter(described))
+    if name := scored_model(described, metric):
         needed = {key for adapter in described[name].values() for key in adapter["keys"].values()}
         state = stored[name] if needed <= stored[name].keys() else _read_whole(checkpoint, "adapter")[name]
         adapters.write(described[name], state, target)
@@ -52,7 +52,7 @@ def write_adapters(record: Record) -> None:
     for checkpoint in filter(None, {record.checkpoints(winner).get("best"), chosen and chosen.path}):
         # Only a model with frozen weights can have one, and others should not wait for torch's import.
         if (folder := trial_of(checkpoint)).frozen_list.exists():
-            export_adapter(checkpoint, folder.adapter)
+            export_adapter(checkpoint, record.config.metric, folder.adapter)
 
 
 def _read_whole(checkpoint: Path, word: str) -> Any:

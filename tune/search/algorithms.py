@@ -1,6 +1,7 @@
 """Makes the sampler and the scheduler that a space names, and rebuilds a plug-in from the journal."""
 
 import json
+import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -73,6 +74,7 @@ class Algorithms:
 
     def _plugin_sampler(self, plugin: LoadedPlugin) -> Sampler:
         if issubclass(plugin.cls, Sampler):
+            plugin.check_methods(Sampler)
             self._replay_into_sampler(sampler := plugin.make())
             return sampler
         if plugin.is_a("optuna.samplers", "BaseSampler"):
@@ -91,6 +93,7 @@ class Algorithms:
 
     def _plugin_scheduler(self, plugin: LoadedPlugin) -> Scheduler:
         if issubclass(plugin.cls, Scheduler):
+            plugin.check_methods(Scheduler)
             return plugin.make()
         if not plugin.is_a("ray.tune.schedulers", "TrialScheduler"):
             raise plugin.refusal("is neither a Ray Tune TrialScheduler nor a tune.Scheduler")
@@ -159,19 +162,21 @@ class _GuardedScheduler(Scheduler):
 
     def on_epoch(self, trial: TrialState, sweep: SweepView) -> Decision:
         with self._plugin.guarded():
-            return _checked(self._scheduler.on_epoch(trial, sweep))
+            return _checked(self._scheduler.on_epoch(trial, sweep), "on_epoch")
 
     def review(self, paused: Sequence[TrialState], sweep: SweepView) -> Iterable[tuple[TrialState, Decision]]:
         with self._plugin.guarded():
             answers = self._scheduler.review(paused, sweep)
-            return [(trial, _checked(decision)) for trial, decision in answers if trial.paused]
+            return [(trial, _checked(decision, "review")) for trial, decision in answers if trial.paused]
 
     def on_trial_end(self, trial: TrialState, sweep: SweepView) -> None:
         with self._plugin.guarded():
             self._scheduler.on_trial_end(trial, sweep)
 
 
-def _checked(decision: object) -> Decision:
+def _checked(decision: object, method: str) -> Decision:
     if not isinstance(decision, Decision):
-        raise TypeError(f'it returned {decision!r:.80}. Return, for example, tune.Decision("continue")')
+        raise TypeError(
+            f'{method} returned {reprlib.repr(decision)}. Return, for example, tune.Decision("continue")'
+        )
     return decision

@@ -1,6 +1,7 @@
 """Loads the classes that a space file names by import path, and turns their faults into clear errors."""
 
 import contextlib
+import difflib
 import importlib
 import importlib.util
 import inspect
@@ -57,6 +58,17 @@ class LoadedPlugin:
             takes = inspect.signature(self.cls).parameters
             hint = "".join(did_you_mean(name, takes) for name in options if name not in takes)
             raise self.refusal(f"cannot be made: {_describe(error)}.{hint}") from None
+
+    def check_methods(self, base: type) -> None:
+        """A misspelt method would never be called, and the base class would answer in its place."""
+        expected = [name for name in dir(base) if not name.startswith("_")]
+        inherited = [name for name in expected if getattr(self.cls, name) is getattr(base, name)]
+        for name in set(dir(self.cls)) - set(dir(base)):
+            if callable(getattr(self.cls, name)) and not name.startswith("_"):
+                near = difflib.get_close_matches(name, inherited, 1, cutoff=0.85)
+                if near or name.startswith("on_"):
+                    hint = f"Did you mean {near[0]}?" if near else f"It can have {', '.join(expected)}"
+                    raise self.refusal(f"has a method {name}, which would never be called. {hint}")
 
     def refusal(self, what: str) -> InputError:
         return InputError(f"{self._key}: {self._entry.type} {what}")

@@ -13,57 +13,77 @@ from torch import nn
 
 from tune.system.files import replace_text, replacing
 from tune.trial import tensors
+from tune.trial.compat.torch import COMPILED_MODEL
 from tune.trial.fsdp import is_dtensor
-from tune.trial.wrapping import plain_path
+from tune.trial.wrapping import unwrap
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 # Whether an adapter must hold the embeddings. peft asks the model's hub to find out, so it is asked once.
 _with_embeddings: dict[str, bool] = {}
 
 
-def find(model: nn.Module) -> tuple[str, Any] | None:
-    """The path and the module of the outermost part that has adapters."""
-    parts = model.named_modules() if "peft" in sys.modules else ()
-    own = ((path, part) for path, part in parts if type(part).__name__ != "OptimizedModule")
-    holders = (
-        (path, part) for path, part in own if not isinstance(part, nn.parallel.DistributedDataParallel)
-    )
-    return next(((path, part) for path, part in holders if getattr(part, "peft_config", None)), None)
+def find(model: nn.Module) -> dict[str, Any]:
+    """By their paths, the outermost parts of a model that have adapters."""
+    found: dict[str, Any] = {}
+    for path, part in model.named_modules() if "peft" in sys.modules else ():
+        inside = any(not outer or path.startswith(f"{outer}.") for outer in found)
+        if not inside and unwrap(part) is part and getattr(part, "peft_config", None):
+            found[path] = part
+    return found
 
 
 def describe(
     model: nn.Module, state: Mapping[str, Any], changed: Container[str]
 ) -> tuple[dict[str, Any], list[str]]:
     """What `write` needs besides the model's state dict, and the trained weights that no adapter holds."""
-    if not (found := find(model)):
+    if not (holders := find(model)):
         return {}, []
+    # peft goes by the names that the model has with any wrappers inside it.
+    plain = dict(zip(model.state_dict(), state, strict=True))
+    adapters: dict[str, Any] = {}
+    covered: set[str] = set()
+    for path, holder in holders.items():
+        prefix = f"{path}.".lstrip(".")
+        keys = {key.removeprefix(prefix): plain[key] for key in plain if key.startswith(prefix)}
+        for name, adapter in _describe(holder, keys, state).items():
+            place = [path] * (len(holders) > 1) + [name] * (name != "default")
+            adapters["/".join(place)] = adapter
+            covered |= set(adapter["keys"].values())
+        covered |= {keys[key] for key in keys if key.startswith("prompt_encoder.")}
+    held = {tensors.identity(state[key]) for key in covered}
+    weights = dict(model.named_parameters())
+    inside = tuple(f"{path}.".lstrip(".") for path in holders)
+    trained = (
+        plain[key]
+        for key in plain
+        if (key in weights and weights[key].requires_grad)
+        or (plain[key] in changed and key.startswith(inside))
+    )
+    return adapters, [key for key in trained if tensors.identity(state[key]) not in held]
+
+
+def _describe(holder: Any, keys: Mapping[str, str], state: Mapping[str, Any]) -> dict[str, Any]:
+    """`keys` has the key in `state` for each of the holder's own."""
     from peft import PeftModel
 
-    path, holder = found
-    prefix = f"{plain_path(model, path)}.".lstrip(".")
     # peft would gather a sharded tensor, which needs all ranks and the memory for it.
     own = {
-        key.removeprefix(prefix): torch.empty(value.shape, device="meta") if is_dtensor(value) else value
-        for key, value in state.items()
-        if key.startswith(prefix)
+        name: torch.empty(state[key].shape, device="meta") if is_dtensor(state[key]) else state[key]
+        for name, key in keys.items()
     }
-    keys = {id(value): prefix + key for key, value in own.items()}
+    stored = {id(value): keys[name] for name, value in own.items()}
     # As transformers names them when it saves an adapter that was added to its own model.
     start = "" if isinstance(holder, PeftModel) else "base_model.model."
-    adapters: dict[str, Any] = {}
+    adapters = {}
     for name, config in holder.peft_config.items():
-        weights = _adapter_weights(holder, name, own)
+        found = _adapter_weights(holder, name, own)
+        weights = {start + key.replace(f"{COMPILED_MODEL}.", ""): value for key, value in found.items()}
         adapters[name] = {
             "config": _config_text(holder, config),
-            "keys": {start + key: keys[id(value)] for key, value in weights.items() if id(value) in keys},
-            "computed": {start + key: value for key, value in weights.items() if id(value) not in keys},
+            "keys": {key: stored[id(value)] for key, value in weights.items() if id(value) in stored},
+            "computed": {key: value for key, value in weights.items() if id(value) not in stored},
         }
-    held = {key for adapter in adapters.values() for key in adapter["keys"].values()}
-    tied = {tensors.identity(state[key]) for key in held}
-    trainable = {plain_path(model, key) for key, weight in model.named_parameters() if weight.requires_grad}
-    trained = (key for key in keys.values() if key in trainable or key in changed)
-    lacking = (key for key in trained if key not in held and tensors.identity(state[key]) not in tied)
-    return adapters, [key for key in lacking if not key.startswith(f"{prefix}prompt_encoder.")]
+    return adapters
 
 
 def _adapter_weights(holder: Any, name: str, state: Mapping[str, Any]) -> dict[str, Any]:
@@ -95,12 +115,15 @@ def _config_text(holder: Any, config: Any) -> str:
 
 
 def write(adapters: Mapping[str, Any], state: Mapping[str, Any], folder: Path) -> None:
-    """Lays them out as `save_pretrained` does: the default one at the top, any other in a folder."""
+    """Lays them out as `save_pretrained` does: the default one at the top, any other in a folder.
+
+    Where several parts of a model have adapters, each part has a folder.
+    """
     from safetensors.torch import save
 
     for name, adapter in adapters.items():
         weights = {key: state[stored] for key, stored in adapter["keys"].items()} | adapter["computed"]
-        place = folder if name == "default" else folder / Path(name).name
+        place = folder.joinpath(*(part for part in name.split("/") if part != ".."))
         place.mkdir(parents=True, exist_ok=True)
         # The format has no tied weights.
         apart = {key: value.clone(memory_format=torch.contiguous_format) for key, value in weights.items()}

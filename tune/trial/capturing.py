@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from tune.protocol import STOP, Decision, Job, Message
+from tune.scoring import scored_model
 from tune.trial.compat.mlflow import redirecting
 from tune.trial.compat.torch import sharing_the_process_group
 from tune.trial.devices import choose_device
@@ -55,9 +56,7 @@ class _Watched(Trial):
                 self._models[name].register_forward_pre_hook(lambda *seen: self._see(*seen), with_kwargs=True)
 
     def _see(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        # With val/ema/accuracy as the metric, the weights that won are those kept as ema.
-        names = [name for name in self._models if f"/{name}/" in self.metric] + ["model", *self._models]
-        if model is next((self._models[name] for name in names if name in self._models), None):
+        if model is self._models.get(scored_model(self._models, self.metric) or ""):
             self._models.clear()  # so the hooks do nothing from now on
             raise _Called(Call(model, args, kwargs))
 

@@ -29,11 +29,10 @@ class Checkpointer:
         self._things: dict[str, Any] = {}
         self._dist_context, self._warn = dist_context, warn
         self._frozen = FrozenWeights(job, dist_context, warn)
+        self._path = job.checkpoint
         self._stored = tensors.read(job.checkpoint) if job.checkpoint else {}
-        self._in_file = [tensor for tensor in tensors.tensors_in(self._stored) if tensors.is_mapped(tensor)][
-            :1
-        ]
-        self._loaded_any = False
+        self._regions = tensors.regions_in(self._stored)
+        self._loaded_any = self._ranks_checked = False
         # By the id of each optimizer that was loaded, the settings of its groups.
         self._loaded_groups: dict[int, list[dict[str, Any]]] = {}
         own = self._stored.pop(OWN_ENTRY, {})
@@ -52,26 +51,32 @@ class Checkpointer:
     def state(self) -> dict[str, Any]:
         """`trial.state`. It is loaded on first use, by when the classes of its values mostly exist."""
         if self._state is None:
+            plain = self._first_copy_of_state()
             try:
-                self._state = self._stored_values()
+                self._state = self._joined_state(plain)
             except MissingClass:
-                self._state = tensors.replaced(self._stored_state, torch.clone)
+                self._state = plain
+            for region in tensors.regions_in(plain):
+                region.hand_over()
+                self._regions.add(region)
         return self._state
 
     def restore_state(self) -> None:
         """Loads `trial.state` again, since set-up code may have given it its first values."""
-        if self._state is None:
-            self._state = self._stored_values()
-            return
+        values, self._stored_state = self._joined_state(self._stored_state), {}
+        self._state = {} if self._state is None else self._state
         with tensors.loading():
-            for key, value in self._stored_values(lazy=True).items():
+            for key, value in values.items():
                 self._state[key] = put_into(self._state.get(key), value)
 
-    def _stored_values(self, lazy: bool = False) -> dict[str, Any]:
-        fresh = tensors.replaced(
-            self._stored_state, lambda t: t.detach() if tensors.is_mapped(t) else t.clone()
-        )
-        return dict(join(fresh, self._stored_types.get(OWN_ENTRY), self._target(lazy=lazy)))
+    def _first_copy_of_state(self) -> Any:
+        """A large one is mapped a second time, and so takes no memory until it is written to."""
+        if self._path and tensors.regions_in(self._stored_state):
+            return tensors.read(self._path)[OWN_ENTRY]["state"]
+        return tensors.replaced(self._stored_state, torch.clone)
+
+    def _joined_state(self, plain: Any) -> dict[str, Any]:
+        return dict(join(plain, self._stored_types.get(OWN_ENTRY), self._target()))
 
     def begin_training(self) -> None:
         """For the end of set-up. Puts each layer in the mode that it was saved in, such as evaluation."""
@@ -84,9 +89,12 @@ class Checkpointer:
         self.end_set_up()
 
     def end_set_up(self) -> None:
-        """Lets go of the checkpoint's file."""
-        tensors.hand_over(self._in_file)
-        self._in_file, self._stored_state = [], {} if self._state is not None else self._stored_state
+        """Lets go of the checkpoint's file. Weights that are frozen only later are stored as trained ones."""
+        if self._regions:
+            self._state, self._stored_state = self.state, {}
+        while self._regions:
+            self._regions.pop().leave_file()
+        self._frozen.training = True
 
     def add(self, name: str, thing: Any) -> None:
         if name == OWN_ENTRY:
@@ -101,16 +109,18 @@ class Checkpointer:
         self._things[name] = thing
         # Loaded only once: a later thing under the same name is a new one, such as a next optimizer.
         if name in self._stored:
+            regions = tensors.regions_in(self._stored[name])
             if isinstance(thing, nn.Module):
                 load_plain_state_dict(thing, self.take_weights(name, thing))
             elif has_state_dict:
-                is_optimizer = isinstance(thing, torch.optim.Optimizer)
-                stored = self._take(name, self._target(thing, lazy=is_optimizer))
+                stored = self._take(name, self._target(thing))
                 with tensors.loading():
                     thing.load_state_dict(stored)
                 self._keep_rates(thing, stored)
             else:
                 put_into(thing, self._take(name, self._target()))
+            for region in regions:
+                region.hand_over()
         if isinstance(thing, nn.Module):
             self._frozen.note(name, unwrap(thing))
 
@@ -119,7 +129,7 @@ class Checkpointer:
         if name not in self._stored:
             return None
         self._frozen.loaded |= {(name, key) for key in self._stored[name]}
-        state = self._take(name, Target(self._dist_context.device, lazy=True))
+        state = self._take(name, Target(self._dist_context.device))
         others = [other for key, other in self.models().items() if key != name]
         state.update(self._frozen.restore(name, self._stored_frozen.get(name, {}), model, others))
         return state
@@ -128,7 +138,7 @@ class Checkpointer:
         self._loaded_any = True
         return join(self._stored.pop(name), self._stored_types.get(name), target)
 
-    def _target(self, thing: Any = None, lazy: bool = False) -> Target:
+    def _target(self, thing: Any = None) -> Target:
         @cache
         def sharded() -> list[Any]:
             found = [*filter(fsdp.is_dtensor, self._parameters(frozen_too=True))]
@@ -136,7 +146,7 @@ class Checkpointer:
                 found = [*filter(fsdp.is_dtensor, tensors.tensors_in(thing.state_dict()))]
             return found
 
-        return Target(self._dist_context.device, sharded, lazy)
+        return Target(self._dist_context.device, sharded)
 
     def _keep_rates(self, thing: Any, stored: Any) -> None:
         """Making a scheduler resets the rates of its optimizer, and loading it does not put them back."""
@@ -178,7 +188,8 @@ class Checkpointer:
         return iter(found.values())
 
     def has_sharded_model(self) -> bool:
-        return any(map(fsdp.is_sharded, self.models().values()))
+        """Also one that is kept inside another thing, or not at all."""
+        return fsdp.is_in_use() or any(map(fsdp.is_sharded, self.models().values()))
 
     def models(self) -> dict[str, nn.Module]:
         return {name: thing for name, thing in self._things.items() if isinstance(thing, nn.Module)}
@@ -223,6 +234,20 @@ class Checkpointer:
         compared = sorted(models or entries)
         return Snapshot(entries | {OWN_ENTRY: own}, compared, frozen, self._frozen, self._dist_context)
 
+    def check_ranks_agree(self, snapshot: Snapshot) -> None:
+        """Warns of shards that were taken out of their DTensors, of which only rank 0's are stored."""
+        if self._ranks_checked or self._dist_context.size == 1:
+            return
+        self._ranks_checked = True
+        own = snapshot.checksums(without=self.models()) if self.has_sharded_model() else {}
+        ranks = self._dist_context.exchange(own)
+        for name in (name for name in own if any(rank.get(name) != own[name] for rank in ranks)):
+            self._warn(
+                f"The tensors in {'trial.state' if name == OWN_ENTRY else name} differ between the workers, "
+                "and a checkpoint holds only rank 0's. If they are shards, keep them as DTensors, or a "
+                "resume will give every worker the same one."
+            )
+
     def _describe_adapters(self, states: Mapping[str, Any]) -> dict[str, Any]:
         described = {}
         for name, model in self.models().items():
@@ -231,7 +256,7 @@ class Checkpointer:
             if lacking:
                 self._warn(
                     f"{lacking[0]} is trained but is in no adapter, so the adapter alone will not give the "
-                    "trial's score. Name its layer in the adapter's modules_to_save."
+                    "trial's score. Use the checkpoint, or name the layer in the adapter's modules_to_save."
                 )
         return {name: found for name, found in described.items() if found}
 

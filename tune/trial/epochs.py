@@ -265,6 +265,7 @@ class Epochs:
         can_pause = job.can_pause and job.judged and rung is not None and not (leaving or diverged)
         if checkpoint := bool((due or can_pause) and parts[0].keeps and not diverged):
             snapshot().write(TrialFolder(job.folder).epoch_checkpoint(epoch))
+            self.checkpointer.check_ranks_agree(snapshot())
         elif parts[0].keeps and epoch == self._first:
             snapshot()  # so that what cannot be stored is refused now, and not after hours
         if self._dist_context.rank == 0:

@@ -24,16 +24,8 @@ Key = tuple[str, str]
 
 
 def has_large_frozen_part(model: nn.Module) -> bool:
-    return (
-        sum(weight.numel() * weight.element_size() for weight in _frozen_parameters(model))
-        >= LEAST_FROZEN_BYTES
-    )
-
-
-def _frozen_parameters(model: nn.Module) -> list[torch.Tensor]:
-    return [
-        weight for weight in model.parameters() if not weight.requires_grad and tensors.has_checksum(weight)
-    ]
+    frozen = (w for w in model.parameters() if not w.requires_grad and tensors.has_checksum(w))
+    return sum(weight.numel() * weight.element_size() for weight in frozen) >= LEAST_FROZEN_BYTES
 
 
 class FrozenWeights:
@@ -45,24 +37,33 @@ class FrozenWeights:
     def __init__(self, job: Job, dist_context: DistContext, warn: Callable[[str], None]) -> None:
         self._job, self._dist_context, self._warn = job, dist_context, warn
         self._checksums: dict[Key, str] = {}
+        # The dtype of each, and whether it is sharded.
+        self._forms: dict[Key, tuple[torch.dtype, bool]] = {}
         self._stored: dict[Key, str] = {}
-        self._has_frozen = False
+        self._has_frozen = self.training = False
         # Those that training has changed, and those that the checkpoint to resume from holds itself.
         self.changed: set[Key] = set()
         self.loaded: set[Key] = set()
 
     def note(self, name: str, model: nn.Module) -> None:
-        """Takes note of the model's frozen weights, unless it has already."""
-        if self._job.evaluating or not (has_large_frozen_part(model) or adapters.find(model)):
+        """Takes note of the model's frozen weights, and again of any that set-up has since cast or sharded.
+
+        Of a model that is first kept in training, such as an average, only copies of frozen weights count.
+        """
+        possible = self._checksums if self.training else not self._job.evaluating
+        if not (possible and (has_large_frozen_part(model) or adapters.find(model))):
             return
-        frozen = _frozen_parameters(model)
-        self._has_frozen = True
-        constant = {*map(tensors.identity, [*frozen, *filter(tensors.has_checksum, model.buffers())])}
-        for key, tensor in plain_state_dict(model).items():
-            new = not any((name, key) in seen for seen in (self._checksums, self.changed, self.loaded))
-            ours = self._dist_context.rank == 0 or is_dtensor(tensor)
-            if new and ours and tensors.has_checksum(tensor) and tensors.identity(tensor) in constant:
-                self._checksums[name, key] = tensors.checksum(tensor)
+        self._has_frozen, known = True, set(self._checksums.values())
+        trainable = {tensors.identity(weight) for weight in model.parameters() if weight.requires_grad}
+        for own, tensor in plain_state_dict(model).items():
+            key, ours = (name, own), self._dist_context.rank == 0 or is_dtensor(tensor)
+            if not (ours and tensors.has_checksum(tensor)) or tensors.identity(tensor) in trainable:
+                continue
+            form = tensor.dtype, is_dtensor(tensor)
+            if self._forms.get(key) != form and key not in self.changed and key not in self.loaded:
+                self._forms[key], checksum = form, tensors.checksum(tensor)
+                if not self.training or checksum in known:
+                    self._checksums[key] = checksum
 
     def unchanged(self, name: str, state: Mapping[str, Any]) -> dict[Key, torch.Tensor]:
         """The entries of a state dict that are still frozen, as far as this rank can see."""
@@ -128,15 +129,16 @@ class FrozenWeights:
         differing = [key for key, digest in digests.items() if now.get(key) != digest]
         # The digest of a sharded tensor depends on the number of workers.
         changed = [key for key in differing if key in now and _workers(now[key]) == _workers(digests[key])]
+        stored = {key: read_frozen(self._job.frozen, name, key, digests[key]) for key in differing}
         loaded = (tensor for other in others for tensor in other.state_dict().values())
         copied = {*map(tensors.checksum, filter(tensors.has_checksum, loaded))} if changed else set()
-        if changed := [key for key in changed if tensors.checksum(state[key]) not in copied]:
+        changed = [key for key in changed if tensors.checksum(state[key]) not in copied]
+        if first := next((key for key in changed if not _is_cast_to(state[key], stored[key])), None):
             self._warn(
-                f"The frozen weights of {name} have changed since a checkpoint was taken ({changed[0]}). "
+                f"The frozen weights of {name} have changed since a checkpoint was taken ({first}). "
                 "Its trial goes on with the sweep's own copy of the old ones. A new trial starts from the "
                 "new ones, so the scores may not be comparable."
             )
-        stored = {key: read_frozen(self._job.frozen, name, key, digests[key]) for key in differing}
         return {key: state.get(key) for key in digests} | stored
 
     def _agree(self, own: Mapping[Key, tuple[str, bool]]) -> dict[Key, str]:
@@ -148,6 +150,13 @@ class FrozenWeights:
                 joined = "".join(rank[key][0] for rank in ranks)
                 digests[key] = f"{hashlib.sha256(joined.encode()).hexdigest()[:32]}-{len(ranks)}"
         return digests
+
+
+def _is_cast_to(tensor: torch.Tensor, stored: torch.Tensor) -> bool:
+    """Whether it will be the stored one once set-up has given the model its precision."""
+    if tensor.dtype == stored.dtype or tensor.shape != stored.shape:
+        return False
+    return is_dtensor(tensor) or tensors.equal(tensor.to(stored.dtype), stored)
 
 
 def _workers(digest: str) -> str:

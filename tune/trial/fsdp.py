@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from tune.trial.compat.torch import composed_modules
+
 # By class, or by the package that defines one. Their state dicts hold only the calling rank's part.
 _REFUSED = {
     "FullyShardedDataParallel": "FSDP1",
@@ -58,8 +60,16 @@ def local(tensor: Any) -> torch.Tensor:
 
 
 def _units(model: nn.Module) -> list[Any]:
-    unit = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
-    return [module for module in model.modules() if isinstance(module, unit)]
+    return [*filter(_is_unit, model.modules())]
+
+
+def _is_unit(module: nn.Module) -> bool:
+    return isinstance(module, getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ()))
+
+
+def is_in_use() -> bool:
+    """Whether any model in this process is sharded."""
+    return any(map(_is_unit, composed_modules()))
 
 
 def is_sharded(model: nn.Module) -> bool:
@@ -90,7 +100,8 @@ def empty_with_layout(whole: torch.Tensor, layout: dict[str, Any], examples: Ite
             if known.keys() >= set(layout["placements"]):
                 placements = [known[name] for name in layout["placements"]]
                 mesh = example.device_mesh
-                return empty(whole.shape, dtype=whole.dtype, device_mesh=mesh, placements=placements)
+                made = empty(whole.shape, dtype=whole.dtype, device_mesh=mesh, placements=placements)
+                return made.to(example.device)  # which is the CPU under offloading
     return None
 
 

@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from tune.fidelity import variable_in
+from tune.trial.compat.torch import composed_modules
 from tune.trial.fingerprints import Fingerprint, all_fingerprints, is_open_to_us
 from tune.trial.portable import GENERATORS, put_into
 from tune.trial.tensors import checksum, has_checksum
@@ -127,8 +128,15 @@ def _model_restorer(model: nn.Module) -> Restore:
     restore_members = _members_restorer([*model.modules(), *{id(one): one for one in settings}.values()])
     trainable = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
 
+    # `fully_shard` and parametrizations give a layer another class.
+    classes = [(module, type(module)) for module in model.modules() if module not in composed_modules()]
+
     def restore() -> None:
         restore_members()
+        for module, cls in classes:
+            composed_modules().pop(module, None)
+            if type(module) is not cls and not issubclass(cls, nn.modules.lazy.LazyModuleMixin):
+                module.__class__ = cls
         for parameter, flag in trainable:
             parameter.grad = None
             if parameter.requires_grad != flag:

@@ -45,8 +45,6 @@ class Target:
     device: torch.device
     # Gives DTensors on whose meshes the sharded ones are put. With none, they come back whole.
     sharded: Callable[[], Iterable[Any]] = tuple
-    # The caller copies the tensors, so those of a large checkpoint can stay in its file.
-    lazy: bool = False
 
 
 def split(value: Any, where: str, devices: bool = True) -> tuple[Any, Types]:
@@ -62,14 +60,14 @@ def split(value: Any, where: str, devices: bool = True) -> tuple[Any, Types]:
 
 
 def join(plain: Any, types: Types, target: Target) -> Any:
-    """The inverse of `split`, for data that has been written and read again."""
+    """The inverse of `split`, for data that has been written and read again. It may share its tensors."""
     _find_class.cache_clear()
     return _join(plain, types, target)
 
 
 def _join(plain: Any, types: Types, target: Target) -> Any:
     if types is None:
-        return plain if target.lazy else tensors.in_memory(plain)
+        return plain
     kind = types["kind"]
     if kind == "tensor":
         return _join_tensor(plain, types, target)
@@ -112,7 +110,7 @@ def _join_tensor(plain: Any, types: Mapping[str, Any], target: Target) -> Any:
     elif types["accelerated"]:
         tensor = tensors.moved(plain, target.device)
     else:
-        tensor = _join(plain, None, target)
+        tensor = plain
     if types["parameter"]:
         return nn.Parameter(tensor, types["requires_grad"])
     return tensor.requires_grad_(types["requires_grad"])
@@ -140,7 +138,7 @@ def put_into(target: Any, value: Any) -> Any:
     elif isinstance(target, torch.Tensor) and _alike(target, value):
         target.detach().copy_(value)
     elif isinstance(target, np.ndarray) and _alike(target, value) and target.flags.writeable:
-        target[...] = value
+        tensors.copy_array(target, value)
     elif isinstance(target, dict):
         entries = {key: put_into(target[key], item) if key in target else item for key, item in value.items()}
         target.clear()
@@ -223,7 +221,7 @@ def _verified(value: Any, plain: Any, types: dict[str, Any], where: str) -> tupl
     if cls.__module__ in ("builtins", "collections") or (hasattr(cls, "_make") and not _fields(value)):
         return plain, types
     try:
-        again = _join(plain, types, Target(torch.device("cpu"), lazy=True))
+        again = _join(plain, types, Target(torch.device("cpu")))
         whole = len(again) == len(value) and _fields(again).keys() == _fields(value).keys()
         whole = whole and (not isinstance(value, (dict, *_SEQUENCES)) or _same_attributes(value, again))
     except Exception:
@@ -321,12 +319,12 @@ def _split_array(value: np.ndarray | np.generic, where: str) -> tuple[Any, Types
     scalar, dtype = isinstance(value, np.generic), array.dtype
     common = dtype.kind in "biufc" and dtype.isnative and dtype.char not in "gG"
     if common or dtype.kind == "U":
-        # torch takes neither negative strides nor read-only memory.
-        plain = (
-            array.tolist()
-            if scalar or not common
-            else torch.from_numpy(np.require(array, None, ["C", "A", "W"]))
+        # torch takes neither read-only memory nor every stride.
+        fits = array.flags.writeable and array.flags.aligned
+        fits = (
+            common and fits and all(stride > 0 and stride % dtype.itemsize == 0 for stride in array.strides)
         )
+        plain = array.tolist() if scalar or not common else torch.from_numpy(array if fits else array.copy())
     elif dtype.kind == "O":
         plain, content = _split(array.ravel().tolist(), where, True)
     elif dtype.hasobject:

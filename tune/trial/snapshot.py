@@ -1,7 +1,7 @@
 """A trial's state at the end of an epoch, on its way into a checkpoint; and a checkpoint read whole."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,18 @@ class Snapshot:
     def sample(self) -> list[float]:
         """Some of the models' weights. With no model, some of any tensors."""
         return sample_of([self._entries.get(name) for name in self._compared])
+
+    def checksums(self, without: Container[str]) -> dict[str, list[str]]:
+        """By entry, those of the tensors that could be weights and are not sharded."""
+        return {
+            name: [
+                tensors.checksum(leaf)
+                for leaf in tensors.tensors_in(entry)
+                if tensors.has_checksum(leaf) and leaf.is_floating_point() and leaf.ndim
+            ]
+            for name, entry in self._entries.items()
+            if name not in without
+        }
 
     def set_aside(self, folder: Path) -> None:
         """Makes it safe from the code that runs until it is written. It does not wait for other ranks."""

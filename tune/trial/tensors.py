@@ -10,13 +10,15 @@ import ctypes
 import hashlib
 import mmap
 import re
+import sys
 import tempfile
+import weakref
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
@@ -29,20 +31,54 @@ LARGE = 2**24
 _PIECE = 2**22
 _SMALL = 2**12
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_C, _MADV_POPULATE_WRITE = ctypes.CDLL(None), 23
 _MAY_WRITE = re.compile(r"[a-z]\w*_|__setitem__|numpy")
 
 
-@dataclass
-class _MappedFile:
-    start: int
-    end: int
-    # False once its pages may have been written to, since giving them back would undo that.
-    unchanged: bool = True
+class Region:
+    """The part of a mapped file that holds some tensors. Its pages can be freed until one is written."""
+
+    def __init__(self, storages: Sequence[Any]) -> None:
+        # Inwards, since a page at its edge may hold another region's tensor too.
+        self._start = -(-min(storage.data_ptr() for storage in storages) // mmap.PAGESIZE) * mmap.PAGESIZE
+        end = max(storage.data_ptr() + storage.nbytes() for storage in storages)
+        self._length = (end - self._start) // mmap.PAGESIZE * mmap.PAGESIZE
+        self._storages = [weakref.ref(storage) for storage in storages]
+        self.unchanged = True
+        for storage in storages:
+            storage.region = self
+
+    def give_back(self) -> None:
+        """Frees the pages that have been read. They are read again when they are needed."""
+        # With no storage left, the addresses may belong to something else by now.
+        if self.unchanged and self._length > 0 and any(storage() is not None for storage in self._storages):
+            _advise(self._start, self._length, mmap.MADV_DONTNEED)
+
+    def hand_over(self) -> None:
+        """From now on, the user's code may write to whatever it has kept of these tensors."""
+        self.give_back()
+        self.unchanged = False
+
+    def leave_file(self) -> None:
+        """Reads the tensors that are still in use into memory, since their file will be deleted."""
+        self.hand_over()
+        for reference in self._storages:
+            if (storage := reference()) is not None:
+                del storage.region
+                start = storage.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
+                if sys.platform == "linux":
+                    _advise(start, storage.data_ptr() + storage.nbytes() - start, _MADV_POPULATE_WRITE)
+        self._storages = []
+
+
+def _advise(start: int, length: int, advice: int) -> None:
+    _C.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), advice)
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether its elements simply lie in its storage."""
-    if type(tensor) not in (torch.Tensor, nn.Parameter) or tensor.layout is not torch.strided:
+    """Whether its elements simply lie in its storage, as they also do for a subclass of `Parameter`."""
+    is_parameter = issubclass(type(tensor), nn.Parameter) and not nn.parameter.is_lazy(tensor)
+    if not (type(tensor) is torch.Tensor or is_parameter) or tensor.layout is not torch.strided:
         return False
     odd = tensor.is_meta or tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg()
     return not odd
@@ -75,43 +111,52 @@ def read(path: Path) -> Any:
     if path.stat().st_size < LARGE or not zipfile.is_zipfile(path):  # torch's first format cannot be mapped
         return torch.load(path, map_location="cpu", weights_only=True, mmap=False)
     # A small tensor, such as an optimizer's step, tends to be adopted, and would hold on to the file.
-    return replaced(mapped(path), lambda t: t.clone() if not is_plain(t) or t.nbytes < _SMALL else t)
+    return replaced(
+        mapped(path), lambda t: t.clone() if not is_plain(t) else moved(t) if t.nbytes < _SMALL else t
+    )
 
 
 def mapped(path: Path) -> Any:
+    """Each entry of a dict gets a region of its own. They lie one after the other in the file."""
     with torch.serialization.set_default_mmap_options(mmap.MAP_PRIVATE):
         stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    storages = [one.untyped_storage() for one in tensors_in(stored) if is_plain(one) and one.numel()]
-    if storages:
-        start = min(storage.data_ptr() for storage in storages) // mmap.PAGESIZE * mmap.PAGESIZE
-        file = _MappedFile(start, max(storage.data_ptr() + storage.nbytes() for storage in storages))
-        for storage in storages:
-            storage.mapped_file = file
+    for entry in stored.values() if isinstance(stored, dict) else [stored]:
+        new = (one for one in tensors_in(entry) if is_plain(one) and one.numel() and not is_mapped(one))
+        if storages := [*{one.untyped_storage(): None for one in new}]:
+            Region(storages)
     return stored
 
 
-def _file_of(tensor: Any) -> _MappedFile | None:
+def _region_of(tensor: Any) -> Region | None:
     plain = isinstance(tensor, torch.Tensor) and is_plain(tensor)
-    return getattr(tensor.untyped_storage(), "mapped_file", None) if plain else None
+    return getattr(tensor.untyped_storage(), "region", None) if plain else None
+
+
+def regions_in(value: Any) -> set[Region]:
+    return {region for tensor in tensors_in(value) if (region := _region_of(tensor))}
 
 
 def is_mapped(tensor: Any) -> bool:
-    return _file_of(tensor) is not None
+    return _region_of(tensor) is not None
 
 
-def give_back(tensor: torch.Tensor) -> None:
-    """Frees the pages that have been read of the tensor's file. They are read again when they are needed."""
-    if (file := _file_of(tensor)) and file.unchanged:
-        start, length = ctypes.c_void_p(file.start), ctypes.c_size_t(file.end - file.start)
-        ctypes.CDLL(None).madvise(start, length, mmap.MADV_DONTNEED)
+def give_back(tensor: Any) -> None:
+    if region := _region_of(tensor):
+        region.give_back()
 
 
-def hand_over(value: Any) -> None:
-    """From now on, the user's code may write to whatever it has kept of these mapped tensors."""
-    for tensor in tensors_in(value):
-        if file := _file_of(tensor):
-            give_back(tensor)
-            file.unchanged = False
+def copy_array(target: np.ndarray, source: np.ndarray) -> None:
+    """`target[...] = source`, for a source that may be a view of a mapped tensor."""
+    owner: Any = source
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if not is_mapped(owner) or not source.ndim:
+        target[...] = source
+        return
+    rows = max(1, _PIECE * len(source) // source.nbytes)
+    for start in range(0, len(source), rows):
+        target[start : start + rows] = source[start : start + rows]
+        give_back(owner)
 
 
 def pieces(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
@@ -149,17 +194,12 @@ def moved(tensor: torch.Tensor, device: torch.device | str = "cpu") -> torch.Ten
     return copy_into(torch.empty_like(tensor, device=device), tensor)
 
 
-def in_memory(value: Any) -> Any:
-    """Plain data with no tensor left in a file."""
-    return replaced(value, moved) if any(map(is_mapped, tensors_in(value))) else value
-
-
 def set_aside(tensors: Sequence[torch.Tensor], folder: Path) -> list[torch.Tensor]:
     """Copies on the CPU that later training cannot change. Large ones are in a file that has no name."""
     distinct = {identity(tensor): tensor.detach() for tensor in tensors}
     plain = {key: tensor for key, tensor in distinct.items() if is_plain(tensor) and not is_mapped(tensor)}
     copies = {
-        key: tensor for key, tensor in distinct.items() if (file := _file_of(tensor)) and file.unchanged
+        key: tensor for key, tensor in distinct.items() if (region := _region_of(tensor)) and region.unchanged
     }
     if sum(tensor.nbytes for tensor in plain.values()) >= LARGE:
         folder.mkdir(parents=True, exist_ok=True)
@@ -214,10 +254,10 @@ def _hashed(tensor: torch.Tensor, parts: Iterable[torch.Tensor]) -> str:
 
 class _Loading(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, file = kwargs or {}, _file_of(args[0]) if args else None
-        if file and _MAY_WRITE.fullmatch(getattr(function, "__name__", "")):
-            file.unchanged = False
-        elif file and function is torch.Tensor.to:
+        kwargs, region = kwargs or {}, _region_of(args[0]) if args else None
+        if region and _MAY_WRITE.fullmatch(getattr(function, "__name__", "")):
+            region.unchanged = False
+        elif region and function is torch.Tensor.to:
             example = function(args[0].new_empty(0), *args[1:], **kwargs)
             return copy_into(torch.empty_like(args[0], dtype=example.dtype, device=example.device), args[0])
         elif function is torch.Tensor.copy_ and torch.is_tensor(args[1]) and args[0].shape == args[1].shape:

@@ -136,8 +136,3 @@ def _wrapped_paths(model: nn.Module) -> set[str]:
 def _plain(key: str, wrapped: set[str]) -> str:
     parts = key.split(".")
     return ".".join(part for end, part in enumerate(parts, 1) if ".".join(parts[:end]) not in wrapped)
-
-
-def plain_path(model: nn.Module, path: str) -> str:
-    """The name that a part or a weight of the model has in `plain_state_dict`."""
-    return _plain(path, _wrapped_paths(model))

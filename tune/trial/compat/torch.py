@@ -172,6 +172,11 @@ def batches_yielded(iterator: Any) -> int | str:
     return getattr(iterator, "_num_yielded", "")
 
 
+def composed_modules() -> Any:
+    """torch's table of the modules that `fully_shard` and the like have changed. Each can enter it once."""
+    return getattr(sys.modules.get("torch.distributed._composable_state"), "_module_state_mapping", {})
+
+
 def replace_batch_sampler(loader: Any, batch_sampler: Any) -> None:
     """A loader that is made with a batch sampler has no `batch_size`, which scripts read."""
     vars(loader)["batch_sampler"] = batch_sampler

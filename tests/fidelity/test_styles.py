@@ -33,6 +33,7 @@ SWEEP = {
 
 def run_command(folder, words):
     multiprocessing.set_start_method(None, force=True)  # as in a new process
+    sys.dont_write_bytecode = True  # it goes by whole seconds, and a style rewrites a file faster
     os.chdir(folder)
     sys.argv[1:] = words
     runpy.run_module("tune.train", run_name="__main__")

@@ -50,10 +50,13 @@ def sample(tensor: torch.Tensor, count: int = _SAMPLED_ELEMENTS) -> torch.Tensor
     if not is_plain(tensor) or not tensor.untyped_storage().nbytes():  # FSDP frees a storage in place
         return torch.empty(0, device="cpu")
     flat = tensor.detach()
-    # Rows first, so that a large tensor which is not contiguous is never copied whole.
     flat = flat[:: max(1, len(flat) // count)] if flat.ndim > 1 else flat
     # An odd stride, or it would meet only a few columns.
-    return flat.reshape(-1)[:: flat.numel() // count | 1]
+    stride = flat.numel() // count | 1
+    if flat.is_contiguous() or stride == 1:
+        return flat.reshape(-1)[::stride]
+    places = torch.arange(0, flat.numel(), stride, device=flat.device)
+    return flat[torch.unravel_index(places, flat.shape)]  # where `reshape` would copy it whole
 
 
 def fingerprints(name: str, value: Any, restored: Container[int] = ()) -> dict[str, Fingerprint]:

@@ -51,7 +51,8 @@ class FrozenWeights:
         Of a model that is first kept in training, such as an average, only copies of frozen weights count.
         """
         possible = self._checksums if self.training else not self._job.evaluating
-        if not (possible and (has_large_frozen_part(model) or adapters.find(model))):
+        noted = any(owner == name for owner, _ in self._checksums)
+        if not (possible and (noted or has_large_frozen_part(model) or adapters.find(model))):
             return
         self._has_frozen, known = True, set(self._checksums.values())
         trainable = {tensors.identity(weight) for weight in model.parameters() if weight.requires_grad}

@@ -22,7 +22,7 @@ import torch
 from torch import nn
 
 from tune.trial import fsdp, tensors
-from tune.trial.compat.torch import copy_module_versions
+from tune.trial.compat.torch import copy_module_versions, is_made_again
 
 Types = dict[str, Any] | None
 
@@ -282,7 +282,8 @@ def _split_entries(
 
 
 def _split_mapping(value: Mapping[Any, Any], types: dict[str, Any], where: str, devices: bool) -> Any:
-    plain, types = _split_entries(value, types, where, devices)
+    entries = {key: item for key, item in value.items() if not is_made_again(key, item)}
+    plain, types = _split_entries(entries, types, where, devices)
     if isinstance(value, defaultdict):
         types["factory"] = _split_factory(value.default_factory, where)
     if type(value) not in (dict, OrderedDict, Counter):

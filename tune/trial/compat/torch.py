@@ -132,7 +132,7 @@ def save_compiler_state() -> Callable[[], None]:
 
 def _settings() -> dict[tuple[str, str], Any]:
     """Those of `torch._dynamo.config` and the like. In newer releases they end with the trial's context."""
-    found = {}
+    found: dict[tuple[str, str], Any] = {}
     for name in [name for name in [*sys.modules] if name.endswith("config") and name.startswith("torch.")]:
         entries = (
             sys.modules[name]._config if isinstance(sys.modules[name], _config_module.ConfigModule) else {}
@@ -180,6 +180,15 @@ def composed_modules() -> Any:
 def replace_batch_sampler(loader: Any, batch_sampler: Any) -> None:
     """A loader that is made with a batch sampler has no `batch_size`, which scripts read."""
     vars(loader)["batch_sampler"] = batch_sampler
+
+
+def is_made_again(key: Any, value: Any) -> bool:
+    """For an entry of a state dict. In torch 2.9, `SWALR` has a function there that it does not need."""
+    return (
+        isinstance(key, str)
+        and key == "anneal_func"
+        and getattr(value, "__module__", None) == "torch.optim.swa_utils"
+    )
 
 
 def copy_module_versions(source: Mapping[Any, Any], target: Any) -> None:

@@ -1,9 +1,9 @@
 """The one rule for scores, rungs and divergence. Workers and the driver both apply it."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 
@@ -18,6 +18,15 @@ class Objective:
     rungs: Sequence[int] = ()
     # None scores the best epoch. A number scores the mean of that many last values.
     window: int | None = None
+    # The path of the parameter that gives each trial its own `epochs`. The sweep's is then the largest.
+    epochs_from: str | None = None
+
+    def ending_at(self, epochs: int) -> "Objective":
+        """The objective of a trial with a last epoch of its own, which has only the rungs before that.
+
+        At a rung that is its last epoch it does not compete, or it would take a place that it cannot use.
+        """
+        return replace(self, epochs=epochs, rungs=self.rungs[: bisect_left(self.rungs, epochs)])
 
     def cost(self, score: float) -> float:
         """The score turned so that lower is better in both modes."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from tune.analysis.dimensions import Dimension
@@ -65,6 +65,9 @@ def advise(
         if importance is None or not values or importance.fit < NOISY_FIT:
             continue
         if crowded := _crowded(dimension, values, normalized_ranks, importance):
+            is_length = dimension.node.path == state.objective.epochs_from
+            if is_length and crowded.wider and crowded.wider[0] < dimension.node.written.get("round", 1):
+                crowded = replace(crowded, wider=None)  # it could be rounded to no epochs at all
             advice.append(crowded)
         elif not regions and _is_idle(dimension, values, importance):
             advice.append(Idle(dimension))

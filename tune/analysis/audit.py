@@ -63,14 +63,19 @@ def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialSta
     curves = [_costs_so_far(run) for run in whole if run.status == "completed"]
     if len(curves) < _FEWEST_CURVES:
         return Audit(pairs, missed, len(curves), {}, None)
-    final, agreement, safe = [curve[config.epochs] for curve in curves], {}, []
+    agreement, safe = {}, []
     for epoch in range(1, config.epochs):
-        if all(epoch in curve for curve in curves):
-            early = [curve[epoch] for curve in curves]
+        # A trial that is complete by then would agree with itself.
+        longer = [curve for curve in curves if epoch < next(reversed(curve))]
+        if len(longer) >= _FEWEST_CURVES and all(epoch in curve for curve in longer):
+            early, final = (
+                [curve[epoch] for curve in longer],
+                [next(reversed(curve.values())) for curve in longer],
+            )
             agreement[epoch] = _spearman(early, final)
             # The trial that ends best must be able to pass a rung at this epoch.
             ahead = sum(cost < early[final.index(min(final))] for cost in early)
-            passes = ahead < len(curves) / (config.asha.factor if config.asha else 1)
+            passes = ahead < len(longer) / (config.asha.factor if config.asha else 1)
             if agreement[epoch] >= _PREDICTIVE and (passes or not missed):
                 safe.append(epoch)
     present = config.asha.grace if config.asha else 1
@@ -83,7 +88,7 @@ def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialSta
 
 
 def _costs_so_far(run: TrialState) -> dict[int, float]:
-    """From the first epoch with a score to the sweep's last, also for a loop that ended itself sooner."""
+    """From the first epoch with a score to the trial's last, also for a loop that ended itself sooner."""
     objective = run.running_score.objective
     running_score, values, costs = (
         RunningScore(objective),

@@ -46,7 +46,7 @@ def _settings(record: Record) -> dict[str, Any]:
 def _shortened(data: dict[str, Any]) -> dict[str, Any]:
     """Leave out the settings that have their default values."""
     required = {key: data[key] for key in ("trainable", "metric", "mode", "epochs")}
-    usual = SweepConfig.from_data(required | {"trials": 1}).to_data()
+    usual = SweepConfig.from_data(required | {"trials": 1, "epochs": 1}).to_data()
     stated = {*required, "trials", "name", "params"}
     return {key: value for key, value in data.items() if key in stated or value != usual.get(key)}
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from statistics import fmean
 
+from tune.scoring import Objective
 from tune.storage.state import SweepState, TrialState
 
 
@@ -15,7 +16,7 @@ def normalized_ranks(state: SweepState) -> dict[int, float]:
     costs = {
         trial.number: stages
         for trial in state.finished
-        if trial.score is not None and (stages := _costs_by_stage(trial))
+        if trial.score is not None and (stages := _costs_by_stage(trial, state.objective))
     }
     order = sorted(costs, key=lambda number: -len(costs[number]))
     for stage in range(len(state.objective.rungs) + 1):
@@ -31,10 +32,10 @@ def normalized_ranks(state: SweepState) -> dict[int, float]:
     return {number: 1 - (place + 0.5) / len(order) for place, tie in shared for _, number in tie}
 
 
-def _costs_by_stage(trial: TrialState) -> list[float]:
-    objective, reached = trial.running_score.objective, trial.running_score.rung_scores
+def _costs_by_stage(trial: TrialState, objective: Objective) -> list[float]:
+    reached = trial.running_score.rung_scores
     scores = [reached[rung] for rung in objective.rungs if rung in reached]
     if trial.status == "completed" and trial.score is not None:
-        # A loop that ended itself early has the same score at every later rung.
+        # A trial that is short, or ended itself early, has the same score at every later rung.
         scores += [trial.score] * (len(objective.rungs) + 1 - len(scores))
     return [objective.cost(score) for score in scores]

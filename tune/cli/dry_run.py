@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from tune.cli.plan import duration, expected_epochs, summary
+from tune.cli.plan import duration, expected_epochs, lengths, summary
 from tune.config import SweepConfig
 from tune.executors.simulated import controller_in_memory
 from tune.fidelity import Comparison, fallback_warning
@@ -68,7 +68,7 @@ def dry_run_branches(config: SweepConfig) -> bool:
     print("\nOne epoch on each branch, on one worker", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         objective, threads = (
-            Objective(config.metric, config.mode, config.epochs),
+            Objective(config.metric, config.mode, config.epochs, epochs_from=config.epochs_from),
             threads_for(config.resources.cpus),
         )
         runner = DryRunner(config.trainable, objective, config.seed, threads, Path(scratch), config.torchrun)
@@ -138,7 +138,7 @@ def _estimate(config: SweepConfig, runs: list["DryRun"]) -> str:
     setup = fmean(later or [0]) if config.warm else first
     epoch = fmean(run.seconds for run in runs)
     if (trials := planned_trials(config)) is None:
-        return f"A trial that is not stopped takes about {duration(setup + epoch * config.epochs)}."
+        return f"A trial that is not stopped takes about {duration(setup + epoch * fmean(lengths(config)))}."
     total = first + setup * trials + epoch * expected_epochs(config, trials)
     fitting = int((os.cpu_count() or 1) / (config.resources.cpus * config.resources.workers))
     at_once = min(trials, config.concurrency or max(1, fitting))

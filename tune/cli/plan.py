@@ -1,7 +1,10 @@
 """A space in words: its settings, its parameter tree and some sample trials."""
 
 import random
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -12,8 +15,9 @@ from tune.search.proposer import planned_trials
 from tune.space.grammar import kind_of
 from tune.space.scales import Steps
 from tune.space.tree import Choice, Group, Node, Range, Reference
-from tune.space.values import MISSING
+from tune.space.values import MISSING, look_up
 from tune.space.writing import brief
+from tune.storage.state import TrialState
 
 
 def draw_trial(config: SweepConfig, number: int) -> dict[str, Any]:
@@ -71,6 +75,8 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
     yield "Resources", f"workers {resources.workers}, each with cpus {resources.cpus:g} and gpus {gpus}"
     if limits := list(_limits(config)):
         yield "Limits", ", ".join(limits)
+    if config.epochs_from:
+        yield "Length", f"params.{config.epochs_from} is each trial's last epoch, at most {config.epochs}"
     if config.asha and config.rungs:
         rungs = ", ".join(map(str, config.rungs))
         yield (
@@ -80,13 +86,16 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
     elif config.scheduler:
         yield "Stopping", f"by {config.scheduler.type}"
     else:
-        yield "Rungs", f"none: every trial trains to epoch {config.epochs}"
+        end = "its last epoch" if config.epochs_from else f"epoch {config.epochs}"
+        yield "Rungs", f"none: every trial trains to {end}"
     if trials:
-        full, expected = trials * config.epochs, round(expected_epochs(config, trials))
+        full, expected = round(trials * fmean(lengths(config))), round(expected_epochs(config, trials))
+        expected = min(expected, full)  # both come from samples, if the length is searched
         saving = (
             f"about {expected:,}, against {full:,} to train every trial ({1 - expected / full:.0%} saved)"
         )
-        yield "Epochs", saving if config.rungs else f"{'at most ' * bool(config.scheduler)}{full:,}"
+        about = "about " * (len({*lengths(config)}) > 1)
+        yield "Epochs", saving if config.rungs else f"{'at most ' * bool(config.scheduler)}{about}{full:,}"
 
 
 def _limits(config: SweepConfig) -> Iterator[str]:
@@ -165,6 +174,18 @@ def _default(node: Range | Choice) -> str:
 _SIMULATED_TRIALS = 300
 
 
+def lengths(config: SweepConfig) -> list[int]:
+    """The last epochs of a fair sample of trials, or of all if the sweep runs every configuration."""
+    if config.epochs_from is None:
+        return [config.epochs]
+    size = config.params.size
+    if size and size <= min(_SIMULATED_TRIALS, planned_trials(config) or size):
+        drawn = list(config.params.grid())
+    else:
+        drawn = [draw_trial(config, number) for number in range(_SIMULATED_TRIALS)]
+    return [int(look_up(params, config.epochs_from)) for params in drawn]
+
+
 def expected_epochs(config: SweepConfig, trials: int) -> float:
     """Simulates sweeps whose trials come in no order of merit, and keep their rank from rung to rung.
 
@@ -172,7 +193,7 @@ def expected_epochs(config: SweepConfig, trials: int) -> float:
     For a scheduler other than ASHA this is the upper bound.
     """
     if not config.rungs:
-        return trials * config.epochs
+        return trials * fmean(lengths(config))
     simulated, ends = min(trials, _SIMULATED_TRIALS), [*config.rungs, config.epochs]
     # One simulated epoch stands for all those up to the next rung.
     objective = Objective("loss", "min", len(ends), range(1, len(ends)))
@@ -184,9 +205,19 @@ def expected_epochs(config: SweepConfig, trials: int) -> float:
         "sampler": "random",
     }
     settings |= {"trials": simulated, "asha": config.to_data()["asha"], "params": {"x": {"uniform": [0, 1]}}}
+    if config.epochs_from:
+        counts = Counter(lengths(config))
+        options = [{"stages": bisect_left(ends, length) + 1, "epochs": length} for length in counts]
+        settings["params"]["length"] = {"choice": options, "weights": [*counts.values()]}
+        objective = replace(objective, epochs_from="length.stages")
+
+    def trained(trial: TrialState) -> int:
+        last = trial.params["length"]["epochs"] if config.epochs_from else config.epochs
+        return int(min(ends[trial.epoch - 1], last))
+
     stand_in, totals = SweepConfig.from_data(settings), []
     for seed in range(min(_SIMULATED_TRIALS // simulated, 30)):
         controller = controller_in_memory(stand_in.model_copy(update={"seed": seed}), objective)
         SimulatedExecutor(lambda job, epoch: job.params["x"]).run_all(controller)
-        totals.append(sum(ends[trial.epoch - 1] for trial in controller.record.state.trials))
+        totals.append(sum(map(trained, controller.record.state.trials)))
     return fmean(totals) * trials / simulated

@@ -5,11 +5,12 @@ import math
 import re
 from collections import Counter
 
+from tune.config.length import extreme_values, names_the_length
 from tune.config.sweep_config import SweepConfig
 from tune.space.diagnostics import Diagnostics
 from tune.space.scales import Steps
 from tune.space.tree import Choice, Distribution, Range
-from tune.space.values import MISSING
+from tune.space.values import MISSING, is_number
 from tune.space.writing import brief
 
 _LOWER_IS_BETTER = {
@@ -41,6 +42,7 @@ def lint(config: SweepConfig, diagnostics: Diagnostics) -> None:
         _default(node, diagnostics)
     _mode(config, diagnostics)
     _size(config, diagnostics)
+    _length(config, diagnostics)
     _window(config, diagnostics)
     _stopping(config, diagnostics)
     _first_trials(config, diagnostics)
@@ -106,6 +108,16 @@ def _size(config: SweepConfig, diagnostics: Diagnostics) -> None:
     if size and config.sampler.type == "grid" and config.trials and size >= 2 * config.trials:
         what = f"the grid has {size:,} configurations, and trials: {config.trials} covers only a part of it"
         diagnostics.warn(("trials",), what, "Leave trials out to run them all, or use sampler: qmc.")
+
+
+def _length(config: SweepConfig, diagnostics: Diagnostics) -> None:
+    searched = {node.path: node for node in config.params.distributions if names_the_length(node.path)}
+    for path, node in searched.items() if config.epochs_from is None else ():
+        values = [value for _, value in extreme_values(config.params.root, path) if is_number(value)]
+        if (longest := max(values, default=0)) > config.epochs:
+            what = f"this can be {brief(longest)}, but epochs: {config.epochs} ends every trial before that"
+            fix = f"To give each trial its own length, write epochs: ${{params.{path}}}"
+            diagnostics.warn(node.keys, what, fix)
 
 
 def _window(config: SweepConfig, diagnostics: Diagnostics) -> None:

@@ -27,6 +27,7 @@ def _schema() -> dict[str, Any]:
     for model in (schema, *schema["$defs"].values()):
         model["properties"] = {key: _setting(rule) for key, rule in model["properties"].items()}
     del schema["properties"]["name"]["default"]  # it is the file's stem
+    schema["properties"]["epochs"]["anyOf"].append({"type": "object", **_VALUE})
     schema["properties"] |= {
         "params": {"description": "What the trainable gets. Any value may be a distribution.", **_VALUE},
         "first_trials": {

@@ -280,7 +280,7 @@ class Settings(Section):
     metric: Text = _key("The reported name that trials are compared by.", "val/accuracy")
     mode: Literal["min", "max"] = _key("Whether the lowest or the highest value wins.", "max")
     trials: Count | None = _key("How many trials to run.", 24, None)
-    epochs: Count = _key("The most epochs that a trial trains.", 9)
+    epochs: Count = _key("The most epochs that a trial trains. ${params.NAME} gives each trial its own.", 9)
     name: Text = _key("Names the sweep's parent folder and its MLflow experiment.", "digits", "sweep")
     output: Text = _key("The root folder or URI of all sweeps.", "sweeps", "sweeps")
     seed: Whole = _key("Seeds the sampler and the trials.", 0, 0, ge=0, lt=2**32)

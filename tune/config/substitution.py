@@ -4,6 +4,7 @@ import os
 import re
 from typing import Any
 
+from tune.config.length import move_distribution_to_params
 from tune.errors import did_you_mean
 from tune.space import bounds, scalars
 from tune.space.diagnostics import Diagnostics, Keys, Table, Unreadable
@@ -21,6 +22,7 @@ _FORMS = "Write ${params.NAME} or ${env:NAME}. Under params, {literal: ...} keep
 
 
 def substitute(document: Table, diagnostics: Diagnostics) -> None:
+    move_distribution_to_params(document, diagnostics)  # first, so that ${epochs} refers to it
     characters = 0
 
     def visit(value: Any, keys: Keys) -> Any:
@@ -59,6 +61,8 @@ def _value(name: str, keys: Keys, document: Table, typed: bool) -> Any:
     if variable := _ENVIRONMENT.fullmatch(name):
         text = _environment(variable[1], variable[2], keys)
         return scalars.resolve(text) if typed and text and keys != ("mlflow", "uri") else text
+    if name.startswith("params.") and keys == ("epochs",):
+        return f"${{{name}}}"
     if name.startswith("params.") or name in _SHARED_SETTINGS:
         if keys[0] != "params" or keys[-1] == "default":
             raise Unclear(f"${{{name}}} can only be the value of a parameter", "Write the value itself here.")

@@ -1,5 +1,6 @@
 """A space that has passed every check."""
 
+import copy
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import ConfigDict
 
 from tune.config.first_trials import complete_first_trials
 from tune.config.from_python import from_python
+from tune.config.length import length_parameter, longest_trial, move_distribution_to_params
 from tune.config.settings import Median, Plugin, Settings
 from tune.config.validation import check_settings, stored_settings
 from tune.errors import InputError
@@ -29,6 +31,8 @@ class SweepConfig(Settings):
 
     params: SearchSpace
     first_trials: list[dict[str, Any]]
+    # The path of the parameter that gives each trial its last epoch. `epochs` is then its largest value.
+    epochs_from: str | None = None
     source: Path | None = None
     warnings: tuple[str, ...] = ()
 
@@ -38,6 +42,10 @@ class SweepConfig(Settings):
             and self.params == other.params
             and self.to_data() == other.to_data()
         )
+
+    @property
+    def written_epochs(self) -> int | str:
+        return self.epochs if self.epochs_from is None else f"${{params.{self.epochs_from}}}"
 
     @property
     def rungs(self) -> tuple[int, ...]:
@@ -69,7 +77,7 @@ class SweepConfig(Settings):
     def to_data(self) -> dict[str, Any]:
         """The space as a file would hold it, with defaults, `extends` and the environment filled in."""
         settings = Settings.model_construct(**{key: getattr(self, key) for key in Settings.model_fields})
-        data = settings.model_dump(exclude_none=True)
+        data = settings.model_dump(exclude_none=True) | {"epochs": self.written_epochs}
         data |= {key: False for key in ("asha", "mlflow") if key not in data}
         first_trials = {"first_trials": plain(self.first_trials)} if self.first_trials else {}
         return data | {"params": self.params.to_data()} | first_trials
@@ -89,18 +97,22 @@ class SweepConfig(Settings):
         """Like `from_data`, but a setting that today's rules would refuse is taken as it was stored."""
         diagnostics = Diagnostics(SourceLocation("space"))
         diagnostics.document = document = from_python(data, diagnostics.home, diagnostics)
-        settings = stored_settings(document, diagnostics)
+        settings = stored_settings(_with_plain_epochs(document), diagnostics)
         params = SearchSpace(
             build_tree(document.get("params", {}), diagnostics), plain(document.get("params", {}))
         )
-        diagnostics.raise_errors()
         first_trials = plain(document.get("first_trials", []))
-        return SweepConfig.model_construct(**dict(settings), params=params, first_trials=first_trials)
+        length = _length(document, params, first_trials, diagnostics)
+        diagnostics.raise_errors()
+        return SweepConfig.model_construct(
+            **(dict(settings) | length), params=params, first_trials=first_trials
+        )
 
 
 def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
     _move_scheduler_to_asha(document, diagnostics)
-    settings = check_settings(document, diagnostics)
+    move_distribution_to_params(document, diagnostics)
+    settings = check_settings(_with_plain_epochs(document), diagnostics)
     written = document.get("params", {})
     params = SearchSpace(build_tree(written, diagnostics), plain(written))
     check_references(params.root, diagnostics)
@@ -111,8 +123,28 @@ def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
     if settings and settings.sampler.type == "grid":
         _check_grid(params, diagnostics)
     diagnostics.raise_errors()
+    # Only now, since a parameter that could not be read would look like a wrong length.
+    length = _length(document, params, first_trials, diagnostics)
+    diagnostics.raise_errors()
     assert settings is not None
-    return SweepConfig.model_construct(**dict(settings), params=params, first_trials=first_trials)
+    return SweepConfig.model_construct(**(dict(settings) | length), params=params, first_trials=first_trials)
+
+
+def _with_plain_epochs(document: Table) -> Table:
+    """For checking the settings, which know `epochs` only as a number."""
+    if length_parameter(document.get("epochs")) is None:
+        return document
+    settings = copy.copy(document)
+    settings["epochs"] = 1
+    return settings
+
+
+def _length(
+    document: Table, params: SearchSpace, first_trials: list[dict[str, Any]], diagnostics: Diagnostics
+) -> dict[str, Any]:
+    if (path := length_parameter(document.get("epochs"))) is None:
+        return {}
+    return {"epochs": longest_trial(path, params, first_trials, diagnostics), "epochs_from": path}
 
 
 def short_name(name: str) -> str:

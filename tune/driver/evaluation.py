@@ -61,7 +61,7 @@ def evaluate(
     job = Job(
         trainable,
         trial.params,
-        RunningScore(record.state.objective),
+        RunningScore(trial.running_score.objective),
         record.folder.trial(trial.number).path,
         workdir,
         number=trial.number,

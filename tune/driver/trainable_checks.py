@@ -74,7 +74,9 @@ class TrainableChecks:
 
     def weights_tell(self, state: SweepState) -> bool:
         """False once a trial has run to its end with the same weights, so they are not what it trains."""
-        first = next((trial for trial in state.finished if trial.status == "completed"), None)
+        completed = (trial for trial in state.finished if trial.status == "completed")
+        # A trial whose own length is one epoch shows nothing, but a longer one may.
+        first = next((trial for trial in completed if trial.max_epochs >= min(2, self._config.epochs)), None)
         if (
             first is None
             or len(first.epochs) < 2

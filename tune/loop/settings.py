@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from tune.errors import InputError, did_you_mean
+from tune.trial import Trial
 
 # A name, a mapping with `type`, or a Python object. `components.py` checks these.
 Spec = Any
@@ -133,6 +134,19 @@ class Settings(Recipe):
     save: Save = Save()
     log_every: PositiveInt | None = None
     callbacks: Spec = None
+
+
+def without_length(given: Mapping[str, Any], trial: Trial) -> dict[str, Any]:
+    """Leaves out the parameter that sets the trial's length, which the loop takes from the trial."""
+    epochs = given.get("epochs")
+    if trial.epochs_from is None and isinstance(epochs, int | float) and epochs < trial.max_epochs:
+        raise InputError(
+            f"tune.fit: epochs is {epochs}, but the trial has {trial.max_epochs}. "
+            "In the space file, write epochs: ${params.epochs}"
+        )
+    path = trial.epochs_from or "epochs"
+    names = {path, path.partition(".")[0]} - Settings.model_fields.keys()
+    return {key: value for key, value in given.items() if key not in names}
 
 
 def read_settings(given: Mapping[str, Any]) -> Settings:

@@ -14,7 +14,7 @@ from tune.loop.measuring import Meter
 from tune.loop.optimization import Optimization
 from tune.loop.predictions import write_predictions
 from tune.loop.saving import save_checkpoints
-from tune.loop.settings import read_settings
+from tune.loop.settings import read_settings, without_length
 from tune.loop.stages import Stages
 from tune.loop.state import Loop
 from tune.trial import Trial
@@ -27,7 +27,7 @@ def train(params: Mapping[str, Any], trial: Trial) -> None:
 
 def fit(trial: Trial, /, **settings: Any) -> nn.Module:
     """Trains for as long as the trial lasts, and returns the model. `docs/fit.md` lists the settings."""
-    loop = Loop(trial, read_settings(settings))
+    loop = Loop(trial, read_settings(without_length(settings, trial)))
     averages = Averages(loop)
     evaluation = Evaluation(loop, averages)
     if trial.evaluating:

@@ -40,7 +40,8 @@ def curves(record: Record) -> Plot:
     # Each trial counts alike, or the many late epochs would push every start off the chart.
     heights = [[value for _, value in points] for _, _, points in lines if points]
     scores = score_ruler([end(values) for values in heights for end in (min, max)], config.mode)
-    plot = Plot("Learning curves", Ruler(1, config.epochs, whole=True), scores).frame("epoch")
+    last = max([config.epochs, *(trial.epoch for trial, _, _ in lines)])  # a resume may have shortened it
+    plot = Plot("Learning curves", Ruler(1, last, whole=True), scores).frame("epoch")
     for rung in config.rungs:
         plot.marks.append(Mark(f"M{plot.across(rung)} 16V{plot.floor + 16}", "rung"))
         plot.labels.append(Label(plot.across(rung), 11, "rung"))

@@ -66,7 +66,8 @@ def plan(record: Record, resumed: bool) -> list[str]:
 def of_epoch(record: Record, event: Trained) -> str:
     values = "  ".join(f"{name} {formatting.score(value)}" for name, value in event.values.items())
     trial = "" if record.header.kind == "single" else f"trial {event.number}  "
-    return f"{trial}epoch {event.epoch}/{record.config.epochs}  {values}  {event.seconds:.1f}s"
+    last = record.state.trials[event.number].max_epochs
+    return f"{trial}epoch {event.epoch}/{last}  {values}  {event.seconds:.1f}s"
 
 
 def of_end(record: Record, event: Ended) -> str:
@@ -166,12 +167,12 @@ def result(record: Record, trial: TrialState) -> str:
 
 
 def savings(record: Record) -> list[str]:
-    trials, epochs = record.state.trials, record.config.epochs
+    trials = record.state.trials
     counts, sentences = Counter(str(trial.status) for trial in trials), []
     if counts["stopped"]:
-        saved = sum(epochs - len(trial.epochs) for trial in trials if trial.status == "stopped")
+        saved = sum(trial.max_epochs - trial.epoch for trial in trials if trial.status == "stopped")
         stopper = record.config.scheduler_name.replace("median", "The median rule")
-        share = saved / (epochs * len(trials))
+        share = saved / sum(trial.max_epochs for trial in trials)
         sentences.append(
             f"{stopper} stopped {formatting.count(counts['stopped'], 'trial')} "
             f"and saved {share:.0%} of the epochs."

@@ -200,7 +200,7 @@ def _table(record: Record, sections: dict[str, list[TrialState]], width: int) ->
             cells = [
                 str(trial.number),
                 trial.status,
-                f"{len(trial.epochs)}/{config.epochs}",
+                f"{len(trial.epochs)}/{trial.max_epochs}",
                 formatting.score(trial.score),
             ]
             cells += [formatting.value(own[path], 16) if path in own else "" for path in paths]

@@ -20,7 +20,9 @@ from tune.storage.upgrade import read_stored_space
 
 def objective_of(config: SweepConfig) -> Objective:
     window = None if config.score.kind == "best" else config.score.window
-    return Objective(config.metric, config.mode, config.epochs, config.decision_epochs, window)
+    return Objective(
+        config.metric, config.mode, config.epochs, config.decision_epochs, window, config.epochs_from
+    )
 
 
 class Record:

@@ -6,10 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tune.scoring import Objective, RunningScore
+from tune.space.values import look_up
 from tune.storage import events
 from tune.storage.events import Checked, Decided, Event, Origin, Shortcut, Status, SweepStatus, Trained
 
 UNFINISHED = ("running", "waiting", "interrupted")
+
+
+def trial_objective(sweep: Objective, params: dict[str, Any]) -> Objective:
+    """The sweep's objective, as it holds for the trial with these parameters."""
+    return sweep if sweep.epochs_from is None else sweep.ending_at(int(look_up(params, sweep.epochs_from)))
 
 
 @dataclass
@@ -79,6 +85,11 @@ class TrialState:
     def epoch(self) -> int:
         """The last epoch that it has trained, or 0."""
         return len(self.epochs)
+
+    @property
+    def max_epochs(self) -> int:
+        """The epoch with which it is complete."""
+        return self.running_score.objective.epochs
 
     def curve(self, name: str | None = None) -> dict[int, float]:
         """The values reported under a name, by epoch. By default those of the sweep's metric."""
@@ -180,7 +191,12 @@ class SweepState:
         match event:
             case events.Proposed(number, params, origin, retry_of, seed):
                 trial = self.unfinished[number] = TrialState(
-                    number, params, origin, RunningScore(self.objective), retry_of, seed
+                    number,
+                    params,
+                    origin,
+                    RunningScore(trial_objective(self.objective, params)),
+                    retry_of,
+                    seed,
                 )
                 self.trials.append(trial)
             case events.Started(number, slot):

@@ -18,7 +18,7 @@ _FORMAT_1_KEYS: dict[str, Any] = {
 # For each format, the keys of its space.yaml and their types.
 SPACE_KEYS = {
     1: _FORMAT_1_KEYS,
-    2: _FORMAT_1_KEYS | {"scheduler": str | dict, "callbacks": list, "torchrun": bool},
+    2: _FORMAT_1_KEYS | {"epochs": int | str, "scheduler": str | dict, "callbacks": list, "torchrun": bool},
 }
 
 # For each format, what turns its space into the next format's.

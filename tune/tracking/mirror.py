@@ -153,7 +153,10 @@ class Mirror:
             "mlflow.source.git.commit": launch.git and launch.git.commit,
         }
         self._runs.log(
-            run, metrics, {"metric": config.metric, "mode": config.mode, "epochs": config.epochs}, tags
+            run,
+            metrics,
+            {"metric": config.metric, "mode": config.mode, "epochs": config.written_epochs},
+            tags,
         )
         if not run.tags.get(_SYNCED, "").startswith(stage):
             self._runs.set_status(run, _STATUS[state.status], state.latest)

@@ -61,7 +61,12 @@ def _save(record: Record, kept: Checkpoint, folder: Path) -> None:
 
     (trainable, workdir), trial = record.find_trainable(), kept.trial
     job = Job(
-        trainable, trial.params, RunningScore(record.state.objective), folder.parent, workdir, trial.number
+        trainable,
+        trial.params,
+        RunningScore(trial.running_score.objective),
+        folder.parent,
+        workdir,
+        trial.number,
     )
     job = replace(job, torchrun=record.config.torchrun)
     save_model(capture(replace(job, seed=kept.seed, checkpoint=kept.path, frozen=record.frozen)), folder)

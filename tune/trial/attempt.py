@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from tune.protocol import Channel, Exited, Job, Warned, fixed_seed_warning
+from tune.space.values import look_up
 from tune.storage.layout import TrialFolder
 from tune.system.files import is_disk_full
 from tune.system.redaction import redact
@@ -48,6 +49,8 @@ def attempt(
 ) -> Exited:
     """Runs the trainable, and sends and returns how it ended. `reraise` lets a debugger see the error."""
     params = WatchedParams(job.params)
+    if length := job.running_score.objective.epochs_from:
+        look_up(params, length)  # the sweep reads it, so the loop need not
     epochs: Epochs | None = None
     left_changed: list[str] = []
 

@@ -23,6 +23,7 @@ from tune.protocol import (
 from tune.scoring import Objective, RunningScore
 from tune.storage.frozen import FrozenFolder
 from tune.storage.layout import SweepFolder, TrialFolder
+from tune.storage.state import trial_objective
 from tune.trial.attempt import attempt
 from tune.trial.devices import choose_device
 from tune.trial.distributed import DistContext
@@ -166,10 +167,12 @@ class DryRunner:
         channel = _Recording(Path(tempfile.mkdtemp(dir=self._job.folder)))
         if files is not None and files.exists():
             shutil.copytree(files, channel.folder.files, symlinks=True)
+        objective = trial_objective(self._objective, job.get("params", self._job.params))
+        job |= {"running_score": RunningScore(objective), "last_epoch": min(epochs, objective.epochs)}
         began = time.monotonic()
         with printing_to(channel.folder.log):
             channel.exited = run(
-                replace(self._job, folder=channel.folder.path, last_epoch=epochs, **job),
+                replace(self._job, folder=channel.folder.path, **job),
                 self._dist_context,
                 channel,
             )

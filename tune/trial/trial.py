@@ -31,6 +31,7 @@ class Trial:
         rank: This worker's place among the trial's workers, from 0.
         world_size: How many workers train this trial.
         max_epochs: How many epochs the trial has if it is not stopped early.
+        epochs_from: The dotted path of the parameter that sets `max_epochs`, if one does.
         metric: The name of the reported value that the sweep optimizes.
         mode: Whether the metric is better at its `min` or its `max`.
         evaluating: True when the trainable is called only to score a checkpoint.
@@ -46,6 +47,7 @@ class Trial:
         self.rank: int = dist_context.rank
         self.world_size: int = dist_context.size
         self.max_epochs: int = job.running_score.objective.epochs
+        self.epochs_from: str | None = job.running_score.objective.epochs_from
         self.metric: str = job.running_score.objective.metric
         self.mode: str = job.running_score.objective.mode
         self.evaluating: bool = job.evaluating

@@ -41,8 +41,8 @@ def _is_trusted(state: SweepState, baseline: TrialState, number: int) -> bool:
     """While it is in the better half, at the first rung or, with no rungs, at the end."""
     if baseline.finished and baseline.score is None:
         return False
-    if state.objective.rungs:
-        rung = state.objective.rungs[0]
+    if rungs := baseline.running_score.objective.rungs:
+        rung = rungs[0]
         own, costs = baseline.running_score.rung_scores.get(rung), state.rung_costs[rung]
     else:
         own, costs = baseline.score if baseline.finished else None, [t.rank_key()[0] for t in state.ranked]

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from tune.config import SweepConfig
+from tune.config.command import as_typed
 from tune.executors.simulated import SimulatedExecutor, controller_in_memory
 from tune.scoring import Objective
 from tune.search.proposer import planned_trials
@@ -59,7 +60,7 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
         config.score.kind, f"its last {window} epochs"
     )
     yield "Space", f"{config.name} is valid"
-    yield "Trainable", config.trainable
+    yield ("Command", as_typed(config.command)) if config.command else ("Trainable", config.trainable)
     yield (
         "Goal",
         f"the {'highest' if config.mode == 'max' else 'lowest'} {config.metric}, each trial at {epochs}",

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 
+from tune.config.command import passes, uses
 from tune.config.sweep_config import SweepConfig
 from tune.space.diagnostics import Diagnostics
 from tune.space.scales import Steps
@@ -44,6 +45,23 @@ def lint(config: SweepConfig, diagnostics: Diagnostics) -> None:
     _window(config, diagnostics)
     _stopping(config, diagnostics)
     _first_trials(config, diagnostics)
+    _command(config, diagnostics)
+
+
+def _command(config: SweepConfig, diagnostics: Diagnostics) -> None:
+    if not (words := config.command):
+        return
+    referred = str(config.params.to_data())
+    searched = dict.fromkeys(node.path for node in config.params.distributions)
+    if unused := [p for p in searched if not passes(words, p) and f"${{params.{p}}}" not in referred]:
+        what = f"it is never given {', '.join(unused)}, so searching that changes nothing"
+        diagnostics.warn(("command",), what, f"Add ${{args}}, or ${{params.{unused[0]}}}")
+    if config.confirm and not uses(words, "trial.seed"):
+        what = "the command is given no seed, so confirm cannot vary it"
+        diagnostics.warn(("confirm",), what, "Pass ${trial.seed} as the script's seed.")
+    if config.resources.workers > 1 and ("torchrun" in words or "torch.distributed.run" in words):
+        what = f"each of the {config.resources.workers} workers would start a torchrun of its own"
+        diagnostics.warn(("command",), what, "Write python in place of torchrun and its options.")
 
 
 def _scale(node: Range, diagnostics: Diagnostics) -> None:

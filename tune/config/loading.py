@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from tune.config.command import choose_runner, find_program
 from tune.config.extends import extend, find_space, read_space
 from tune.config.from_python import from_python
 from tune.config.lint import lint
@@ -40,7 +41,9 @@ def load_space(
     if "name" not in document:
         stem = Path(diagnostics.home.origin).stem if diagnostics.home.file else "sweep"
         document.put("name", folder_name(stem), diagnostics.home)
+    choose_runner(document, diagnostics)
     substitute(document, diagnostics)
+    find_program(document, diagnostics)
     _find_trainable(document, diagnostics)
     _find_plugins(document, diagnostics)
     config = build_space(document, diagnostics)

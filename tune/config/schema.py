@@ -27,6 +27,7 @@ def _schema() -> dict[str, Any]:
     for model in (schema, *schema["$defs"].values()):
         model["properties"] = {key: _setting(rule) for key, rule in model["properties"].items()}
     del schema["properties"]["name"]["default"]  # it is the file's stem
+    del schema["properties"]["trainable"]["default"]  # it is the one that runs a command
     schema["properties"] |= {
         "params": {"description": "What the trainable gets. Any value may be a distribution.", **_VALUE},
         "first_trials": {
@@ -40,7 +41,9 @@ def _schema() -> dict[str, Any]:
     # To a YAML 1.1 reader, 1e-3 is text.
     exponent = {"type": "string", "pattern": "^[-+]?[0-9._]+([eE][-+]?[0-9]+)?$"}
     schema["$defs"] |= {"Value": _value(), "Number": {"anyOf": [{"type": "number"}, exponent, _REFERENCE]}}
-    schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["extends"]}]
+    required = schema.pop("required")
+    whole = [{"required": [key, *required]} for key in ("trainable", "command")]
+    schema["anyOf"] = [*whole, {"required": ["extends"]}]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Space file"}
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, Union
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -17,6 +18,7 @@ from pydantic import (
 )
 from pydantic import WithJsonSchema as Schema
 
+from tune.config.command import RUNNER, check_pattern, split
 from tune.space.values import is_number
 from tune.space.writing import brief
 from tune.system.redaction import names_a_secret, redact
@@ -90,6 +92,13 @@ Gpus = Annotated[
     float | Literal["auto"],
     PlainValidator(_gpus, json_schema_input_type=float | Literal["auto"]),
     PlainSerializer(lambda gpus: gpus),
+]
+Words = Annotated[
+    list[str] | None,
+    BeforeValidator(
+        lambda command: None if command is None else split(command),
+        json_schema_input_type=str | list[str | float],
+    ),
 ]
 Scoring = Annotated[
     Score,
@@ -276,7 +285,18 @@ class Runtime(Section):
 
 
 class Settings(Section):
-    trainable: Text = _key("A module or a .py file, with :name if the function is not train.", "train.py")
+    trainable: Text = _key(
+        "A module or a .py file, with :name if the function is not train.", "train.py", RUNNER
+    )
+    command: Words = _key("A script to run, in place of trainable.", "python train.py ${args}", None)
+    read: dict[str, Annotated[str, AfterValidator(check_pattern)]] | None = _key(
+        "For each metric, a pattern that finds it in the command's output.",
+        {"val_loss": r"val loss ([-\d.e]+)"},
+        None,
+    )
+    skip_evaluations: Whole | None = _key(
+        "How many times the command prints the metric before it has trained.", 1, None, ge=0
+    )
     metric: Text = _key("The reported name that trials are compared by.", "val/accuracy")
     mode: Literal["min", "max"] = _key("Whether the lowest or the highest value wins.", "max")
     trials: Count | None = _key("How many trials to run.", 24, None)

@@ -4,6 +4,7 @@ import os
 import re
 from typing import Any
 
+from tune.config.command import split
 from tune.errors import did_you_mean
 from tune.space import bounds, scalars
 from tune.space.diagnostics import Diagnostics, Keys, Table, Unreadable
@@ -41,8 +42,29 @@ def substitute(document: Table, diagnostics: Diagnostics) -> None:
         return value
 
     # Settings come first, because params may refer to them. First trials hold finished values.
-    for key in sorted(document.keys() - {"first_trials"}, key=lambda key: (key == "params", key)):
+    for key in sorted(
+        document.keys() - {"first_trials", "command", "read"}, key=lambda key: (key == "params", key)
+    ):
         document[key] = visit(document[key], (key,))
+    if document.get("command") is not None:
+        document["command"] = _command(document["command"], diagnostics)
+
+
+def _command(written: Any, diagnostics: Diagnostics) -> Any:
+    """Split first, so that a variable stays one word. The other placeholders are filled in for each trial."""
+
+    def fill(match: re.Match[str]) -> str:
+        variable = _ENVIRONMENT.fullmatch(match[1])
+        return _environment(variable[1], variable[2], ("command",)) if variable else match[0]
+
+    try:
+        return [_ANY.sub(fill, word) for word in split(written)]
+    except Unclear as unclear:
+        diagnostics.error(("command",), *unclear.args)
+    except ValueError as error:
+        what, _, fix = str(error).partition("\n")
+        diagnostics.error(("command",), what, fix or "Write, for example: command: python train.py ${args}")
+    return Unreadable()
 
 
 def _text(text: str, keys: Keys, document: Table) -> Any:

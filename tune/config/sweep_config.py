@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ConfigDict
 
+from tune.config.command import check_command, choose_runner
 from tune.config.first_trials import complete_first_trials
 from tune.config.from_python import from_python
 from tune.config.settings import Median, Plugin, Settings
@@ -56,10 +57,12 @@ class SweepConfig(Settings):
 
     @property
     def pauses_at_rungs(self) -> bool:
-        return bool(self.asha and self.asha.promote and self.rungs)
+        return bool(self.asha and self.asha.promote and self.rungs and not self.command)
 
     @property
     def may_pause(self) -> bool:
+        if self.command:
+            return False  # it has no checkpoint to go on from
         return self.pauses_at_rungs or (isinstance(self.scheduler, Plugin) and self.epochs > 1)
 
     @property
@@ -70,6 +73,8 @@ class SweepConfig(Settings):
         """The space as a file would hold it, with defaults, `extends` and the environment filled in."""
         settings = Settings.model_construct(**{key: getattr(self, key) for key in Settings.model_fields})
         data = settings.model_dump(exclude_none=True)
+        if self.command:
+            del data["trainable"]
         data |= {key: False for key in ("asha", "mlflow") if key not in data}
         first_trials = {"first_trials": plain(self.first_trials)} if self.first_trials else {}
         return data | {"params": self.params.to_data()} | first_trials
@@ -89,6 +94,8 @@ class SweepConfig(Settings):
         """Like `from_data`, but a setting that today's rules would refuse is taken as it was stored."""
         diagnostics = Diagnostics(SourceLocation("space"))
         diagnostics.document = document = from_python(data, diagnostics.home, diagnostics)
+        if not document.keys() & {"trainable", "command"}:
+            diagnostics.error(("trainable",), "this key is missing", "Write trainable or command.")
         settings = stored_settings(document, diagnostics)
         params = SearchSpace(
             build_tree(document.get("params", {}), diagnostics), plain(document.get("params", {}))
@@ -100,10 +107,12 @@ class SweepConfig(Settings):
 
 def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
     _move_scheduler_to_asha(document, diagnostics)
+    choose_runner(document, diagnostics)
     settings = check_settings(document, diagnostics)
     written = document.get("params", {})
     params = SearchSpace(build_tree(written, diagnostics), plain(written))
     check_references(params.root, diagnostics)
+    check_command(document, params, diagnostics)
     first_trials = complete_first_trials(document.get("first_trials", []), params, diagnostics)
     if needs_trials(document):
         fix = "Write, for example: trials: 24. It may be left out with limits.time, limits.target or a grid."

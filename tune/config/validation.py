@@ -21,7 +21,7 @@ _OTHER_NAMES = {
     "pruner": "scheduler",
     "max_t": "epochs",
     "method": "sampler",
-    "program": "trainable",
+    "program": "command",
     "timeout": "limits.time",
 }
 
@@ -48,7 +48,7 @@ def stored_settings(document: Table, diagnostics: Diagnostics) -> Settings:
     except ValidationError as failure:
         refused = {str(error["loc"][0]): error for error in failure.errors()}
     for key, error in refused.items():
-        if Settings.model_fields[key].is_required() or key == "score":
+        if Settings.model_fields[key].is_required() or key in ("score", "trainable", "command", "read"):
             _wrong(error, diagnostics)
     diagnostics.raise_errors()
     settings = Settings.model_validate({key: value for key, value in given.items() if key not in refused})

@@ -6,7 +6,7 @@ from typing import Any
 
 from tune.errors import did_you_mean
 from tune.space import bounds
-from tune.space.diagnostics import Diagnostics
+from tune.space.diagnostics import Diagnostics, Keys
 from tune.space.tree import REFERENCE, Choice, Fixed, Group, Node, Reference
 from tune.space.values import MISSING, look_up, step_into
 
@@ -41,24 +41,32 @@ def check_references(root: Node, diagnostics: Diagnostics) -> None:
     for reference in (node for node in root.walk() if isinstance(node, Reference)):
         targets[reference] = []
         for path in REFERENCE.findall(reference.text):
-            found = list(_targets(root, path, reference))
+            found = list(_targets(root, path, reference.keys))
             targets[reference] += filter(None, found)
             if not all(found):
-                _report_absence(reference, path, any(found), root, diagnostics)
+                _report_absence(reference.keys, path, any(found), root, diagnostics)
             if (count := count + len(found)) > bounds.VALUES:
                 diagnostics.stop(reference.keys, *_TOO_LARGE)
     if targets:
         _check_expanded_size(root, targets, diagnostics)
 
 
-def _report_absence(reference: Node, path: str, in_some: bool, root: Node, diagnostics: Diagnostics) -> None:
+def check_reference(root: Node, path: str, keys: Keys, diagnostics: Diagnostics) -> None:
+    """Check that every trial has the parameter that a setting at `keys` refers to."""
+    if not all(found := list(_targets(root, path, keys))):
+        _report_absence(keys, path, any(found), root, diagnostics)
+
+
+def _report_absence(keys: Keys, path: str, in_some: bool, root: Node, diagnostics: Diagnostics) -> None:
     if in_some:
         what = f"${{params.{path}}} exists only in some branches of a choice"
-        diagnostics.error(reference.keys, what, "Move the reference into those branches.")
+        diagnostics.error(
+            keys, what, "Move the reference into those branches." if keys[0] == "params" else "Use ${args}."
+        )
     else:
-        names = {node.path for node in islice(root.walk(), bounds.SEARCHED_PARAMETERS)} - {reference.path}
+        names = {node.path for node in islice(root.walk(), bounds.SEARCHED_PARAMETERS) if node.keys != keys}
         fix = did_you_mean(path, names) or "Give the full dotted path of a parameter."
-        diagnostics.error(reference.keys, f"${{params.{path}}} names no parameter", fix)
+        diagnostics.error(keys, f"${{params.{path}}} names no parameter", fix)
 
 
 def _check_expanded_size(root: Node, targets: dict[Node, list[Node]], diagnostics: Diagnostics) -> None:
@@ -89,18 +97,18 @@ def _check_expanded_size(root: Node, targets: dict[Node, list[Node]], diagnostic
     measure(root, [])
 
 
-def _targets(node: Node, path: str, reference: Reference) -> Iterator[Node | None]:
-    """What a path may name in a trial that has the reference. None stands for a branch that lacks it."""
+def _targets(node: Node, path: str, keys: Keys) -> Iterator[Node | None]:
+    """What a path may name in a trial that has the reference at `keys`. None is a branch that lacks it."""
     if not path:
         yield node
     elif isinstance(node, Choice):
         depth = len(node.keys)
-        inside = reference.keys[: depth + 1] == (*node.keys, "choice")
-        for option in [node.options[int(reference.keys[depth + 1])]] if inside else node.options:
-            yield from _targets(option, path, reference)
+        inside = keys[: depth + 1] == (*node.keys, "choice")
+        for option in [node.options[int(keys[depth + 1])]] if inside else node.options:
+            yield from _targets(option, path, keys)
     elif isinstance(node, Group) and (
         step := step_into(node.children() if node.is_list else node.parts, path)
     ):
-        yield from _targets(node.parts[step[0]], step[1], reference)
+        yield from _targets(node.parts[step[0]], step[1], keys)
     else:
         yield node if isinstance(node, Fixed) and look_up(node.value, path) is not MISSING else None

@@ -15,10 +15,11 @@ _FORMAT_1_KEYS: dict[str, Any] = {
     **dict.fromkeys(("asha", "mlflow", "confirm", "audit"), dict | bool),
     **{"score": str | dict, "sampler": str | dict, "warm": bool, "first_trials": list},
 }
+_COMMAND_KEYS = {"command": list, "read": dict, "skip_evaluations": int}
 # For each format, the keys of its space.yaml and their types.
 SPACE_KEYS = {
     1: _FORMAT_1_KEYS,
-    2: _FORMAT_1_KEYS | {"scheduler": str | dict, "callbacks": list, "torchrun": bool},
+    2: _FORMAT_1_KEYS | {"scheduler": str | dict, "callbacks": list, "torchrun": bool} | _COMMAND_KEYS,
 }
 
 # For each format, what turns its space into the next format's.

@@ -3,8 +3,9 @@
 usage: python -m tune.convert from=FILE [key=value ...] > space.yaml
 
   from=FILE     the YAML or JSON file to convert
+  program=FILE  the script, if the W&B sweep names none or the Hydra application is not found
 
-Any other word sets a key of the new file. Give what the source lacks: trainable=train.py epochs=10
+Any other word sets a key of the new file. Give what the source lacks: metric=val_loss epochs=10
 What cannot be carried over is said on standard error, and in a comment.
 """
 
@@ -16,7 +17,8 @@ from tune.config.converters import convert_file
 
 
 def convert(args: Args) -> int:
-    draft = convert_file(Path(args.required("from", "sweep.yaml")), args.rest())
+    source, program = Path(args.required("from", "sweep.yaml")), args.text("program")
+    draft = convert_file(source, args.rest(), program)
     # YAML is UTF-8, whatever the terminal's encoding is.
     sys.stdout.buffer.write(draft.to_yaml().encode(errors="replace"))
     sys.stdout.flush()

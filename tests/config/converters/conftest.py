@@ -35,11 +35,13 @@ def convert(tmp_path, monkeypatch):
     """Converts a text, and loads the result. What the source lacks is given only to the loading."""
     monkeypatch.chdir(tmp_path)
 
-    def run(text, *arguments):
-        Path("source.yaml").write_text(textwrap.dedent(text).lstrip("\n"))
-        draft = convert_file(Path("source.yaml"), arguments)
+    def run(text, *arguments, file="source.yaml", program=None):
+        Path(file).write_text(textwrap.dedent(text).lstrip("\n"))
+        draft = convert_file(Path(file), arguments, program)
         Path("space.yaml").write_text(draft.to_yaml())
         lacking = {"trainable": "json", "metric": "m", "mode": "min", "trials": 5, "epochs": 50}
+        if "command" in draft.document:
+            del lacking["trainable"]
         overrides = {key: value for key, value in lacking.items() if key not in draft.document}
         return Converted(
             draft.to_yaml(), "\n".join(draft.notes), load_space("space.yaml", overrides=overrides)

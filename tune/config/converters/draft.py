@@ -2,9 +2,10 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
+from tune.config.command import split
 from tune.config.from_python import from_python
 from tune.config.settings import Settings
 from tune.space.diagnostics import Diagnostics, Keys, Table, dotted
@@ -18,8 +19,14 @@ _ORDER = [*Settings.model_fields, "first_trials", "params"]
 class Draft:
     """A space file that a converter is filling in, with notes on what it could not convert."""
 
-    def __init__(self, title: str, diagnostics: Diagnostics) -> None:
+    def __init__(
+        self, title: str, diagnostics: Diagnostics, given: Collection[str], program: str | None
+    ) -> None:
         self.title = title
+        # The keys that the user's arguments will set, and the script if they name one.
+        self.given, self.program = given, program
+        # The numbers of epochs in the application's own config, by their keys there.
+        self.stated_epochs: dict[str, int] = {}
         self.diagnostics = diagnostics  # about the source file
         self.document = Table()
         self.document.put("params", Table(), diagnostics.home)
@@ -37,6 +44,20 @@ class Draft:
         table.put(str(keys[-1]), from_python(value, place, self.diagnostics, keys), place)
         if was:
             self._beside[keys] = was
+
+    @property
+    def wants_command(self) -> bool:
+        return "trainable" not in self.given and "command" not in self.given
+
+    def put_command(self, words: list[str], source: Keys = ()) -> None:
+        """As one line, unless a word would need quotes."""
+        text = " ".join(words)
+        try:
+            is_plain = split(text) == words
+        except ValueError:
+            is_plain = False
+        if words and self.wants_command:
+            self.put(("command",), text if is_plain else words, source)
 
     def note(self, source: Keys, text: str, above: Keys = ()) -> None:
         """Says something about a key of the old file, on standard error and in a comment."""

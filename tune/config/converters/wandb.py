@@ -6,6 +6,7 @@ from typing import Any
 
 from tune.config.converters.draft import Draft, constant
 from tune.config.converters.ranges import number, span, stepped
+from tune.config.converters.wandb_command import convert_command
 from tune.config.settings import folder_name
 from tune.errors import did_you_mean
 from tune.space.diagnostics import Keys, Table
@@ -15,7 +16,6 @@ from tune.space.writing import brief
 
 _SAMPLERS = {"grid": "grid", "random": "random", "bayes": "gp"}
 _MODES = {"minimize": "min", "maximize": "max"}
-_NO_COMMAND = "A trial calls train(params, trial), not a command line."
 
 Say = Callable[[str], None]
 
@@ -50,16 +50,14 @@ def convert_wandb(source: Table, draft: Draft) -> None:
         draft.put(("name",), folder_name(str(source["name"])), ("name",))
     if source.get("project"):
         draft.put(("mlflow", "experiment"), str(source["project"]), ("project",))
-    if "program" in source:
-        draft.drop(
-            ("program",),
-            f"{_NO_COMMAND} Add that function to {source['program']}, and make it the trainable.",
-        )
-    if "command" in source:
-        draft.drop(("command",), f"{_NO_COMMAND} Move any fixed arguments to params.")
     carried = {"method", "metric", "early_terminate", "run_cap", "name", "project", "parameters"}
     draft.drop_others(source, carried | {"program", "command"}, ())
     _parameters(source["parameters"], ("parameters",), ("params",), method == "grid", draft)
+    if "trainable" not in draft.given:
+        convert_command(source, draft)
+    else:
+        for key in filter(source.get, ("program", "command")):
+            draft.drop((key,), "The trainable runs in its place. Move any fixed arguments to params.")
 
 
 def _metric(metric: Any, draft: Draft) -> None:

@@ -14,7 +14,6 @@ from tune.cli.dry_run import covering_params
 from tune.cli.plan import expected_epochs
 from tune.config import load_space
 from tune.config.settings import Sampler, Settings
-from tune.convert import convert
 from tune.space import bounds
 from tune.space.grammar import KINDS, MODIFIERS
 
@@ -147,7 +146,7 @@ def test_bad_input_exits_2_with_no_traceback():
     assert done.stderr.startswith("command line: trails: unknown key. Did you mean trials?")
 
 
-@pytest.mark.parametrize("page", ["space-files.md", "convert.md"])
+@pytest.mark.parametrize("page", ["space-files.md", "search.md"])
 def test_the_examples_in_the_docs_work(page, capsys):
     """A YAML block that starts with `# NAME.yaml` is that file. Any other is laid over space.yaml."""
     Path("train.py").write_text(LOOP)
@@ -165,7 +164,7 @@ def test_the_examples_in_the_docs_work(page, capsys):
                 command, _, target = line.partition(" > ")
                 _, _, module, *words = shlex.split(command, comments=True)
                 if "run=true" not in words:
-                    assert {"tune.check": check, "tune.convert": convert}[module](Args(words)) == 0
+                    assert module == "tune.check" and check(Args(words)) == 0
                     printed += (output := capsys.readouterr().out)
                     Path(target or "output").write_text(output)
         else:

@@ -4,13 +4,18 @@ import random
 
 import pytest
 
-from tests.sweeps import outcomes, simulate, space_in
+from tests.launches import launch
+from tests.sweeps import journal, outcomes, simulate, space_in, write_project
 from tune.analysis.findings import findings_of
 from tune.analysis.next_space import best_space, next_space
+from tune.check import check
+from tune.cli.arguments import Args
 from tune.cli.plan import describe, expected_epochs
 from tune.config import SweepConfig, load_space
 from tune.errors import InputError
 from tune.reporting.terminal import savings
+from tune.storage.reruns import Reruns
+from tune.train import train
 
 X = {"uniform": [0, 1]}
 SEARCHED = {"epochs": "${params.n}", "params": {"x": X, "n": {"choice": [1, 2, 3, 5, 12]}}, "trials": 30}
@@ -153,3 +158,47 @@ def test_the_plan_counts_each_trials_own_epochs(tmp_path):
     record = simulate(tmp_path, rising, resumable=True, **settings)
     trained = sum(trial.epoch for trial in record.state.trials)
     assert expected_epochs(record.config, 100) == pytest.approx(trained, rel=0.2)
+
+
+def test_reruns_train_each_trial_to_its_own_end(here):
+    settings = SEARCHED | {"trials": 20, "confirm": {"top": 2, "seeds": 2}, "audit": {"trials": 6}}
+    record, jobs = launch(
+        here, lambda params, epoch, seed: rising(params, epoch), sampler="random", **settings
+    )
+    runs = [run for run in Reruns(record).state.trials if run.origin != "test"]
+    assert {run.origin for run in runs} == {"confirm", "audit"}
+    assert all((run.status, run.epoch) == ("completed", run.params["n"]) for run in runs)
+    assert all(job.running_score.objective.epochs == job.params["n"] for job in jobs)
+    assert findings_of(record).audit.agreement[1] > 0.9
+
+
+LOOP = """
+def train(params, trial):
+    for epoch in trial.epochs():
+        trial.report({"score": epoch / trial.max_epochs + params["x"], "length": trial.max_epochs})
+    if trial.evaluating:
+        trial.report({"length": trial.max_epochs})
+"""
+
+
+def test_the_trainable_is_told_its_length_and_need_not_read_it(here, capsys):
+    params = {"x": X, "n": {"int": [1, 9], "default": 1}}
+    write_project(here, LOOP, params, epochs="${params.n}")
+    assert check(Args(["space=space.yaml", "run=true"])) == 0
+    assert train(Args(["space=space.yaml", "params.n=4", "params.x=0"])) == 0
+    printed = "".join(capsys.readouterr())
+    assert "score 1.5" in printed and "epoch 4/4  score 1.0000  length 4" in printed
+    assert "never read" not in printed
+
+
+def test_the_built_in_loop_fits_its_schedule_to_the_length(here):
+    params = {
+        "model": {"type": "tests.loop.toy.linear"},
+        "data": {name: {"type": "tests.loop.toy.points", "rows": 16} for name in ("train", "val")},
+        "optimizer": {"type": "SGD", "lr": 0.1},
+        "scheduler": {"type": "CosineAnnealingLR"},
+    }
+    settings = {"trainable": "tune.fit", "metric": "val/loss", "mode": "min"}
+    write_project(here, "", params, epochs={"int": [2, 9], "default": 2}, **settings)
+    assert train(Args(["space=space.yaml"])) == 0
+    assert [event["values"]["lr"] for event in journal(here, "epoch")] == pytest.approx([0.1, 0.05])

@@ -101,7 +101,9 @@ def choose_runner(document: Table, diagnostics: Diagnostics) -> None:
         own, other = layer(document.places["command"]), layer(document.places["trainable"])
         if own == other:
             diagnostics.error(("command",), "this takes the place of trainable", "Remove one of the two.")
-        for key in ("trainable",) if own >= other else ("command", "read", "skip_evaluations"):
+        for key in (
+            ("trainable",) if own >= other else ("command", "read", "skip_evaluations", "wandb_config")
+        ):
             document.pop(key, None)
 
 
@@ -113,6 +115,8 @@ def check_command(document: Table, params: SearchSpace, diagnostics: Diagnostics
         for key in ("read", "skip_evaluations"):
             if document.get(key) is not None:
                 diagnostics.error((key,), "this is for the output of a command", "Remove it, or add command.")
+        if document.get("wandb_config"):
+            diagnostics.error(("wandb_config",), "this is for a command", "Remove it, or add command.")
         return
     if look_up(document, "mlflow.register_as") not in (MISSING, None):
         what = "a command has no checkpoint that could be registered as a model"

@@ -297,6 +297,7 @@ class Settings(Section):
     skip_evaluations: Whole | None = _key(
         "How many times the command prints the metric before it has trained.", 1, None, ge=0
     )
+    wandb_config: bool | None = _key("Gives the command its parameters in wandb.config too.", True, None)
     metric: Text = _key("The reported name that trials are compared by.", "val/accuracy")
     mode: Literal["min", "max"] = _key("Whether the lowest or the highest value wins.", "max")
     trials: Count | None = _key("How many trials to run.", 24, None)

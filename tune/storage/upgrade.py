@@ -15,7 +15,7 @@ _FORMAT_1_KEYS: dict[str, Any] = {
     **dict.fromkeys(("asha", "mlflow", "confirm", "audit"), dict | bool),
     **{"score": str | dict, "sampler": str | dict, "warm": bool, "first_trials": list},
 }
-_COMMAND_KEYS = {"command": list, "read": dict, "skip_evaluations": int}
+_COMMAND_KEYS = {"command": list, "wandb_config": bool, "read": dict, "skip_evaluations": int}
 # For each format, the keys of its space.yaml and their types.
 SPACE_KEYS = {
     1: _FORMAT_1_KEYS,

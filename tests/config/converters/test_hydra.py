@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -139,3 +140,98 @@ def test_a_wrong_source_is_refused(convert, text, message):
     with pytest.raises(InputError) as caught:
         convert(text)
     assert message in str(caught.value)
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def script(name="train", path="../configs"):
+    return f"import hydra\n@hydra.main(config_path={path!r}, config_name='{name}.yaml')\ndef main(cfg): ..."
+
+
+GLOBAL = "# @package _global_\n"
+PARENT = (
+    f"{GLOBAL}optimized_metric: acc\n{HEAD}    direction: maximize\n    n_trials: 7\n    params: {{y: '3,4'}}"
+)
+CHILD = GLOBAL + "defaults: [base]\nhydra: {sweeper: {params: {x: '1,2'}}}"
+PROJECT = {
+    "src/train.py": script(),
+    "src/eval.py": script("eval"),
+    "configs/eval.yaml": "a: 1",
+    "configs/train.yaml": "defaults: [_self_, trainer: short, search: null]",
+    "configs/trainer/short.yaml": "min_epochs: 1\nmax_epochs: 3",
+    "configs/trainer/long.yaml": "defaults: [short]\nmax_epochs: 30",
+    "configs/search/base.yaml": PARENT,
+}
+
+
+def test_settings_and_parameters_come_from_a_parent_too(convert):
+    write({"search/base.yaml": PARENT})
+    space = convert(CHILD, file="search/child.yaml").config
+    assert (space.metric, space.mode, space.trials) == ("acc", "max", 7)
+    assert space.params.defaults() == {"x": 1, "y": 3}
+
+
+@pytest.mark.parametrize(("order", "mode"), [("base", "min"), ("_self_, base", "max")])
+def test_the_later_file_wins(convert, order, mode):
+    write({"base.yaml": PARENT})
+    assert convert(f"defaults: [{order}]\nhydra: {{sweeper: {{direction: minimize}}}}").config.mode == mode
+
+
+def test_a_sweeper_of_the_projects_own_is_a_parent(convert):
+    write({"hydra/sweeper/mine.yaml": "defaults: [optuna]\ndirection: maximize"})
+    assert convert(config().replace("optuna", "mine")).config.mode == "max"
+
+
+@pytest.mark.parametrize(
+    "text", [CHILD, GLOBAL + config(), CHILD.replace("base", "source"), CHILD.replace("base", "broken")]
+)
+def test_no_direction_is_assumed_while_a_parent_is_unread(convert, text):
+    write({"broken.yaml": "a: ["})
+    converted = convert(text)
+    assert "\nmode:" not in converted.text and "\ntrials:" not in converted.text
+    assert converted.says("TO DO: add mode") and "Look there for direction" in converted.notes
+
+
+def test_a_mistake_in_a_parent_is_shown_in_the_parent(convert):
+    write({"base.yaml": PARENT.replace("maximize", "most")})
+    with pytest.raises(InputError, match=r"base\.yaml:7: hydra\.sweeper\.direction"):
+        convert(CHILD)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "words", "epochs"),
+    [
+        ("search/a", CHILD, ["search=a"], 3),
+        ("search/a", CHILD.replace("base", "base, override /trainer: long"), ["search=a"], 30),
+        ("search/a", CHILD + "\ntrainer: {max_epochs: 8}", ["search=a"], 8),
+        ("search/a", CHILD.replace("x: '1,2'", "trainer.max_epochs: 'range(2, 60)'"), ["search=a"], 60),
+        ("other", "defaults: [train, /search/base]", ["--config-name=other"], 3),
+        ("train", "defaults: [trainer: long, search: base]", [], 30),
+    ],
+)
+def test_the_application_becomes_the_command(convert, file, text, words, epochs):
+    write(PROJECT)
+    converted = convert(text, file=f"configs/{file}.yaml")
+    assert converted.config.command[: 3 + len(words)] == ["python", "src/train.py", *words, "~hydra/sweeper"]
+    assert (converted.config.mode, converted.config.epochs) == ("max", epochs)
+    assert "TO DO" not in converted.notes
+
+
+def test_an_application_that_is_not_found_can_be_named(convert):
+    write(
+        PROJECT
+        | {"src/train.py": "import hydra\n@hydra.main(**OPTIONS)\ndef main(cfg): ...", "src/eval.py": ""}
+    )
+    assert convert(CHILD, file="configs/search/a.yaml").says("convert with program=train.py")
+    converted = convert(CHILD, file="configs/search/a.yaml", program="src/train.py")
+    assert converted.config.command[:3] == ["python", "src/train.py", "search=a"]
+    assert "check that this selects it" in converted.notes
+
+
+def test_the_settings_of_hydra_1_0(convert):
+    space = convert(config(more="    optuna_config: {direction: maximize, n_trials: 4}")).config
+    assert (space.mode, space.trials) == ("max", 4)

@@ -1,9 +1,13 @@
+import json
 import math
 import statistics
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
+from tune.config.command import fill
+from tune.config.converters import convert_file
 from tune.errors import InputError
 
 
@@ -110,7 +114,11 @@ def test_hyperband_becomes_rungs(convert, rule, rungs):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (sweep(more="command: [python, '${program}']"), "command: not carried over"),
+        (sweep(more="command: [python, '${program}']"), "TO DO: add command or trainable"),
+        (sweep(more="command: python a.py"), "command: not carried over"),
+        (sweep(more="command: [run, '${envvar:HF_TOKEN}']"), "looks like a credential"),
+        (sweep(more="command: [run, 'out=${now:%H}']"), "TO DO: out=${now:%H} is left out"),
+        (sweep(more="program: a.py"), "wandb.log prints nothing"),
         (sweep(more="entity: team"), "entity: not carried over"),
         (sweep(more="metric: {name: a, impute: best}"), "metric.impute: not carried over"),
         (sweep(more="early_terminate: {type: envelope}"), "early_terminate: not carried over"),
@@ -123,6 +131,7 @@ def test_hyperband_becomes_rungs(convert, rule, rungs):
     ],
 )
 def test_nothing_is_dropped_in_silence(convert, text, message):
+    Path("a.py").touch()
     assert convert(text).says(message)
 
 
@@ -151,3 +160,65 @@ def test_arguments_supply_what_is_lacking_and_are_checked(convert):
     assert (converted.config.epochs, converted.config.sampler.type) == (3, "qmc")
     with pytest.raises(InputError, match="Did you mean epochs"):
         convert(sweep(), "epoch=3")
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        (None, "python|a.py|--x=1"),
+        ("${env}|python3|${program}|--name|a b|it's|${args_no_hyphens}", "python3|a.py|--name|a b|it's|x=1"),
+        ("${env}|A=1|${interpreter}|${program}|${args_json}", 'env|A=1|python|a.py|{"x": 1}'),
+        ("python|a.py|--data=${envvar:DATA}/set|${args_no_equals}", "python|a.py|--data=/my data/set|--x|1"),
+        ("python|a.py|${args_append_hydra}|${args_override_hydra}", "python|a.py|+x=1|++x=1"),
+        ('python|a.py|a>b|$HOME|\\n|"', 'python|a.py|a>b|$HOME|\\n|"'),
+    ],
+)
+def test_the_command_gets_the_words_that_wandb_gave_it(convert, monkeypatch, command, words):
+    Path("a.py").touch()
+    monkeypatch.setenv("DATA", "/my data")
+    written = json.dumps(command and command.split("|"))
+    config = convert(sweep("{values: [1, 2]}", f"program: a.py\ncommand: {written}")).config
+    assert fill(config.command, {"x": 1}, {}) == words.split("|") and config.wandb_config
+
+
+def test_a_variable_need_not_be_set_for_the_conversion(tmp_path):
+    (path := tmp_path / "sweep.yaml").write_text(sweep(more="command: [run, '${envvar:NOT_SET}']"))
+    assert "run ${env:NOT_SET}" in convert_file(path).to_yaml()
+
+
+def test_a_trainable_takes_the_place_of_the_program(convert):
+    converted = convert(sweep(more="program: a.py"), "trainable=json")
+    assert converted.config.command is None and converted.says("program: not carried over")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "more", "epochs", "path"),
+    [
+        ("epochs: {values: [5, 80]}", "", 80, "epochs"),
+        ("n_epochs: {distribution: q_uniform, min: 10, max: 70, q: 10}", "", 70, "n_epochs"),
+        (
+            "trainer: {parameters: {max_epochs: {value: 7}}}, warmup_epochs: {value: 2}",
+            "",
+            7,
+            "trainer.max_epochs",
+        ),
+        ("", "command: [run, --num-epochs, 12]", 12, None),
+        ("", "command: [run, trainer.max_epochs=12]", 12, None),
+    ],
+)
+def test_epochs_is_taken_from_the_source(convert, parameters, more, epochs, path):
+    converted = convert(f"method: random\nparameters: {{{parameters}}}\n{more}")
+    assert (converted.config.epochs, converted.config.epochs_from) == (epochs, path)
+    assert converted.says("epochs is taken from") and "add epochs" not in converted.notes
+
+
+@pytest.mark.parametrize(
+    ("parameters", "arguments", "message"),
+    [
+        ("epochs: {values: [5, 80]}", ["epochs=10"], "this can be 80, but epochs: 10"),
+        ("epochs: {min: 0.5, max: 3}", [], "TO DO: params.epochs is not always a whole number"),
+        ("epochs: {value: 3}, max_epochs: {value: 5}", [], "TO DO: which of these"),
+    ],
+)
+def test_a_length_that_is_cut_off_or_unclear_is_noted(convert, parameters, arguments, message):
+    assert message in convert(f"method: random\nparameters: {{{parameters}}}", *arguments).notes

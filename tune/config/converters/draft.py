@@ -50,8 +50,8 @@ class Draft:
         return "trainable" not in self.given and "command" not in self.given
 
     def put_command(self, words: list[str], source: Keys = ()) -> None:
-        """As one line, unless a word would need quotes."""
-        text = " ".join(words)
+        """As one line, unless that would be read back as other words."""
+        text = " ".join(f'"{word}"' if " " in word or "'" in word else word for word in words)
         try:
             is_plain = split(text) == words
         except ValueError:

@@ -201,4 +201,4 @@ def test_the_built_in_loop_fits_its_schedule_to_the_length(here):
     settings = {"trainable": "tune.fit", "metric": "val/loss", "mode": "min"}
     write_project(here, "", params, epochs={"int": [2, 9], "default": 2}, **settings)
     assert train(Args(["space=space.yaml"])) == 0
-    assert [event["values"]["lr"] for event in journal(here, "epoch")] == pytest.approx([0.1, 0.05])
+    assert [event["values"]["lr"] for event in journal(here, "trained")] == pytest.approx([0.1, 0.05])

@@ -123,4 +123,5 @@ def test_wandb_parameters(convert, spec, method):
     tables("method", "name", "project", "program"), tables("min_iter", "max_iter", "s", "eta"), tables("name")
 )
 def test_wandb_settings(convert, top, stopping, metric):
+    Path(str(top.get("program"))).touch()
     converts_or_is_refused(convert, top | {"early_terminate": stopping, "metric": metric, "parameters": {}})

@@ -210,6 +210,12 @@ def test_a_mistake_in_a_parent_is_shown_in_the_parent(convert):
         ("search/a", CHILD + "\ntrainer: {max_epochs: 8}", ["search=a"], 8),
         ("search/a", CHILD.replace("x: '1,2'", "trainer.max_epochs: 'range(2, 60)'"), ["search=a"], 60),
         ("other", "defaults: [train, /search/base]", ["--config-name=other"], 3),
+        (
+            "trainer/whole",
+            config(more="    direction: maximize\nepochs: 2"),
+            ["--config-path=../configs/trainer", "--config-name=whole"],
+            2,
+        ),
         ("train", "defaults: [trainer: long, search: base]", [], 30),
     ],
 )

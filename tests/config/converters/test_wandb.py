@@ -119,6 +119,7 @@ def test_hyperband_becomes_rungs(convert, rule, rungs):
         (sweep(more="command: [run, '${envvar:HF_TOKEN}']"), "looks like a credential"),
         (sweep(more="command: [run, 'out=${now:%H}']"), "TO DO: out=${now:%H} is left out"),
         (sweep(more="program: a.py"), "wandb.log prints nothing"),
+        (sweep(more="program: b\ncommand: ['${program}']"), "b is not here"),
         (sweep(more="entity: team"), "entity: not carried over"),
         (sweep(more="metric: {name: a, impute: best}"), "metric.impute: not carried over"),
         (sweep(more="early_terminate: {type: envelope}"), "early_terminate: not carried over"),
@@ -177,7 +178,7 @@ def test_the_command_gets_the_words_that_wandb_gave_it(convert, monkeypatch, com
     Path("a.py").touch()
     monkeypatch.setenv("DATA", "/my data")
     written = json.dumps(command and command.split("|"))
-    config = convert(sweep("{values: [1, 2]}", f"program: a.py\ncommand: {written}")).config
+    config = convert(sweep("{values: [1, 2]}", more=f"program: a.py\ncommand: {written}")).config
     assert fill(config.command, {"x": 1}, {}) == words.split("|") and config.wandb_config
 
 

@@ -34,7 +34,13 @@ class Application:
     @property
     def group(self) -> str:
         """The config group of which the sweep's file is an option, or nothing if it is a whole config."""
-        return "" if self._is_primary else "/".join(self.file.parent.relative_to(self.root).parts)
+        folder = "/".join(self.file.parent.relative_to(self.root).parts)
+        if self._is_primary or not folder:
+            return ""
+        if f"{folder}@_global_" in self._groups:
+            return f"{folder}@_global_"
+        # With no header, an option's keys would go under its group's name, and not reach Hydra.
+        return folder if folder.startswith("hydra/") or package_header(self.file) else ""
 
     @property
     def is_partial(self) -> bool:
@@ -44,8 +50,12 @@ class Application:
     @property
     def lists_group(self) -> bool:
         """Whether the primary config is the sweep's file, or has a place for it."""
+        return self._is_primary or self.group in self._groups
+
+    @property
+    def _groups(self) -> set[str]:
         entries = entries_of(self.primary and read_config(self.primary))
-        return self._is_primary or any(self.group and e.group.strip("/") == self.group for e in entries)
+        return {"@".join(filter(None, [e.group.strip("/"), e.package])) for e in entries if e.group}
 
     @property
     def _is_primary(self) -> bool:
@@ -54,17 +64,19 @@ class Application:
     def compose(self) -> Composition:
         if self.primary and self.group:
             return compose(self.primary, self.root, {self.group: self.file.stem})
-        return compose(self.file, self.root, {})
+        return compose(self.file, self.root if self.group or self._is_primary else self.file.parent, {})
 
     def command(self, composed: Composition) -> list[str]:
         """The words up to the parameters."""
+        assert self.script is not None
         words = ["python", str(self.script)]
-        if not self.group:
-            words += [] if self._is_primary else [f"--config-name={self.file.stem}"]
-        elif not self.group.startswith("hydra/"):
-            words.append(
-                f"{'' if self.lists_group or not self.primary else '+'}{self.group}={self.file.stem}"
-            )
+        if not self.group and not self._is_primary:
+            if self.file.parent != self.root or self.primary is None:
+                words.append(f"--config-path={os.path.relpath(self.file.parent, self.script.parent)}")
+            words.append(f"--config-name={self.file.stem}")
+        elif self.group and not self.group.startswith("hydra/"):
+            sign = "" if self.lists_group or not self.primary else "+"
+            words.append(f"{sign}{self.group}={self.file.stem}")
         if not needs_plugin(composed):
             words.append("~hydra/sweeper")
         # Otherwise each trial would start the whole sweep again.

@@ -1,5 +1,6 @@
 """Converts the `program` and `command` of a W&B sweep."""
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -32,6 +33,8 @@ def convert_command(source: Table, draft: Draft) -> None:
         if words[:1] == ["env"] and not re.match(r"-|\w+=", "".join(words[1:2])):
             del words[0]
         draft.put_command(words, at)
+        if program in words and not os.path.exists(program):
+            draft.note(("program",), f"{program} is not here. Run the sweep from the folder that has it.")
     if "command" in draft.document or "command" in draft.given:
         draft.put(("wandb_config",), True, at, was="wandb.config gets the parameters, as under wandb agent")
         advice = "The metric is read from what the script prints. wandb.log prints nothing, so print it too."

@@ -212,7 +212,7 @@ def test_a_mistake_in_a_parent_is_shown_in_the_parent(convert):
         ("other", "defaults: [train, /search/base]", ["--config-name=other"], 3),
         (
             "trainer/whole",
-            config(more="    direction: maximize\nepochs: 2"),
+            config(more="    direction: maximize\nepochs: 2\noptimized_metric: acc"),
             ["--config-path=../configs/trainer", "--config-name=whole"],
             2,
         ),

@@ -43,6 +43,18 @@ class FrozenStore(Protocol):
 
 
 @dataclass(frozen=True)
+class Command:
+    """A script that runs in place of a trainable, and how its output is read."""
+
+    words: Sequence[str]
+    read: Mapping[str, str] = field(default_factory=dict)
+    # How many evaluations come before any training.
+    skip: int = 0
+    # How many GPUs a lone worker shows it.
+    gpus: int = 1
+
+
+@dataclass(frozen=True)
 class Job:
     """One attempt at a trial: from its start, or from a checkpoint."""
 
@@ -87,6 +99,7 @@ class Job:
     watch_weights: bool = True
     # The sweep will vary the seed, so a trainable that sets its own is warned.
     varies_seed: bool = False
+    command: Command | None = None
 
 
 @dataclass(frozen=True)
@@ -197,6 +210,8 @@ class Exited:
     # The seeds that the trainable set itself, by file and line.
     seeds: dict[str, int] = field(default_factory=dict)
     gpu: GpuUse | None = None
+    # A command ran to its end, and never printed the metric.
+    no_metric: bool = False
 
 
 Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed | Transferring

@@ -24,7 +24,7 @@ from tune.errors import InputError
 
 def train(args: Args) -> int:
     from tune.cli.single_run import single_request
-    from tune.driver.evaluation import check_writable, evaluate, find_checkpoint
+    from tune.driver.evaluation import check_writable, evaluate, find_checkpoint, refuse_command
     from tune.driver.exports import export_weights
     from tune.driver.run import Executor, run_sweep
     from tune.driver.setup import open_sweep
@@ -38,6 +38,8 @@ def train(args: Args) -> int:
     if export:
         check_writable("export", Path(export))
     with open_sweep(single_request(args)) as handle:
+        if test or export:
+            refuse_command(handle.record)
         alone = handle.record.config.resources.workers == 1
         if device and not alone:
             raise InputError("device= is for one worker. Ray places several: set resources.gpus instead.")

@@ -45,7 +45,12 @@ def _settings(record: Record) -> dict[str, Any]:
 
 def _shortened(data: dict[str, Any]) -> dict[str, Any]:
     """Leave out the settings that have their default values."""
-    required = {key: data[key] for key in ("trainable", "metric", "mode", "epochs")}
+    if "command" in data:
+        del data["trainable"]
+    required = {
+        key: data[key]
+        for key in ("command" if "command" in data else "trainable", "metric", "mode", "epochs")
+    }
     usual = SweepConfig.from_data(required | {"trials": 1}).to_data()
     stated = {*required, "trials", "name", "params"}
     return {key: value for key, value in data.items() if key in stated or value != usual.get(key)}

@@ -66,6 +66,10 @@ def dry_run_branches(config: SweepConfig) -> bool:
     from tune.trial import DryRunner
 
     print("\nOne epoch on each branch, on one worker", flush=True)
+    if config.command:
+        from tune.cli.dry_run_command import dry_run_command
+
+        return dry_run_command(config, islice(covering_params(config.params), _MOST_RUNS))
     with tempfile.TemporaryDirectory() as scratch:
         objective, threads = (
             Objective(config.metric, config.mode, config.epochs),

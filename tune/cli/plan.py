@@ -185,6 +185,8 @@ def expected_epochs(config: SweepConfig, trials: int) -> float:
         "sampler": "random",
     }
     settings |= {"trials": simulated, "asha": config.to_data()["asha"], "params": {"x": {"uniform": [0, 1]}}}
+    if config.command:
+        settings["asha"] |= {"promote": False}
     stand_in, totals = SweepConfig.from_data(settings), []
     for seed in range(min(_SIMULATED_TRIALS // simulated, 30)):
         controller = controller_in_memory(stand_in.model_copy(update={"seed": seed}), objective)

@@ -1,5 +1,6 @@
 """`tune.sweep cluster=FILE`: checks the sweep here, and sends it to the cluster with the code."""
 
+import os
 import secrets
 import tempfile
 from pathlib import Path
@@ -10,6 +11,7 @@ from tune.cluster.head import Head
 from tune.cluster.jobs import jobs_on
 from tune.cluster.request import REQUEST_FILE, JobRequest, commands
 from tune.config import SweepConfig
+from tune.config.command import files_of
 from tune.config.settings import folder_name
 from tune.driver.setup import Request
 from tune.errors import InputError
@@ -70,6 +72,15 @@ def _portable(config: SweepConfig, code: Snapshot) -> dict[str, Any]:
             "  Run from a folder that holds it, and see that no .gitignore lists it."
         )
     data = config.to_data()
+    for name in files_of(config.command or [], code.root):
+        sent = code.locate(os.path.normpath(code.root / name), Path())
+        if sent is None and not Path(name).is_absolute():
+            raise InputError(
+                f"command: {name} would not reach the cluster.\n"
+                "  Run from a folder that holds it, and see that no .gitignore lists it."
+            )
+        if sent and Path(name).is_absolute():
+            data["command"] = [f"./{sent}" if word == name else word for word in data["command"]]
     for entry in (data["sampler"], data.get("scheduler"), *data.get("callbacks", ())):
         if entry:  # a plug-in's file travels with the code too
             entry["type"] = code.locate(entry["type"], Path()) or entry["type"]

@@ -47,6 +47,7 @@ _NAMES = (*_ALL_PARAMETERS, "epochs", "trial.folder", "trial.seed", "trial.numbe
 _WANDB_ONLY = {"env": "Leave it out.", "interpreter": "Write python", "program": "Write the script's path."}
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""")
 _SHELL_SYNTAX = re.compile(r"&&|\||(?<!\S)(?:[12&]?>|<|&(?!\S))|;(?!\S)|\$\(|`|\$[A-Za-z_]\w*")
+_CODE = (".py", ".sh", ".yaml", ".yml")
 _INTERPRETERS = re.compile(r"python[\d.]*|bash|sh")
 
 
@@ -152,20 +153,26 @@ def find_program(document: Table, diagnostics: Diagnostics) -> None:
     index = 1 if _INTERPRETERS.fullmatch(words[0]) else 0
     index += words[1:2] == ["-u"]
     name, file = "".join(words[index : index + 1]), document.places["command"].file
-    if not name or name.startswith("-") or "${" in name or (os.path.exists(name) and (index or "/" in name)):
+    if not name or name.startswith("-") or "${" in name or (is_file(Path(name)) and (index or "/" in name)):
         return
     if not index and is_file(Path(name)) and not shutil.which(name):
         fix = f"Write {'python ' if name.endswith('.py') else './'}{name}"
         diagnostics.error(("command",), f"{name} is not a program on the PATH", fix)
-    elif os.path.isabs(name) or not (index or "/" in name):
+    elif Path(name).is_absolute() or not (index or "/" in name):
         if not shutil.which(name):
             diagnostics.warn(("command",), f"this machine has no {name}", "Each node that trains needs it.")
     elif file and is_file(file.parent / name):
-        words[index] = os.path.join(*([] if index else ["."]), os.path.relpath(file.parent / name))
-    else:
-        nearest = did_you_mean(name, os.listdir())
+        words[index] = ("" if index else "./") + os.path.relpath(file.parent / name)
+    elif not os.path.isdir(name):  # noqa: PTH112, which raises for a name that is too long
+        nearest = did_you_mean(name, (path.name for path in Path().iterdir()))
         diagnostics.error(("command",), f"there is no file {name}.{nearest}", f"It runs in {Path.cwd()}")
         document["command"] = Unreadable()
+
+
+def files_of(words: Sequence[str], workdir: Path) -> list[str]:
+    """The words that name a script or a configuration file which is there."""
+    named = (w for i, w in enumerate(words) if w.endswith(_CODE) or (i == 0 and w.startswith("./")))
+    return [word for word in named if is_file(workdir / word) and os.access(workdir / word, os.R_OK)]
 
 
 def passes(words: Sequence[str], path: str) -> bool:

@@ -277,7 +277,15 @@ class Controller:
             self.queue.set_aside.add(number)  # its checkpoint is worth keeping
             self._end(Ended(number, "interrupted", broken.error, broken.traceback))
         else:
+            if broken.no_metric and not self._single:
+                self._give_up_if_none_has_scored(number)
             self._end(Ended(number, "failed", broken.error, broken.traceback))
+
+    def _give_up_if_none_has_scored(self, number: int) -> None:
+        if self._fails_fast and all(trial.running_score.score is None for trial in self.record.state.trials):
+            self.stop_reason = StopReason(
+                "failed", f"Trial {number} ended with no score, so others would too."
+            )
 
     def _end(self, ended: Ended) -> None:
         state = self.record.state
@@ -289,10 +297,7 @@ class Controller:
             and trial.origin != "test"
         ):
             ended = Ended(trial.number, "failed", outcome.missing_metric(trial))
-            if self._fails_fast and all(other.running_score.score is None for other in state.trials):
-                self.stop_reason = StopReason(
-                    "failed", f"Trial {trial.number} ended with no score, so others would too."
-                )
+            self._give_up_if_none_has_scored(trial.number)
         self._recorder.write(ended)
         self._steps.pop(trial.number, None)
         if trial.finished:
@@ -308,6 +313,8 @@ class Controller:
         trial, faithful = self.record.state.trials[number], self.shortcuts.resume
         if self._single or not trial.resume_epoch:
             return number in self._retries.fresh or (trial.paused and not self._single)
+        if self.config.command:
+            return True
         if trial.paused and (faithful is None or not trial.can_pause):
             return True
         loop_is_over = not trial.paused and self._ending_of(trial) is not None

@@ -30,7 +30,16 @@ class _Unrecorded:
         return False
 
 
+def refuse_command(record: Record) -> None:
+    if record.config.command:
+        raise InputError(
+            "A command has no checkpoint to evaluate or export.\n"
+            "  What it writes to ${trial.folder} is kept in trials/NUMBER/files. Load it from there."
+        )
+
+
 def find_checkpoint(record: Record, number: int | None = None, name: str = "best") -> tuple[TrialState, Path]:
+    refuse_command(record)
     trial = record.pick(number)
     found = record.checkpoints(trial)
     if not found:

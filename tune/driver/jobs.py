@@ -1,22 +1,32 @@
 """Builds the job that a worker is given for one attempt at a trial."""
 
 import copy
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tune.config import SweepConfig
 from tune.driver.resume_check import ResumeCheck
 from tune.driver.shortcuts import Shortcuts
 from tune.driver.trainable_checks import TrainableChecks
-from tune.protocol import Job, RunAddress, threads_for
+from tune.protocol import Command, Job, RunAddress, threads_for
 from tune.search import outcome
+from tune.storage.provenance import code_of
 from tune.storage.record import Record
 from tune.storage.remote.paths import uri_of
 from tune.storage.state import TrialState
 from tune.tracking.address import experiment_name
 
 _SECONDS_FOR_A_BUCKET = 1800
+
+
+def command_of(config: SweepConfig) -> Command | None:
+    if not config.command:
+        return None
+    gpus = 1 if config.resources.gpus == "auto" else max(1, math.ceil(config.resources.gpus))
+    return Command(config.command, config.read or {}, config.skip_evaluations or 0, gpus)
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,8 @@ class JobBuilder:
         checkpoint = None if from_start else self._checkpoint(trial)
         spent = sum(done.seconds for done in trial.epochs[: trial.resume_epoch]) if checkpoint else 0.0
         observed = in_a_sweep and config.may_pause and not checkpoint and self.resume_check.needs_reference
+        if config.command:
+            self._check_script()
         return Job(
             trainable=config.trainable,
             params=trial.params,
@@ -71,7 +83,17 @@ class JobBuilder:
             resume_checked=self.shortcuts.resume is True,
             watch_weights=self.checks.weights_tell(self.record.state),
             varies_seed=in_a_sweep and config.confirm is not None,
+            command=command_of(config),
         )
+
+    def _check_script(self) -> None:
+        """Each trial reads a command's files anew, so an edit reaches the trials after it."""
+        now = code_of(self.record.config, self.settings.workdir)
+        for launch in self.record.header.launches[-1:]:
+            for name in (name for name, digest in launch.code.items() if now.get(name) != digest):
+                self.checks.say(
+                    f"{name} has changed since this launch began. New trials run the new version."
+                )
 
     def _run_address(self, trial: TrialState) -> RunAddress | None:
         if not (uri := self.settings.mlflow_uri):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.config import SweepConfig
+from tune.config.command import as_typed
 from tune.errors import InputError
 from tune.search.proposer import identity
 from tune.storage.header import Launch
@@ -45,8 +46,14 @@ def differences(
 ) -> list[tuple[str, str, str]]:
     old_data, new_data = old.to_data(), new.to_data()
     pairs = [(key, str(old_data[key]), str(new_data[key])) for key in _FIXED_KEYS]
+    if old.command or new.command:
+        pairs += [
+            ("command", as_typed(old.command or [_ABSENT]), as_typed(new.command or [_ABSENT])),
+            ("read", identity(old.read or {}), identity(new.read or {})),
+            ("skip_evaluations", str(old.skip_evaluations or 0), str(new.skip_evaluations or 0)),
+        ]
     # A project that was moved as a whole still has the same trainable.
-    if _relative(old.trainable, old_workdir) != _relative(new.trainable, new_workdir):
+    elif _relative(old.trainable, old_workdir) != _relative(new.trainable, new_workdir):
         pairs.append(("trainable", old.trainable, new.trainable))
     old_fixed, new_fixed = old.params.fixed(), new.params.fixed()
     for path in old_fixed | new_fixed:

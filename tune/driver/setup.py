@@ -84,7 +84,7 @@ def open_sweep(request: Request) -> Iterator[SweepHandle]:
     uri = tracking_uri(config)
     folder = _new_folder(config)
     with driving(folder, new=True) as make_recorder:
-        launch = describe_launch(config.trainable, Path.cwd(), uri)
+        launch = describe_launch(config, Path.cwd(), uri)
         folder.journal.touch()
         _write_space(folder, config)
         write_header(folder, Header(id=uuid.uuid4().hex, kind=request.kind, launches=[launch]))
@@ -112,7 +112,7 @@ def _reopen(
             config = request.load(record.config.to_data() | {"trainable": trainable})
     resume.check_comparable(record, config, workdir, request.source, request.words)
     uri = tracking_uri(config, earlier=record.header.launches)
-    launch = describe_launch(config.trainable, workdir, uri)
+    launch = describe_launch(config, workdir, uri)
     warnings = [*config.warnings, *resume.change_warnings(record, config, launch)]
     record.config = config
     record.reload()

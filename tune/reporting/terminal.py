@@ -40,7 +40,7 @@ def plan(record: Record, resumed: bool) -> list[str]:
         stopping = (
             f"1 in {config.asha.factor} goes on after epoch {rungs}" if config.asha and rungs else "off"
         )
-        if config.asha and rungs and config.asha.promote:
+        if config.pauses_at_rungs:
             stopping += "; the others may be promoted later"
         lines = [
             f"Sweep {config.name}: {trials} of up to {epochs}, for the {goal}",
@@ -119,6 +119,8 @@ def ending(
             places["Adapter"] = formatting.path(folder.adapter)
         elif needed_by(folder):
             places["Checkpoint"] += " (without the frozen weights: tune.read_checkpoint adds them)"
+    if chosen and record.config.command and (files := record.folder.trial(chosen.number).files).is_dir():
+        places["Files"] = formatting.path(files)
     if model:
         places["Model"] = model
     if findings and record.folder.report.exists():

@@ -10,14 +10,17 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
+from tune.config import SweepConfig
+from tune.config.command import files_of
 from tune.storage.header import Git, Launch
 from tune.system.invocation import own_command
 from tune.system.redaction import redact
 
 
-def describe_launch(trainable: str, workdir: Path, mlflow_uri: str | None) -> Launch:
+def describe_launch(config: SweepConfig, workdir: Path, mlflow_uri: str | None) -> Launch:
     return Launch(
         time=time.time(),
         command=describe_command(),
@@ -25,7 +28,7 @@ def describe_launch(trainable: str, workdir: Path, mlflow_uri: str | None) -> La
         git=describe_git(workdir),
         python=platform.python_version(),
         packages=_packages(),
-        code=_code(trainable, workdir),
+        code=code_of(config, workdir),
         mlflow_uri=mlflow_uri and redact(mlflow_uri),
     )
 
@@ -61,6 +64,19 @@ def _packages() -> dict[str, str]:
     return dict(sorted(versions.items()))
 
 
+def code_of(config: SweepConfig, workdir: Path) -> dict[str, str]:
+    """A digest of each of the user's files that a trial runs."""
+    if not (words := config.command):
+        return _code(config.trainable, workdir)
+    hashes = _code(words[2], workdir) if words[1:2] == ["-m"] and words[2:] else {}
+    for name in files_of(words, workdir):
+        if name.endswith(".py"):
+            hashes |= _code(str(workdir / name), workdir)
+        else:
+            hashes[name] = hashlib.sha256((workdir / name).read_bytes()).hexdigest()[:16]
+    return hashes
+
+
 def _code(trainable: str, workdir: Path) -> dict[str, str]:
     """Follows imports through the user's own files, without running them."""
     target = re.sub(r":\w+$", "", trainable)
@@ -75,7 +91,9 @@ def _code(trainable: str, workdir: Path) -> dict[str, str]:
         if name not in hashes and path.is_file():
             source = path.read_bytes()
             hashes[name] = hashlib.sha256(source).hexdigest()[:16]
-            imported = (other for other in _imports(source, module) if other.partition(".")[0] != "tune")
+            imported = (
+                other for other in _cached_imports(source, module) if other.partition(".")[0] != "tune"
+            )
             pending += [found for other in imported for found in _find(other, roots)]
     return dict(sorted(hashes.items()))
 
@@ -86,6 +104,11 @@ def _find(module: str, roots: list[Path]) -> Iterator[tuple[str, Path]]:
         for name, path in (module, Path(f"{stem}.py")), (f"{module}.__init__", stem / "__init__.py"):
             if path.is_file():
                 yield name, path
+
+
+@lru_cache(maxsize=1000)
+def _cached_imports(source: bytes, module: str) -> tuple[str, ...]:
+    return tuple(_imports(source, module))
 
 
 def _imports(source: bytes, module: str) -> Iterator[str]:

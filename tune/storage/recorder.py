@@ -74,12 +74,18 @@ class Recorder:
                     shutil.rmtree(folder.trial(number).earlier_files, ignore_errors=True)
                 self._put_away(state.trials[number], write_metrics=True)
                 for displaced in self._displaced():
-                    checkpoints.discard(folder.trial(displaced.number), displaced)
+                    self._discard(displaced)
                 frozen.drop_unused(folder)
             case Closed():
                 for trial in state.unfinished.values():
                     self._put_away(trial, write_metrics=True)
                 frozen.drop_unused(folder)
+
+    def _discard(self, trial: TrialState) -> None:
+        folder = self.record.folder.trial(trial.number)
+        checkpoints.discard(folder, trial)
+        if self.record.config.command:  # its checkpoints are among its files
+            shutil.rmtree(folder.files, ignore_errors=True)
 
     def _put_away(self, trial: TrialState, write_metrics: bool) -> None:
         folder, single = self.record.folder.trial(trial.number), self.record.header.kind == "single"
@@ -90,7 +96,7 @@ class Recorder:
         if single or not trial.finished or any(trial is other for other in kept):
             checkpoints.publish(folder, trial, resumable=not trial.finished or trial.status == "failed")
         else:
-            checkpoints.discard(folder, trial)
+            self._discard(trial)
         if trial.epochs and (write_metrics or not folder.metrics.exists()):
             folder.path.mkdir(parents=True, exist_ok=True)
             rows = ({"epoch": done.epoch, "values": storable_values(done.values)} for done in trial.epochs)

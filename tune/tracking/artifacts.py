@@ -65,22 +65,38 @@ def _winner(record: Record) -> TrialState | None:
     return state.best or (state.trials[0] if record.header.kind == "single" and state.trials else None)
 
 
-def upload_trial_files(runs: Runs, run: Run, folder: TrialFolder) -> None:
+def upload_trial_files(runs: Runs, run: Run, folder: TrialFolder, with_files: bool = True) -> None:
     # Not through the client, which would first fetch the whole run.
     repository = get_artifact_repository(run.artifact_uri, runs.client.tracking_uri)
     if folder.log.exists():
         with TemporaryDirectory() as scratch:
             Path(scratch, "log.txt").write_text(redact(_tail(folder.log)), encoding="utf-8")
             repository.log_artifacts(scratch)
-    if folder.files.is_dir():
+    if with_files and folder.files.is_dir():
         repository.log_artifacts(str(folder.files), "files")
 
 
 def sync_trial_checkpoints(runs: Runs, run: Run, record: Record, trial: TrialState) -> None:
-    if record.state.status != "running":
+    if record.state.status != "running" and record.config.command:
+        files = record.folder.trial(trial.number).files
+        is_kept = files.is_dir() and (trial.finished or trial is record.state.best)
+        _sync_files(runs, run, files, f"{trial.status}/{len(trial.epochs)}" if is_kept else None)
+    elif record.state.status != "running":
         # An interrupted trial's checkpoint is for resuming, which needs only the sweep folder.
         found = record.checkpoints(trial) if trial.finished or trial is record.state.best else {}
         _sync_checkpoints(runs, run, found, str(len(trial.epochs)) if found else None)
+
+
+def _sync_files(runs: Runs, run: Run, files: Path, mark: str | None) -> None:
+    """A command's files hold its checkpoints, so they come and go as those do."""
+    if run.tags.get(_CHECKPOINTS) == mark:
+        return
+    repository = get_artifact_repository(run.artifact_uri, runs.client.tracking_uri)
+    if any(stored.path == "files" for stored in repository.list_artifacts()):
+        repository.delete_artifacts("files")
+    if mark:
+        repository.log_artifacts(str(files), "files")
+    runs.log(run, [], {}, {_CHECKPOINTS: mark})
 
 
 def _sync_checkpoints(runs: Runs, run: Run, wanted: dict[str, Path], mark: str | None) -> None:

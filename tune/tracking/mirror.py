@@ -103,7 +103,8 @@ class Mirror:
         """
         if trial.status not in ("running", "waiting"):
             if run.tags.get(_SYNCED) != self._shown[trial.number]:
-                artifacts.upload_trial_files(self._runs, run, self._record.folder.trial(trial.number))
+                folder = self._record.folder.trial(trial.number)
+                artifacts.upload_trial_files(self._runs, run, folder, not self._record.config.command)
                 self._runs.log(run, [], {}, {_SYNCED: self._shown[trial.number]})
             artifacts.sync_trial_checkpoints(self._runs, run, self._record, trial)
 

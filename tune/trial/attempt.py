@@ -22,7 +22,7 @@ from tune.trial.importing import import_warnings, load_trainable
 from tune.trial.isolation import isolated
 from tune.trial.output import logging_to
 from tune.trial.params import WatchedParams
-from tune.trial.porting import PortingError
+from tune.trial.porting import CommandError, PortingError
 from tune.trial.seeds import seed_everything
 from tune.trial.trial import Trial
 
@@ -94,6 +94,12 @@ def attempt(
             exited = Exited("halted", dist_context.rank)
         except NotKept as lack:
             exited = Exited("not kept", dist_context.rank, lost=lack.args)
+        except CommandError as error:
+            line = redact(str(error))[:_LONGEST_ERROR]
+            exited = Exited(
+                "raised", dist_context.rank, line, redact(error.output), no_metric=error.no_metric
+            )
+            log.error("%s", line)
         except (Exception, SystemExit) as error:
             exited = _failure(error, dist_context.rank, in_setup=epochs is None or epochs.in_setup)
             log.error("%s", exited.traceback)

@@ -34,7 +34,7 @@ _HINTS = {
     r"KeyError: '(RANK|LOCAL_RANK|WORLD_SIZE)'": r"`torchrun: false` leaves \1 unset. Use trial.rank, "
     "trial.world_size and trial.device",
 }
-_TORCHRUN_VARIABLES = (
+TORCHRUN_VARIABLES = (
     *("RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
     *("MASTER_ADDR", "MASTER_PORT"),
 )
@@ -46,6 +46,14 @@ class PortingError(RuntimeError):
     """A script's habit that cannot work in a trial. The message says what to write."""
 
     pass
+
+
+class CommandError(RuntimeError):
+    """A command has failed. Its output takes the place of a traceback."""
+
+    def __init__(self, what: str, output: str = "", no_metric: bool = False) -> None:
+        super().__init__(what)
+        self.output, self.no_metric = output, no_metric
 
 
 def call(train: Callable[..., Any], params: Any, trial: Any) -> None:
@@ -97,7 +105,7 @@ def watching_import(name: str) -> Iterator[list[str]]:
 def as_under_torchrun(dist_context: DistContext, wanted: bool) -> contextlib.AbstractContextManager[None]:
     """Sets torchrun's variables where Ray has not. If they are not `wanted`, a lone worker has none."""
     if not wanted and dist_context.size == 1:
-        return environment(dict.fromkeys(_TORCHRUN_VARIABLES))
+        return environment(dict.fromkeys(TORCHRUN_VARIABLES))
     device = dist_context.device
     # Without LOCAL_RANK, a Hugging Face Trainer would spread over every GPU that it sees, from cuda:0.
     alone = {"RANK": "0", "LOCAL_RANK": str(device.index or 0), "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}

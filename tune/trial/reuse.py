@@ -65,7 +65,7 @@ class WarmProcess:
 
     def run(self, job: Job, dist_context: DistContext, channel: Channel) -> Exited:
         """`attempt`, with `used` and `left_changed` filled in."""
-        used = self._caches.trial > 0
+        used = self._caches.trial > 0 and not job.command  # a command always has a new process
         self._caches.trial += 1
         exited = attempt(job, dist_context, channel, monitor=self)
         self._training = False

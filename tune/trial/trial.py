@@ -191,3 +191,12 @@ def take_weights(trial: Trial, name: str, model: nn.Module) -> Any:
 def scratch_folder(trial: Trial) -> Path:
     """Where there is room for a checkpoint."""
     return trial._job.folder
+
+
+def job_of(trial: Trial) -> Job:
+    return trial._job
+
+
+def warn(trial: Trial, text: str) -> None:
+    """Shows the user a warning, once in a sweep."""
+    trial._epochs._warn(text)

@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 import ray
 
+from tune.config.command import RUNNER
 from tune.errors import SweepError
 from tune.executors.ray.gpu import Devices
 from tune.executors.ray.mailbox import DRIVER
@@ -179,12 +180,14 @@ def _run(
         channel.send(
             Warned(f"torch cannot use the GPUs of {socket.gethostname()}, so it trains on the CPU. {fix}")
         )
-    with printing_to(log, hang_after=job.seconds_left):
+    with printing_to(log, hang_after=None if job.command else job.seconds_left):
         with logging_to(log, dist_context.rank):
             logging.getLogger("tune.trial").info(
                 "running on %s, %s", socket.gethostname(), dist_context.device
             )
         exited = process.run(job, dist_context, channel)
+        if job.command:
+            return exited  # its GPU memory is not this process's
         with logging_to(log, dist_context.rank):
             devices.report_peak(dist_context.rank, channel)
     return replace(exited, gpu=devices.use())
@@ -199,7 +202,8 @@ def _warm_up(env: WorkerEnv) -> None:
         contextlib.chdir(env.workdir),
     ):
         load_trainable(env.trainable, env.workdir)
-        import_compiler()
+        if env.trainable != RUNNER:
+            import_compiler()
     # Imported modules never become garbage, and walking them would cost every collection 0.1 s.
     gc.freeze()
     gc.enable()

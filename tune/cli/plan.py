@@ -206,6 +206,8 @@ def expected_epochs(config: SweepConfig, trials: int) -> float:
         "sampler": "random",
     }
     settings |= {"trials": simulated, "asha": config.to_data()["asha"], "params": {"x": {"uniform": [0, 1]}}}
+    if config.command:
+        settings["asha"] |= {"promote": False}
     if config.epochs_from:
         counts = Counter(lengths(config))
         options = [{"stages": bisect_left(ends, length) + 1, "epochs": length} for length in counts]

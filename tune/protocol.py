@@ -52,6 +52,8 @@ class Command:
     skip: int = 0
     # How many GPUs a lone worker shows it.
     gpus: int = 1
+    # Whether wandb.config gets the parameters too.
+    wandb_config: bool = False
 
 
 @dataclass(frozen=True)

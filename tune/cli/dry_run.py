@@ -118,7 +118,7 @@ def _describe_shortcuts(found: Mapping[str, Comparison], promotes: bool) -> Iter
         reason = str(comparison.reason)
         yield passed[shortcut] if comparison.same else f"Warning: {fallback_warning(shortcut, reason)}"
     if promotes and "resume" not in found:
-        yield "Promotion     not checked: the trainable had no checkpoint to go on from after epoch 1."
+        yield "Promotion     not checked: the trial had no checkpoint to go on from, or no second epoch."
 
 
 def _judge(run: "DryRun", metric: str) -> tuple[str | None, list[str]]:

@@ -11,6 +11,7 @@ from tune.config import SweepConfig
 from tune.driver.jobs import command_of
 from tune.protocol import STOP, Decision, EpochDone, Job, Message, Warned, threads_for
 from tune.scoring import Objective, RunningScore
+from tune.storage.state import trial_objective
 from tune.system.redaction import redact
 from tune.trial import DistContext, attempt
 from tune.trial.command.reading import Evaluation
@@ -49,14 +50,15 @@ class _FirstEpoch:
 
 def dry_run_command(config: SweepConfig, branches: Iterable[dict[str, Any]]) -> bool:
     """Prints what each run showed, and returns whether all were sound."""
-    objective, sound = Objective(config.metric, config.mode, config.epochs, rungs=[1]), True
+    objective = Objective(config.metric, config.mode, config.epochs, [1], epochs_from=config.epochs_from)
+    sound = True
     for number, params in enumerate(branches):
         channel = _FirstEpoch(config.metric)
         with tempfile.TemporaryDirectory() as scratch:
             job = Job(
                 config.trainable,
                 params,
-                RunningScore(objective),
+                RunningScore(trial_objective(objective, params)),
                 Path(scratch),
                 Path.cwd(),
                 number=number,

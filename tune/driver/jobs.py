@@ -26,7 +26,9 @@ def command_of(config: SweepConfig) -> Command | None:
     if not config.command:
         return None
     gpus = 1 if config.resources.gpus == "auto" else max(1, math.ceil(config.resources.gpus))
-    return Command(config.command, config.read or {}, config.skip_evaluations or 0, gpus)
+    return Command(
+        config.command, config.read or {}, config.skip_evaluations or 0, gpus, bool(config.wandb_config)
+    )
 
 
 @dataclass(frozen=True)

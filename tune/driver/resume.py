@@ -48,6 +48,7 @@ def differences(
     pairs = [(key, str(old_data[key]), str(new_data[key])) for key in _FIXED_KEYS]
     if old.command or new.command:
         pairs += [
+            ("wandb_config", str(bool(old.wandb_config)), str(bool(new.wandb_config))),
             ("command", as_typed(old.command or [_ABSENT]), as_typed(new.command or [_ABSENT])),
             ("read", identity(old.read or {}), identity(new.read or {})),
             ("skip_evaluations", str(old.skip_evaluations or 0), str(new.skip_evaluations or 0)),

@@ -19,7 +19,8 @@ WANDB, HYDRA = PAGE.split("\n## Hydra")
 @pytest.mark.parametrize(
     ("part", "epochs", "score"), [(WANDB, 3, 0.5**6), (HYDRA, 4, 1 - 0.5**8)], ids=["wandb", "hydra"]
 )
-def test_a_converted_sweep_runs_with_its_parameters(here, capfd, part, epochs, score):
+def test_a_converted_sweep_runs_with_its_parameters(here, capfd, monkeypatch, part, epochs, score):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
     blocks = re.findall(r"```(\w+)\n(.*?)```", part, re.S)
     for name, text in re.findall(r"```(?:yaml|python)\n# (\S+)\n(.*?)```", part, re.S):
         Path(name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,10 +1,11 @@
 """Converts the `program` and `command` of a W&B sweep."""
 
-import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from tune.config.converters.draft import Draft
+from tune.config.trainable import is_file
 from tune.space.diagnostics import Table
 from tune.space.grammar import kind_of
 from tune.space.writing import brief
@@ -33,7 +34,7 @@ def convert_command(source: Table, draft: Draft) -> None:
         if words[:1] == ["env"] and not re.match(r"-|\w+=", "".join(words[1:2])):
             del words[0]
         draft.put_command(words, at)
-        if program in words and not os.path.exists(program):
+        if program in words and not is_file(Path(program)):
             draft.note(("program",), f"{program} is not here. Run the sweep from the folder that has it.")
     if "command" in draft.document or "command" in draft.given:
         draft.put(("wandb_config",), True, at, was="wandb.config gets the parameters, as under wandb agent")

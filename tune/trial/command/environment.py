@@ -5,6 +5,9 @@ import socket
 import sys
 import uuid
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from tune.protocol import Job
 from tune.storage.layout import cache_root
@@ -32,6 +35,13 @@ def variables_for(trial: Trial, job: Job) -> dict[str, str]:
         gpus = visible.split(",") if visible else [*map(str, range(first + job.command.gpus))]
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[first : first + job.command.gpus])
     return {name: value for name, value in variables.items() if name not in TORCHRUN_VARIABLES}
+
+
+def wandb_variables(params: dict[str, Any], scratch: Path) -> dict[str, str]:
+    """Hands the parameters to `wandb.init` as W&B's agent does, so that they override the script's own."""
+    path = scratch / "wandb.yaml"
+    path.write_text(yaml.safe_dump({name: {"value": value} for name, value in params.items()}))
+    return {"WANDB_SWEEP_PARAM_PATH": str(path)}
 
 
 def _rendezvous(trial: Trial) -> dict[str, str]:

@@ -51,7 +51,7 @@ class Draft:
 
     def put_command(self, words: list[str], source: Keys = ()) -> None:
         """As one line, unless that would be read back as other words."""
-        text = " ".join(f'"{word}"' if " " in word or "'" in word else word for word in words)
+        text = " ".join(words)
         try:
             is_plain = split(text) == words
         except ValueError:

@@ -2,7 +2,7 @@
 
 usage: python -m benchmarks.command_cost
 
-A trial's time is the interval between two trials' starts in a sweep with one slot. So it includes the sampler,
+A trial's time runs from its start to the next one's, in a sweep with one slot. So it includes the sampler,
 the journal and the messages, and leaves out Ray's start.
 """
 

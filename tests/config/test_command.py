@@ -1,5 +1,6 @@
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -15,8 +16,8 @@ PARAMS = "params: {lr: {uniform: [0, 1]}, net: {choice: [{width: 1}, {depth: 2}]
 
 @pytest.fixture
 def load(here):
-    (here / "train.py").touch()
-    (here / "space.yaml").write_text(SPACE + PARAMS)
+    Path("train.py").touch()
+    Path("space.yaml").write_text(SPACE + PARAMS)
     return lambda **overrides: load_space("space.yaml", overrides=overrides)
 
 
@@ -68,9 +69,9 @@ def test_warnings(load):
     assert "${trial.seed}" in load(confirm=True).warnings[0]
 
 
-def test_an_override_chooses_between_command_and_trainable(load, here):
+def test_an_override_chooses_between_command_and_trainable(load):
     assert load(trainable="train.py").command is None
-    (here / "child.yaml").write_text("extends: space.yaml\ntrainable: train.py\n")
+    Path("child.yaml").write_text("extends: space.yaml\ntrainable: train.py\n")
     assert load_space("child.yaml").command is None
     assert load_space("child.yaml", ["command=python train.py"]).command == ["python", "train.py"]
 
@@ -83,9 +84,10 @@ def test_a_variable_stays_one_word_and_the_space_is_stored(load, monkeypatch):
 
 
 def test_a_script_beside_the_space_file_is_found(here):
-    (here / "sub").mkdir()
-    (here / "sub/train.py").touch()
-    (here / "sub/space.yaml").write_text(SPACE + PARAMS)
+    Path("train.py").unlink()
+    Path("sub").mkdir()
+    Path("sub/train.py").touch()
+    Path("sub/space.yaml").write_text(SPACE + PARAMS)
     assert load_space("sub/space.yaml").command[1] == "sub/train.py"
 
 

@@ -17,9 +17,13 @@ from tune.check import check
 from tune.cli.arguments import Args
 from tune.cluster.submit import _portable
 from tune.config import load_space
+from tune.driver.run import run_sweep
+from tune.driver.setup import Request, open_sweep
 from tune.errors import InputError
 from tune.evaluate import evaluate_command
+from tune.executors.local import LocalExecutor
 from tune.packaging.snapshot import Snapshot
+from tune.reporting.view import View
 from tune.train import train
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -120,7 +124,7 @@ def test_a_torchrun_script_on_two_workers(shared_ray, here):
 
 
 @pytest.mark.slow
-def test_no_script_outlives_a_killed_driver_and_the_sweep_resumes(shared_ray, here):
+def test_no_script_outlives_a_killed_driver_and_the_sweep_resumes(here):
     (here / "run.sh").write_text(
         'test -z "$(ls "$1")" || exit 1; touch "$1/model"; echo score=1\n'
         "if ! test -e pids; then sleep 600 & echo $$ $! > new; mv new pids; wait; fi\n"
@@ -134,6 +138,7 @@ def test_no_script_outlives_a_killed_driver_and_the_sweep_resumes(shared_ray, he
         finally:
             os.kill(driver.pid, signal.SIGKILL)
     wait_for(lambda: not any(psutil.pid_exists(int(pid)) for pid in (here / "pids").read_text().split()))
-    tune.run(resume="last")
+    with open_sweep(Request("sweep", None, resume="last")) as handle:
+        assert run_sweep(handle, LocalExecutor(), View(0)) == 0
     assert [event["values"] for event in journal(here, "trained")] == [{"score": 1}, {"score": 2}]
     assert (newest(here) / "trials/0000/files/model").exists()

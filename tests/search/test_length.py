@@ -139,7 +139,15 @@ def test_a_distribution_under_epochs_becomes_a_parameter_that_others_can_refer_t
     drawn = [config.params.sample(random.Random(seed)) for seed in range(20)]
     assert config.epochs == 9 and len({params["epochs"] for params in drawn}) > 3
     assert all(params["T_max"] == params["epochs"] for params in drawn)
-    assert space({"T_max": "${epochs}"}, {"int": [2, 9]}, ["epochs=3"]).params.defaults() == {"T_max": 3}
+
+
+@pytest.mark.parametrize(
+    ("word", "epochs", "path"),
+    [("epochs=3", 3, None), ("params.epochs=20", 20, "epochs"), ("epochs={choice: [4, 2]}", 4, "epochs")],
+)
+def test_the_length_can_be_overridden(word, epochs, path):
+    config = space({"T_max": "${epochs}"}, {"int": [2, 9]}, [word])
+    assert (config.epochs, config.epochs_from, config.params.defaults()["T_max"]) == (epochs, path, epochs)
 
 
 @pytest.mark.parametrize(

@@ -38,11 +38,16 @@ def move_distribution_to_params(document: Table, diagnostics: Diagnostics) -> No
     if "params" not in document:
         document.put("params", Table(), place)
     params = document["params"]
-    if not isinstance(params, Table) or kind_of(params) or "epochs" in params:
+    if not isinstance(params, Table) or kind_of(params) or _has_own_epochs(params, place.origin):
         what = "a distribution here becomes params.epochs, and params has no room for that"
         diagnostics.stop(("epochs",), what, "Search it under params, and write epochs: ${params.epochs}")
     params.put("epochs", document["epochs"], place)
     document["epochs"] = "${params.epochs}"
+
+
+def _has_own_epochs(params: Table, origin: str) -> bool:
+    """One from another origin gives way, as to any override."""
+    return "epochs" in params and params.places["epochs"].origin == origin
 
 
 def longest_trial(

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from tune.config.command import choose_runner, find_program
 from tune.config.extends import extend, find_space, read_space
 from tune.config.from_python import from_python
+from tune.config.length import move_distribution_to_params
 from tune.config.lint import lint
 from tune.config.overrides import override
 from tune.config.reading import read
@@ -32,6 +33,7 @@ def load_space(
     document, diagnostics = _open(source)
     diagnostics.document = document
     document.pop("$schema", None)  # how a JSON file names its schema for editors
+    move_distribution_to_params(document, diagnostics)  # so that an override of params.epochs finds it
     apply_words(document, words, diagnostics)
     for key, value in (overrides or {}).items():
         place = SourceLocation("overrides")

@@ -32,5 +32,5 @@ def test_a_converted_sweep_runs_with_its_parameters(here, capfd, monkeypatch, pa
         assert run(Args(words + ["mlflow=false"] * (run is train))) == 0
         Path(target or "output").write_text(capfd.readouterr().out)
     assert all(text in Path("space.yaml").read_text() for language, text in blocks if language == "text")
-    (trial,) = summary(here)["trials"]
+    (trial,) = summary(Path())["trials"]
     assert (trial["status"], trial["epochs"], trial["score"]) == ("completed", epochs, score)

@@ -62,6 +62,14 @@ def test_the_readmes_space_trains_once_and_has_nothing_to_evaluate(project):
         train(Args(["space=script.yaml", "mlflow=false", "test=true"]))
 
 
+def test_a_script_that_never_prints_the_metric_ends_the_sweep_after_one_trial(project, capsys):
+    with open_sweep(Request("sweep", "space.yaml", ["metric=validation_loss", "mlflow=false"])) as handle:
+        assert run_sweep(handle, LocalExecutor(), View(1)) == 1
+    output = "".join(capsys.readouterr())
+    assert len(summary(project)["trials"]) == 1
+    assert r"Try read: {validation_loss: '\bval_loss=(" in output and "      epoch 8: val_loss=" in output
+
+
 @pytest.mark.parametrize("change", [{"command": "python fit.py ${args}"}, {"read": {"score": "is (.*)"}}])
 def test_a_resume_refuses_another_command_or_reading(project, change):
     space = {"trainable": None, "command": "python fit.py --fast ${args}"}

@@ -173,8 +173,8 @@ def _by_pattern(pattern: re.Pattern[str], text: str) -> tuple[float, int] | None
         with contextlib.suppress(ValueError):
             return _number(whole), start
     # A pattern for digits must not pass over a trial that has diverged.
-    if (marked := _NOT_FINITE.sub(_STAND_IN, text)) != text and (found := _by_pattern(pattern, marked)):
-        return math.nan if abs(found[0]) == float(_STAND_IN) else found[0], found[1]
+    if (marked := _NOT_FINITE.sub(_STAND_IN, text)) != text and (again := _by_pattern(pattern, marked)):
+        return math.nan if abs(again[0]) == float(_STAND_IN) else again[0], again[1]
     return None
 
 

@@ -5,11 +5,13 @@ import math
 import re
 from collections import Counter
 
+from tune.config.command import passes, uses
+from tune.config.length import extreme_values, names_the_length
 from tune.config.sweep_config import SweepConfig
 from tune.space.diagnostics import Diagnostics
 from tune.space.scales import Steps
 from tune.space.tree import Choice, Distribution, Range
-from tune.space.values import MISSING
+from tune.space.values import MISSING, is_number
 from tune.space.writing import brief
 
 _LOWER_IS_BETTER = {
@@ -41,9 +43,27 @@ def lint(config: SweepConfig, diagnostics: Diagnostics) -> None:
         _default(node, diagnostics)
     _mode(config, diagnostics)
     _size(config, diagnostics)
+    _length(config, diagnostics)
     _window(config, diagnostics)
     _stopping(config, diagnostics)
     _first_trials(config, diagnostics)
+    _command(config, diagnostics)
+
+
+def _command(config: SweepConfig, diagnostics: Diagnostics) -> None:
+    if not (words := config.command):
+        return
+    referred = f"{config.params.to_data()} {config.written_epochs}"
+    searched = dict.fromkeys(node.path for node in config.params.distributions if not config.wandb_config)
+    if unused := [p for p in searched if not passes(words, p) and f"${{params.{p}}}" not in referred]:
+        what = f"it is never given {', '.join(unused)}, so searching that changes nothing"
+        diagnostics.warn(("command",), what, f"Add ${{args}}, or ${{params.{unused[0]}}}")
+    if config.confirm and not uses(words, "trial.seed"):
+        what = "the command is given no seed, so confirm cannot vary it"
+        diagnostics.warn(("confirm",), what, "Pass ${trial.seed} as the script's seed.")
+    if config.resources.workers > 1 and ("torchrun" in words or "torch.distributed.run" in words):
+        what = f"each of the {config.resources.workers} workers would start a torchrun of its own"
+        diagnostics.warn(("command",), what, "Write python in place of torchrun and its options.")
 
 
 def _scale(node: Range, diagnostics: Diagnostics) -> None:
@@ -106,6 +126,16 @@ def _size(config: SweepConfig, diagnostics: Diagnostics) -> None:
     if size and config.sampler.type == "grid" and config.trials and size >= 2 * config.trials:
         what = f"the grid has {size:,} configurations, and trials: {config.trials} covers only a part of it"
         diagnostics.warn(("trials",), what, "Leave trials out to run them all, or use sampler: qmc.")
+
+
+def _length(config: SweepConfig, diagnostics: Diagnostics) -> None:
+    searched = {node.path: node for node in config.params.distributions if names_the_length(node.path)}
+    for path, node in searched.items() if config.epochs_from is None else ():
+        values = [value for _, value in extreme_values(config.params.root, path) if is_number(value)]
+        if (longest := max(values, default=0)) > config.epochs:
+            what = f"this can be {brief(longest)}, but epochs: {config.epochs} ends every trial before that"
+            fix = f"To give each trial its own length, write epochs: ${{params.{path}}}"
+            diagnostics.warn(node.keys, what, fix)
 
 
 def _window(config: SweepConfig, diagnostics: Diagnostics) -> None:

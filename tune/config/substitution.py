@@ -4,6 +4,8 @@ import os
 import re
 from typing import Any
 
+from tune.config.command import split
+from tune.config.length import move_distribution_to_params
 from tune.errors import did_you_mean
 from tune.space import bounds, scalars
 from tune.space.diagnostics import Diagnostics, Keys, Table, Unreadable
@@ -21,6 +23,7 @@ _FORMS = "Write ${params.NAME} or ${env:NAME}. Under params, {literal: ...} keep
 
 
 def substitute(document: Table, diagnostics: Diagnostics) -> None:
+    move_distribution_to_params(document, diagnostics)  # first, so that ${epochs} refers to it
     characters = 0
 
     def visit(value: Any, keys: Keys) -> Any:
@@ -41,8 +44,29 @@ def substitute(document: Table, diagnostics: Diagnostics) -> None:
         return value
 
     # Settings come first, because params may refer to them. First trials hold finished values.
-    for key in sorted(document.keys() - {"first_trials"}, key=lambda key: (key == "params", key)):
+    for key in sorted(
+        document.keys() - {"first_trials", "command", "read"}, key=lambda key: (key == "params", key)
+    ):
         document[key] = visit(document[key], (key,))
+    if document.get("command") is not None:
+        document["command"] = _command(document["command"], diagnostics)
+
+
+def _command(written: Any, diagnostics: Diagnostics) -> Any:
+    """Split first, so that a variable stays one word. The other placeholders are filled in for each trial."""
+
+    def fill(match: re.Match[str]) -> str:
+        variable = _ENVIRONMENT.fullmatch(match[1])
+        return _environment(variable[1], variable[2], ("command",)) if variable else match[0]
+
+    try:
+        return [_ANY.sub(fill, word) for word in split(written)]
+    except Unclear as unclear:
+        diagnostics.error(("command",), *unclear.args)
+    except ValueError as error:
+        what, _, fix = str(error).partition("\n")
+        diagnostics.error(("command",), what, fix or "Write, for example: command: python train.py ${args}")
+    return Unreadable()
 
 
 def _text(text: str, keys: Keys, document: Table) -> Any:
@@ -59,6 +83,8 @@ def _value(name: str, keys: Keys, document: Table, typed: bool) -> Any:
     if variable := _ENVIRONMENT.fullmatch(name):
         text = _environment(variable[1], variable[2], keys)
         return scalars.resolve(text) if typed and text and keys != ("mlflow", "uri") else text
+    if name.startswith("params.") and keys == ("epochs",):
+        return f"${{{name}}}"
     if name.startswith("params.") or name in _SHARED_SETTINGS:
         if keys[0] != "params" or keys[-1] == "default":
             raise Unclear(f"${{{name}}} can only be the value of a parameter", "Write the value itself here.")

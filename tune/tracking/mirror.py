@@ -103,7 +103,8 @@ class Mirror:
         """
         if trial.status not in ("running", "waiting"):
             if run.tags.get(_SYNCED) != self._shown[trial.number]:
-                artifacts.upload_trial_files(self._runs, run, self._record.folder.trial(trial.number))
+                folder = self._record.folder.trial(trial.number)
+                artifacts.upload_trial_files(self._runs, run, folder, not self._record.config.command)
                 self._runs.log(run, [], {}, {_SYNCED: self._shown[trial.number]})
             artifacts.sync_trial_checkpoints(self._runs, run, self._record, trial)
 
@@ -153,7 +154,10 @@ class Mirror:
             "mlflow.source.git.commit": launch.git and launch.git.commit,
         }
         self._runs.log(
-            run, metrics, {"metric": config.metric, "mode": config.mode, "epochs": config.epochs}, tags
+            run,
+            metrics,
+            {"metric": config.metric, "mode": config.mode, "epochs": config.written_epochs},
+            tags,
         )
         if not run.tags.get(_SYNCED, "").startswith(stage):
             self._runs.set_status(run, _STATUS[state.status], state.latest)

@@ -173,10 +173,12 @@ class _Output:
             if failure := next((one.failure for one in news if one.failure), None):
                 raise CommandError(*failure)
         if speaker is None:
-            raise CommandError(*self._trial.gather(self._silence())[0], no_metric=True)
+            what, output = self._trial.gather(self._silence())[0]
+            raise CommandError(what, output, no_metric=True)
 
     def _news(self) -> _News:
-        process, evaluations = self._process, []
+        process = self._process
+        evaluations: list[Evaluation] = []
         for line in process.take(_SECONDS_BETWEEN_EXCHANGES):
             if line.text.strip():
                 self._last.append(line.text.rstrip()[:_SHOWN_CHARACTERS])

@@ -20,6 +20,9 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
 )
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# Run inside someone's Slurm job, the tests must neither spread over its nodes nor requeue it.
+for variable in [name for name in os.environ if name.startswith(("SLURM_", "SLURMD_"))]:
+    del os.environ[variable]
 
 GPU_TESTS = Path(__file__).parent / "gpu"
 # The product's own requirements. The tests in GPU_TESTS need none of them.

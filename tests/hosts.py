@@ -38,7 +38,8 @@ def require_hosts(*programs):
 
 
 class Host:
-    def __init__(self, folder, name):
+    def __init__(self, folder, name, shared=None):
+        """`shared` is a folder to be seen at /tmp/shared."""
         self.name, self.disk = name, folder / name
         self.home = self.disk / "home"
         self.home.mkdir(parents=True)
@@ -57,6 +58,9 @@ class Host:
             if path.is_relative_to("/tmp"):
                 (inside := self.disk / path.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
                 steps.append(shlex.join(["mount", "--rbind", str(path), str(inside)]))
+        if shared:
+            (self.disk / "shared").mkdir()
+            steps.append(shlex.join(["mount", "--bind", str(shared), str(self.disk / "shared")]))
         steps += [shlex.join(["mount", "--rbind", str(self.disk), "/tmp"]), "mount -t tmpfs none /run"]
         # The first process reaps orphans, and ends with its input, so also when the tests are killed.
         script = " && ".join([*steps, "mkdir /run/sshd", "(echo ready; exec cat)"]) + "; exit"

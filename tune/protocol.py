@@ -1,5 +1,6 @@
 """The typed messages between the driver and the workers. Plain data, with no torch and no Ray."""
 
+import socket
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +28,8 @@ class RunAddress:
     trial: int
     # How long the run may take to appear.
     patience: float = 15
+    # The driver's, which alone may open an SQLite store.
+    host: str = field(default_factory=socket.gethostname)
 
 
 class FrozenStore(Protocol):

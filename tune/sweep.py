@@ -11,11 +11,14 @@ retry_failed=true  with resume: run the failed trials' parameters again
 verbosity=1        0 prints only warnings and the result; 2 adds each epoch and Ray's own messages
 KEY=VALUE          sets any key of the space file, by its dotted path
 
+Inside a Slurm job it runs on the job's nodes, and with resume=last it requeues the job at its time limit.
+
 Exit code: 0 there is a winner; 1 there is none; 2 bad input; 130 or 143 interrupted.
 """
 
 from tune.cli.arguments import Args, run_command
 from tune.system.process import collect_rarely
+from tune.system.slurm import leave_to_first_task, move_to_job
 
 
 def sweep(args: Args) -> int:
@@ -28,10 +31,12 @@ def sweep(args: Args) -> int:
     retry_failed, view = args.flag("retry_failed"), View(args.count("verbosity"))
     cluster = args.text("cluster")
     request = Request("sweep", source, args.rest(), resume=resume)
+    leave_to_first_task()
     if cluster is not None:
         from tune.cluster.submit import send_sweep
 
         return send_sweep(cluster, request, retry_failed, view)
+    move_to_job()
     with open_sweep(request) as handle:
         return run_sweep(handle, RayExecutor(), view, retry_failed=retry_failed, owns_process=True)
 

@@ -1,25 +1,32 @@
 """One launch of a sweep, from the plan on the screen to the summary on disk."""
 
+import contextlib
 import signal
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tune.driver.controller import DISK_FULL, Controller
 from tune.driver.jobs import JobSettings
 from tune.driver.reports import present
+from tune.driver.requeue import REASONS, JobWatch
 from tune.driver.reruns import AnyController, SearchThenReruns
 from tune.driver.setup import SweepHandle
 from tune.driver.signals import Signals
 from tune.errors import InputError, SweepError
 from tune.reporting.view import View
 from tune.search.stop_reasons import StopReason
+from tune.storage.events import Ended, Event, Trained
 from tune.storage.recorder import Recorder
+from tune.storage.reruns import Reruns
 from tune.system.files import is_disk_full
 from tune.system.process import exit_with_children
+from tune.system.slurm import current_job
 from tune.tracking.registry import register
 from tune.tracking.tracker import Tracker
+
+_SECONDS_FOR_SLURM_TO_SIGNAL = 10
 
 
 @dataclass
@@ -34,6 +41,8 @@ class RunContext:
     lock: threading.RLock = field(default_factory=threading.RLock)
     begun: bool = False
     closed: bool = False
+    # A signal to all of a job's processes may end a trial before it reaches this one. That is no failure.
+    before_early_end: Callable[[], None] = lambda: None
 
     def begin(self) -> None:
         self.controller.algorithms.load_plugins()
@@ -66,12 +75,24 @@ def run_sweep(
 ) -> int:
     """Returns the exit code."""
     record = handle.record
-    recorder = handle.make_recorder(record, view.show_event)
+    advanced = threading.Event()
+
+    def on_event(event: Event) -> None:
+        if _is_progress(event):
+            advanced.set()
+        view.show_event(event)
+
+    def on_rerun(reruns: Reruns, event: Event) -> None:
+        if _is_progress(event):
+            advanced.set()
+        view.show_rerun(reruns, event)
+
+    recorder = handle.make_recorder(record, on_event)
     settings = JobSettings(handle.launch.workdir, options or {}, handle.mlflow_uri)
     search = Controller(recorder, settings, view.warn, retry_failed)
     controller: AnyController = search
     if record.config.confirm or record.config.audit:
-        controller = SearchThenReruns(search, recorder, settings, view.warn, retry_failed, view.show_rerun)
+        controller = SearchThenReruns(search, recorder, settings, view.warn, retry_failed, on_rerun)
     view.show_plan(record, handle.resumed, handle.notes, handle.warnings)
 
     def give_up(kind: int) -> None:
@@ -83,15 +104,26 @@ def run_sweep(
     def hurried() -> bool:
         return signals.received is not None
 
+    def before_early_end() -> None:
+        if hurried() or (watch and watch.check()):
+            controller.stop_reason = StopReason("interrupted")
+
+    # Only the main thread can take the signal by which the watch stops the sweep.
+    job = current_job() if threading.current_thread() is threading.main_thread() else None
+    watch = JobWatch(job, view.warn) if job else None
     tracker = Tracker(record, handle.mlflow_uri, view.warn, must_answer=not handle.resumed)
-    with tracker, Signals(executor.interrupt, give_up) as signals:
-        context = RunContext(handle, controller, tracker, view)
-        surprise = _run(executor, context)
+    with tracker, Signals(executor.interrupt, give_up, patient=job is not None) as signals:
+        context = RunContext(handle, controller, tracker, view, before_early_end=before_early_end)
+        surprise = _run(executor, context, watch)
+        # A preemption may reach the other nodes alone, and then shows here as some error.
+        if watch and controller.stop_reason and controller.stop_reason.immediate and watch.check():
+            surprise, signals.received = None, signals.received or signal.SIGTERM
         with context.lock:
             context.closed = True
             if signals.received:
+                reason = f"Stopped by {signal.Signals(signals.received).name}."
                 controller.stop_reason = StopReason(
-                    "interrupted", f"Stopped by {signal.Signals(signals.received).name}."
+                    "interrupted", REASONS[watch.cause] if watch and watch.cause else reason
                 )
             _close(context, recorder)
         findings = present(record, view.warn)
@@ -99,6 +131,11 @@ def run_sweep(
         _write_summary(recorder, view)
         model = register(record, handle.mlflow_uri, view.note, view.warn, hurried=hurried)
         view.show_ending(record, handle.mlflow_uri, findings, model)
+        if watch and signals.received == signal.SIGTERM:
+            seen, stuck = signals.count, handle.resumed and not advanced.is_set()
+            if watch.requeue(lambda text: view.say([text]), handle.resumes, stuck):
+                # Else the job's script would go on to its next line.
+                signals.wait_for_more(seen, _SECONDS_FOR_SLURM_TO_SIGNAL)
     if surprise is not None:
         raise surprise
     if record.state.status == "interrupted" and signals.received:
@@ -106,12 +143,17 @@ def run_sweep(
     return 0 if record.state.status == "completed" else 1
 
 
-def _run(executor: Executor, context: RunContext) -> BaseException | None:
+def _is_progress(event: Event) -> bool:
+    return isinstance(event, Trained) or (isinstance(event, Ended) and event.status != "interrupted")
+
+
+def _run(executor: Executor, context: RunContext, watch: JobWatch | None) -> BaseException | None:
     """Returns an error that is not ours to explain, to be raised once the record is closed."""
     controller = context.controller
     try:
         if _has_work(controller):
-            executor.run(context)
+            with watch.watching() if watch else contextlib.nullcontext():
+                executor.run(context)
         else:
             context.begin()
     except KeyboardInterrupt:

@@ -22,7 +22,8 @@ from tune.storage.remote.paths import local_path, uri_of
 from tune.storage.remote.recorder import RecorderMaker, driving
 from tune.system.files import replace_text, sync_folder
 from tune.system.redaction import redact
-from tune.tracking.address import tracking_uri
+from tune.system.slurm import current_job, leave_to_first_task
+from tune.tracking.address import choose_store
 
 Source = str | Path | Mapping[str, Any]
 
@@ -55,6 +56,8 @@ class SweepHandle:
     notes: list[str]
     warnings: list[str]
     make_recorder: RecorderMaker
+    # Whether the same command, run again, would carry this sweep on.
+    resumes: bool = True
 
     def commit(self) -> None:
         """Called once the launch is sure to go ahead, so that a refused resume changes nothing."""
@@ -69,6 +72,8 @@ class SweepHandle:
 @contextmanager
 def open_sweep(request: Request) -> Iterator[SweepHandle]:
     config = None if request.source is None else request.load(request.source)
+    if request.kind == "sweep" or (config and config.resources.workers > 1):
+        leave_to_first_task()
     earlier = _find_earlier(request, config)
     if earlier is not None:
         if uri_of(earlier.path) is None:
@@ -81,17 +86,21 @@ def open_sweep(request: Request) -> Iterator[SweepHandle]:
             "There is nothing to resume, and space= is missing" if request.resume else "space= is missing"
         )
         raise InputError(f"{nothing}.\n  Write, for example: space=lr.yaml")
-    uri = tracking_uri(config)
+    identity = uuid.uuid4().hex
+    uri, warnings = choose_store(config, identity)
     folder = _new_folder(config)
     with driving(folder, new=True) as make_recorder:
         launch = describe_launch(config.trainable, Path.cwd(), uri)
         folder.journal.touch()
         _write_space(folder, config)
-        write_header(folder, Header(id=uuid.uuid4().hex, kind=request.kind, launches=[launch]))
+        write_header(folder, Header(id=identity, kind=request.kind, launches=[launch]))
         record = Record(folder.path)
         notes = ["There is nothing to resume, so this is a new start."] if request.resume else []
         try:
-            yield SweepHandle(record, launch, uri, False, notes, list(config.warnings), make_recorder)
+            warnings = [*config.warnings, *warnings]
+            yield SweepHandle(
+                record, launch, uri, False, notes, warnings, make_recorder, bool(request.resume)
+            )
         except InputError:
             if not folder.journal.stat().st_size:
                 shutil.rmtree(folder.path)
@@ -111,9 +120,9 @@ def _reopen(
         with chdir(workdir):
             config = request.load(record.config.to_data() | {"trainable": trainable})
     resume.check_comparable(record, config, workdir, request.source, request.words)
-    uri = tracking_uri(config, earlier=record.header.launches)
+    uri, warnings = choose_store(config, record.header.id, record.header.launches)
     launch = describe_launch(config.trainable, workdir, uri)
-    warnings = [*config.warnings, *resume.change_warnings(record, config, launch)]
+    warnings = [*config.warnings, *warnings, *resume.change_warnings(record, config, launch)]
     record.config = config
     record.reload()
     record.state.abandon()
@@ -130,13 +139,20 @@ def _find_earlier(request: Request, config: SweepConfig | None) -> SweepFolder |
     else:
         words = dict(word.split("=", 1) for word in request.words) | dict(request.overrides)
         headers = headers_under(local_path(str(words.get("output", "sweeps"))), depth=2)
-    launches = []
+    job, launches = current_job(), []
     for path in headers:
         # A damaged one is an error: passing over it would quietly resume the wrong sweep.
         header = read_header(SweepFolder(path.parent))
         if header.kind == request.kind:
-            launches.append((header.launches[-1].time, path.parent))
-    return SweepFolder(max(launches)[1]) if launches else None
+            # A requeued job goes on with its own sweep, whatever has been started since.
+            own = job is not None and any(launch.slurm_job == job.key for launch in header.launches)
+            launches.append((own, header.launches[-1].time, path.parent, header.launches[-1].slurm_job))
+    if not launches:
+        return None
+    own, _, newest, last_job = max(launches)
+    if job and config and not own and job.is_another_in_queue(last_job):
+        return None
+    return SweepFolder(newest)
 
 
 def _new_folder(config: SweepConfig) -> SweepFolder:

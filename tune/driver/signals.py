@@ -18,9 +18,16 @@ def reclaim_sigterm() -> None:
 
 
 class Signals:
-    """Handles SIGINT and SIGTERM for as long as it is entered."""
+    """Handles SIGINT and SIGTERM for as long as it is entered.
 
-    def __init__(self, on_first: Callable[[], None], on_second: Callable[[int], None]) -> None:
+    With `patient`, only SIGINT counts as a second signal. Slurm sends SIGTERM whether or not the sweep is
+    stopping already, and has SIGKILL for one that takes too long.
+    """
+
+    def __init__(
+        self, on_first: Callable[[], None], on_second: Callable[[int], None], patient: bool = False
+    ) -> None:
+        self.count, self._patient = 0, patient
         self.received: int | None = None
         self._on_first, self._on_second = on_first, on_second
         self._first_at = 0.0
@@ -37,9 +44,17 @@ class Signals:
         for kind, handler in self._before.items():
             signal.signal(kind, handler or signal.SIG_DFL)
 
+    def wait_for_more(self, than: int, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self.count <= than and time.monotonic() < deadline:
+            time.sleep(0.05)
+
     def _handle(self, kind: int, _frame: FrameType | None) -> None:
+        self.count += 1
         if self.received is None:
             self.received, self._first_at = kind, time.monotonic()
             self._on_first()
+        elif self._patient and kind == signal.SIGTERM:
+            return
         elif time.monotonic() - self._first_at > _SAME_REQUEST_SECONDS:
             self._on_second(kind)

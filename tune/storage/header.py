@@ -32,6 +32,8 @@ class Launch(BaseModel):
     code: dict[str, str]
     # With its password hidden.
     mlflow_uri: str | None
+    # CLUSTER/ID of the Slurm job that it ran in.
+    slurm_job: str | None = None
 
 
 class Header(BaseModel):

@@ -15,9 +15,11 @@ from pathlib import Path
 from tune.storage.header import Git, Launch
 from tune.system.invocation import own_command
 from tune.system.redaction import redact
+from tune.system.slurm import current_job
 
 
 def describe_launch(trainable: str, workdir: Path, mlflow_uri: str | None) -> Launch:
+    job = current_job()
     return Launch(
         time=time.time(),
         command=describe_command(),
@@ -27,6 +29,7 @@ def describe_launch(trainable: str, workdir: Path, mlflow_uri: str | None) -> La
         packages=_packages(),
         code=_code(trainable, workdir),
         mlflow_uri=mlflow_uri and redact(mlflow_uri),
+        slurm_job=job.key if job else None,
     )
 
 

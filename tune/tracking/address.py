@@ -10,21 +10,54 @@ from pathlib import Path
 from tune.config import SweepConfig
 from tune.errors import InputError
 from tune.storage.header import Launch
+from tune.storage.locks import has_locks
+from tune.system.invocation import as_typed
 from tune.system.mlflow_settings import LEAN_SERVER, SQLITE, sqlite_file
 from tune.system.redaction import HIDDEN, redact
+from tune.system.slurm import current_job
 
 LOCAL_UI = "http://127.0.0.1:5000"
 
 
-def tracking_uri(config: SweepConfig, earlier: Sequence[Launch] = ()) -> str | None:
-    """The space's URI; else the one that this sweep has used; else the environment's; else ./mlflow.db."""
+def choose_store(
+    config: SweepConfig, sweep: str, earlier: Sequence[Launch] = ()
+) -> tuple[str | None, list[str]]:
+    """The URI for a launch of the sweep with this id, and warnings about it.
+
+    On a shared file system, SQLite's locks may hold only within one node. So in a Slurm job each sweep has
+    a database of its own by default, which only its driver's node opens.
+    """
+    if current_job() is None:
+        return tracking_uri(config, earlier), []
+    own = Path("mlruns", f"{config.name}-{sweep[:8]}", "mlflow.db")
+    uri = tracking_uri(config, earlier, default=f"{SQLITE}{own}")
+    if uri is None or (file := sqlite_file(uri)) is None:
+        return uri, []
+    if not has_locks(next(folder for folder in file.parents if folder.is_dir())):
+        later = as_typed("python -m tune.report sweep=FOLDER mlflow.uri=URI")
+        return None, [
+            f"MLflow is off, because SQLite needs file locks, and the file system of {file} has none. "
+            f"The sweep folder has everything. To fill a store from it later: {later}"
+        ]
+    if file.parent.name == own.parent.name:
+        return uri, []
+    return uri, [
+        f"On a shared file system, two jobs that write to {file} at once can damage it. "
+        "A server or PostgreSQL is safe, and so is a new sweep's default."
+    ]
+
+
+def tracking_uri(
+    config: SweepConfig, earlier: Sequence[Launch] = (), default: str = f"{SQLITE}mlflow.db"
+) -> str | None:
+    """The space's URI; else the one that this sweep has used; else the environment's; else the default."""
     if config.mlflow is None:
         return None
     from_environment = os.environ.get("MLFLOW_TRACKING_URI")
     used = next((launch.mlflow_uri for launch in reversed(earlier) if launch.mlflow_uri), None)
     if used and (file := sqlite_file(used)) and not file.parent.is_dir():
         used = None  # the project has moved
-    uri = config.mlflow.uri or used or from_environment or f"{SQLITE}mlflow.db"
+    uri = config.mlflow.uri or used or from_environment or default
     if HIDDEN in uri:
         if not from_environment or redact(from_environment) != uri:
             raise InputError(

@@ -132,6 +132,11 @@ def forking_set_up(runtime: dict[str, str]) -> Iterator[None]:
         sys.executable = python
 
 
+def memory_option(memory: int | None) -> dict[str, Any]:
+    """The argument of `ray.init` that `ray start` calls --memory."""
+    return {"_memory": memory}
+
+
 def provide_token() -> None:
     """Makes the token file that Ray would make on its first start, and announce on the terminal from C++."""
     with contextlib.suppress(OSError):

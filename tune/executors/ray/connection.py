@@ -3,20 +3,22 @@
 import contextlib
 import logging
 import os
+import shlex
 import socket
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tune.errors import InputError, SweepError
-from tune.executors.ray import compat
+from tune.executors.ray import compat, slurm, slurm_node
 from tune.executors.ray.autoscaling import Autoscaling, find_autoscaling
 from tune.executors.ray.forking import fork_server
 from tune.executors.ray.reaper import reaping
 from tune.system.environment import Environment, environment
+from tune.system.process import temporary_folder
+from tune.system.slurm import TASK_VARIABLES, SlurmJob, job_to_run_on
 
 # Where our cluster files install, on every node.
 _NODES_ENVIRONMENT = "~/.warmsweep/venv"
@@ -35,11 +37,15 @@ class Cluster:
     spread: bool = False
     # What starts a worker, where the head's other processes are forks.
     python: str | None = None
+    # The Slurm job that it was started in.
+    job: str | None = None
 
     def autoscaling(self) -> Autoscaling:
-        return find_autoscaling() if self.spread else Autoscaling()
+        return find_autoscaling() if self.spread and not self.job else Autoscaling()
 
     def describe(self) -> str:
+        if self.job:
+            return f"Slurm job {self.job}"
         return "this machine" if self.address is None else f"the Ray cluster at {self.address}"
 
 
@@ -47,12 +53,12 @@ class Cluster:
 def connect(threads: int) -> Iterator[Cluster]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(environment(compat.DRIVER_SETTINGS))
-        scratch = Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True))
-        )
+        scratch = Path(stack.enter_context(temporary_folder()))
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
             own = sys.modules["ray"].get_runtime_context().gcs_address
             yield Cluster(own, scratch, {}, spread=not own.startswith("127."))
+        elif job := job_to_run_on():
+            yield stack.enter_context(_in_job(job, scratch, threads))
         elif address := _running_cluster():
             # Each slot has four more processes on the head, which would cost it 15 s and 1 GB unless forked.
             ours = (
@@ -126,6 +132,27 @@ def _joined(address: str, runtime: dict[str, str]) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+@contextlib.contextmanager
+def _in_job(job: SlurmJob, scratch: Path, threads: int) -> Iterator[Cluster]:
+    """A Ray of the job's own. One that `ray start` has left on this node may be another job's."""
+    slurm.check_on_node(job)
+    put_back: Environment = dict.fromkeys(TASK_VARIABLES)
+    if job.is_all_here:
+        share = job.share
+        sizes = {"num_cpus": share.cpus, "num_gpus": share.gpus, **compat.memory_option(share.memory)}
+        sizes["object_store_memory"] = slurm_node.object_store_bytes(share)
+        with (
+            temporary_folder(for_ray=True) as folder,
+            environment({"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "token", **slurm_node.share_settings(share)}),
+            embedded(threads, **sizes) as before,
+        ):
+            yield Cluster(None, scratch, {**before, **put_back}, job=job.id)
+        return
+    put_back = {**put_back, **{name: os.environ.get(name) for name in ("http_proxy", "no_proxy")}}
+    with fork_server(threads) as runtime, slurm.ray_on_nodes(job) as address, _joined(address, runtime):
+        yield Cluster(address, scratch, put_back, spread=True, python=shlex.quote(sys.executable), job=job.id)
 
 
 def _running_cluster() -> str | None:

@@ -35,11 +35,17 @@ class _Assignment:
     done: list[WorkerDone] = field(default_factory=list)
     awaits_decision: bool = False
     halted: bool = False
+    did_last_epoch: bool = False
     # It has been told to end its loop, so its slot is about to be free.
     leaving: bool = False
     # How many waits, for a decision or for files, hold up its time limit, and since when.
     waits: int = 0
     waiting_since: float = 0.0
+
+    def is_cut_short_by(self, content: object) -> bool:
+        if isinstance(content, WorkerDone):
+            return bool(content.exited.error) or not (self.leaving or self.did_last_epoch)
+        return isinstance(content, WorkerLost) or (isinstance(content, EpochDone) and content.last)
 
     def begin_wait(self) -> None:
         if not self.waits:
@@ -56,9 +62,17 @@ class Dispatcher:
     """Messages arrive on a thread of their own, and Ray Tune's loop starts jobs and takes decisions.
 
     `on_epoch` is told of each recorded epoch. It returns True if it will see to it that `decide` is called.
+    `before_early_end` is called before a job's failure or early return is recorded, and may abort the sweep.
     """
 
-    def __init__(self, pool: Pool, controller: AnyController, lock: threading.RLock) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        controller: AnyController,
+        lock: threading.RLock,
+        before_early_end: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._before_early_end = before_early_end
         self.pool, self.controller = pool, controller
         self.changed = threading.Condition(lock)
         self.on_epoch: Callable[[Job], bool] = lambda job: False
@@ -147,6 +161,12 @@ class Dispatcher:
 
     def _deliver(self, assignment: _Assignment, message: FromSlot) -> None:
         slot, number, content = assignment.slot, assignment.job.number, message.content
+        if isinstance(content, EpochDone):
+            assignment.did_last_epoch = content.last or content.epoch >= self.controller.config.epochs
+        if assignment.is_cut_short_by(content):
+            self._before_early_end()
+            if self.aborted:
+                return
         if isinstance(content, WorkerDone) and content.exited.error and slot.size > 1:
             content = slot.death() or content  # the error may be only the echo of another rank's death
         if isinstance(content, WorkerLost):

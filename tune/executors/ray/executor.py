@@ -85,7 +85,7 @@ def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | Non
     nodes = live_nodes()
     unusable = unusable_gpus() if record.config.resources.gpus == "auto" else 0
     plan = plan_slots(record.config, nodes, cluster.autoscaling(), unusable)
-    size = f" ({describe_nodes(nodes, plan.autoscaling)})" if cluster.spread else ""
+    size = f" ({describe_nodes(nodes, plan.autoscaling)})" if cluster.spread or cluster.job else ""
     view.note(f"Running on {cluster.describe()}{size}: {plan.describe()}.")
     if unusable and not plan.gpus:
         view.warn(
@@ -121,6 +121,7 @@ def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | Non
     from tune.executors.ray.tuner import run_tuner
 
     try:
-        run_tuner(Dispatcher(pool, context.controller, context.lock), cluster, callbacks)
+        dispatcher = Dispatcher(pool, context.controller, context.lock, context.before_early_end)
+        run_tuner(dispatcher, cluster, callbacks)
     finally:
         pool.dismiss()

@@ -10,6 +10,7 @@ import importlib.abc
 import importlib.util
 import inspect
 import os
+import socket
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -213,8 +214,9 @@ class _Dropped(contextlib.nullcontext[Any]):
 
 def _find_run(mlflow: Any, address: RunAddress) -> str:
     """The sweep's writer makes the run, within a second or so of the trial's start."""
-    if (file := sqlite_file(address.uri)) and not file.exists():
-        raise FileNotFoundError(file)  # it is on another machine
+    # On a shared file system, SQLite's locks may not hold between machines.
+    if (file := sqlite_file(address.uri)) and (address.host != socket.gethostname() or not file.exists()):
+        raise FileNotFoundError(file)
     mlflow.set_tracking_uri(address.uri)
     client, deadline = mlflow.MlflowClient(), time.monotonic() + address.patience
     experiment = client.get_experiment_by_name(address.experiment).experiment_id

@@ -10,9 +10,10 @@ import shlex
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+from tune.system.process import temporary_folder
 
 
 @contextlib.contextmanager
@@ -24,7 +25,7 @@ def fork_server(threads: int) -> Iterator[dict[str, str]]:
         return
     here = Path(__file__).parent
     # The folder is private to this user, and with it the socket.
-    with tempfile.TemporaryDirectory(prefix="tune-") as folder, socket.socket(socket.AF_UNIX) as listener:
+    with temporary_folder() as folder, socket.socket(socket.AF_UNIX) as listener:
         address = f"{folder}/fork"
         listener.bind(address)
         listener.listen(1024)

@@ -19,7 +19,7 @@ import json, socket
 import ray
 import torch.distributed as dist
 
-def train(trial):
+def train(params, trial):
     run = int(os.environ.get("SLURM_RESTART_COUNT", 0))
     # As scripts for clusters do. The trial must not count as completed for it.
     told = []
@@ -28,7 +28,7 @@ def train(trial):
     nn.init.zeros_(model.weight)
     trial.keep(model=model)
     for epoch in trial.epochs():
-        if int(model.weight) + 4 * trial.number == (2, 6, None)[run]:
+        if model.weight.item() + 4 * trial.number == (2, 6, None)[run]:
             seen = {
                 "nodes": [node["Resources"] for node in ray.nodes()],
                 "head": ray.get_runtime_context().gcs_address,
@@ -43,7 +43,7 @@ def train(trial):
         ranks = torch.ones(1)
         dist.all_reduce(ranks)
         model.weight.data += 1
-        trial.report(score=float(model.weight), ranks=float(ranks))
+        trial.report({"score": model.weight.item(), "ranks": ranks.item()})
 """
 STRANGER = """
 from ray._raylet import GcsClient

@@ -200,3 +200,29 @@ STARTING, IDLE, BUSY = {"ready": False}, {"used": True}, {"used": True, "busy": 
 def test_the_pool_neither_thrashes_nor_starves_a_job(slots, wish, retired, started):
     surplus, missing = resize([Slot(number, **state) for number, state in enumerate(slots)], 2, *wish)
     assert ([slot.number for slot in surplus], missing) == (retired, started)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        DONE,
+        DIED,
+        WorkerDone(Exited("raised", error="Killed"), True),
+        EpochDone(1, {"score": 1}, 1, last=True),
+    ],
+)
+def test_a_trial_that_the_end_of_its_slurm_job_cuts_short_is_neither_failed_nor_completed(ending):
+    def find_the_job_ending():
+        asked.append(True)
+        sweep.controller.stop_reason = StopReason("interrupted")
+
+    sweep, asked = Sweep(epochs=2, asha=False), []
+    sweep.dispatcher = Dispatcher(Pool(sweep.slots), sweep.controller, threading.RLock(), find_the_job_ending)
+    sweep.dispatcher.start_job()
+    for epoch in 1, 2:
+        sweep.epoch(0, 0, 1, epoch)
+    sweep.hear(0, 0, DONE)
+    assert not asked
+    sweep.dispatcher.start_job()
+    sweep.hear(0, 1, ending)
+    assert sweep.statuses() == [("completed", 2), ("running", 0)]

@@ -97,9 +97,9 @@ class Workers(SimulatedExecutor):
         return 1.0
 
 
-def launch(folder, event=lambda: None, after=2, resume="last"):
+def launch(folder, event=lambda: None, after=2, resume="last", owns_process=True):
     with open_sweep(Request("sweep", space_in(folder, asha=False), resume=resume)) as handle:
-        return run_sweep(handle, Workers(event, after), View()), handle.record
+        return run_sweep(handle, Workers(event, after), View(), owns_process=owns_process), handle.record
 
 
 @pytest.mark.parametrize(
@@ -134,6 +134,17 @@ def test_a_job_that_is_cancelled_while_it_closes_stays_cancelled(queue, here):
 
     code, record = launch(here, warned_and_cancelled)
     assert (code, queue.requeued) == (143, []) and record.folder.summary.exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "exits"),
+    [({"left": 60}, True), ({"state": "COMPLETING"}, True), ({"left": 60, "batch": 0}, False)],
+)
+def test_a_script_ends_with_its_job(queue, here, monkeypatch, change, exits):
+    codes = []
+    monkeypatch.setattr("tune.driver.run.exit_with_children", codes.append)
+    launch(here, lambda: queue.set(**change), owns_process=False)
+    assert codes == [143] * exits
 
 
 def test_a_finished_sweep_is_not_requeued(queue, here):

@@ -59,6 +59,7 @@ class JobWatch:
 
     def __init__(self, job: SlurmJob, warn: Callable[[str], None]) -> None:
         self.cause: Cause | None = None
+        self.job_is_ending = False
         self._job, self._warn = job, warn
         self._status: JobStatus | None = None
         self._watching = False
@@ -92,12 +93,11 @@ class JobWatch:
     def requeue(self, say: Callable[[str], None], resumes: bool, stuck: bool) -> bool:
         """Requeues the job if its limit or a preemption has stopped the sweep. Returns whether it did."""
         job = self._job
-        if self.cause not in ("time", "preempted"):
-            return False
         try:
             status = job.status()
             # Slurm would also requeue a job that has just been cancelled.
-            if status.state != "RUNNING":
+            self.job_is_ending = cause_to_stop(status, time.time()) == "ended"
+            if self.job_is_ending or self.cause not in ("time", "preempted"):
                 return False
             refusal = why_not_requeue(status, self.cause, job.restarts, resumes, stuck)
             if refusal is None and (os.isatty(0) or "ipykernel" in sys.modules):
@@ -106,6 +106,7 @@ class JobWatch:
                 # Said first, since Slurm may end this process at once.
                 say(f"Requeueing job {job.id}. It will resume the sweep by itself.")
                 job.requeue()
+                self.job_is_ending = True
                 return True
         except SweepError as error:
             refusal = str(error).rstrip(".")

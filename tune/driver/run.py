@@ -136,6 +136,11 @@ def run_sweep(
             if watch.requeue(lambda text: view.say([text]), handle.resumes, stuck):
                 # Else the job's script would go on to its next line.
                 signals.wait_for_more(seen, _SECONDS_FOR_SLURM_TO_SIGNAL)
+            else:
+                view.note("Unless Slurm requeues the job itself, resume the sweep in a new job.")
+            if watch.job_is_ending and not owns_process:
+                # The caller would wait for a Ray that Slurm has ended, until it is killed too.
+                exit_with_children(128 + signal.SIGTERM)
     if surprise is not None:
         raise surprise
     if record.state.status == "interrupted" and signals.received:

@@ -41,6 +41,8 @@ class JobStatus:
     may_requeue: bool
     # The number of GPUs, by compressed list of nodes.
     gpus: Mapping[str, int]
+    # They were asked for by the job or the task, and not by the node, so a step does not inherit a node's.
+    pools_gpus: bool
 
     @classmethod
     def parse(cls, text: str) -> "JobStatus":
@@ -62,6 +64,7 @@ class JobStatus:
                 nodes: sum(map(int, re.findall(r"(?:^|,)gpu(?::[^:(,]+)?:(\d+)(?=[(,]|$)", gres)))
                 for nodes, gres in re.findall(r"^\s*Nodes=(\S+) CPU_IDs=.* GRES=(\S*)", text, re.MULTILINE)
             },
+            pools_gpus=any("gpu" in field(f"TresPer{unit}") for unit in ("Job", "Task", "Socket")),
         )
 
 

@@ -32,13 +32,14 @@ _KEPT = ("SLURM_CONF", "SLURM_CLUSTER_NAME", "SLURM_MEM_PER_", "SLURM_TMPDIR", "
 class _Step:
     """The `srun` of one node. They talk in lines of JSON, and the node ends its Ray when this pipe closes."""
 
-    def __init__(self, job: SlurmJob, node: str, gpus: int) -> None:
+    def __init__(self, job: SlurmJob, node: str, gpus: int | None) -> None:
         self._job, self._node = job, node
         self._replies: queue.Queue[dict[str, Any] | None] = queue.Queue()
         self._output: deque[str] = deque(maxlen=15)
         options = [f"--jobid={job.id}", f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--job-name=ray"]
         options += ["--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--export=ALL"]
-        options += [f"--gres=gpu:{gpus}"] if gpus else []
+        if gpus is not None:
+            options.append(f"--gpus={gpus}" if gpus else "--gres=none")
         settings = {
             name: value
             for name, value in os.environ.items()
@@ -107,13 +108,15 @@ def ray_on_nodes(job: SlurmJob) -> Iterator[str]:
     """Yields the address of the head, which is this node. Meanwhile this process has the token."""
     if missing := [name for name in ("srun", "setsid") if not shutil.which(name)]:
         raise SweepError(f"Slurm job {job.id} has several nodes or tasks, but {missing[0]} is not on PATH.")
-    gpus = {node: count for nodes, count in job.status().gpus.items() for node in host_names(nodes)}
+    status = job.status()
+    counts = status.gpus if status.pools_gpus else {}
+    gpus = {node: count for nodes, count in counts.items() for node in host_names(nodes)}
     nodes = sorted(host_names(job.node_list), key=lambda node: node != job.node)
     deadline = time.monotonic() + _SECONDS_TO_JOIN
     steps: list[_Step] = []
     with temporary_folder(for_ray=True) as folder, environment({} if nodes[1:] else compat.LOOPBACK_ONLY):
         try:
-            steps.extend(_Step(job, node, gpus.get(node, 0)) for node in nodes)
+            steps.extend(_Step(job, node, gpus.get(node)) for node in nodes)
             head, *others = steps
             # A host's own name may lead to loopback, so ask where the other nodes see this one.
             seen_at = [step.reply(deadline)["driver"] for step in steps]

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -13,14 +14,15 @@ from tests.sweeps import journal, newest, summary, wait_for, write_project
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 
 EPOCHS = 4
-# Each run of the job trains two epochs of the first trial that has any left, and then waits to be stopped.
+# The job's first run waits to be stopped in the middle of trial 0, and its second in the middle of trial 1.
 TRAINABLE = """
 import json, socket
 import ray
 import torch.distributed as dist
 
+RUN = int(os.environ.get("SLURM_RESTART_COUNT", 0))
+
 def train(params, trial):
-    run = int(os.environ.get("SLURM_RESTART_COUNT", 0))
     # As scripts for clusters do. The trial must not count as completed for it.
     told = []
     signal.signal(signal.SIGTERM, lambda *_: told.append(True))
@@ -28,7 +30,7 @@ def train(params, trial):
     nn.init.zeros_(model.weight)
     trial.keep(model=model)
     for epoch in trial.epochs():
-        if model.weight.item() + 4 * trial.number == (2, 6, None)[run]:
+        if model.weight.item() + 4 * trial.number == (2, 6, None)[RUN]:
             seen = {
                 "nodes": [node["Resources"] for node in ray.nodes()],
                 "head": ray.get_runtime_context().gcs_address,
@@ -36,7 +38,7 @@ def train(params, trial):
                 "tasks": os.environ.get("SLURM_NTASKS"),
             }
             Path(f"seen-{os.getpid()}").write_text(json.dumps(seen))
-            Path(f"seen-{os.getpid()}").rename(f"waits-{run}-{socket.gethostname()}")
+            Path(f"seen-{os.getpid()}").rename(f"waits-{RUN}-{socket.gethostname()}")
             while not told:
                 time.sleep(0.05)
             return
@@ -68,6 +70,7 @@ def test_a_sweep_on_two_nodes_goes_on_through_its_time_limit_and_a_requeue(tmp_p
 
         def until(condition):
             def met():
+                time.sleep(0.5)  # each question starts four processes
                 assert slurm.field(job, "State") != "FAILED", output()
                 return condition()
 

@@ -25,8 +25,11 @@ from tune.system.slurm import SlurmJob, host_names
 
 _SECONDS_TO_JOIN = 300
 _SECONDS_TO_END = 15
-# srun reads its options from variables, and the job's describe the user's tasks. These are no such options.
-_KEPT = ("SLURM_CONF", "SLURM_CLUSTER_NAME", "SLURM_MEM_PER_", "SLURM_TMPDIR", "SLURM_SUBMIT_")
+# srun reads its options from variables, and the job's describe the user's tasks. Only these are passed on.
+_KEPT = tuple(
+    f"SLURM_{name}"
+    for name in ("CONF", "CLUSTER_NAME", "MEM_PER_", "TMPDIR", "SUBMIT_", "RESTART_", "ARRAY_")
+)
 
 
 class _Step:

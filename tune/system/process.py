@@ -24,11 +24,16 @@ def temporary_folder(for_ray: bool = False) -> Iterator[str]:
     """A private folder that `exit_with_children` removes too."""
     parent = "/tmp" if for_ray and len(tempfile.gettempdir()) > _LONGEST_TEMP_PATH else None
     with tempfile.TemporaryDirectory(prefix="tune-", dir=parent, ignore_cleanup_errors=True) as folder:
-        _temporary_folders.append(folder)
+        remove_at_exit(folder)
         try:
             yield folder
         finally:
             _temporary_folders.remove(folder)
+
+
+def remove_at_exit(folder: str) -> None:
+    """Has `exit_with_children` remove the folder."""
+    _temporary_folders.append(folder)
 
 
 def exit_with_children(code: int) -> NoReturn:

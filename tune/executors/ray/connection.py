@@ -151,7 +151,11 @@ def _in_job(job: SlurmJob, scratch: Path, threads: int) -> Iterator[Cluster]:
             yield Cluster(None, scratch, {**before, **put_back}, job=job.id)
         return
     put_back = {**put_back, **{name: os.environ.get(name) for name in ("http_proxy", "no_proxy")}}
-    with fork_server(threads) as runtime, slurm.ray_on_nodes(job) as address, _joined(address, runtime):
+    with (
+        fork_server(threads) as runtime,
+        slurm.ray_on_nodes(job, scratch) as address,
+        _joined(address, runtime),
+    ):
         yield Cluster(address, scratch, put_back, spread=True, python=shlex.quote(sys.executable), job=job.id)
 
 

@@ -107,7 +107,7 @@ def check_on_node(job: SlurmJob) -> None:
 
 
 @contextlib.contextmanager
-def ray_on_nodes(job: SlurmJob) -> Iterator[str]:
+def ray_on_nodes(job: SlurmJob, scratch: Path) -> Iterator[str]:
     """Yields the address of the head, which is this node. Meanwhile this process has the token."""
     if missing := [name for name in ("srun", "setsid") if not shutil.which(name)]:
         raise SweepError(f"Slurm job {job.id} has several nodes or tasks, but {missing[0]} is not on PATH.")
@@ -117,16 +117,17 @@ def ray_on_nodes(job: SlurmJob) -> Iterator[str]:
     nodes = sorted(host_names(job.node_list), key=lambda node: node != job.node)
     deadline = time.monotonic() + _SECONDS_TO_JOIN
     steps: list[_Step] = []
+    common = {"token": _token(), "scratch": str(scratch)}
     with temporary_folder(for_ray=True) as folder, environment({} if nodes[1:] else compat.LOOPBACK_ONLY):
         try:
             steps.extend(_Step(job, node, gpus.get(node)) for node in nodes)
             head, *others = steps
             # A host's own name may lead to loopback, so ask where the other nodes see this one.
             seen_at = [step.reply(deadline)["driver"] for step in steps]
-            head.send(token=_token(), head=seen_at[1] if others else "127.0.0.1", port=None)
+            head.send(**common, head=seen_at[1] if others else "127.0.0.1", port=None)
             started = head.reply(deadline)
             for step in others:
-                step.send(token=_token(), **started)
+                step.send(**common, **started)
             for step in others:
                 step.reply(deadline)
             with environment(private_settings(Path(folder), _token())):

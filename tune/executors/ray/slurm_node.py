@@ -16,7 +16,7 @@ import psutil
 
 from tune.executors.ray import compat
 from tune.system.environment import Environment, set_environment
-from tune.system.process import exit_with_children, temporary_folder
+from tune.system.process import exit_with_children, remove_at_exit, temporary_folder
 from tune.system.slurm import Share, current_job
 
 REPLY = "warmsweep-node "
@@ -65,8 +65,12 @@ def main() -> None:
         exit_with_children(code)
 
 
-def _run_ray(share: Share, folder: Path, token: str, head: str, port: int | None) -> int:
+def _run_ray(share: Share, folder: Path, token: str, scratch: str, head: str, port: int | None) -> int:
     """With no `port`, this node is the head."""
+    # Workers write to the path of the driver's scratch folder. If it is there already, it is the driver's.
+    with contextlib.suppress(OSError):
+        Path(scratch).mkdir(mode=0o700, parents=True)
+        remove_at_exit(scratch)
     own = head if port is None else _address_towards(head)
     set_environment({**compat.EMBEDDED_SETTINGS, **private_settings(folder, token), **share_settings(share)})
     # Else gloo looks up the host's name, which on Debian and Ubuntu leads to loopback.

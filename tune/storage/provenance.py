@@ -18,9 +18,11 @@ from tune.config.command import files_of
 from tune.storage.header import Git, Launch
 from tune.system.invocation import own_command
 from tune.system.redaction import redact
+from tune.system.slurm import current_job
 
 
 def describe_launch(config: SweepConfig, workdir: Path, mlflow_uri: str | None) -> Launch:
+    job = current_job()
     return Launch(
         time=time.time(),
         command=describe_command(),
@@ -30,6 +32,7 @@ def describe_launch(config: SweepConfig, workdir: Path, mlflow_uri: str | None) 
         packages=_packages(),
         code=code_of(config, workdir),
         mlflow_uri=mlflow_uri and redact(mlflow_uri),
+        slurm_job=job.key if job else None,
     )
 
 

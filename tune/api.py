@@ -1,17 +1,19 @@
 """`tune.run`: a sweep from Python or a notebook."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, Source, open_sweep
 from tune.executors.ray.executor import RayExecutor
+from tune.reporting.notebook import is_interactive
 from tune.reporting.view import View
 from tune.results import Result, load
 
 
 def run(
-    space: Source | None = None,
+    space: Source | Callable[..., Any] | None = None,
     *,
     resume: str | Path | None = None,
     retry_failed: bool = False,
@@ -20,11 +22,13 @@ def run(
 ) -> Result:
     """Run a sweep to its end, and return its results.
 
-    It uses the Ray that this process has initialised, if there is one. Workers import the trainable, so it
-    must be in a file, not in a notebook's cell.
+    It uses the Ray that this process has initialised, if there is one. In a notebook or another interactive
+    Python, the Ray that it starts stays for the next call.
 
     Args:
         space: A space file's path or name, or a mapping with the same keys. May be left out with `resume`.
+            Its `trainable` may be a function, also one from a notebook's cell. A function alone is a space
+            whose other keys are in `overrides`.
         resume: The folder or URI of a sweep to continue, or "last".
         retry_failed: On a resume, run each failed trial's parameters again as a new trial.
         verbosity: 0 prints only warnings and the result, 1 also the progress, and 2 also every epoch.
@@ -35,12 +39,31 @@ def run(
         InputError: The space or an argument is wrong.
         KeyboardInterrupt: After Ctrl-C, once the sweep has shut down cleanly and can be resumed.
     """
-    executor = RayExecutor()
+    view, executor = View(verbosity), RayExecutor(keep_ray=is_interactive())
+    source = {"trainable": space} if callable(space) else space
+    if callable(overrides.get("trainable")):
+        overrides["trainable"] = _named(overrides["trainable"], view)
+    if isinstance(source, Mapping) and callable(source.get("trainable")):
+        source = {**source, "trainable": overrides.get("trainable") or _named(source["trainable"], view)}
     try:
-        with open_sweep(Request("sweep", space, overrides=overrides, resume=resume)) as handle:
-            code = run_sweep(handle, executor, View(verbosity), retry_failed=retry_failed)
+        with open_sweep(Request("sweep", source, overrides=overrides, resume=resume)) as handle:
+            code = run_sweep(handle, executor, view, retry_failed=retry_failed)
     finally:
         executor.release()
     if code > 128:
         raise KeyboardInterrupt
     return load(handle.record.folder.path)
+
+
+def _named(function: Callable[..., Any], view: View) -> str:
+    from tune.packaging.cells import as_trainable
+
+    trainable, folder = as_trainable(function, Path.cwd())
+    if folder is not None:
+        size = sum(path.stat().st_size for path in folder.glob("*.*")) // 1000 + 1
+        view.note(
+            f"The function and the variables that it uses are stored in {folder.relative_to(Path.cwd())} "
+            f"({size:,} kB).\nTo resume or evaluate this sweep later, keep that folder. To resume it with "
+            'an edited function, call tune.run as now, with resume="last".'
+        )
+    return trainable

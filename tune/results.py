@@ -1,6 +1,7 @@
 """`tune.load`: a sweep's results, read from its folder. Needs neither Ray nor torch."""
 
 from dataclasses import dataclass, field
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -70,6 +71,13 @@ class Result:
 
     def __repr__(self) -> str:
         return f"Result({self.folder}, {self.status}, {len(self.trials)} trials, best={self.best})"
+
+    def _repr_html_(self) -> str:
+        """The leaderboard, for a notebook."""
+        from tune.reporting import formatting, notebook
+
+        facts = f"{self.folder}: {self.status}, {formatting.count(len(self.trials), 'trial')}"
+        return f"<p>{escape(facts)}</p>" + notebook.table(self._record, {"": self._record.state.leaders(10)})
 
     def dataframe(self) -> "pandas.DataFrame":
         """One row for each trial, with its parameters under `params.` and their dotted paths."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from tune.config import SweepConfig
 from tune.errors import InputError
+from tune.packaging.cells import is_from_cells
 from tune.search.proposer import identity
 from tune.storage.header import Launch
 from tune.storage.record import Record
@@ -46,7 +47,9 @@ def differences(
     old_data, new_data = old.to_data(), new.to_data()
     pairs = [(key, str(old_data[key]), str(new_data[key])) for key in _FIXED_KEYS]
     # A project that was moved as a whole still has the same trainable.
-    if _relative(old.trainable, old_workdir) != _relative(new.trainable, new_workdir):
+    moved = _relative(old.trainable, old_workdir) == _relative(new.trainable, new_workdir)
+    # So has a notebook whose cells were run again. A change in their code gets its warning.
+    if not moved and not (is_from_cells(old.trainable) and is_from_cells(new.trainable)):
         pairs.append(("trainable", old.trainable, new.trainable))
     old_fixed, new_fixed = old.params.fixed(), new.params.fixed()
     for path in old_fixed | new_fixed:

@@ -1,8 +1,9 @@
-"""Prints a sweep's progress: a live board of running and leading trials on a terminal, else plain lines."""
+"""Prints a sweep's progress: a live board of its trials on a terminal or in a notebook, else plain lines."""
 
 import contextlib
 import sys
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -11,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tune.analysis.findings import Findings
-from tune.reporting import formatting, terminal
+from tune.reporting import formatting, notebook, terminal
 from tune.reporting.formatting import harmless
 from tune.search.proposer import planned_trials
 from tune.storage.events import Ended, Event, Trained
@@ -35,8 +36,11 @@ class View:
         self.verbosity = 1 if verbosity is None else verbosity
         # While Ray runs, sys.stdout is the sweep's log. Otherwise it may be a loop's own progress bar.
         out, err = (sys.stdout, sys.stderr) if diverted else (None, None)
-        self._out = _Console(file=out, soft_wrap=True, force_jupyter=False)
-        self._err = _Console(file=err, stderr=True, soft_wrap=True, force_jupyter=False)
+        # A notebook's kernel claims to be a terminal, but cannot move the cursor.
+        options: dict[str, Any] = {"force_terminal": False} if notebook.in_notebook() else {}
+        self._out = _Console(file=out, soft_wrap=True, force_jupyter=False, **options)
+        self._err = _Console(file=err, stderr=True, soft_wrap=True, force_jupyter=False, **options)
+        self._display: notebook.Display | None = None
         self._live: Live | None = None
         self._record: Record | None = None
 
@@ -69,7 +73,9 @@ class View:
         if isinstance(event, Trained) and (single or self.verbosity > 1):
             self.note(terminal.of_epoch(record, event))
         elif isinstance(event, Ended) and not single:
-            shown = terminal.is_trouble(event) if self._live else terminal.is_news(record, event)
+            shown = (
+                terminal.is_trouble(event) if self._live or self._display else terminal.is_news(record, event)
+            )
             if shown:
                 self.note(terminal.of_end(record, event))
 
@@ -88,12 +94,15 @@ class View:
         findings: Findings | None = None,
         model: str | None = None,
     ) -> None:
+        self._show_display(record, record.state.seconds)
         self._print(self._out, ["", *terminal.ending(record, mlflow_uri, findings, model)])
 
     @contextlib.contextmanager
     def live(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            if (
+            if notebook.in_notebook() and self.verbosity:
+                self._display = notebook.Display()
+            elif (
                 self.is_terminal
                 and self.verbosity == 1
                 and self._record
@@ -106,6 +115,8 @@ class View:
             yield
 
     def refresh(self, record: Record, seconds: float) -> None:
+        if self._display is not None and self._display.due:
+            self._show_display(record, seconds)
         if self._live is not None:
             with contextlib.suppress(OSError):
                 self._live.update(board(record, seconds, self._out.width), refresh=True)
@@ -115,6 +126,12 @@ class View:
         if live is not None:
             with contextlib.suppress(OSError):
                 live.stop()
+
+    def _show_display(self, record: Record, seconds: float) -> None:
+        if self._display is not None:
+            sections, facts = _sections(record), _facts(record, seconds)
+            bar = notebook.progress(record.state.done, planned_trials(record.config), facts)
+            self._display.show(bar + notebook.table(record, sections), facts)
 
     def _print(self, console: Console, texts: Iterable[str], style: str = "") -> None:
         # Output that cannot be written, to a closed terminal or a full disk, must not cost an epoch.
@@ -131,11 +148,20 @@ _ROWS = 5
 
 
 def board(record: Record, seconds: float, width: int) -> RenderableType:
-    running = [trial for trial in record.state.unfinished.values() if trial.status == "running"]
-    parts = [Text(), _progress(record, seconds, bool(running))]
+    line = Table.grid(padding=(0, 2))
+    bar = ProgressBar(total=planned_trials(record.config), completed=record.state.done, width=24)
+    line.add_row(bar, Text(_facts(record, seconds)))
+    return Group(Text(), line, _table(record, _sections(record), width))
+
+
+def _running(record: Record) -> list[TrialState]:
+    return [trial for trial in record.state.unfinished.values() if trial.status == "running"]
+
+
+def _sections(record: Record) -> dict[str, list[TrialState]]:
+    running = _running(record)
     more = f" ({len(running)})" if len(running) > _ROWS else ""
-    sections = {f"Running{more}": running[:_ROWS], "Leaders": record.state.leaders(_ROWS)}
-    return Group(*parts, _table(record, sections, width))
+    return {f"Running{more}": running[:_ROWS], "Leaders": record.state.leaders(_ROWS)}
 
 
 def leaderboard(record: Record, rows: int, width: int) -> RenderableType:
@@ -158,20 +184,20 @@ def seconds_left(record: Record, seconds: float) -> float | None:
     return min(estimates, default=None)
 
 
-def _progress(record: Record, seconds: float, running: bool) -> RenderableType:
+def _facts(record: Record, seconds: float) -> str:
     state, planned = record.state, planned_trials(record.config)
     done, left = state.done, seconds_left(record, seconds)
     facts = [
         f"{done}/{max(planned, done)} trials" if planned else formatting.count(done, "trial"),
         formatting.duration(seconds),
     ]
-    if not running:
+    if state.status != "running" and state.trials:
+        facts.append(state.status)
+    elif not _running(record):
         facts.append("starting workers" if planned is None or done < planned else "closing")
     elif left is not None:
         facts.append(f"about {formatting.duration(left)} left")
-    line = Table.grid(padding=(0, 2))
-    line.add_row(ProgressBar(total=planned, completed=done, width=24), Text("   ".join(facts)))
-    return line
+    return "   ".join(facts)
 
 
 def _table(record: Record, sections: dict[str, list[TrialState]], width: int) -> RenderableType:

@@ -15,6 +15,7 @@ from tune.errors import InputError, SweepError
 from tune.executors.ray import compat
 from tune.executors.ray.autoscaling import Autoscaling, find_autoscaling
 from tune.executors.ray.forking import fork_server
+from tune.executors.ray.keeping import kept
 from tune.executors.ray.reaper import reaping
 from tune.system.environment import Environment, environment
 
@@ -44,13 +45,18 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def connect(threads: int) -> Iterator[Cluster]:
+def connect(threads: int, keep: bool = False) -> Iterator[Cluster]:
+    """With `keep`, a Ray that is started here stays for the next launch of this process."""
+    kept.stop_if_stale(threads)
     with contextlib.ExitStack() as stack:
+        stack.callback(kept.leave)
         stack.enter_context(environment(compat.DRIVER_SETTINGS))
         scratch = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True))
         )
-        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        if kept.running:
+            yield Cluster(None, scratch, kept.environment)
+        elif "ray" in sys.modules and sys.modules["ray"].is_initialized():
             own = sys.modules["ray"].get_runtime_context().gcs_address
             yield Cluster(own, scratch, {}, spread=not own.startswith("127."))
         elif address := _running_cluster():
@@ -62,6 +68,9 @@ def connect(threads: int) -> Iterator[Cluster]:
             stack.enter_context(_joined(address, runtime))
             python = f"{_NODES_ENVIRONMENT}/bin/python" if runtime else None
             yield Cluster(address, scratch, {}, spread=True, python=python)
+        elif keep:
+            kept.start(embedded, threads)
+            yield Cluster(None, scratch, kept.environment)
         else:
             yield Cluster(None, scratch, stack.enter_context(embedded(threads)))
 
@@ -90,8 +99,13 @@ def embedded(threads: int = 1, forking: bool = True, **options: Any) -> Iterator
                 contextlib.nullcontext() if dashboard else compat.as_plain_install(),
             ):
                 _start(runtime_env=runtime, log_to_driver=False, logging_level=logging.WARNING, **options)
-        stack.callback(ray.shutdown)
-        yield before
+        address = ray.get_runtime_context().gcs_address
+        try:
+            yield before
+        finally:
+            # The user may have shut it down, and started one of their own.
+            if ray.is_initialized() and ray.get_runtime_context().gcs_address == address:
+                ray.shutdown()
 
 
 def _start(**options: Any) -> None:

@@ -19,8 +19,8 @@ _LAST_RESULTS_SECONDS = 1.5
 class RayExecutor:
     """Starts or joins Ray, and runs the sweep's Tune experiment there."""
 
-    def __init__(self, code: Snapshot | None = None) -> None:
-        self._code = code
+    def __init__(self, code: Snapshot | None = None, keep_ray: bool = False) -> None:
+        self._code, self._keep_ray = code, keep_ray
         self._thread: threading.Thread | None = None
         self._over = threading.Event()
         self._released = threading.Event()
@@ -59,21 +59,21 @@ class RayExecutor:
         # An embedded Ray dies with the thread that started it, so this one stays until it is released.
         with contextlib.ExitStack() as held:
             try:
-                _sweep(context, held, self._code)
+                _sweep(context, held, self._code, self._keep_ray)
             except BaseException as error:
                 self._error = error
             self._over.set()
             self._released.wait()
 
 
-def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | None) -> None:
+def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | None, keep_ray: bool) -> None:
     # Each import takes a second or more, and is made as late as it can be, while other processes start.
     from tune.executors.ray.connection import connect
 
     record, launch, view = context.controller.record, context.handle.launch, context.view
     # Before Ray's start, during which the user may well go back to the editor.
     sources = read_sources(project_folders(record.config.trainable, launch.workdir))
-    cluster = held.enter_context(connect(threads_for(record.config.resources.cpus)))
+    cluster = held.enter_context(connect(threads_for(record.config.resources.cpus), keep_ray))
     from tune.executors.ray.capacity import (
         describe_nodes,
         live_nodes,

@@ -25,6 +25,7 @@ from tune.executors.ray.connection import Cluster
 from tune.executors.ray.dispatcher import Dispatcher
 from tune.executors.ray.relay import END, relay_for
 from tune.protocol import Job
+from tune.reporting.notebook import in_notebook
 from tune.search import outcome
 from tune.search.plugins import LoadedPlugin
 
@@ -198,6 +199,13 @@ class _Steps(_Part, tune.Callback):
         self._experiment.dispatcher.tick()
 
 
+class _NoProgress(tune.ProgressReporter):
+    """In a notebook Tune would show a display of its own, whatever its verbosity."""
+
+    def should_report(self, trials: Any, done: bool = False) -> bool:
+        return False
+
+
 class _Abort(_Part, tune.Stopper):
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
@@ -230,6 +238,7 @@ def run_tuner(
             stop=_Abort(experiment),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
+            progress_reporter=_NoProgress() if in_notebook() else None,
         ),
     )
     with dispatcher.pool.listening(dispatcher.on_message, dispatcher.guarded), keeping_tunes_actors():

@@ -1,0 +1,168 @@
+"""The page on notebooks in a real Jupyter kernel, and functions from cells with no Ray."""
+
+import json
+import linecache
+import sys
+from types import ModuleType
+
+import psutil
+import pytest
+
+import tune
+from tests.harness import Run
+from tests.sweeps import Command, journal, newest, simulate, wait_for
+from tests.test_docs import blocks
+from tune.packaging.cells import as_trainable
+from tune.protocol import Job
+from tune.scoring import Objective, RunningScore
+from tune.trial import DistContext
+from tune.trial.reuse import WarmProcess
+
+RAYLETS = """
+import os, psutil
+found = psutil.process_iter(["name", "ppid"])
+print([p.pid for p in found if p.info == {"name": "raylet", "ppid": os.getpid()}])
+"""
+
+
+@pytest.mark.slow
+def test_the_page_runs_in_a_kernel(here, monkeypatch):
+    from jupyter_client.manager import start_new_kernel
+
+    for name in ("JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
+        monkeypatch.setenv(name, str(here / ".jupyter"))
+    manager, kernel = start_new_kernel(cwd=here, startup_timeout=300)
+
+    def run(cell, on_output=lambda message: None, ends="ok"):
+        outputs = []
+
+        def hook(message):
+            outputs.append((message["msg_type"], message["content"]))
+            on_output(message)
+
+        reply = kernel.execute_interactive(cell, output_hook=hook, timeout=600)["content"]
+        assert reply.get("ename", "ok") == ends, (reply, outputs)
+        return outputs
+
+    def printed(outputs):
+        return "".join(content["text"] for kind, content in outputs if kind == "stream")
+
+    def shown(outputs, wanted):
+        return [content for kind, content in outputs if kind == wanted]
+
+    try:
+        definitions, sweep, resume = blocks("docs/notebooks.md", "python")
+        run(definitions)
+        outputs = run(sweep)
+        (first,), updates = shown(outputs, "display_data"), shown(outputs, "update_display_data")
+        assert {one["transient"]["display_id"] for one in updates} == {first["transient"]["display_id"]}
+        assert "4/4 trials" in updates[-1]["data"]["text/html"]
+        assert "keep that folder" in printed(outputs) and "\x1b" not in printed(outputs)
+        assert "Warning" not in printed(outputs) and "[1/4]" not in printed(outputs)
+        best = tune.load(newest(here)).best
+        (result,) = shown(outputs, "execute_result")
+        assert f"</tr><tr><td></td><td>{best.number}</td>" in result["data"]["text/html"].split("</th>")[-1]
+        (raylet,) = json.loads(printed(run(RAYLETS)))
+
+        interrupted = []
+
+        def interrupt(message):
+            if len(journal(here, "proposed")) > 4 and not interrupted:
+                interrupted.append(manager.interrupt_kernel())
+
+        run('tune.run(space, resume="last", trials=10_000)', interrupt, ends="KeyboardInterrupt")
+        assert tune.load(newest(here)).status == "interrupted"
+        run(definitions)
+        trials = len(journal(here, "proposed")) + 1
+        assert "Warning" not in printed(run(resume.replace("trials=6", f"trials={trials}")))
+        assert json.loads(printed(run(RAYLETS))) == [raylet]
+    finally:
+        kernel.stop_channels()
+        manager.shutdown_kernel()
+    wait_for(lambda: not psutil.pid_exists(raylet) or psutil.Process(raylet).status() == "zombie")
+    result = tune.load(newest(here))
+    assert (result.status, len(result.trials), len([*here.glob("sweeps/*/*")])) == ("completed", trials, 1)
+    assert all(event["passed"] for event in journal(here, "checked"))
+    Command(
+        "train", f"sweep={result.folder}", f"trial={result.best.number}", "output=alone", cwd=here
+    ).finish()
+    assert tune.load(next(here.glob("alone/*/*"))).trials[0].curves == result.best.curves
+
+
+@pytest.fixture
+def cells(monkeypatch, request):
+    """Runs cells as IPython does, and returns their variables."""
+    main = ModuleType("__main__")
+
+    def run(*sources):
+        monkeypatch.setitem(sys.modules, "__main__", main)
+        for index, source in enumerate(sources):
+            name = f"<cell {index} of {request.node.name}>"
+            monkeypatch.setitem(linecache.cache, name, (len(source), None, source.splitlines(True), name))
+            exec(compile(source, name, "exec"), vars(main))
+        return main
+
+    return run
+
+
+def run_warm(trainable, folder, times):
+    process, runs = WarmProcess("score"), []
+    with process.watching():
+        for number in range(times):
+            job = Job(trainable, {}, RunningScore(Objective("score", "max", 2, ())), folder, folder, number)
+            runs.append(run := Run(job))
+            run.messages.insert(0, process.run(job, DistContext(), run))
+    return runs
+
+
+def test_trials_get_the_variables_of_that_moment_and_not_each_others_changes(cells, tmp_path, capsys):
+    main = cells(
+        "import functools, torch\nPASSWORD = 'not needed'\nseen, STEP = [], 1\n"
+        "@functools.cache\ndef data():\n    print('loading')\n    return torch.ones(1)",
+        "def train(params, trial, first=STEP):\n    for epoch in trial.epochs():\n"
+        "        seen.append(epoch)\n"
+        "        trial.report({'score': first + STEP * len(seen) + data()})",
+        "STEP = 10",
+    )
+    trainable, folder = as_trainable(main.train, tmp_path)
+    main.STEP = 1000
+    assert [run.curve("score") for run in run_warm(trainable, tmp_path, 2)] == [[12, 22]] * 2
+    assert capsys.readouterr().out.count("loading") == 1 and main.seen == []
+    assert not any(b"not needed" in path.read_bytes() for path in folder.glob("*.*"))
+
+
+def test_a_model_from_a_cell_that_a_trial_trains_ends_the_reuse_and_a_traceback_shows_the_cell(
+    cells, tmp_path
+):
+    main = cells(
+        "import torch\nmodel = torch.nn.Linear(1, 1)\n",
+        "x = 1\n\nclass Trainer:\n    def __call__(self, params, trial):\n        model.weight.data += 1\n"
+        "        raise ValueError(f'{self} has failed')\n",
+    )
+    (run,) = run_warm(as_trainable(main.Trainer(), tmp_path)[0], tmp_path, 1)
+    assert run.exited.left_changed == ("model in cells.py",)
+    assert "in __call__\n    raise ValueError(f'{self} has failed')" in run.exited.traceback
+
+
+def test_what_cannot_be_sent_is_named(cells, here):
+    main = cells(
+        "import threading\nlock = threading.Lock()\ndef train(params, trial):\n    [lock for _ in 'a']"
+    )
+    with pytest.raises(tune.InputError, match="the variable lock cannot be sent to a worker"):
+        tune.run(main.train, metric="score", mode="max")
+    exec("def typed(params, trial): pass", vars(main))
+    with pytest.raises(tune.InputError, match="no source for typed"):
+        tune.run("lr.yaml", trainable=main.typed)
+    assert not [*here.iterdir()]
+
+
+def test_a_function_from_a_module_is_only_named(tmp_path):
+    from trainables.digits import train
+
+    assert as_trainable(train, tmp_path) == ("trainables.digits:train", None)
+
+
+def test_text_in_a_leaderboard_stays_text(tmp_path):
+    record = simulate(tmp_path, lambda params, epoch: 1.0, params={"<i>": {"choice": ["<script>", "&"]}})
+    shown = tune.load(record.folder.path)._repr_html_()
+    assert "<script>" not in shown and "<i>" not in shown and "&lt;script&gt;" in shown

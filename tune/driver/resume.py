@@ -11,6 +11,7 @@ from typing import Any
 from tune.config import SweepConfig
 from tune.config.command import as_typed
 from tune.errors import InputError
+from tune.packaging.cells import is_from_cells
 from tune.search.proposer import identity
 from tune.storage.header import Launch
 from tune.storage.record import Record
@@ -54,7 +55,10 @@ def differences(
             ("skip_evaluations", str(old.skip_evaluations or 0), str(new.skip_evaluations or 0)),
         ]
     # A project that was moved as a whole still has the same trainable.
-    elif _relative(old.trainable, old_workdir) != _relative(new.trainable, new_workdir):
+    elif _relative(old.trainable, old_workdir) != _relative(new.trainable, new_workdir) and not (
+        # So has a notebook whose cells were run again. A change in their code gets its warning.
+        is_from_cells(old.trainable) and is_from_cells(new.trainable)
+    ):
         pairs.append(("trainable", old.trainable, new.trainable))
     old_fixed, new_fixed = old.params.fixed(), new.params.fixed()
     for path in old_fixed | new_fixed:

@@ -162,7 +162,9 @@ class Dispatcher:
     def _deliver(self, assignment: _Assignment, message: FromSlot) -> None:
         slot, number, content = assignment.slot, assignment.job.number, message.content
         if isinstance(content, EpochDone):
-            assignment.did_last_epoch = content.last or content.epoch >= self.controller.config.epochs
+            assignment.did_last_epoch = (
+                content.last or content.epoch >= assignment.job.running_score.objective.epochs
+            )
         if assignment.is_cut_short_by(content):
             self._before_early_end()
             if self.aborted:

@@ -115,7 +115,7 @@ class _Pickler(cloudpickle.Pickler):
         self.unreadable: str | None = None
         self._main = vars(sys.modules["__main__"])
         # cloudpickle makes one new dict for all functions that share their globals, unless it has one.
-        self._globals = self.globals_ref[id(self._main)] = {}
+        self._globals: dict[str, Any] = self.globals_ref.setdefault(id(self._main), {})
         self._shifts: dict[tuple[str, int], int] = {}
         self._shift_of: dict[int, int] = {}
         self._names: list[str] = []

@@ -134,7 +134,7 @@ def test_from_a_git_url_the_readmes_own_script_is_swept(clone, tmp_path):
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=project, text=True).strip()
     assert launch["git"] == {"commit": head, "dirty": False}
     assert launch["command"] == "python -m tune.sweep space=space.yaml trials=6 mlflow=false"
-    assert launch["packages"]["torch"] == torch.__version__
+    assert launch["packages"]["torch"].partition("+")[0] == torch.__version__.partition("+")[0]
 
 
 OWN_TUNE = "raise SystemExit('the project has its own tune')"

@@ -10,6 +10,9 @@ from pathlib import Path
 
 from tune.trial.compat import stdlib
 
+# A stack is written word by word, so ranks that share a log take turns.
+_SECONDS_BETWEEN_STACK_DUMPS = 0.2
+
 
 @contextlib.contextmanager
 def logging_to(path: Path, rank: int) -> Iterator[None]:
@@ -30,7 +33,7 @@ def logging_to(path: Path, rank: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def printing_to(path: Path, hang_after: float | None = None) -> Iterator[None]:
+def printing_to(path: Path, hang_after: float | None = None, rank: int = 0) -> Iterator[None]:
     """Sends all output to the trial's log, also that of C code and child processes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     _flush()
@@ -40,7 +43,8 @@ def printing_to(path: Path, hang_after: float | None = None) -> Iterator[None]:
         os.dup2(log.fileno(), 2)
         if hang_after is not None:
             # Shows where a trial hangs before the driver ends it. Works even if it holds the GIL.
-            faulthandler.dump_traceback_later(max(hang_after, 0.001), file=log)
+            seconds = hang_after - rank * _SECONDS_BETWEEN_STACK_DUMPS
+            faulthandler.dump_traceback_later(max(seconds, 0.001), file=log)
         try:
             yield
         finally:

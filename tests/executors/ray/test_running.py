@@ -140,7 +140,8 @@ def test_two_workers_are_real_ddp_and_survive_each_others_faults(shared_ray, her
     raises, hangs, died, fine = tune.run(space).trials
     assert (raises.status, raises.error) == ("failed", "ValueError: rank 1 is unhappy")
     assert (hangs.status, hangs.epochs) == ("failed", 1) and "limits.trial_time" in hangs.error
-    assert 'train.py", line 16 in train' in (hangs.folder / "log.txt").read_text()
+    stacks = (hangs.folder / "log.txt").read_text()
+    assert 'train.py", line 16 in train\n' in stacks and 'train.py", line 23 in train\n' in stacks
     assert (died.status, died.epochs, len(set(seen(died, "pid")))) == ("completed", 3, 2)
     (rows0, weights0, backend), (rows1, weights1, _) = (
         torch.load(fine.folder / f"files/{r}.rank") for r in (0, 1)

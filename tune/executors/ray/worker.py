@@ -180,7 +180,7 @@ def _run(
         channel.send(
             Warned(f"torch cannot use the GPUs of {socket.gethostname()}, so it trains on the CPU. {fix}")
         )
-    with printing_to(log, hang_after=None if job.command else job.seconds_left):
+    with printing_to(log, hang_after=None if job.command else job.seconds_left, rank=dist_context.rank):
         with logging_to(log, dist_context.rank):
             logging.getLogger("tune.trial").info(
                 "running on %s, %s", socket.gethostname(), dist_context.device

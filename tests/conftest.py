@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -74,6 +75,14 @@ def no_store_is_left_set():
     """`mlflow.set_tracking_uri` sets a variable, which would send a later test's commands to that store."""
     yield
     assert os.environ.pop("MLFLOW_TRACKING_URI", None) is None
+
+
+@pytest.fixture(autouse=True)
+def no_accelerator_is_left():
+    """One that is made outside a trial would fix the device and the precision of a later test's."""
+    yield
+    if state := sys.modules.get("accelerate.state"):
+        state.AcceleratorState._reset_state(reset_partial_state=True)
 
 
 @pytest.fixture(scope="session")

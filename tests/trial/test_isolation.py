@@ -142,9 +142,6 @@ def test_every_trial_is_compiled(tmp_path):
 def test_a_wandb_run_and_accelerates_state_do_not_reach_the_next_trial(tmp_path):
     import wandb
     from accelerate import Accelerator
-    from accelerate.state import AcceleratorState
-
-    AcceleratorState._reset_state(reset_partial_state=True)  # another test may have made one outside a trial
 
     def train(params, trial):
         assert wandb.run is None

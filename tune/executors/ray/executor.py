@@ -92,7 +92,7 @@ def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | Non
             "This machine has a GPU, but torch has no CUDA here, so trials train on the CPUs. "
             "resources.gpus=0 hides this warning."
         )
-    if may_miss_gpus(record.config, plan, nodes):
+    elif may_miss_gpus(record.config, plan, nodes):
         view.warn("No node with a GPU has joined yet, so trials get none. To wait for one: resources.gpus=1")
     if cluster.spread and code is None:
         code = Snapshot.of(launch.workdir)

@@ -19,7 +19,8 @@ class Mailbox:
         self._messages: dict[Hashable, list[Any]] = defaultdict(list)
         self._arrivals: dict[Hashable, asyncio.Event] = defaultdict(asyncio.Event)
 
-    async def post(self, addresses: list[Hashable], message: Any) -> None:
+    async def post(self, addresses: list[Hashable], message: Any, after: None = None) -> None:
+        """An async actor may take calls out of order. Ray holds this one until the call `after` is done."""
         for address in addresses:
             self._messages[address].append(message)
             self._arrivals[address].set()

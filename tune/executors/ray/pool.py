@@ -67,6 +67,7 @@ class Pool:
         self._nodes = describe_nodes(live_nodes(), plan.autoscaling)
         self._said_waiting = False
         self.mailbox = start_mailbox()
+        self._last_post: Any = None
         self._slots: dict[int, Slot] = {}
         self._numbers = itertools.count()
         self._failed_starts = 0
@@ -103,8 +104,8 @@ class Pool:
         return min(idle, key=lambda slot: fresh_first and slot.used, default=None)
 
     def post(self, message: Any, address: Hashable = DRIVER) -> None:
-        # Waited for, because an async actor may otherwise take calls out of order.
-        ray.get(self.mailbox.post.remote([address], message))
+        """Returns at once. The caller holds the driver's lock, and a signal may have ended the mailbox."""
+        self._last_post = self.mailbox.post.remote([address], message, self._last_post)
 
     @contextlib.contextmanager
     def listening(

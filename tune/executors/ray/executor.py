@@ -22,6 +22,7 @@ class RayExecutor:
     def __init__(self, code: Snapshot | None = None, keep_ray: bool = False) -> None:
         self._code, self._keep_ray = code, keep_ray
         self._thread: threading.Thread | None = None
+        self._context: RunContext | None = None
         self._over = threading.Event()
         self._released = threading.Event()
         self._error: BaseException | None = None
@@ -29,7 +30,7 @@ class RayExecutor:
         self._quiet = contextlib.ExitStack()
 
     def run(self, context: RunContext) -> None:
-        view, controller = context.view, context.controller
+        self._context, view, controller = context, context.view, context.controller
         self._quiet.enter_context(diverted_to(controller.record.folder.log, echo=view.verbosity > 1))
         self._thread = threading.Thread(target=self._work, args=[context], name="sweep", daemon=True)
         self._thread.start()
@@ -47,6 +48,9 @@ class RayExecutor:
 
     def interrupt(self) -> None:
         self._interrupted_at = time.monotonic()
+        # At once, so that the sweep's thread asks nothing more of a Ray that the same signal may have ended.
+        if self._context is not None:
+            self._context.controller.stop_reason = StopReason("interrupted")
 
     def release(self) -> None:
         """Gives back what it started. A process that is about to exit can skip this."""

@@ -20,7 +20,6 @@ class Mailbox:
         self._arrivals: dict[Hashable, asyncio.Event] = defaultdict(asyncio.Event)
 
     async def post(self, addresses: list[Hashable], message: Any, after: None = None) -> None:
-        """An async actor may take calls out of order. Ray holds this one until the call `after` is done."""
         for address in addresses:
             self._messages[address].append(message)
             self._arrivals[address].set()
@@ -31,6 +30,18 @@ class Mailbox:
             self._arrivals[address].clear()
             await self._arrivals[address].wait()
         return self._messages.pop(address)
+
+
+class Sender:
+    """Posts in order, and without waiting: a signal may end the mailbox while the driver holds its lock."""
+
+    def __init__(self, mailbox: Any) -> None:
+        self._mailbox = mailbox
+        self._last: Any = None
+
+    def post(self, addresses: list[Hashable], message: Any) -> None:
+        # An async actor may take calls out of order, but Ray holds a call until its arguments are there.
+        self._last = self._mailbox.post.remote(addresses, message, after=self._last)
 
 
 def start_beside_driver(actor: type, *args: Any, max_concurrency: int) -> Any:

@@ -15,7 +15,7 @@ import ray
 from tune.errors import SweepError
 from tune.executors.ray.capacity import SlotPlan, describe_nodes, live_nodes, lost_nodes
 from tune.executors.ray.connection import Cluster
-from tune.executors.ray.mailbox import DRIVER, start_mailbox
+from tune.executors.ray.mailbox import DRIVER, Sender, start_mailbox
 from tune.executors.ray.slot import Slot
 from tune.executors.ray.worker import WorkerConfig
 from tune.executors.ray.worker_env import RuntimeSpec
@@ -67,7 +67,7 @@ class Pool:
         self._nodes = describe_nodes(live_nodes(), plan.autoscaling)
         self._said_waiting = False
         self.mailbox = start_mailbox()
-        self._last_post: Any = None
+        self._sender = Sender(self.mailbox)
         self._slots: dict[int, Slot] = {}
         self._numbers = itertools.count()
         self._failed_starts = 0
@@ -104,8 +104,7 @@ class Pool:
         return min(idle, key=lambda slot: fresh_first and slot.used, default=None)
 
     def post(self, message: Any, address: Hashable = DRIVER) -> None:
-        """Returns at once. The caller holds the driver's lock, and a signal may have ended the mailbox."""
-        self._last_post = self.mailbox.post.remote([address], message, self._last_post)
+        self._sender.post([address], message)
 
     @contextlib.contextmanager
     def listening(

@@ -4,12 +4,9 @@ import os
 import signal
 import threading
 
-import pytest
 import ray
 
 from tune.executors.ray.mailbox import DRIVER, Mailbox, Sender, start_beside_driver
-
-pytestmark = pytest.mark.slow
 
 
 def test_posts_do_not_wait_for_a_silent_mailbox_and_arrive_in_order(shared_ray):

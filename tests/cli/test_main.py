@@ -52,3 +52,13 @@ def test_help_errors_and_hints_name_the_command_as_it_was_typed(warmsweep):
 def test_the_projects_own_tune_is_named_as_a_file(warmsweep):
     run = warmsweep("check", "space=lr.yaml", "trainable=tune")
     assert run.returncode == 2 and "Give it as a file: tune.py" in run.stderr
+
+
+def test_a_letter_that_the_locale_lacks_is_escaped(warmsweep, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    (tmp_path / "project" / "space.yaml").write_text(
+        "{command: echo, metric: loss, mode: min, trials: 2, epochs: 1, params: {a: {choice: [Zoë, b]}}}",
+        encoding="utf-8",
+    )
+    run = warmsweep("check", "space=space.yaml")
+    assert run.returncode == 0 and "Zo\\xeb" in run.stdout, run.stderr

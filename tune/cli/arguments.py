@@ -1,5 +1,6 @@
 """What the commands share: `key=value` words, `--help` and exit codes."""
 
+import io
 import os
 import sys
 import traceback
@@ -79,6 +80,8 @@ def _split(word: str) -> tuple[str, str]:
 
 
 def run_command(command: Callable[[Args], int], usage: str | None, ends_children: bool = False) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, where the locale lacks a letter
     words = sys.argv[1:]
     if {"--help", "-h"} & set(words):
         print(as_typed(usage or "").strip())

@@ -55,6 +55,17 @@ def test_ctrl_c_stops_in_mid_epoch_and_the_printed_command_carries_on(here, stor
     assert (summary(here)["status"], summary(here)["best"]["epochs"]) == ("interrupted", 2)
 
 
+def test_a_signal_that_ends_rays_node_before_the_rest_of_ray_still_closes_the_sweep(here):
+    write_project(here, STUCK_IN_EPOCH_3, trials=1)
+    sweep = Command("sweep", "space=space.yaml", cwd=here)
+    sweep.wait_until(lambda: len(journal(here, "trained")) == 2)
+    (raylet,) = [process for process in sweep.processes() if process.name() == "raylet"]
+    raylet.terminate()
+    sweep.process.terminate()
+    assert "Stopped by SIGTERM" in sweep.finish(143).output
+    assert (summary(here)["status"], summary(here)["best"]["epochs"]) == ("interrupted", 2)
+
+
 def test_a_second_signal_does_not_wait(here):
     write_project(here, "def train(params, trial):\n    signal.pause()", mlflow=False)
     (here / "sitecustomize.py").write_text(

@@ -43,6 +43,8 @@ def test_ray_still_reads_each_setting():
         ("_private/authentication/authentication_token_setup.py", '".ray" / "auth_token"'),
         ("tune/execution/tune_controller.py", "if trial in self._resetting_trials:"),
         ("tune/execution/tune_controller.py", "_actor_cache.increase_max(trial.placement_group_factory)"),
+        ("train/v2/api/data_parallel_trainer.py", "ObjectRefWrapper(self._get_train_func())"),
+        ("train/v2/_internal/execution/worker_group/worker.py", "train_fn_ref.get()"),
         ("autoscaler/_private/commands.py", compat.launcher_file().name),
     ],
 )

@@ -77,6 +77,25 @@ def keeping_tunes_actors() -> contextlib.AbstractContextManager[Any]:
     return patched(TuneController, _maybe_reuse_cached_actor=reuse_if_it_has_none)
 
 
+def passing_loops_by_value() -> contextlib.AbstractContextManager[Any]:
+    """Keeps a trainer's function out of the object store, so that the driver owns nothing there.
+
+    A signal from a job scheduler ends Ray's node too. Ray would then try to recover the driver's objects,
+    find the store gone, and end the driver from native code before it has closed the sweep.
+    """
+    from ray.train.v2.api import data_parallel_trainer
+
+    return patched(data_parallel_trainer, ObjectRefWrapper=_ByValue)
+
+
+class _ByValue:
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def get(self) -> Any:
+        return self._value
+
+
 def import_path_options() -> dict[str, Any]:
     """The arguments of `ray.init` that keep a project's own `tune.py` from hiding this package in workers."""
     if REDIRECT not in sys.path:

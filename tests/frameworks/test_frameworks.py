@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import tune
 from tests.harness import resume, run_trial
 from tests.porting.guide import LIGHTNING, TRAINER, edited, write_script
-from tests.sweeps import Command, journal, newest, wait_for, write_project
+from tests.sweeps import Command, newest, wait_for, write_project
 from tune.driver.evaluation import evaluate
 from tune.storage.record import Record
 
@@ -151,7 +151,8 @@ BOTH = """
 
         def after_step(optimizer, *_):
             seen.append(optimizer.param_groups[0]["params"][0].sum().item())
-            while trial.number == 1 and trial.epoch == 2 and Path("hold").exists():
+            while trial.folder.parent.name == "0000" and trial.epoch == 2 and Path("hold").exists():
+                Path("held").touch()
                 time.sleep(0.1)
 
         with register_optimizer_step_post_hook(after_step):
@@ -198,7 +199,7 @@ def test_on_two_workers_a_killed_sweep_resumes_and_the_ranks_share_their_weights
     write_both(here, {"choice": [True, False]}, **settings, asha={"factor": 2})
     (here / "hold").touch()
     sweep = Command("sweep", "space=space.yaml", cwd=here)
-    sweep.wait_until(lambda: [event["number"] for event in journal(here, "trained")].count(1) == 1)
+    sweep.wait_until((here / "held").exists)  # trial 0, just after its promotion
     sweep.process.send_signal(signal.SIGKILL)
     wait_for(lambda: not sweep.processes())
     (here / "hold").unlink()

@@ -20,7 +20,7 @@ from tune.errors import InputError, SweepError
 from tune.executors.ray import compat
 from tune.executors.ray.slurm_node import REPLY, private_settings
 from tune.system.environment import environment
-from tune.system.process import temporary_folder
+from tune.system.process import remove_at_exit, temporary_folder
 from tune.system.slurm import SlurmJob, host_names
 
 _SECONDS_TO_JOIN = 300
@@ -126,6 +126,8 @@ def ray_on_nodes(job: SlurmJob, scratch: Path) -> Iterator[str]:
             seen_at = [step.reply(deadline)["driver"] for step in steps]
             head.send(**common, head=seen_at[1] if others else "127.0.0.1", port=None)
             started = head.reply(deadline)
+            # When Slurm ends both at once, Ray Tune writes there again after the head has removed it.
+            remove_at_exit(started.pop("folder"))
             for step in others:
                 step.send(**common, **started)
             for step in others:

@@ -93,7 +93,7 @@ def _run_ray(share: Share, folder: Path, token: str, scratch: str, head: str, po
     )
     while ray.poll() is None:
         if compat.last_started_cluster():
-            _reply(head=head, port=port or spare)
+            _reply(head=head, port=port or spare, folder=str(folder))
             break
         time.sleep(0.1)
     return ray.wait()

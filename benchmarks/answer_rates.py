@@ -23,7 +23,8 @@ from tune.executors.simulated import SimulatedExecutor, controller_in_memory
 from tune.search import outcome
 from tune.storage.events import Proposed, Started, Trained
 from tune.storage.reruns import Rerun
-from tune.storage.state import SweepState, TrialState
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 
 # From parameters, an epoch and a seed to a loss.
 Curve = Callable[[dict[str, Any], int, int], float]

@@ -73,7 +73,7 @@ def simulate(
         try:
             controller.algorithms.load_plugins()
             handle.commit()
-            controller.open(time.time())
+            controller.open(time.time(), handle.requests)
             executor.run_all(controller)
             controller.close()
             recorder.write_summary()

@@ -3,8 +3,9 @@
   python -m tune.evaluate sweep=FOLDER
   python -m tune.evaluate sweep=FOLDER trial=17 checkpoint=last loader=test predictions=test.csv
 
-sweep=FOLDER      the folder of a sweep, or of a tune.train run
+sweep=FOLDER      the folder of a sweep, or of a tune.train run; or last
 trial=N           by default the winner
+repeat=N          which of its repeats, by default 0
 checkpoint=best   or a name that was given to trial.save
 loader=NAME       score only this loader
 predictions=FILE  write the predictions, as .csv or .pt (tune.fit does; an own loop reads trial.options)
@@ -13,6 +14,7 @@ adapter=FOLDER    only write the model's peft adapter
 device=auto       cpu, cuda:1, ...; auto is the GPU with the most free memory, else the CPU
 torchrun=false    leave RANK unset, for a script that would otherwise turn to CUDA
 json=true         print only a JSON object of the values
+output=ROOT       where sweep=last looks, if not in ./sweeps
 """
 
 import contextlib
@@ -25,6 +27,7 @@ from tune.errors import InputError, SweepError
 
 
 def evaluate_command(args: Args) -> int:
+    from tune.cli.sweep_word import sweep_folder
     from tune.driver.evaluation import check_writable, evaluate, find_checkpoint
     from tune.driver.exports import export_adapter, export_weights
     from tune.reporting.terminal import of_values
@@ -32,14 +35,15 @@ def evaluate_command(args: Args) -> int:
     from tune.storage.journal import storable_values
     from tune.storage.record import Record
 
-    folder, number = args.required("sweep", "sweeps/lr/2026-12-25_10-31-07"), args.count("trial")
+    folder = sweep_folder(args.required("sweep", "last"), args.text("output"))
+    number, repeat = args.count("trial"), args.count("repeat") or 0
     name, loader, device = args.text("checkpoint") or "best", args.text("loader"), args.text("device")
     files = {word: Path(path).absolute() for word in ("predictions", "export") if (path := args.text(word))}
     adapter, torchrun = args.text("adapter"), args.flag("torchrun", default=True)
     as_json, view = args.flag("json"), View()
     args.refuse_rest()
     record = Record.as_it_stands(folder)
-    trial, checkpoint = find_checkpoint(record, number, name.removesuffix(".pt"))
+    trial, checkpoint = find_checkpoint(record, number, name.removesuffix(".pt"), repeat)
     for word, file in files.items():
         check_writable(word, file)
     written = []
@@ -58,7 +62,7 @@ def evaluate_command(args: Args) -> int:
     del sys.argv[1:]
     options = files | ({"loader": loader} if loader else {})
     with contextlib.redirect_stdout(sys.stderr):  # the trainable's prints are not the result
-        values = evaluate(record, trial, checkpoint, device, options, torchrun, view.warn)
+        values = evaluate(record, trial, checkpoint, device, options, torchrun, view.warn, repeat)
     # A hand-written loop may score all its loaders, whichever is asked for.
     values = {key: value for key, value in values.items() if key.startswith(f"{loader}/")} or values
     if "predictions" in files and not files["predictions"].exists():

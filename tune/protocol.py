@@ -13,8 +13,8 @@ def threads_for(cpus: float) -> int:
     return max(1, int(cpus))
 
 
-def fixed_seed_warning(lines: Sequence[str]) -> str:
-    return f"A seed is set by {' and '.join(lines)}, and confirm cannot vary it. Use trial.seed there."
+def fixed_seed_warning(lines: Sequence[str], key: str = "confirm") -> str:
+    return f"A seed is set by {' and '.join(lines)}, and {key} cannot vary it. Use trial.seed there."
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ class Job:
     folder: Path
     workdir: Path
     number: int = 0
+    repeat: int = 0
     seed: int = 0
     threads: int = 1
     # False leaves RANK and torchrun's other variables unset on one worker.
@@ -87,8 +88,8 @@ class Job:
     evaluating: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     seconds_left: float | None = None
-    # For a rerun, the number of the trial that it repeats.
-    repeats: int | None = None
+    # For a rerun, the number of the trial that it runs again.
+    rerun_of: int | None = None
     mlflow: RunAddress | None = None
     # The loop ends after this epoch, for a trial that is trained again only for the code after its loop.
     last_epoch: int | None = None
@@ -197,8 +198,9 @@ class Transferring:
 class Exited:
     """One rank has left the trainable."""
 
-    how: Literal["returned", "halted", "raised", "disk full", "not kept"]
+    how: Literal["returned", "halted", "raised", "rejected", "disk full", "not kept"]
     rank: int = 0
+    # Or why it rejected its configuration.
     error: str | None = None
     traceback: str | None = None
     # It raised before it came to its loop.
@@ -254,7 +256,7 @@ class Channel(Protocol):
         """Waits for the answer to the message just sent."""
 
     def halted(self) -> bool:
-        """Whether the sweep is ending. Never waits."""
+        """Whether the job is to end after this epoch. Never waits."""
 
 
 @dataclass(frozen=True)
@@ -267,7 +269,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Halt:
-    """Job `number` is to end after its present epoch, since the sweep is ending."""
+    """Job `number` is to end after its present epoch, since it or the sweep is being stopped."""
 
     number: int
 

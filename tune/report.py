@@ -3,11 +3,12 @@
   python -m tune.report sweep=FOLDER
   python -m tune.report sweep=FOLDER sweep=OTHER    compares them, and writes ./comparison.html
 
-sweep=FOLDER             the sweep's folder
+sweep=FOLDER             the sweep's folder, or last
 top=10                   how many trials the leaderboard shows
 mlflow.uri=URI           the store to bring up to date, if not the sweep's own
 mlflow.register_as=NAME  log the winner as an MLflow model, and register it under this name
 mlflow=false             leave MLflow alone
+output=ROOT              where sweep=last looks, if not in ./sweeps
 
 To confirm the winner or audit early stopping: python -m tune.sweep resume=FOLDER confirm=true audit=true
 """
@@ -19,14 +20,15 @@ from tune.errors import InputError
 
 
 def report(args: Args) -> int:
+    from tune.cli.sweep_word import sweep_folder
     from tune.driver.catch_up import catch_up
     from tune.driver.reports import compare, present
     from tune.reporting.view import View
     from tune.storage.record import Record
     from tune.tracking.registry import check_request, register
 
-    others, view = args.repeats("sweep"), View()
-    folder = args.required("sweep", "sweeps/lr/2026-12-25_10-31-07")
+    others, output, view = args.repeats("sweep"), args.text("output"), View()
+    folder, *others = (sweep_folder(word, output) for word in (args.required("sweep", "last"), *others))
     if training := [word for word in args.rest() if word.startswith(("confirm", "audit"))]:
         command = shlex.join(["python", "-m", "tune.sweep", f"resume={folder}", *training])
         raise InputError(f"{training[0]}: that trains, and tune.report only reads.\n  Write: {command}")

@@ -19,17 +19,21 @@ class TrialResult:
 
     Attributes:
         number: The trial's number, from 0, which is also its index in `Result.trials`.
-        status: running, waiting, completed, stopped, interrupted, diverged or failed.
+        status: running, waiting, completed, stopped, infeasible, rejected, interrupted, diverged or failed.
         params: The parameters that the trainable got.
-        score: Its value of the sweep's metric, by the space's `score` rule. None if it has none.
+        score: Its value of the sweep's metric, by the space's `score` rule. None if it has none. Under
+            `repeats` it is their mean, and the epochs, checkpoints and curves are those of repeat 0.
         best_epoch: The epoch that was scored.
         epochs: How many epochs were recorded, which is also the number of the last one.
         checkpoint: The path of its best checkpoint. None if that was not kept.
-        error: Why it failed, or None.
+        error: Why it failed or was rejected, or None.
         mlflow_run_id: The id of its run in MLflow, or None.
         folder: The trial's folder inside the sweep's.
         checkpoints: The checkpoint files that exist, by name: best, and those of `trial.save`.
         curves: For each metric, its values by epoch.
+        scores: Its value of each objective.
+        repeat_scores: The score of each repeat that is complete.
+        spread: Their standard deviation, or None.
     """
 
     number: int
@@ -44,6 +48,9 @@ class TrialResult:
     folder: Path = field(repr=False)
     checkpoints: dict[str, Path] = field(repr=False)
     curves: dict[str, dict[int, float]] = field(repr=False)
+    scores: dict[str, float] = field(repr=False, default_factory=dict)
+    repeat_scores: list[float] = field(repr=False, default_factory=list)
+    spread: float | None = field(repr=False, default=None)
 
 
 class Result:
@@ -52,6 +59,7 @@ class Result:
     Attributes:
         best: The winning trial, or None if no trial can win.
         trials: All trials, by number.
+        front: The numbers of the trials that no other beats on every objective, from the best on the first.
         folder: The sweep's folder. For a sweep in a bucket, its local copy.
         status: The sweep's status, as in `summary.json`.
         metric: The reported name that trials are compared by.
@@ -67,6 +75,7 @@ class Result:
         self.mode: str = summary["mode"]
         self.mlflow_run_id: str | None = summary["mlflow_run_id"]
         self.trials: list[TrialResult] = [self._trial(entry) for entry in summary["trials"]]
+        self.front: list[int] = summary["front"]
         self.best: TrialResult | None = summary["best"] and self.trials[summary["best"]["number"]]
 
     def __repr__(self) -> str:
@@ -74,26 +83,35 @@ class Result:
 
     def _repr_html_(self) -> str:
         """The leaderboard, for a notebook."""
-        from tune.reporting import formatting, notebook
+        from tune.reporting import formatting, notebook, table
 
         facts = f"{self.folder}: {self.status}, {formatting.count(len(self.trials), 'trial')}"
-        return f"<p>{escape(facts)}</p>" + notebook.table(self._record, {"": self._record.state.leaders(10)})
+        (trials,) = table.leaders(self._record.state, 10).values()
+        return f"<p>{escape(facts)}</p>" + notebook.table(self._record, {"": trials})
 
     def dataframe(self) -> "pandas.DataFrame":
-        """One row for each trial, with its parameters under `params.` and their dotted paths."""
+        """One row for each trial: its parameters under `params.`, and each metric at its scored epoch."""
         import pandas
+
+        from tune.reporting.table import further_columns
 
         columns = ["number", "status", "score", "best_epoch", "epochs", "checkpoint", "error"]
         rows = [{c: getattr(t, c) for c in columns} | flatten({"params": t.params}) for t in self.trials]
+        state = self._record.state
+        further = further_columns(state, state.trials, {name for row in rows for name in row})
+        rows = [row | more for row, more in zip(rows, further, strict=True)]
         return pandas.DataFrame(rows, columns=None if rows else columns).set_index("number")
 
     def curves(self) -> "pandas.DataFrame":
-        """One row for each trial and epoch, and a column for each metric."""
+        """One row for each trial and epoch, and a column for each metric. `repeats` adds a level between."""
         import pandas
 
-        epochs = [done for trial in self._record.state.trials for done in trial.epochs]
-        levels = [[done.number for done in epochs], [done.epoch for done in epochs]]
-        index = pandas.MultiIndex.from_arrays(levels, names=["number", "epoch"])
+        state = self._record.state
+        epochs = [done for trial in state.trials for training in trial.trainings for done in training.epochs]
+        names = ["number", *["repeat"] * (state.objective.repeats > 1), "epoch"]
+        index = pandas.MultiIndex.from_arrays(
+            [[getattr(e, name) for e in epochs] for name in names], names=names
+        )
         return pandas.DataFrame([done.values for done in epochs], index=index)
 
     def study(self) -> "optuna.Study":
@@ -110,7 +128,8 @@ class Result:
             for name, value in done.values.items():
                 curves.setdefault(name, {})[done.epoch] = value
         folder = self._record.folder.trial(trial.number).path
-        entry = entry | {"checkpoint": checkpoints.get("best")}
+        entry = entry | {"checkpoint": checkpoints.get("best"), "scores": trial.scores}
+        entry |= {"repeat_scores": trial.repeat_scores, "spread": trial.spread}
         return TrialResult(**entry, folder=folder, checkpoints=checkpoints, curves=curves)
 
 

@@ -27,7 +27,7 @@ def sweep(args: Args) -> int:
     from tune.executors.ray.executor import RayExecutor
     from tune.reporting.view import View
 
-    source, resume = args.text("space"), args.text("resume")
+    source, resume = args.text("space"), args.text("resume") or args.text("sweep")
     retry_failed, view = args.flag("retry_failed"), View(args.count("verbosity"))
     cluster = args.text("cluster")
     request = Request("sweep", source, args.rest(), resume=resume)

@@ -7,7 +7,7 @@
 
 space=FILE      a space file; each searched parameter takes its default, else its middle or first choice
 config=FILE     a JSON or YAML file of parameters, laid over those
-sweep=FOLDER    take the space and the parameters from a sweep: its winner's, or those of trial=N
+sweep=FOLDER    take the space and the parameters from a sweep, or from the last: its winner's, or trial=N's
 resume=last     carry on the newest run, also one that raised; or resume=FOLDER
 device=auto     cpu, cuda:1, ...; auto is the GPU with the most free memory, else the CPU
 test=true       at the end, evaluate the best checkpoint, which scores the test set

@@ -30,7 +30,7 @@ def test_fresh_seeds_overrule_a_lucky_winner_and_leave_the_scores_alone(here, ca
     assert [(job.params["x"], job.seed) for job in jobs[5:-1]] == [
         (x, s) for x in (4, 5, 3, 1) for s in (1, 2, 3)
     ]
-    assert [(job.params, job.repeats) for job in jobs if job.evaluating] == [({"x": 5}, 4)]
+    assert [(job.params, job.rerun_of) for job in jobs if job.evaluating] == [({"x": 5}, 4)]
     summary = json.loads(record.folder.summary.read_text())
     assert (summary["status"], len(summary["trials"]), summary["best"]["params"]) == (
         "completed",
@@ -61,7 +61,7 @@ def test_asked_for_afterwards_and_interrupted_each_run_is_made_once(here, capsys
     record, first = launch(here, lucky, resume="last", confirm=True, most_jobs=7, **FIVE)
     assert record.state.status == "interrupted" and "5 more runs must end" in capsys.readouterr().out
     record, rest = launch(here, lucky, resume="last", confirm=True, **FIVE)
-    assert len({(job.repeats, job.seed, job.evaluating) for job in first + rest}) == len(first + rest) == 13
+    assert len({(job.rerun_of, job.seed, job.evaluating) for job in first + rest}) == len(first + rest) == 13
     assert (record.state.status, record.summary()["trials"]) == ("completed", before)
     assert launch(here, lucky, resume="last", confirm=True, **FIVE)[1] == []
     _, more = launch(here, lucky, resume="last", confirm={"seeds": 4}, **FIVE)

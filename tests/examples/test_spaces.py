@@ -19,6 +19,7 @@ SHRUNKEN = {
     "retrieval": (["epochs=2", "asha=false", "params.pairs=6000", "params.lr=3e-3"], 0.02),
     "robust": (["epochs=2", "asha=false", "params.images=1500", "params.adversarial_share=0.7"], 0.3),
     "fashion": (["epochs=2", "asha=false", "params.rows=1000", "params.batch_size=50"], 0.6),
+    "tradeoff": (["epochs=2", "asha=false", "params.rows=1000", "params.channels=16"], 0.5),
     "finetune": (["epochs=3", "params.steps=4"], 0.35),
 }
 

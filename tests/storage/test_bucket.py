@@ -349,7 +349,7 @@ def test_reruns_do_not_wait_for_the_bucket_and_an_interruption_does(bucket, prox
     monkeypatch.setattr(View, "note", lambda view, text: "last uploads" in text and gate.set())
 
     def interrupted_in_the_third_rerun(job, epoch):
-        if job.repeats is not None and epoch == 1:
+        if job.rerun_of is not None and epoch == 1:
             reruns.append(job.number)
             if len(reruns) == 3:
                 raise KeyboardInterrupt

@@ -83,14 +83,14 @@ def test_a_stored_space_opens_although_todays_rules_would_refuse_it(tmp_path):
 @pytest.mark.parametrize(
     ("line", "named"),
     [
-        ('{"event": "steered", "time": 1', "the event steered in line 31"),
+        ('{"event": "cloned", "time": 1', "the event cloned in line 31"),
         ('{"event": "launched", "time": 1, "host": "a"', "the field host in line 31"),
-        (None, "the key objectives"),
+        (None, "the key population"),
     ],
 )
 def test_what_a_newer_release_wrote_is_named_as_such(tmp_path, line, named):
     folder = shutil.copytree(FORMAT_1, tmp_path / "moved")
     with (folder / ("journal.jsonl" if line else "space.yaml")).open("a") as file:
-        file.write(f'{line}, "crc": "{zlib.crc32(line.encode()):08x}"}}\n' if line else "objectives: {}\n")
+        file.write(f'{line}, "crc": "{zlib.crc32(line.encode()):08x}"}}\n' if line else "population: {}\n")
     with pytest.raises(tune.InputError, match=f"{named}.*from a newer release"):
         tune.load(folder)

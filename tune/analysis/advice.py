@@ -62,7 +62,8 @@ def advise(
         values = {number: value for number, value in dimension.values.items() if number in normalized_ranks}
         regions = list(_diverging(dimension, values, diverged, _CHANCE / len(dimensions)))
         advice += regions
-        if importance is None or not values or importance.fit < NOISY_FIT:
+        # What does nothing for the first objective may be what the others depend on.
+        if importance is None or not values or importance.fit < NOISY_FIT or state.objective.others:
             continue
         if crowded := _crowded(dimension, values, normalized_ranks, importance):
             is_length = dimension.node.path == state.objective.epochs_from

@@ -7,9 +7,11 @@ from statistics import StatisticsError, correlation
 
 from tune.analysis.ranking import normalized_ranks
 from tune.config import SweepConfig
+from tune.front import beats
 from tune.scoring import RunningScore
 from tune.storage.reruns import Rerun
-from tune.storage.state import SweepState, TrialState
+from tune.storage.state import SweepState, points_of
+from tune.storage.trials import TrialState
 
 _FEWEST_CURVES = 5
 _PREDICTIVE = 0.5
@@ -21,7 +23,7 @@ class Audit:
 
     # Each stopped trial of the sample, with its full run.
     pairs: list[tuple[TrialState, TrialState]]
-    # Those whose full run beat the sweep's winner, the best first.
+    # Those whose full run beat the sweep's winner, or would be on its front; the best first.
     missed: list[tuple[TrialState, TrialState]]
     # How many whole curves there are: the sample's, and the completed trials'.
     curves: int
@@ -39,7 +41,7 @@ def wanted_for_audit(config: SweepConfig, state: SweepState) -> list[Rerun]:
     if config.audit is None:
         return []
     ranks = normalized_ranks(state)
-    stopped = [trial.number for trial in state.finished if trial.status == "stopped"]
+    stopped = [trial.number for trial in state.finished if trial.was_stopped and not trial.stop_requested]
     stopped.sort(key=lambda number: (ranks.get(number, 0), number))
     # Places 0, 4, 2, 6, 1, ... of 8, so that a larger sample contains a smaller one.
     places = sorted(range(len(stopped)), key=lambda place: f"{place:032b}"[::-1])
@@ -48,16 +50,17 @@ def wanted_for_audit(config: SweepConfig, state: SweepState) -> list[Rerun]:
 
 def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialState]) -> Audit | None:
     """The audit's result, or None until all its reruns have ended."""
-    wanted, best = wanted_for_audit(config, state), state.best
+    wanted = wanted_for_audit(config, state)
     if not wanted or any(rerun not in ended for rerun in wanted):
         return None
     # An earlier audit's runs count too.
     pairs = [(state.trials[rerun.trial], run) for rerun, run in ended.items() if rerun.origin == "audit"]
-    pairs.sort(key=lambda pair: pair[1].rank_key() if pair[1].can_win else (float("inf"),))
+    pairs.sort(key=lambda pair: (False, pair[1].rank_key()) if pair[1].can_win else (True, ()))
+    front = points_of(state.front).values()
     missed = [
         (trial, run)
         for trial, run in pairs
-        if run.can_win and (best is None or run.rank_key()[0] < best.rank_key()[0])
+        if run.can_win and not any(run.point == point or beats(point, run.rank_key()[0]) for point in front)
     ]
     whole = [run for _, run in pairs] + state.finished
     curves = [_costs_so_far(run) for run in whole if run.status == "completed"]
@@ -89,7 +92,7 @@ def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialSta
 
 def _costs_so_far(run: TrialState) -> dict[int, float]:
     """From the first epoch with a score to the trial's last, also for a loop that ended itself sooner."""
-    objective = run.running_score.objective
+    objective = run.objective
     running_score, values, costs = (
         RunningScore(objective),
         {done.epoch: done.values for done in run.epochs},

@@ -7,7 +7,7 @@ from tune.analysis.audit import wanted_for_audit
 from tune.analysis.confirmation import confirmation, wanted_for_confirmation
 from tune.storage.record import Record
 from tune.storage.reruns import Rerun, Reruns
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 
 class Checkpoint(NamedTuple):

@@ -7,7 +7,8 @@ from statistics import fmean, stdev
 
 from tune.config import SweepConfig
 from tune.storage.reruns import Rerun
-from tune.storage.state import SweepState, TrialState
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 
 _CHANCE = 0.05
 
@@ -73,10 +74,13 @@ class Confirmation:
 def wanted_for_confirmation(config: SweepConfig, state: SweepState) -> list[Rerun]:
     if config.confirm is None or state.best is None:
         return []
-    trials = state.leaders(config.confirm.top)
+    top = config.confirm.top
+    trials = state.front[:top] if state.objective.others else state.leaders(top)
     if state.baseline is not None and all(trial is not state.baseline for trial in trials):
         trials.append(state.baseline)
-    seeds = [(config.seed + offset) % 2**32 for offset in range(1, config.confirm.seeds + 1)]
+    # Each run has all its repeats, which take the seeds after its own.
+    offsets = (count * state.objective.repeats for count in range(1, config.confirm.seeds + 1))
+    seeds = [(config.seed + offset) % 2**32 for offset in offsets]
     return [Rerun("confirm", trial.number, seed) for trial in trials for seed in seeds]
 
 
@@ -121,7 +125,7 @@ def _lead(first: Finalist, other: Finalist, comparisons: int) -> Lead:
 
 def _curves(run: TrialState) -> tuple[float, ...]:
     """Only the metric and the losses, for timings differ even where training does not."""
-    metric = run.running_score.objective.metric
+    metric = run.objective.metric
     return tuple(
         value
         for done in run.epochs

@@ -11,7 +11,7 @@ from tune.space.labels import distinguishing_keys
 from tune.space.tree import Choice, Distribution, Group, Node, Range
 from tune.space.values import is_number
 from tune.space.writing import brief
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from tune.analysis.importance import Importance, importance
 from tune.analysis.ranking import normalized_ranks
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 
 @dataclass(frozen=True)

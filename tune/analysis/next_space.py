@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from functools import partial
 from typing import Any
 
 from tune.analysis.advice import Advice, Crowded, Diverging, Idle
 from tune.analysis.findings import Findings
 from tune.config import SweepConfig
 from tune.config.sweep_config import freeze_params
+from tune.errors import InputError
 from tune.space.labels import distinguishing_keys
 from tune.space.ranges import RANGES
 from tune.space.tree import Choice, Group, Node, Range
@@ -29,11 +31,21 @@ def next_space(findings: Findings) -> dict[str, Any]:
     data.pop("first_trials", None)
     if config.limits.target is not None and (config.trials or config.limits.time):
         del data["limits"]["target"]  # the new defaults may reach it at once
-    data["params"] = _revised(config.params.root, data["params"], findings.choice.params, findings.advice)
+    revise = partial(_revised, config.params.root, data["params"], findings.choice.params)
+    data["params"] = revise(findings.advice)
+    if config.require and not _is_valid(data):  # a rule may name a branch that was dropped
+        data["params"] = revise(())
     if findings.audit and findings.audit.grace and config.asha:
         grace = findings.audit.grace
         data["asha"] = data["asha"] | {"grace": grace} if grace < config.epochs else False
     return _shortened(data)
+
+
+def _is_valid(data: dict[str, Any]) -> bool:
+    try:
+        return bool(SweepConfig.from_data(data))
+    except InputError:
+        return False
 
 
 def _settings(record: Record) -> dict[str, Any]:
@@ -47,10 +59,8 @@ def _shortened(data: dict[str, Any]) -> dict[str, Any]:
     """Leave out the settings that have their default values."""
     if "command" in data:
         del data["trainable"]
-    required = {
-        key: data[key]
-        for key in ("command" if "command" in data else "trainable", "metric", "mode", "epochs")
-    }
+    needed = ("command", "trainable", "objectives", "metric", "mode", "epochs")
+    required = {key: data[key] for key in needed if key in data}
     usual = SweepConfig.from_data(required | {"trials": 1, "epochs": 1}).to_data()
     stated = {*required, "trials", "name", "params"}
     return {key: value for key, value in data.items() if key in stated or value != usual.get(key)}

@@ -26,6 +26,11 @@ class Args:
         places = [place for place, (name, value) in enumerate(self._pairs) if name == key and value][1:]
         return [self._pairs.pop(place)[1] for place in reversed(places)][::-1]
 
+    def all(self, key: str) -> list[str]:
+        """Takes the values of a word that may be given any number of times."""
+        later, first = self.repeats(key), self.text(key)
+        return [] if first is None else [first, *later]
+
     def text(self, key: str) -> str | None:
         self._known.append(key)
         values = [value for name, value in self._pairs if name == key]

@@ -2,25 +2,29 @@
 
 import math
 import os
+import random
 import tempfile
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
-from itertools import islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from tune.cli.plan import duration, expected_epochs, lengths, summary
 from tune.config import SweepConfig
+from tune.errors import did_you_mean
 from tune.executors.simulated import controller_in_memory
 from tune.fidelity import Comparison, fallback_warning
 from tune.packaging.runtime import provide
 from tune.protocol import threads_for
-from tune.scoring import Objective
+from tune.search.outcome import report_with
 from tune.search.proposer import planned_trials
 from tune.space import Axis, SearchSpace
 from tune.space.tree import Choice, Fixed
 from tune.space.values import is_number
+from tune.storage.record import objective_of
 from tune.system.redaction import redact
 
 if TYPE_CHECKING:
@@ -55,6 +59,12 @@ def covering_params(params: SearchSpace) -> Iterator[dict[str, Any]]:
         yield params.draw(pick)
 
 
+def _allowed_branches(config: SweepConfig) -> Iterator[dict[str, Any]]:
+    rng = random.Random(0)
+    for params in covering_params(config.params):
+        yield next(chain(config.rules.near(params, rng), config.rules.draws(rng)))
+
+
 def dry_run_branches(config: SweepConfig) -> bool:
     """Prints what each run showed, and returns whether all were sound."""
     provide(config.runtime)
@@ -69,10 +79,10 @@ def dry_run_branches(config: SweepConfig) -> bool:
     if config.command:
         from tune.cli.dry_run_command import dry_run_command
 
-        return dry_run_command(config, islice(covering_params(config.params), _MOST_RUNS))
+        return dry_run_command(config, islice(_allowed_branches(config), _MOST_RUNS))
     with tempfile.TemporaryDirectory() as scratch:
         objective, threads = (
-            Objective(config.metric, config.mode, config.epochs, epochs_from=config.epochs_from),
+            replace(objective_of(config), rungs=()),
             threads_for(config.resources.cpus),
         )
         runner = DryRunner(config.trainable, objective, config.seed, threads, Path(scratch), config.torchrun)
@@ -81,17 +91,27 @@ def dry_run_branches(config: SweepConfig) -> bool:
 
 def _run_branches(config: SweepConfig, runner: "DryRunner") -> bool:
     branches, promotes = (
-        covering_params(config.params),
+        _allowed_branches(config),
         config.may_pause,
     )
     runs: list[DryRun] = []
     faults = []
-    for params in islice(branches, _MOST_RUNS):
+
+    def replacements() -> Iterator[dict[str, Any]]:
+        """Random ones, for as long as the trainable has rejected all."""
+        return takewhile(lambda _: not runs, config.rules.draws(random.Random(config.seed)))
+
+    for params in islice(chain(branches, replacements()), _MOST_RUNS):
         if runs:
             run = runner.first_epoch(params)
         else:
             run, shortcuts = runner.check_shortcuts(params, warm=config.warm, resume=promotes)
+        if run.rejected:
+            print(redact(f"  {'rejected':<13} {summary(config, params)}\n      {run.error}"), flush=True)
+            continue
         fault, remarks = _judge(run, config.metric)
+        if not fault and config.metric in run.values:
+            remarks += _further(run, config)
         outcome = "FAILED" if fault else f"ok, {duration(run.seconds)}"
         details = [] if not fault or fault in faults else fault.splitlines()
         lines = [
@@ -103,10 +123,12 @@ def _run_branches(config: SweepConfig, runner: "DryRunner") -> bool:
         faults += [fault] if fault else []
     if next(branches, None) is not None:
         print(f"  Stopped after {_MOST_RUNS} runs, so some options were not tried.")
-    if not faults:
+    if not runs:
+        print("\nThe trainable rejected every configuration that was tried.")
+    elif not faults:
         print(redact("\n".join(["", *_describe_shortcuts(shortcuts, promotes)])))
         print(f"\n{_estimate(config, runs)}")
-    return not faults
+    return bool(runs) and not faults
 
 
 def _describe_shortcuts(found: Mapping[str, Comparison], promotes: bool) -> Iterator[str]:
@@ -136,13 +158,24 @@ def _judge(run: "DryRun", metric: str) -> tuple[str | None, list[str]]:
     return None, [f"Warning: {absent}. That is fine only if a later epoch does.", *remarks]
 
 
+def _further(run: "DryRun", config: SweepConfig) -> Iterator[str]:
+    """The other objectives and the constrained values."""
+    for name in objective_of(config).names[1:]:
+        if name in run.values:
+            yield f"{name} {run.values[name]:.4g}"
+        else:
+            hint = did_you_mean(name, run.values) or f" {report_with(config.metric)}"
+            yield f"Warning: the first epoch did not report {name}, so it could not be a trial's best.{hint}"
+
+
 def _estimate(config: SweepConfig, runs: list["DryRun"]) -> str:
     # The first set-up pays for imports and data, which a warm worker does only once.
     first, *later = (run.setup_seconds for run in runs)
     setup = fmean(later or [0]) if config.warm else first
     epoch = fmean(run.seconds for run in runs)
     if (trials := planned_trials(config)) is None:
-        return f"A trial that is not stopped takes about {duration(setup + epoch * fmean(lengths(config)))}."
+        whole = (setup + epoch * fmean(lengths(config))) * (config.repeats or 1)
+        return f"A trial that is not stopped takes about {duration(whole)}."
     total = first + setup * trials + epoch * expected_epochs(config, trials)
     fitting = int((os.cpu_count() or 1) / (config.resources.cpus * config.resources.workers))
     at_once = min(trials, config.concurrency or max(1, fitting))

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ from tune.cli.plan import duration, summary
 from tune.config import SweepConfig
 from tune.driver.jobs import command_of
 from tune.protocol import STOP, Decision, EpochDone, Job, Message, Warned, threads_for
-from tune.scoring import Objective, RunningScore
-from tune.storage.state import trial_objective
+from tune.scoring import RunningScore
+from tune.storage.record import objective_of
+from tune.storage.trials import trial_objective
 from tune.system.redaction import redact
 from tune.trial import DistContext, attempt
 from tune.trial.command.reading import Evaluation
@@ -50,7 +51,7 @@ class _FirstEpoch:
 
 def dry_run_command(config: SweepConfig, branches: Iterable[dict[str, Any]]) -> bool:
     """Prints what each run showed, and returns whether all were sound."""
-    objective = Objective(config.metric, config.mode, config.epochs, [1], epochs_from=config.epochs_from)
+    objective = replace(objective_of(config), rungs=[1])
     sound = True
     for number, params in enumerate(branches):
         channel = _FirstEpoch(config.metric)

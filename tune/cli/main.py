@@ -18,6 +18,7 @@ COMMANDS = {
     "check": "Validate a space file, and show its plan",
     "train": "Train once",
     "sweep": "Run a sweep, or resume one",
+    "steer": "Show a running sweep, stop or add a trial, change its budget, or finish it",
     "report": "Show a sweep's results, and write its report",
     "evaluate": "Score a checkpoint, or write its predictions or weights",
     "remote": "Follow, stop, fetch or browse a sweep on a cluster",

@@ -11,19 +11,20 @@ from typing import Any
 from tune.config import SweepConfig
 from tune.config.command import as_typed
 from tune.executors.simulated import SimulatedExecutor, controller_in_memory
+from tune.reporting.formatting import goal
 from tune.scoring import Objective
-from tune.search.proposer import planned_trials
+from tune.search.proposer import first_trials, planned_trials
 from tune.space.grammar import kind_of
 from tune.space.scales import Steps
 from tune.space.tree import Choice, Group, Node, Range, Reference
 from tune.space.values import MISSING, look_up
 from tune.space.writing import brief
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 
 def draw_trial(config: SweepConfig, number: int) -> dict[str, Any]:
     """The parameters that the random sampler gives the trial of this number."""
-    return config.params.sample(random.Random(f"{config.seed}/{number}"))
+    return next(config.rules.draws(random.Random(f"{config.seed}/{number}")))
 
 
 def describe(config: SweepConfig, samples: int) -> Iterator[str]:
@@ -31,8 +32,9 @@ def describe(config: SweepConfig, samples: int) -> Iterator[str]:
         yield f"{label:<10} {text}"
     yield "\nParameters"
     yield from outline(config.params.root)
-    given = [("baseline", config.params.defaults())] if config.params.has_defaults else []
-    given += [("given", params) for params in config.first_trials]
+    given = [
+        ("baseline" if origin == "defaults" else "given", params) for params, origin in first_trials(config)
+    ]
     if given:
         yield "\nFirst trials"
     for number, (label, params) in enumerate(given):
@@ -65,12 +67,19 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
     )
     yield "Space", f"{config.name} is valid"
     yield ("Command", as_typed(config.command)) if config.command else ("Trainable", config.trainable)
-    yield (
-        "Goal",
-        f"the {'highest' if config.mode == 'max' else 'lowest'} {config.metric}, each trial at {epochs}",
-    )
+    yield "Goal", f"{goal(config)}, each trial at {epochs}"
+    if config.other_objectives:
+        yield "Front", f"up to {config.front_size} trials on it train to the end, and keep their checkpoints"
+    if config.require:
+        yield "Require", f"{'; '.join(config.require)}: {_share_left(config)}"
+    if (repeats := config.repeats or 1) > 1:
+        counts = ", ".join(map(str, config.decision_repeats))
+        yield (
+            "Repeats",
+            f"a score is the mean of {repeats}" + (f"; weak trials stop after {counts}" if counts else ""),
+        )
     count = f"{trials:,}" if trials else "until a limit is reached"
-    every = " (every configuration)" if trials and trials == config.params.size else ""
+    every = " (every configuration)" if trials and trials == config.rules.size else ""
     yield "Trials", f"{count}{every}, by {config.sampler.type}, seed {config.seed}"
     gpus = resources.gpus if resources.gpus == "auto" else f"{resources.gpus:g}"
     yield "Resources", f"workers {resources.workers}, each with cpus {resources.cpus:g} and gpus {gpus}"
@@ -90,13 +99,32 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
         end = "its last epoch" if config.epochs_from else f"epoch {config.epochs}"
         yield "Rungs", f"none: every trial trains to {end}"
     if trials:
-        full, expected = round(trials * fmean(lengths(config))), round(expected_epochs(config, trials))
+        full, expected = (
+            round(trials * repeats * fmean(lengths(config))),
+            round(expected_epochs(config, trials)),
+        )
         expected = min(expected, full)  # both come from samples, if the length is searched
         saving = (
             f"about {expected:,}, against {full:,} to train every trial ({1 - expected / full:.0%} saved)"
         )
         about = "about " * (len({*lengths(config)}) > 1)
-        yield "Epochs", saving if config.rungs else f"{'at most ' * bool(config.scheduler)}{about}{full:,}"
+        more = ", and more for a wide front" * bool(config.other_objectives)
+        yield (
+            "Epochs",
+            saving + more if _halves(config) else f"{'at most ' * bool(config.scheduler)}{about}{full:,}",
+        )
+
+
+def _share_left(config: SweepConfig) -> str:
+    rules = config.rules
+    share = f"{rules.share:.0%}" if 0.095 < rules.share < 0.995 else f"{100 * rules.share:.3g}%"
+    if rules.is_counted:
+        return f"{share} of the space is left, {rules.size:,} of {config.params.size:,} configurations"
+    return f"about {share} of the space is left"
+
+
+def _halves(config: SweepConfig) -> bool:
+    return bool(config.asha and (config.rungs or config.decision_repeats))
 
 
 def _limits(config: SweepConfig) -> Iterator[str]:
@@ -181,7 +209,7 @@ def lengths(config: SweepConfig) -> list[int]:
         return [config.epochs]
     size = config.params.size
     if size and size <= min(_SIMULATED_TRIALS, planned_trials(config) or size):
-        drawn = list(config.params.grid())
+        drawn = list(config.rules.grid())
     else:
         drawn = [draw_trial(config, number) for number in range(_SIMULATED_TRIALS)]
     return [int(look_up(params, config.epochs_from)) for params in drawn]
@@ -193,11 +221,13 @@ def expected_epochs(config: SweepConfig, trials: int) -> float:
     A formula in 1/factor falls short by up to a third: while a rung has seen few trials, more pass it.
     For a scheduler other than ASHA this is the upper bound.
     """
-    if not config.rungs:
-        return trials * fmean(lengths(config))
+    repeats = config.repeats or 1
+    if not _halves(config):
+        return trials * repeats * fmean(lengths(config))
     simulated, ends = min(trials, _SIMULATED_TRIALS), [*config.rungs, config.epochs]
     # One simulated epoch stands for all those up to the next rung.
     objective = Objective("loss", "min", len(ends), range(1, len(ends)))
+    objective = replace(objective, repeats=repeats, repeat_rungs=config.decision_repeats)
     settings: dict[str, Any] = {
         "trainable": "none",
         "metric": "loss",
@@ -216,10 +246,10 @@ def expected_epochs(config: SweepConfig, trials: int) -> float:
 
     def trained(trial: TrialState) -> int:
         last = trial.params["length"]["epochs"] if config.epochs_from else config.epochs
-        return int(min(ends[trial.epoch - 1], last))
+        return int(sum(min(ends[len(training.epochs) - 1], last) for training in trial.trainings))
 
     stand_in, totals = SweepConfig.from_data(settings), []
-    for seed in range(min(_SIMULATED_TRIALS // simulated, 30)):
+    for seed in range(min(_SIMULATED_TRIALS // simulated // repeats or 1, 30)):
         controller = controller_in_memory(stand_in.model_copy(update={"seed": seed}), objective)
         SimulatedExecutor(lambda job, epoch: job.params["x"]).run_all(controller)
         totals.append(sum(map(trained, controller.record.state.trials)))

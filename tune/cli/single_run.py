@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.cli.arguments import Args
+from tune.cli.sweep_word import sweep_folder
 from tune.config import SweepConfig, load_space, read_data
 from tune.config.sweep_config import freeze_params
 from tune.driver.setup import Request, Source
@@ -20,7 +21,8 @@ def single_request(args: Args) -> Request:
     if sweep is not None:
         if source is not None:
             raise InputError("Give space= or sweep=, not both: a sweep brings its own space.")
-        record = Record.as_it_stands(sweep)
+        outputs = (word.removeprefix("output=") for word in request.words if word.startswith("output="))
+        record = Record.as_it_stands(sweep_folder(sweep, next(outputs, None)))
         data = record.config.to_data() | {"trainable": record.find_trainable()[0]}
         source = freeze_params(data, record.pick(number).params)
     elif number is not None:
@@ -31,14 +33,16 @@ def single_request(args: Args) -> Request:
         space, given = load_space(source), read_data(Path(config))
         if not isinstance(given, dict):
             raise InputError(f'{config}: expected a mapping of parameters, such as {{"lr": 0.1}}')
-        source = freeze_params(
-            space.to_data(), _laid_over(space.params.defaults(), given.get("params", given), config)
-        )
+        source = freeze_params(space.to_data(), _laid_over(_usual(space), given.get("params", given), config))
     return replace(request, source=source)
 
 
 def _with_defaults(space: SweepConfig) -> SweepConfig:
-    return SweepConfig.from_data(freeze_params(space.to_data(), space.params.defaults()))
+    return SweepConfig.from_data(freeze_params(space.to_data(), _usual(space)))
+
+
+def _usual(space: SweepConfig) -> dict[str, Any]:
+    return space.rules.defaults or space.params.defaults()
 
 
 def _laid_over(params: Mapping[str, Any], given: Mapping[str, Any], where: str) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import re
+import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,11 @@ class Jobs:
             runtime_env={"working_dir": str(archive), "env_vars": _JOB_SETTINGS},
             metadata=_MARK,
         )
+
+    def run(self, module: str, words: Sequence[str]) -> int:
+        """Runs a short command in the head's environment. It shows the output, and returns the exit code."""
+        command = f"{job_command(module, project=None)} {shlex.join(words)}"
+        return self._follow(self._client.submit_job(entrypoint=command), shown=0)
 
     def statuses(self) -> dict[str, str]:
         """Oldest first."""

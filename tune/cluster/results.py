@@ -1,4 +1,4 @@
-"""Gets a job's results to the user's machine: copies its folder, or opens its pages in MLflow."""
+"""Reaches a job's sweep from the user's machine: copies its folder, opens it in MLflow, or steers it."""
 
 import contextlib
 import json
@@ -9,10 +9,12 @@ import tarfile
 import tempfile
 import urllib.request
 import webbrowser
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from tune.cluster.head import Head
+from tune.cluster.jobs import jobs_on
 from tune.cluster.node import MLFLOW_PORT
 from tune.cluster.request import job_file, labelled
 from tune.errors import InputError, SweepError
@@ -67,6 +69,13 @@ def browse(head: Head, job: str, view: View) -> None:
             webbrowser.open(url + page)
         tunnel.read()
         raise SweepError(f"The connection to {head.login} broke.")
+
+
+def steer_on_head(cluster: str, job: str, words: Sequence[str], view: View) -> int:
+    head = Head(cluster)
+    folder = _folder_of(head, job)
+    with jobs_on(head, view) as jobs:
+        return jobs.run("tune.steer", [f"sweep={folder}", *words])
 
 
 def _is_healthy(url: str) -> bool:

@@ -9,7 +9,7 @@ from zipfile import ZipFile
 
 from tune.cluster.head import Head
 from tune.cluster.jobs import jobs_on
-from tune.cluster.request import REQUEST_FILE, JobRequest, commands
+from tune.cluster.request import REQUEST_FILE, JobRequest, commands, labelled
 from tune.config import SweepConfig
 from tune.config.command import files_of
 from tune.config.settings import folder_name
@@ -59,7 +59,10 @@ def send_sweep(cluster: str, request: Request, retry_failed: bool, view: View) -
             packed.writestr(REQUEST_FILE, job_request.model_dump_json())
         jobs.submit(job_request.job, archive)
         started = f"Job {job_request.job} runs until it is done or stopped. Ctrl-C only detaches from it."
-        view.note("\n".join([started, *commands(cluster, job_request.job, "attach", "stop", "browse"), ""]))
+        steer = labelled("steer", "tune.steer", f"cluster={cluster}", f"sweep={job_request.job}")
+        view.note(
+            "\n".join([started, *commands(cluster, job_request.job, "attach", "stop", "browse"), steer, ""])
+        )
         return jobs.follow(job_request.job)
 
 

@@ -43,7 +43,7 @@ _LISTS: dict[str, Callable[[str, Any], str | None]] = {
     "args_hydra": lambda name, value: f"{name}={_for_hydra(value)}",
 }
 _ALL_PARAMETERS = (*_LISTS, "args_json", "args_json_file")
-_NAMES = (*_ALL_PARAMETERS, "epochs", "trial.folder", "trial.seed", "trial.number")
+_NAMES = (*_ALL_PARAMETERS, "epochs", "trial.folder", "trial.seed", "trial.number", "trial.repeat")
 _WANDB_ONLY = {"env": "Leave it out.", "interpreter": "Write python", "program": "Write the script's path."}
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""")
 _SHELL_SYNTAX = re.compile(r"&&|\||(?<!\S)(?:[12&]?>|<|&(?!\S))|;(?!\S)|\$\(|`|\$[A-Za-z_]\w*")

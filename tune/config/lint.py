@@ -7,8 +7,9 @@ from collections import Counter
 
 from tune.config.command import passes, uses
 from tune.config.length import extreme_values, names_the_length
+from tune.config.settings import Plugin
 from tune.config.sweep_config import SweepConfig
-from tune.space.diagnostics import Diagnostics
+from tune.space.diagnostics import Diagnostics, Keys
 from tune.space.scales import Steps
 from tune.space.tree import Choice, Distribution, Range
 from tune.space.values import MISSING, is_number
@@ -41,7 +42,9 @@ def lint(config: SweepConfig, diagnostics: Diagnostics) -> None:
         elif isinstance(node, Choice):
             _options(node, diagnostics)
         _default(node, diagnostics)
-    _mode(config, diagnostics)
+    for metric, mode in (config.objectives or {config.metric: config.mode}).items():
+        _mode(metric, mode, ("objectives", metric) if config.objectives else ("mode",), diagnostics)
+    _question(config, diagnostics)
     _size(config, diagnostics)
     _length(config, diagnostics)
     _window(config, diagnostics)
@@ -61,6 +64,11 @@ def _command(config: SweepConfig, diagnostics: Diagnostics) -> None:
     if config.confirm and not uses(words, "trial.seed"):
         what = "the command is given no seed, so confirm cannot vary it"
         diagnostics.warn(("confirm",), what, "Pass ${trial.seed} as the script's seed.")
+    if (config.repeats or 1) > 1 and not (uses(words, "trial.seed") or uses(words, "trial.repeat")):
+        what = "the command is told neither the seed nor the repeat, so its repeats may all be alike"
+        diagnostics.warn(
+            ("repeats",), what, "Pass ${trial.seed} as the script's seed, or ${trial.repeat} as its fold."
+        )
     if config.resources.workers > 1 and ("torchrun" in words or "torch.distributed.run" in words):
         what = f"each of the {config.resources.workers} workers would start a torchrun of its own"
         diagnostics.warn(("command",), what, "Write python in place of torchrun and its options.")
@@ -105,17 +113,27 @@ def _default(node: Distribution, diagnostics: Diagnostics) -> None:
         diagnostics.warn((*node.keys, "default"), what, fix)
 
 
-def _mode(config: SweepConfig, diagnostics: Diagnostics) -> None:
-    name = re.sub("(?<=[a-z])(?=[A-Z])", "_", config.metric).lower()
+def _question(config: SweepConfig, diagnostics: Diagnostics) -> None:
+    if (
+        config.constraints
+        and isinstance(config.scheduler, Plugin)
+        and config.scheduler.type.startswith("ray.")
+    ):
+        what = "Ray Tune's schedulers do not see constraints, and may stop the trials that meet them"
+        diagnostics.warn(("scheduler",), what, "Use asha or median.")
+    if config.checkpoints.front and not config.other_objectives:
+        diagnostics.warn(("checkpoints", "front"), "this is not used with one objective", "Remove it.")
+
+
+def _mode(metric: str, mode: str, keys: Keys, diagnostics: Diagnostics) -> None:
+    name = re.sub("(?<=[a-z])(?=[A-Z])", "_", metric).lower()
     words = {word if word == "f1" else word.rstrip("0123456789") for word in re.findall("[a-z0-9]+", name)}
     lower, higher = words & _LOWER_IS_BETTER, words & _HIGHER_IS_BETTER
     # dice_loss is a loss, whatever else it is.
     usual = "min" if lower else "max" if higher else None
-    if usual and usual != config.mode and not words & _TURNS_IT_ROUND and not name.startswith("-"):
-        what = (
-            f"mode: {config.mode} looks for the {'highest' if usual == 'min' else 'lowest'} {config.metric}"
-        )
-        diagnostics.warn(("mode",), what, f"Write mode: {usual}, unless that is what you want.")
+    if usual and usual != mode and not words & _TURNS_IT_ROUND and not name.startswith("-"):
+        what = f"{keys[-1]}: {mode} looks for the {'highest' if usual == 'min' else 'lowest'} {metric}"
+        diagnostics.warn(keys, what, f"Write {keys[-1]}: {usual}, unless that is what you want.")
 
 
 def _size(config: SweepConfig, diagnostics: Diagnostics) -> None:
@@ -123,7 +141,8 @@ def _size(config: SweepConfig, diagnostics: Diagnostics) -> None:
     if size == 1 and config.trials != 1:
         fix = "Give a parameter a distribution, such as lr: {loguniform: [1e-4, 1]}"
         diagnostics.warn(("params",), "there is nothing to search: every parameter has one value", fix)
-    if size and config.sampler.type == "grid" and config.trials and size >= 2 * config.trials:
+    size = config.rules.size if config.sampler.type == "grid" else None
+    if size and config.trials and size >= 2 * config.trials:
         what = f"the grid has {size:,} configurations, and trials: {config.trials} covers only a part of it"
         diagnostics.warn(("trials",), what, "Leave trials out to run them all, or use sampler: qmc.")
 
@@ -147,7 +166,7 @@ def _window(config: SweepConfig, diagnostics: Diagnostics) -> None:
 def _stopping(config: SweepConfig, diagnostics: Diagnostics) -> None:
     # With one epoch and ASHA merely left at its default, nobody expects a trial to be stopped.
     is_written = diagnostics.place(("asha",)) != diagnostics.home
-    if config.asha and not config.rungs and (config.epochs > 1 or is_written):
+    if config.asha and not (config.rungs or config.decision_repeats) and (config.epochs > 1 or is_written):
         first = config.asha.grace
         what = f"no trial can be stopped: the first rung, epoch {first}, is not before the last epoch"
         diagnostics.warn(

@@ -11,6 +11,7 @@ from tune.config.from_python import from_python
 from tune.config.length import move_distribution_to_params
 from tune.config.lint import lint
 from tune.config.overrides import override
+from tune.config.question import metric_from_objectives
 from tune.config.reading import read
 from tune.config.settings import folder_name, is_import_path
 from tune.config.substitution import substitute
@@ -44,6 +45,7 @@ def load_space(
         stem = Path(diagnostics.home.origin).stem if diagnostics.home.file else "sweep"
         document.put("name", folder_name(stem), diagnostics.home)
     choose_runner(document, diagnostics)
+    metric_from_objectives(document, diagnostics)  # first, so that ${metric} refers to it
     substitute(document, diagnostics)
     find_program(document, diagnostics)
     _find_trainable(document, diagnostics)

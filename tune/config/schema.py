@@ -43,7 +43,8 @@ def _schema() -> dict[str, Any]:
     exponent = {"type": "string", "pattern": "^[-+]?[0-9._]+([eE][-+]?[0-9]+)?$"}
     schema["$defs"] |= {"Value": _value(), "Number": {"anyOf": [{"type": "number"}, exponent, _REFERENCE]}}
     required = schema.pop("required")
-    whole = [{"required": [key, *required]} for key in ("trainable", "command")]
+    goals = required, ["objectives", *(key for key in required if key not in ("metric", "mode"))]
+    whole = [{"required": [key, *goal]} for key in ("trainable", "command") for goal in goals]
     schema["anyOf"] = [*whole, {"required": ["extends"]}]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Space file"}
 

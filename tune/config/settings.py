@@ -31,6 +31,7 @@ SAMPLER_OPTIONS = {
     "cmaes": ("n_startup_trials", "sigma0", "popsize"),
     "grid": (),
 }
+FRONT_SIZE = 16
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(s|min|m|h|d) ?"
 
@@ -98,6 +99,12 @@ Words = Annotated[
     BeforeValidator(
         lambda command: None if command is None else split(command),
         json_schema_input_type=str | list[str | float],
+    ),
+]
+Texts = Annotated[
+    list[Text] | None,
+    BeforeValidator(
+        lambda texts: [texts] if isinstance(texts, str) else texts, json_schema_input_type=str | list[str]
     ),
 ]
 Scoring = Annotated[
@@ -227,8 +234,33 @@ class Limits(Section):
     target: float | None = _key("The sweep ends when a trial reaches this score.", 0.98, None)
 
 
+class Bounds(Section):
+    min: float | None = _key("The lowest value that is allowed.", 0.9, None)
+    max: float | None = _key("The highest value that is allowed.", 5, None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_mapping(cls, value: Any) -> Any:
+        if not isinstance(value, dict | Bounds) or value == {}:
+            raise ValueError(f"expected min, max or both, got {brief(value)}\nWrite, for example: {{max: 5}}")
+        return value
+
+    @model_validator(mode="after")
+    def _leaves_room(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(
+                f"min is above max, so no value meets this\nWrite {{min: {self.max:g}, max: {self.min:g}}}"
+            )
+        return self
+
+
 class Checkpoints(Section):
     keep: Count = _key("How many trials keep their best checkpoint.", 3, 3)
+    front: Count | None = _key(
+        f"With objectives: how many trials on the front train to the end and keep theirs ({FRONT_SIZE}).",
+        8,
+        None,
+    )
     every: Count = _key("Epochs between the checkpoints for resuming.", 1, 1)
     whole: bool = _key(
         "Stores large frozen weights in every checkpoint, and not once for the sweep.", True, False
@@ -300,6 +332,16 @@ class Settings(Section):
     wandb_config: bool | None = _key("Gives the command its parameters in wandb.config too.", True, None)
     metric: Text = _key("The reported name that trials are compared by.", "val/accuracy")
     mode: Literal["min", "max"] = _key("Whether the lowest or the highest value wins.", "max")
+    objectives: Annotated[dict[Text, Literal["min", "max"]], Field(min_length=1)] | None = _key(
+        "In place of metric and mode: several names, each with its mode. The first picks the best trial.",
+        {"val/accuracy": "max", "size_mb": "min"},
+        None,
+    )
+    constraints: dict[Text, Bounds] | None = _key(
+        "Bounds on reported values. Only an epoch within them can win.", {"latency_ms": {"max": 5}}, None
+    )
+    require: Texts = _key("Rules between parameters, which every trial meets.", ["width % heads == 0"], None)
+    repeats: Whole | None = _key("Seeds or folds for each configuration.", 3, None, ge=1, le=1000)
     trials: Count | None = _key("How many trials to run.", 24, None)
     epochs: Count = _key("The most epochs that a trial trains. ${params.NAME} gives each trial its own.", 9)
     name: Text = _key("Names the sweep's parent folder and its MLflow experiment.", "digits", "sweep")

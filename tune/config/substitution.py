@@ -29,6 +29,11 @@ def substitute(document: Table, diagnostics: Diagnostics) -> None:
     def visit(value: Any, keys: Keys) -> Any:
         nonlocal characters
         if isinstance(value, str) and "${" in value:
+            if keys[0] == "params" and _looks_like_arithmetic(value):
+                what = f"{value} gives text, such as '{_ANY.sub('4', value)}'. Nothing is calculated"
+                diagnostics.warn(
+                    keys, what, "Calculate it in the trainable. To tie two parameters, use require."
+                )
             try:
                 value = _text(value, keys, document)
             except Unclear as unclear:
@@ -50,6 +55,14 @@ def substitute(document: Table, diagnostics: Diagnostics) -> None:
         document[key] = visit(document[key], (key,))
     if document.get("command") is not None:
         document["command"] = _command(document["command"], diagnostics)
+
+
+def _looks_like_arithmetic(text: str) -> bool:
+    """Not `${params.a}-${params.b}` or `${params.a}/${params.b}`, which are mostly names and paths."""
+    plain = _ANY.sub("x", text)
+    term = r"[\s(]*-?(?:x|[\d.]+(?:e-?\d+)?)[\s)]*"
+    is_formula = re.fullmatch(rf"{term}(?:(?:\*\*|//|[-+*/%^]){term})+", plain[:200])
+    return bool(is_formula) and not re.fullmatch(r"x(?:[-/]x)+", plain)
 
 
 def _command(written: Any, diagnostics: Diagnostics) -> Any:
@@ -83,7 +96,7 @@ def _value(name: str, keys: Keys, document: Table, typed: bool) -> Any:
     if variable := _ENVIRONMENT.fullmatch(name):
         text = _environment(variable[1], variable[2], keys)
         return scalars.resolve(text) if typed and text and keys != ("mlflow", "uri") else text
-    if name.startswith("params.") and keys == ("epochs",):
+    if name.startswith("params.") and keys[0] in ("epochs", "require"):
         return f"${{{name}}}"
     if name.startswith("params.") or name in _SHARED_SETTINGS:
         if keys[0] != "params" or keys[-1] == "default":

@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ConfigDict
 
@@ -12,13 +12,15 @@ from tune.config.command import check_command, choose_runner
 from tune.config.first_trials import complete_first_trials
 from tune.config.from_python import from_python
 from tune.config.length import length_parameter, longest_trial, move_distribution_to_params
-from tune.config.settings import Median, Plugin, Settings
+from tune.config.question import check_combinations, metric_from_objectives
+from tune.config.settings import FRONT_SIZE, Median, Plugin, Settings
 from tune.config.validation import check_settings, stored_settings
 from tune.errors import InputError
 from tune.space import bounds
 from tune.space.diagnostics import Diagnostics, SourceLocation, Table
 from tune.space.grammar import build_tree
 from tune.space.references import check_references
+from tune.space.rules import Rules, check_rules, parse_rules
 from tune.space.search_space import SearchSpace
 from tune.space.tree import Range
 from tune.space.values import MISSING, look_up, plain
@@ -31,6 +33,7 @@ class SweepConfig(Settings):
     model_config = ConfigDict(arbitrary_types_allowed=True, defer_build=True)
 
     params: SearchSpace
+    rules: Rules
     first_trials: list[dict[str, Any]]
     # The path of the parameter that gives each trial its last epoch. `epochs` is then its largest value.
     epochs_from: str | None = None
@@ -64,6 +67,23 @@ class SweepConfig(Settings):
         return range(self.scheduler.grace if isinstance(self.scheduler, Median) else 1, self.epochs)
 
     @property
+    def decision_repeats(self) -> Sequence[int]:
+        """The numbers of complete repeats after which a trial waits for its scheduler."""
+        counts = range(1, self.repeats or 1)
+        if self.asha:
+            return [count for power in range(10) if (count := self.asha.factor**power) in counts]
+        return counts if isinstance(self.scheduler, Median) else ()
+
+    @property
+    def other_objectives(self) -> dict[str, Literal["min", "max"]]:
+        """Those after the first, which is `metric`."""
+        return {name: mode for name, mode in (self.objectives or {}).items() if name != self.metric}
+
+    @property
+    def front_size(self) -> int:
+        return (self.checkpoints.front or FRONT_SIZE) if self.other_objectives else 0
+
+    @property
     def pauses_at_rungs(self) -> bool:
         return bool(self.asha and self.asha.promote and self.rungs and not self.command)
 
@@ -77,12 +97,25 @@ class SweepConfig(Settings):
     def scheduler_name(self) -> str:
         return "ASHA" if self.scheduler is None else short_name(self.scheduler.type)
 
+    def with_budget(self, budget: Mapping[str, Any]) -> "SweepConfig":
+        """A copy with other values for some keys of its `budget`."""
+        limits = {key.removeprefix("limits."): value for key, value in budget.items() if key != "trials"}
+        trials = budget.get("trials", self.trials)
+        return self.model_copy(update={"trials": trials, "limits": self.limits.model_copy(update=limits)})
+
+    @property
+    def budget(self) -> dict[str, Any]:
+        limits = {f"limits.{name}": value for name, value in self.limits}
+        return {"trials": self.trials, **limits}
+
     def to_data(self) -> dict[str, Any]:
         """The space as a file would hold it, with defaults, `extends` and the environment filled in."""
         settings = Settings.model_construct(**{key: getattr(self, key) for key in Settings.model_fields})
         data = settings.model_dump(exclude_none=True) | {"epochs": self.written_epochs}
         if self.command:
             del data["trainable"]
+        if self.objectives:
+            del data["metric"], data["mode"]
         data |= {key: False for key in ("asha", "mlflow") if key not in data}
         first_trials = {"first_trials": plain(self.first_trials)} if self.first_trials else {}
         return data | {"params": self.params.to_data()} | first_trials
@@ -104,15 +137,17 @@ class SweepConfig(Settings):
         diagnostics.document = document = from_python(data, diagnostics.home, diagnostics)
         if not document.keys() & {"trainable", "command"}:
             diagnostics.error(("trainable",), "this key is missing", "Write trainable or command.")
+        metric_from_objectives(document, diagnostics)
         settings = stored_settings(_with_plain_epochs(document), diagnostics)
         params = SearchSpace(
             build_tree(document.get("params", {}), diagnostics), plain(document.get("params", {}))
         )
         first_trials = plain(document.get("first_trials", []))
         length = _length(document, params, first_trials, diagnostics)
+        rules = parse_rules(settings.require or (), params, diagnostics)
         diagnostics.raise_errors()
         return SweepConfig.model_construct(
-            **(dict(settings) | length), params=params, first_trials=first_trials
+            **(dict(settings) | length), params=params, rules=rules, first_trials=first_trials
         )
 
 
@@ -120,6 +155,7 @@ def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
     _move_scheduler_to_asha(document, diagnostics)
     move_distribution_to_params(document, diagnostics)
     choose_runner(document, diagnostics)
+    metric_from_objectives(document, diagnostics)
     settings = check_settings(_with_plain_epochs(document), diagnostics)
     written = document.get("params", {})
     params = SearchSpace(build_tree(written, diagnostics), plain(written))
@@ -134,9 +170,16 @@ def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
     diagnostics.raise_errors()
     # Only now, since a parameter that could not be read would look like a wrong length.
     length = _length(document, params, first_trials, diagnostics)
-    diagnostics.raise_errors()
     assert settings is not None
-    return SweepConfig.model_construct(**(dict(settings) | length), params=params, first_trials=first_trials)
+    rules = parse_rules(settings.require or (), params, diagnostics)
+    diagnostics.raise_errors()
+    config = SweepConfig.model_construct(
+        **(dict(settings) | length), params=params, rules=rules, first_trials=first_trials
+    )
+    check_rules(rules, params, diagnostics)
+    check_combinations(config, diagnostics)
+    diagnostics.raise_errors()
+    return config
 
 
 def _with_plain_epochs(document: Table) -> Table:
@@ -200,7 +243,10 @@ def _check_grid(params: SearchSpace, diagnostics: Diagnostics) -> None:
         diagnostics.error(("sampler",), what, "Use sampler: qmc or tpe, or fewer values.")
 
 
-_FOR_SEARCHES = ("first_trials", "limits", "concurrency", "confirm", "audit", "scheduler", "callbacks")
+_FOR_SEARCHES = (
+    *("first_trials", "limits", "concurrency", "confirm", "audit", "scheduler", "callbacks"),
+    *("require", "repeats"),
+)
 _ANY_SETTINGS = {"trainable": "train", "metric": "m", "mode": "max", "trials": 1, "epochs": 1}
 
 

@@ -7,17 +7,20 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from tune.config.overrides import parameter_paths
-from tune.config.settings import Settings
+from tune.config.settings import Bounds, Settings
 from tune.errors import did_you_mean
 from tune.space.diagnostics import Diagnostics, Keys, Table
 from tune.space.values import plain
 from tune.space.writing import brief, inline
 
 _OTHER_KEYS = ("params", "first_trials", "extends")
+_NEEDED_TO_SCORE = ("score", "trainable", "command", "read", "objectives", "constraints", "repeats")
 _OTHER_NAMES = {
     **dict.fromkeys(("num_samples", "n_trials", "num_trials", "run_cap"), "trials"),
     **dict.fromkeys(("parameters", "config", "search_space", "param_space"), "params"),
     **dict.fromkeys(("direction", "goal"), "mode"),
+    **dict.fromkeys(("seeds", "folds"), "repeats"),
+    "directions": "objectives",
     "pruner": "scheduler",
     "max_t": "epochs",
     "method": "sampler",
@@ -48,7 +51,7 @@ def stored_settings(document: Table, diagnostics: Diagnostics) -> Settings:
     except ValidationError as failure:
         refused = {str(error["loc"][0]): error for error in failure.errors()}
     for key, error in refused.items():
-        if Settings.model_fields[key].is_required() or key in ("score", "trainable", "command", "read"):
+        if Settings.model_fields[key].is_required() or key in _NEEDED_TO_SCORE:
             _wrong(error, diagnostics)
     diagnostics.raise_errors()
     settings = Settings.model_validate({key: value for key, value in given.items() if key not in refused})
@@ -80,7 +83,9 @@ def _unknown(keys: Keys, document: Table, diagnostics: Diagnostics) -> None:
 def _wrong(error: Any, diagnostics: Diagnostics) -> None:
     keys, got = error["loc"], error["input"]
     field = _section(keys[:-1]).model_fields.get(keys[-1]) if keys else None
-    fix = f"Write, for example: {keys[-1]}: {inline(field.examples[0])}" if field and field.examples else ""
+    named = keys[-1] if field else keys[0] if keys[:1] in (("objectives",), ("require",)) else None
+    field = field or Settings.model_fields.get(named or "")
+    fix = f"Write, for example: {named}: {inline(field.examples[0])}" if field and field.examples else ""
     if error["type"] == "missing":
         what = "this key is missing"
         fix = f"{field.description if field else ''} {fix}"
@@ -91,6 +96,7 @@ def _wrong(error: Any, diagnostics: Diagnostics) -> None:
         rule = "a mapping" if error["type"] == "model_type" else error["msg"].removeprefix("Input should be ")
         rule = rule.replace("a valid ", "a ").replace("a integer", "a whole number").replace("'", "")
         rule = rule.replace("a boolean", "true or false").replace("a string", "text")
+        rule = "a mapping with a name in it" if error["type"] == "too_short" else rule
         rule = "some text" if error["type"] == "string_too_short" else rule
         what = f"expected {rule}, got {brief(got)}"
         if error["type"] == "literal_error" and isinstance(got, str):
@@ -109,6 +115,8 @@ def _section(keys: Keys) -> type[BaseModel]:
     """The model that holds the keys under `keys`."""
     if not keys:
         return Settings
+    if keys[0] == "constraints":
+        return Bounds if len(keys) > 1 else _NoKeys
     annotation = Settings.model_fields[str(keys[0])].annotation
     models = [kind for kind in (annotation, *get_args(annotation)) if isinstance(kind, type)]
     return next((model for model in models if issubclass(model, BaseModel)), _NoKeys)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from tune.config import SweepConfig
 from tune.driver.gpu_advice import GpuAdvice
 from tune.driver.jobs import JobBuilder, JobSettings
 from tune.driver.resume_check import CHECK, ResumeCheck
@@ -17,10 +18,11 @@ from tune.search import outcome, stop_reasons
 from tune.search.algorithms import Algorithms
 from tune.search.queue import NewTrials, Queue, TrialSource
 from tune.search.stop_reasons import StopReason
-from tune.storage.events import Closed, Ended, Launched, Proposed, Started, Trained
+from tune.storage import inbox
+from tune.storage.events import Closed, Ended, Launched, Proposed, Started, Steered, Trained
 from tune.storage.recorder import Recorder
-from tune.storage.state import TrialState
 from tune.storage.steps import StepWriter
+from tune.storage.trials import TrialState
 
 # How often a trial's workers may die without an epoch in between.
 MOST_LOSSES = 3
@@ -54,7 +56,7 @@ class Controller:
         source: TrialSource | None = None,
         shortcuts: Shortcuts | None = None,
     ) -> None:
-        self.record, self.config = recorder.record, recorder.record.config
+        self.record = recorder.record
         self.stop_reason: StopReason | None = None
         self.shortcuts = shortcuts or Shortcuts(recorder, warn)
         self.algorithms = Algorithms(self.record, settings.workdir)
@@ -79,20 +81,40 @@ class Controller:
         self._begun_in_this_launch: set[int] = set()
 
     @property
+    def config(self) -> SweepConfig:
+        return self.record.config
+
+    @property
     def seconds(self) -> float:
         """The sweep's time over all launches."""
         return time.monotonic() - self._began
 
-    def open(self, launched_at: float) -> None:
+    def open(self, launched_at: float, requests: Sequence[Steered] = ()) -> None:
         """Takes over the record, and finishes what a crash left between an epoch and its effects."""
-        self._recorder.write(Launched(time=launched_at))
+        self._recorder.write(Launched(time=launched_at), *requests)
         for trial in list(self.record.state.unfinished.values()):
-            if trial.undecided:
-                self._ask_scheduler(trial)
-            if not trial.paused and (ended := self._ending_of(trial)):
-                self._end(ended)
+            self._settle(trial)
+        self.take_requests()
         self._stop_paused()
         self._first_ended.clear()
+
+    def take_requests(self) -> None:
+        """Records what `tune.steer` has left in the folder, and acts on it."""
+        paths = inbox.files(self.record.folder)
+        if paths and (requests := self.record.waiting_requests(paths)):
+            self._recorder.write(*requests)
+            if self.stop_reason and not self.stop_reason.immediate:
+                self.stop_reason = None  # a budget that is still spent says so again
+            self.queue.source.recount()
+            for trial in list(self.record.state.unfinished.values()):
+                if trial.stop_requested and trial.number not in self.running:
+                    self._settle(trial)
+        for path in paths:
+            path.unlink(missing_ok=True)
+
+    def is_to_stop(self, number: int) -> bool:
+        """Whether `tune.steer` has asked for a running job's end."""
+        return number != CHECK and self.record.state.trials[number].stop_requested
 
     def close(self) -> None:
         """Stops the trials that are still paused, unless the sweep was cut short, and records its end."""
@@ -106,8 +128,9 @@ class Controller:
             self.queue.source.admit_no_more()
             self._stop_paused(for_good=True)
         trained_alone = self._single and all(trial.status == "completed" for trial in trials)
-        reason = self.stop_reason or StopReason(
-            "completed" if self.record.state.best or trained_alone else "failed"
+        won = self.record.state.best or trained_alone
+        reason = self.stop_reason or (
+            StopReason("completed") if won else stop_reasons.no_winner(self.record.state)
         )
         self._recorder.write(Closed(reason.status, reason.reason))
 
@@ -118,7 +141,8 @@ class Controller:
     def num_ready(self) -> int:
         """How many trials could start now, were there slots for them."""
         self.check_budget()
-        if stop_reasons.out_of_time(self.config, self.seconds) and self.record.state.done:
+        state = self.record.state
+        if state.steering.finishing or (stop_reasons.out_of_time(self.config, self.seconds) and state.done):
             self.queue.source.admit_no_more()
         return 0 if self.stop_reason else len(self.queue)
 
@@ -140,10 +164,11 @@ class Controller:
             # The space may have run out just now, which makes room for promotions.
             return self.start(slot, used) if had_more and not self.queue.source else None
         from_start = not isinstance(turn, Proposed) and self._must_start_again(turn.number)
-        started = Started(turn.number, slot, from_start)
+        repeat = 0 if isinstance(turn, Proposed) else self.record.state.trials[turn.number].repeats_done
+        started = Started(turn.number, slot, from_start, repeat)
         self._recorder.write(*([started] if isinstance(turn, TrialState) else [turn, started]))
         trial = self.record.state.trials[turn.number]
-        self._steps[trial.number] = StepWriter(self.record.folder.trial(trial.number).steps)
+        self._steps[trial.number] = StepWriter(self.record.folder_of(trial).steps)
         job = self.running[trial.number] = self._jobs.build(trial, from_start)
         if not trial.epochs:
             self._begun_in_this_launch.add(trial.number)
@@ -163,12 +188,12 @@ class Controller:
         else:
             trial = self.record.state.trials[number]
             recorded = {name: value for name, value in vars(message).items() if name != "checkpoint_seconds"}
-            self._recorder.write(Trained(number, **recorded))
+            self._recorder.write(Trained(number, **recorded, repeat=trial.training.repeat))
             self._losses.pop(number, None)
             self._retries.on_success(number)
             self._checks.after_epoch(trial)
             self._checks.after_checkpoint(
-                message, self.record.folder.trial(number).epoch_checkpoint(message.epoch)
+                message, self.record.folder_of(trial).epoch_checkpoint(message.epoch)
             )
             self.check_budget()
             if trial.pending_rung is not None and not outcome.settled(trial) and not self._single:
@@ -196,15 +221,18 @@ class Controller:
             self.stop_reason = DISK_FULL
         elif number == CHECK:
             self._on_resume_check_exit(broken)
-        elif broken:
+        elif rejecting := next((exited for exited in exits if exited.how == "rejected"), None):
+            self._retries.forget(number)
+            self._end(Ended(number, "rejected", rejecting.error))
+        elif broken and not self.is_to_stop(number):
             self._on_error(job, broken)
-        elif exits[0].how == "not kept":
+        elif exits[0].how == "not kept" and not self.is_to_stop(number):
             self.shortcuts.fail("resume", lacks(exits[0].lost))
             self._recorder.write(Ended(number, "interrupted", f"{lacks(exits[0].lost)}, so it starts again"))
         else:
             trial = self.record.state.trials[number]
             ended = self._ending_of(trial)
-            if exits[0].how == "returned":
+            if exits[0].how == "returned" and not broken:
                 self._retries.on_success(number)
                 # Trained again, a loop that is not deterministic may break before its recorded epochs end.
                 ended = ended or (None if self.stop_reason else Ended(number, "completed"))
@@ -230,7 +258,9 @@ class Controller:
 
     def _ask_scheduler(self, trial: TrialState) -> Decision:
         decision = self.algorithms.scheduler.on_epoch(trial, self.queue.sweep)
-        if trial.is_baseline:
+        if trial.stop_requested:
+            decision = Decision("stop", outcome.BY_REQUEST)
+        elif trial.is_baseline:
             return CONTINUE
         if decision.action != "pause":  # a paused trial has no decision yet
             self._recorder.write(outcome.as_event(trial, decision))
@@ -238,7 +268,19 @@ class Controller:
 
     def _ending_of(self, trial: TrialState) -> Ended | None:
         """How a trial that has left its slot ends, if its epochs and decisions settle that."""
-        return outcome.settled(trial) or (Ended(trial.number, "waiting") if trial.undecided else None)
+        ended = outcome.settled(trial)
+        if ended is None and trial.stop_requested:
+            return Ended(trial.number, "stopped")
+        return ended or (Ended(trial.number, "waiting") if trial.undecided else None)
+
+    def _settle(self, trial: TrialState) -> None:
+        """Takes the decisions that are open on a trial which is not running."""
+        if trial.undecided:
+            self._ask_scheduler(trial)
+        if (trial.stop_requested or not trial.paused) and (ended := self._ending_of(trial)):
+            self._retries.forget(trial.number)
+            self.queue.set_aside.discard(trial.number)
+            self._end(ended)
 
     def _stop_paused(self, for_good: bool = False) -> None:
         decisions = {trial.number: decision for trial, decision in self.queue.review()}
@@ -267,7 +309,7 @@ class Controller:
         number, trial = job.number, self.record.state.trials[job.number]
         ended = self._ending_of(trial)
         # A set-up that worked before mostly fails for a cause outside the trial, such as missing data.
-        outside = broken.in_setup and bool(trial.resume_epoch)
+        outside = broken.in_setup and bool(trial.training.resume_epoch)
         resumed = bool(job.checkpoint) and (bool(trial.paused_at) or not outside)
         if ended and ended.status == "diverged":
             self._end(ended)
@@ -282,7 +324,8 @@ class Controller:
             self._end(Ended(number, "failed", broken.error, broken.traceback))
 
     def _give_up_if_none_has_scored(self, number: int) -> None:
-        if self._fails_fast and all(trial.running_score.score is None for trial in self.record.state.trials):
+        trials = self.record.state.trials
+        if self._fails_fast and not any(trial.trainings[0].running_score.is_whole for trial in trials):
             self.stop_reason = StopReason(
                 "failed", f"Trial {number} ended with no score, so others would too."
             )
@@ -292,7 +335,7 @@ class Controller:
         trial = state.trials[ended.number]
         if (
             ended.status == "completed"
-            and trial.score is None
+            and not trial.training.running_score.is_whole
             and not self._single
             and trial.origin != "test"
         ):
@@ -304,6 +347,10 @@ class Controller:
             self.algorithms.on_trial_end(trial, self.queue.sweep)
         if ended.status == "waiting":
             self._stop_paused()
+        elif ended.status == "completed" and not trial.finished:
+            self._settle(trial)
+        elif trial.status == "rejected" or trial.stop_requested:
+            return
         elif self._fails_fast and len(self._first_ended) < stop_reasons.MOST_FAILURES_WITH_PROMOTION:
             self._first_ended.append(trial)
             if self.num_ready():
@@ -311,7 +358,9 @@ class Controller:
 
     def _must_start_again(self, number: int) -> bool:
         trial, faithful = self.record.state.trials[number], self.shortcuts.resume
-        if self._single or not trial.resume_epoch:
+        if trial.between_repeats:
+            return False
+        if self._single or not trial.training.resume_epoch:
             return number in self._retries.fresh or (trial.paused and not self._single)
         if self.config.command:
             return True
@@ -325,10 +374,11 @@ class Controller:
         check, trials = self._resume_check, self.record.state.trials
         if self.shortcuts.resume is not None or CHECK in self.running:
             return None
-        if (promotion := self.queue.next_promotion()) is None:
+        if (promotion := self.queue.next_promotion()) is None or trials[promotion.number].between_repeats:
             return None
         if check.reference_trial is not None:
-            return check.resumed_job(self._jobs.build(trials[check.reference_trial], from_start=True))
+            reference = trials[check.reference_trial]
+            return check.resumed_job(self._jobs.build(reference, True, reference.trainings[0]))
         # Otherwise the promotion is trained straight on, and is the reference. But the code may have changed
         # since an earlier launch, and then its epochs would not be the recorded ones.
         trial = trials[promotion.number]

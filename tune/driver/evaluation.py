@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tune.driver.jobs import seed_of
 from tune.errors import InputError, SweepError, did_you_mean
 from tune.packaging.runtime import provide
 from tune.protocol import CONTINUE, Decision, Job, Message, Warned, threads_for
 from tune.scoring import RunningScore
 from tune.storage.record import Record
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 
 @dataclass
@@ -38,10 +39,16 @@ def refuse_command(record: Record) -> None:
         )
 
 
-def find_checkpoint(record: Record, number: int | None = None, name: str = "best") -> tuple[TrialState, Path]:
+def find_checkpoint(
+    record: Record, number: int | None = None, name: str = "best", repeat: int = 0
+) -> tuple[TrialState, Path]:
     refuse_command(record)
     trial = record.pick(number)
-    found = record.checkpoints(trial)
+    if repeat >= len(trial.trainings):
+        raise InputError(
+            f"repeat={repeat}: trial {trial.number} has {len(trial.trainings)}, numbered from 0."
+        )
+    found = record.checkpoints(trial, repeat)
     if not found:
         kept = [str(other.number) for other in record.state.trials if record.checkpoints(other)]
         others = f"These have one: {', '.join(kept)}" if kept else "Does the trainable call trial.keep?"
@@ -61,6 +68,7 @@ def evaluate(
     options: Mapping[str, Any] | None = None,
     torchrun: bool = True,
     warn: Callable[[str], None] = lambda text: None,
+    repeat: int = 0,
 ) -> dict[str, float]:
     provide(record.config.runtime)
     from tune.trial import DistContext, attempt
@@ -70,11 +78,12 @@ def evaluate(
     job = Job(
         trainable,
         trial.params,
-        RunningScore(trial.running_score.objective),
-        record.folder.trial(trial.number).path,
+        RunningScore(trial.objective),
+        record.folder.trial(trial.number).repeat(repeat).path,
         workdir,
         number=trial.number,
-        seed=record.config.seed,
+        repeat=repeat,
+        seed=seed_of(record.config, trial, repeat),
         threads=threads_for(record.config.resources.cpus),
         torchrun=torchrun and record.config.torchrun,
         checkpoint=checkpoint,
@@ -83,6 +92,8 @@ def evaluate(
         options=options or {},
     )
     exited = attempt(job, DistContext(choose_device(device)), _Unrecorded(warn))
+    if exited.how == "rejected":
+        raise SweepError(f"The trainable rejected trial {trial.number}: {exited.error}")
     if exited.error:
         raise SweepError(f"The evaluation of trial {trial.number} failed.\n{exited.traceback}")
     return exited.values

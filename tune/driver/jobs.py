@@ -16,10 +16,15 @@ from tune.search import outcome
 from tune.storage.provenance import code_of
 from tune.storage.record import Record
 from tune.storage.remote.paths import uri_of
-from tune.storage.state import TrialState
+from tune.storage.trials import Training, TrialState
 from tune.tracking.address import experiment_name
 
 _SECONDS_FOR_A_BUCKET = 1800
+
+
+def seed_of(config: SweepConfig, trial: TrialState, repeat: int) -> int:
+    """The same for all configurations, so that they differ by their parameters alone."""
+    return ((config.seed if trial.seed is None else trial.seed) + repeat) % 2**32
 
 
 def command_of(config: SweepConfig) -> Command | None:
@@ -50,41 +55,45 @@ class JobBuilder:
     resume_check: ResumeCheck
     checks: TrainableChecks
 
-    def build(self, trial: TrialState, from_start: bool) -> Job:
-        config, folder = self.record.config, self.record.folder.trial(trial.number)
-        in_a_sweep = self.record.header.kind == "sweep"
+    def build(self, trial: TrialState, from_start: bool, training: Training | None = None) -> Job:
+        """The job for one of the trial's trainings, by default the latest."""
+        config, training = self.record.config, training or trial.training
+        folder, in_a_sweep = self.record.folder_of(trial, training), self.record.header.kind == "sweep"
         checkpoint = None if from_start else self._checkpoint(trial)
-        spent = sum(done.seconds for done in trial.epochs[: trial.resume_epoch]) if checkpoint else 0.0
-        observed = in_a_sweep and config.may_pause and not checkpoint and self.resume_check.needs_reference
+        spent = sum(done.seconds for done in training.epochs[: training.resume_epoch]) if checkpoint else 0.0
+        may_pause = in_a_sweep and config.may_pause and not training.repeat
+        observed = may_pause and not checkpoint and self.resume_check.needs_reference
         if config.command:
             self._check_script()
         return Job(
             trainable=config.trainable,
             params=trial.params,
-            running_score=copy.deepcopy(trial.running_score),
+            running_score=copy.deepcopy(training.running_score),
             folder=folder.path,
             workdir=self.settings.workdir,
             number=trial.number,
-            seed=config.seed,
+            repeat=training.repeat,
+            seed=seed_of(config, trial, training.repeat),
             threads=threads_for(config.resources.cpus),
             torchrun=config.torchrun,
             checkpoint_every=config.checkpoints.every,
             checkpoint=checkpoint,
             frozen=self.record.frozen,
             whole_checkpoints=config.checkpoints.whole,
-            recorded_epochs=trial.epoch,
+            recorded_epochs=len(training.epochs),
             judged=in_a_sweep,
             can_pause=in_a_sweep and config.pauses_at_rungs and not trial.is_baseline,
             options=self.settings.options,
             seconds_left=None if config.limits.trial_time is None else config.limits.trial_time - spent,
-            mlflow=self._run_address(trial),
-            last_epoch=trial.epoch if outcome.settled(trial) or trial.undecided else None,
+            # A run has room for one training's parameters and steps.
+            mlflow=None if training.repeat else self._run_address(trial),
+            last_epoch=len(training.epochs) if outcome.settled(trial) or trial.undecided else None,
             # With a first rung after epoch 1, every trial trains the epoch before it straight on.
             observe_from=max(1, config.decision_epochs[0] - 1) if observed else None,
             harmless=self.shortcuts.harmless if in_a_sweep else None,
             resume_checked=self.shortcuts.resume is True,
             watch_weights=self.checks.weights_tell(self.record.state),
-            varies_seed=in_a_sweep and config.confirm is not None,
+            varies_seed=in_a_sweep and (config.confirm is not None or trial.objective.repeats > 1),
             command=command_of(config),
         )
 
@@ -107,9 +116,9 @@ class JobBuilder:
         )
 
     def _checkpoint(self, trial: TrialState) -> Path | None:
-        if trial.resume_epoch is None:
+        if trial.training.resume_epoch is None:
             return None
-        path = self.record.folder.trial(trial.number).epoch_checkpoint(trial.resume_epoch)
+        path = self.record.folder_of(trial).epoch_checkpoint(trial.training.resume_epoch)
         if path.exists():
             return path
         self.checks.say(f"{path} is gone, so trial {trial.number} trains its epochs again.")

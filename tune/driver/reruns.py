@@ -6,12 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from tune.analysis.choice import chosen_checkpoint, owed
+from tune.config import SweepConfig
 from tune.driver.controller import Controller
 from tune.driver.jobs import JobSettings
 from tune.protocol import Decision, Exited, Job, Progress
 from tune.search.stop_reasons import StopReason
 from tune.storage import checkpoints
-from tune.storage.events import Closed, Event, Proposed, Trained
+from tune.storage.events import Closed, Event, Proposed, Steered, Trained
 from tune.storage.record import Record
 from tune.storage.recorder import Recorder
 from tune.storage.reruns import Rerun, Reruns, rerun_of
@@ -37,6 +38,9 @@ class OwedReruns:
     def admit_no_more(self) -> None:
         """Reruns have no budget."""
 
+    def recount(self) -> None:
+        """Nor can they be steered."""
+
     def _not_begun(self) -> list[Rerun]:
         state = self._reruns.state
         if self._owed_after != len(state.finished):
@@ -61,7 +65,7 @@ class SearchThenReruns:
         listener: Callable[[Reruns, Event], None],
     ) -> None:
         self._search, self._recorder = search, recorder
-        self.record, self.config = search.record, search.config
+        self.record = search.record
         self.shortcuts, self.algorithms = search.shortcuts, search.algorithms
         self._reruns = reruns = Reruns(self.record)
         if retry_failed:
@@ -77,6 +81,10 @@ class SearchThenReruns:
         self._active = search
 
     @property
+    def config(self) -> SweepConfig:
+        return self._search.config
+
+    @property
     def seconds(self) -> float:
         return self._search.seconds
 
@@ -88,8 +96,14 @@ class SearchThenReruns:
     def stop_reason(self, reason: StopReason | None) -> None:
         self._active.stop_reason = reason
 
-    def open(self, launched_at: float) -> None:
-        self._search.open(launched_at)
+    def open(self, launched_at: float, requests: Sequence[Steered] = ()) -> None:
+        self._search.open(launched_at, requests)
+
+    def take_requests(self) -> None:
+        self._active.take_requests()
+
+    def is_to_stop(self, number: int) -> bool:
+        return self._active.is_to_stop(number)
 
     def close(self) -> None:
         if self._active is self._search:
@@ -173,7 +187,7 @@ class SearchThenReruns:
 
     def _as_rerun(self, job: Job) -> Job:
         rerun = rerun_of(self._reruns.state.trials[job.number])
-        job = replace(job, seed=rerun.seed, repeats=rerun.trial)
+        job = replace(job, rerun_of=rerun.trial)
         if rerun.origin != "test":
             return job
         kept = chosen_checkpoint(self.record, self._reruns)
@@ -184,7 +198,8 @@ class SearchThenReruns:
             kept = {run.number for run in self._reruns.best_confirmations().values()}
             for run in self._reruns.state.finished:
                 if run.number not in kept:
-                    checkpoints.discard(self._reruns.folder.trial(run.number), run)
+                    for training in run.trainings:
+                        checkpoints.discard(self._reruns.folder_of(run, training), training)
             self._recorder.write_summary(wait=False)  # which also takes the reruns so far to a bucket
 
 

@@ -13,10 +13,10 @@ from tune.config.command import as_typed
 from tune.errors import InputError
 from tune.packaging.cells import is_from_cells
 from tune.search.proposer import identity
+from tune.space.writing import inline
 from tune.storage.header import Launch
 from tune.storage.record import Record
 
-_FIXED_KEYS = ("metric", "mode", "epochs", "score", "seed")
 _CARRIED_TRIALS = 3
 _ABSENT = "(absent)"
 
@@ -45,8 +45,8 @@ def check_comparable(
 def differences(
     old: SweepConfig, old_workdir: Path, new: SweepConfig, new_workdir: Path
 ) -> list[tuple[str, str, str]]:
-    old_data, new_data = old.to_data(), new.to_data()
-    pairs = [(key, str(old_data[key]), str(new_data[key])) for key in _FIXED_KEYS]
+    old_data, new_data = _scoring(old), _scoring(new)
+    pairs = [(key, old_data[key], new_data[key]) for key in old_data]
     if old.command or new.command:
         pairs += [
             ("wandb_config", str(bool(old.wandb_config)), str(bool(new.wandb_config))),
@@ -71,6 +71,19 @@ def differences(
     return [(key, was, now) for key, was, now in pairs if was != now]
 
 
+def _scoring(config: SweepConfig) -> dict[str, str]:
+    """The settings that decide what a trial's score is."""
+    data = config.to_data()
+    return {
+        "metric": config.metric,
+        "mode": config.mode,
+        **{key: str(data[key]) for key in ("epochs", "score", "seed")},
+        "objectives": inline(config.objectives) if config.other_objectives else _ABSENT,
+        "constraints": inline(dict(sorted(data["constraints"].items()))) if config.constraints else _ABSENT,
+        "repeats": str(config.repeats or 1),
+    }
+
+
 def change_warnings(record: Record, config: SweepConfig, launch: Launch) -> list[str]:
     before, warnings = record.header.launches[-1], []
     if changed := [
@@ -85,6 +98,9 @@ def change_warnings(record: Record, config: SweepConfig, launch: Launch) -> list
             warnings.append(
                 f"{outside} earlier trials lie outside the new space. They can win, but guide no search."
             )
+    breaking = sum(bool(config.rules.broken_by(trial.params)) for trial in record.state.trials)
+    if breaking and config.require != record.config.require:
+        warnings.append(f"{breaking} earlier trials break the new rules. They go on, and can win.")
     return warnings
 
 

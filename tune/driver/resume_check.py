@@ -98,7 +98,7 @@ class ResumeCheck:
         if not self.needs_reference:
             folder.reference_checkpoint.unlink()
             return
-        self._source, self._trial = job.number, job.number if job.repeats is None else job.repeats
+        self._source, self._trial = job.number, job.number if job.rerun_of is None else job.rerun_of
         shutil.rmtree(self._start.path, ignore_errors=True)
         self._start.working_checkpoints.mkdir(parents=True)
         folder.reference_checkpoint.rename(self._start.reference_checkpoint)
@@ -112,7 +112,7 @@ class ResumeCheck:
         return replace(
             job,
             number=CHECK,
-            repeats=job.number,
+            rerun_of=job.number,
             folder=self._run.path,
             running_score=RunningScore(objective),
             recorded_epochs=objective.epochs,

@@ -51,7 +51,7 @@ class RunContext:
             if not self.closed:
                 self.handle.commit()
                 self.begun = True
-                self.controller.open(self.handle.launch.time)
+                self.controller.open(self.handle.launch.time, self.handle.requests)
                 self.tracker.follow(self.handle.record.folder)
 
 

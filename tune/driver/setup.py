@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from tune.config import SweepConfig, load_space
-from tune.driver import resume
+from tune.driver import resume, steering
 from tune.errors import InputError
+from tune.storage.events import Steered
 from tune.storage.header import Header, Kind, Launch, read_header, write_header
 from tune.storage.layout import FORMAT, SweepFolder
 from tune.storage.provenance import describe_launch
 from tune.storage.record import Record
-from tune.storage.remote.download import headers_under
+from tune.storage.remote.download import sweeps_under
 from tune.storage.remote.paths import local_path, uri_of
 from tune.storage.remote.recorder import RecorderMaker, driving
 from tune.system.files import replace_text, sync_folder
@@ -58,6 +59,8 @@ class SweepHandle:
     make_recorder: RecorderMaker
     # Whether the same command, run again, would carry this sweep on.
     resumes: bool = True
+    # What steering this launch is to record first. The record's state has it already.
+    requests: Sequence[Steered] = ()
 
     def commit(self) -> None:
         """Called once the launch is sure to go ahead, so that a refused resume changes nothing."""
@@ -66,7 +69,7 @@ class SweepHandle:
             self.record.header.format = FORMAT
             # The header first, so that the space is never of a newer format than the folder.
             write_header(self.record.folder, self.record.header)
-            _write_space(self.record.folder, self.record.config)
+            _write_space(self.record.folder, self.record.launched_config)
 
 
 @contextmanager
@@ -118,15 +121,21 @@ def _reopen(
     if config is None:
         trainable, workdir = record.find_trainable()
         with chdir(workdir):
-            config = request.load(record.config.to_data() | {"trainable": trainable})
+            config = request.load(record.launched_config.to_data() | {"trainable": trainable})
     resume.check_comparable(record, config, workdir, request.source, request.words)
     uri, warnings = choose_store(config, record.header.id, record.header.launches)
     launch = describe_launch(config, workdir, uri)
     warnings = [*config.warnings, *warnings, *resume.change_warnings(record, config, launch)]
-    record.config = config
-    record.reload()
+    # With a space, the same words may only be repeated, as those of a requeued job are.
+    is_new_command = request.source is None and launch.command != record.header.launches[-1].command
+    stated = [*(word.partition("=")[0] for word in request.words if is_new_command), *request.overrides]
+    earlier = record.launched_config
+    record.use(config)
+    requests = steering.carry_over(record, earlier, stated if request.source is None else ())
     record.state.abandon()
-    return SweepHandle(record, launch, uri, True, [], warnings, make_recorder)
+    return SweepHandle(
+        record, launch, uri, True, steering.notes(record), warnings, make_recorder, True, requests
+    )
 
 
 def _find_earlier(request: Request, config: SweepConfig | None) -> SweepFolder | None:
@@ -135,18 +144,16 @@ def _find_earlier(request: Request, config: SweepConfig | None) -> SweepFolder |
     if request.resume != "last":
         return SweepFolder(local_path(request.resume))
     if config is not None:
-        headers = headers_under(local_path(config.output) / config.name, depth=1)
+        sweeps = sweeps_under(local_path(config.output) / config.name, depth=1)
     else:
         words = dict(word.split("=", 1) for word in request.words) | dict(request.overrides)
-        headers = headers_under(local_path(str(words.get("output", "sweeps"))), depth=2)
+        sweeps = sweeps_under(local_path(str(words.get("output", "sweeps"))), depth=2)
     job, launches = current_job(), []
-    for path in headers:
-        # A damaged one is an error: passing over it would quietly resume the wrong sweep.
-        header = read_header(SweepFolder(path.parent))
+    for path, header in sweeps:
         if header.kind == request.kind:
             # A requeued job goes on with its own sweep, whatever has been started since.
             own = job is not None and any(launch.slurm_job == job.key for launch in header.launches)
-            launches.append((own, header.launches[-1].time, path.parent, header.launches[-1].slurm_job))
+            launches.append((own, header.launches[-1].time, path, header.launches[-1].slurm_job))
     if not launches:
         return None
     own, _, newest, last_job = max(launches)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tune.config import SweepConfig
 from tune.protocol import EpochDone, Exited
-from tune.search.outcome import missing_metric
-from tune.storage.state import SweepState, TrialState
+from tune.search.outcome import missing_metric, report_with
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 
 # A parameter may be read only for some values of another, so one trial is no proof.
 _TRIALS_TO_CALL_UNREAD = 3
@@ -38,6 +39,10 @@ class TrainableChecks:
         first, self._seen_an_epoch = not self._seen_an_epoch, True
         if first and len(trial.epochs) == 1 and self._config.metric not in trial.epochs[0].values:
             self.say(f"After epoch 1: {missing_metric(trial)} That is fine if it is validated only later.")
+        metric, values = self._config.metric, trial.training.epochs[-1].values
+        for name in trial.objective.names if metric in values else ():
+            if name not in values:
+                self.say(f"An epoch that lacks {name} cannot be a trial's best. {report_with(metric)}")
 
     def after_checkpoint(self, done: EpochDone, path: Path) -> None:
         """Says once what to set if training spends over a tenth of its time waiting for checkpoints."""

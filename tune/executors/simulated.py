@@ -25,6 +25,10 @@ if TYPE_CHECKING:  # these load the analysis and the report, which the preview h
 Curve = Callable[[Job, int], float | Mapping[str, float] | None]
 
 
+class Reject(Exception):
+    """Raised by a curve in place of `trial.reject`."""
+
+
 class SimulatedExecutor:
     """Drives a real controller, sampler and scheduler.
 
@@ -51,6 +55,7 @@ class SimulatedExecutor:
         running: list[Iterator[None]] = []
         order = random.Random(0)
         while True:
+            controller.take_requests()
             while len(running) < self._slots and (job := self._start(controller)):
                 running.append(step for step in self._run_job(controller, job) if step is None)
             if not running:
@@ -75,6 +80,9 @@ class SimulatedExecutor:
         for epoch in range(job.recorded_epochs + 1, objective.epochs + 1):
             try:
                 result = self._curve(job, epoch)
+            except Reject as reason:
+                exited = Exited("rejected", error=str(reason))
+                break
             except (ArithmeticError, LookupError) as error:
                 exited = Exited("raised", error=repr(error), traceback="Traceback ...")
                 break
@@ -97,7 +105,8 @@ class SimulatedExecutor:
             controller.on_message(job.number, done)
             decision = controller.decide(job.number)
             yield None
-            if decision.action != "continue" or objective.divergence(values) or controller.stop_reason:
+            halted = controller.stop_reason or controller.is_to_stop(job.number)
+            if decision.action != "continue" or objective.divergence(values) or halted:
                 break
         controller.on_trial_exit(job.number, [exited])
 

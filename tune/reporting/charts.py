@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from tune.analysis.dimensions import Dimension
 from tune.analysis.findings import Findings
@@ -11,17 +11,21 @@ from tune.reporting.drawing import Label, Mark, Plot, Point, Ruler, score_ruler
 from tune.storage.events import Launched, Trained
 from tune.storage.journal import Journal
 from tune.storage.record import Record
-from tune.storage.state import SweepState, TrialState
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 
 MOST_PANELS, MOST_AXES = 24, 10
 _LAYERS = [
     "failed",
     "interrupted",
     "diverged",
+    "rejected",
+    "infeasible",
     "stopped",
     "waiting",
     "running",
     "completed",
+    "front",
     "defaults",
     "winner",
 ]
@@ -29,7 +33,8 @@ _LAYERS = [
 
 def styled(state: SweepState) -> list[tuple[TrialState, str]]:
     """Each trial with its style, in the order of drawing: the winner last, and so on top."""
-    special = {t.number: style for t, style in ((state.baseline, "defaults"), (state.best, "winner")) if t}
+    special = {trial.number: "front" for trial in state.front} if state.objective.others else {}
+    special |= {t.number: style for t, style in ((state.baseline, "defaults"), (state.best, "winner")) if t}
     pairs = [(trial, special.get(trial.number, trial.status)) for trial in state.trials]
     return sorted(pairs, key=lambda pair: _LAYERS.index(pair[1]))
 
@@ -49,13 +54,13 @@ def curves(record: Record) -> Plot:
         plot.line(points, style, trial.number)
         if trial.status == "diverged":
             plot.cross(len(trial.epochs), "diverged", trial.number)
-        elif trial.status == "stopped" and len(points) > 1:
+        elif trial.was_stopped and len(points) > 1:
             plot.line(points[-1:], style, trial.number)
     return plot
 
 
 def _curve(trial: TrialState, most: int = 100) -> list[Point]:
-    metric = trial.running_score.objective.metric
+    metric = trial.objective.metric
     points: list[Point] = [
         (e.epoch, e.values[metric]) for e in trial.epochs if math.isfinite(e.values.get(metric, math.nan))
     ]
@@ -86,6 +91,8 @@ def best_so_far(record: Record, elapsed: dict[float, float]) -> list[Point]:
 
 
 def _scored_by(trial: TrialState) -> Trained:
+    if trial.repeats_done > 1:
+        return trial.trainings[trial.repeats_done - 1].epochs[-1]
     return next(done for done in trial.epochs if done.epoch == trial.best_epoch)
 
 
@@ -113,6 +120,37 @@ def progress(record: Record, elapsed: dict[float, float]) -> Plot:
 
 def _scores(record: Record) -> Ruler:
     return score_ruler([t.score for t in record.state.trials if t.score is not None], record.config.mode)
+
+
+def trade_offs(record: Record) -> list[Plot]:
+    """The metric against each other objective, and against each constrained value."""
+    state, objective, plots = record.state, record.state.objective, []
+    shown = [(trial, style, trial.values | trial.scores) for trial, style in styled(state) if trial.point]
+    for name in objective.names[1:]:
+        dots = {
+            trial.number: ((values[name], values[objective.metric]), style)
+            for trial, style, values in shown
+            if math.isfinite(values.get(name, math.nan))
+        }
+        if not dots:
+            continue
+        front = [dots[trial.number][0] for trial in state.front] if objective.others else []
+        limits = [b for one in objective.constraints if one.name == name for b in one[1:] if b is not None]
+        across, up = zip(*(dot for dot, _ in dots.values()), strict=True)
+        # The front counts many times, so that none of it is left out as an outlier.
+        scores = score_ruler([*up, *[y for _, y in front[-1:]] * len(up)], objective.mode)
+        low, high = min([*across, *limits]), max([*across, *limits])
+        plot = Plot(f"{objective.metric} against {name}", Ruler(low, high, log=0 < low < high / 30), scores)
+        plots.append(plot.frame(name + ", log scale" * plot.x.log))
+        for limit in limits:
+            plot.marks.append(Mark(f"M{plot.across(limit)} 16V{plot.floor + 16}", "rung"))
+            plot.labels.append(Label(plot.across(limit), 11, "limit"))
+        if [*objective.others] == [name]:
+            corners = (corner for one, after in pairwise(front) for corner in (one, (one[0], after[1])))
+            plot.line([*corners, *front[-1:]], "lead")
+        for number, (dot, style) in dots.items():
+            plot.line([dot], style, number)
+    return plots
 
 
 def by_importance(findings: Findings) -> list[Dimension]:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tune.config import SweepConfig
+from tune.storage.record import objective_of
 from tune.storage.remote.paths import uri_of
 from tune.system.redaction import redact
 
@@ -52,3 +54,12 @@ def count(number: float, noun: str) -> str:
 
 def path(path: Path) -> str:
     return uri_of(path) or str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def goal(config: SweepConfig) -> str:
+    objective = objective_of(config)
+    ends = (
+        f"the {'highest' if mode == 'max' else 'lowest'} {name}" for name, mode in objective.modes.items()
+    )
+    limits = " and ".join(f"{limit.name} {limit}" for limit in objective.constraints)
+    return " and ".join(ends) + (f", with {limits}" if limits else "")

@@ -2,6 +2,7 @@
 
 import base64
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,7 @@ from tune.analysis.findings import Findings
 from tune.reporting import charts, formatting, sentences, table, terminal
 from tune.search.outcome import cause_of
 from tune.space.values import is_number
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 
 @cache
@@ -26,6 +27,7 @@ def templates() -> Environment:
     environment.filters |= {
         "score": formatting.score,
         "value": formatting.value,
+        "goal": formatting.goal,
         "duration": formatting.duration,
     }
     environment.globals |= {"sentences": sentences, "terminal": terminal, "counted": formatting.count}
@@ -52,19 +54,21 @@ def as_html(findings: Findings, csv: str) -> str:
         paths=list(dict.fromkeys(path for own in searched.values() for path in own)),
         styles={trial.number: style for trial, style in styled},
         legend=list(dict.fromkeys(style for _, style in reversed(styled))),
-        note=table.note,
+        table=table,
         is_number=is_number,
         csv=base64.b64encode(csv.encode(errors="backslashreplace")).decode(),
+        trade_offs=charts.trade_offs(record),
         curves=charts.curves(record),
         progress=charts.progress(record, elapsed),
         panels=charts.panels(findings),
         parallel=charts.parallel(findings),
         timeline=charts.timeline(record, elapsed),
-        failures=_failures(state.trials),
+        failures=_by_cause(trial for trial in state.trials if trial.status != "rejected"),
+        rejections=_by_cause(trial for trial in state.trials if trial.status == "rejected"),
     )
 
 
-def _failures(trials: list[TrialState]) -> list[list[TrialState]]:
+def _by_cause(trials: Iterable[TrialState]) -> list[list[TrialState]]:
     causes = defaultdict(list)
     for trial in trials:
         if trial.error:

@@ -4,6 +4,8 @@ import re
 
 from tune.analysis.findings import Findings
 from tune.reporting import formatting, sentences, terminal
+from tune.search.stop_reasons import no_winner
+from tune.storage.record import Record
 
 _MOST_LISTED = 12
 
@@ -11,13 +13,15 @@ _MOST_LISTED = 12
 def as_markdown(findings: Findings) -> str:
     record, best = findings.record, findings.record.state.best
     if best is None:
-        return "No trial has a score that can win.\n"
+        return _text(no_winner(record.state).reason or "No trial has a score that can win.") + "\n"
     headline = f"Best of {len(record.state.trials)}: trial {best.number}, {terminal.result(record, best)}."
     searched = record.config.params.searched(best.params)
+    facts = sentences.repeats(record.state) + terminal.savings(record)
     parts = [
         f"**{_text(headline)}** {_text(sentences.gain(findings) or '')}",
         _list([f"{path} = {formatting.value(value, 80)}" for path, value in searched.items()]),
-        _text(" ".join(terminal.savings(record) + sentences.advice(findings)[:_MOST_LISTED])),
+        *_front(record),
+        _text(" ".join(facts + sentences.advice(findings)[:_MOST_LISTED])),
     ]
     if findings.audit:
         parts.append(_text(" ".join(sentences.audit(findings, findings.audit))))
@@ -33,6 +37,13 @@ def as_markdown(findings: Findings) -> str:
         ]
     parts += [*sentences.pending(findings), "The charts are in `report.html`."]
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
+
+
+def _front(record: Record) -> list[str]:
+    if not record.config.other_objectives:
+        return []
+    results = [f"trial {trial.number}: {terminal.result(record, trial)}" for trial in record.state.front]
+    return ["The front, which no other trial beats:", _list(results)]
 
 
 def _list(items: list[str]) -> str:

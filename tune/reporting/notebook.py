@@ -7,8 +7,9 @@ from html import escape
 from typing import Any
 
 from tune.reporting import formatting
+from tune.reporting.table import further_cells, further_headings
 from tune.storage.record import Record
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 _SECONDS_BETWEEN_UPDATES = 1.0
 
@@ -55,12 +56,14 @@ def table(record: Record, sections: Mapping[str, Sequence[TrialState]]) -> str:
     config, trials = record.config, [trial for found in sections.values() for trial in found]
     searched = {trial.number: config.params.searched(trial.params) for trial in trials}
     paths = [*dict.fromkeys(path for settings in searched.values() for path in settings)]
-    rows = [_row("th", ["", "trial", "status", "epochs", config.metric, *paths])]
+    rows = [
+        _row("th", ["", "trial", "status", "epochs", config.metric, *further_headings(record.state), *paths])
+    ]
     for title, found in sections.items():
         for index, trial in enumerate(found):
             own = searched[trial.number]
             cells = ["" if index else title, str(trial.number), trial.status, str(len(trial.epochs))]
-            cells += [formatting.score(trial.score)]
+            cells += [formatting.score(trial.score), *(text for text, _ in further_cells(trial))]
             rows.append(_row("td", cells + [formatting.value(own[p], 32) if p in own else "" for p in paths]))
     # The classes keep Jupyter from taking a $ for the start of a formula.
     return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>' if trials else ""

@@ -1,6 +1,7 @@
 """Turns the findings into sentences, which the terminal, the report and MLflow all share."""
 
 from collections import Counter
+from statistics import fmean
 
 from tune.analysis.advice import NOISY_FIT, Crowded, Diverging, Idle
 from tune.analysis.audit import Audit
@@ -9,7 +10,8 @@ from tune.analysis.findings import Findings
 from tune.analysis.importance import Importance, trials_needed
 from tune.protocol import fixed_seed_warning
 from tune.reporting import formatting
-from tune.storage.state import TrialState
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 
 _MOST_NAMED = 4
 
@@ -30,6 +32,21 @@ def gain(findings: Findings) -> str | None:
         return "That is level with your defaults."
     difference = formatting.difference(abs(best.score - baseline.score), best.score)
     return f"That is {difference} better than your defaults, which scored {formatting.score(baseline.score)}."
+
+
+def repeats(state: SweepState) -> list[str]:
+    """What the spread of the repeats says about the winner's lead."""
+    best, rest = state.best, state.leaders(2)[1:]
+    if best is None or best.spread is None or best.score is None:
+        return []
+    if not any(trial.spread for trial in state.ranked):
+        return ["Warning: each trial's repeats scored alike. Does it use trial.seed or trial.repeat?"]
+    if not rest or rest[0].score is None or state.objective.others:
+        return []
+    pairs = zip(best.repeat_scores, rest[0].repeat_scores, strict=True)
+    ahead = sum(state.objective.cost(own) < state.objective.cost(other) for own, other in pairs)
+    lead = formatting.difference(abs(best.score - rest[0].score), best.score)
+    return [f"It leads {name(rest[0])} by {lead}, and is ahead in {ahead} of {best.repeats_done} repeats."]
 
 
 def advice(findings: Findings) -> list[str]:
@@ -55,7 +72,10 @@ def advice(findings: Findings) -> list[str]:
 
 
 def _importance_summary(findings: Findings, effects: Importance) -> str:
-    parts = [f"{next(iter(effects.shares)).label} mattered most."] if len(effects.shares) > 1 else []
+    config, most = findings.record.config, f"{next(iter(effects.shares)).label} mattered most"
+    if config.other_objectives:
+        return f"{most} for {config.metric}." * (len(effects.shares) > 1)
+    parts = [f"{most}."] if len(effects.shares) > 1 else []
     if idle := [item.dimension.label for item in findings.advice if isinstance(item, Idle)]:
         idle[_MOST_NAMED:] = [f"{len(idle) - _MOST_NAMED} more"] if len(idle) > _MOST_NAMED else []
         parts.append(f"{_listed(idle)} made no difference that shows.")
@@ -88,6 +108,9 @@ def mean_and_spread(finalist: Finalist) -> str:
     parts = [] if finalist.mean is None else [formatting.score(finalist.mean)]
     if finalist.spread is not None:
         parts[0] += f" ± {formatting.difference(finalist.spread, finalist.mean)}"
+    scored = [run.scores for run in finalist.runs if run.score is not None]
+    for other in finalist.trial.objective.others if scored else ():
+        parts.append(f"{other} {formatting.value(fmean(scores[other] for scores in scored))}")
     return ", ".join(
         parts + [f"{formatting.count(count, 'seed')} {status}" for status, count in lost.items()]
     )
@@ -134,7 +157,8 @@ def audit(findings: Findings, audited: Audit) -> list[str]:
         findings.record.config,
         f"Audit: of {formatting.count(len(audited.pairs), 'stopped trial')}",
     )
-    first += f" trained to the end, {len(audited.missed) or 'none'} beat the winner"
+    outcome = "would be on the front" if config.other_objectives else "beat the winner"
+    first += f" trained to the end, {len(audited.missed) or 'none'} {outcome}"
     if audited.missed:
         trial, run = audited.missed[0]
         first += f" (trial {trial.number}: {formatting.score(run.score)})"

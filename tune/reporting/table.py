@@ -1,39 +1,89 @@
-"""The leaderboard's order, and `trials.csv`."""
+"""The leaderboard's order and columns, and `trials.csv`."""
 
 import csv
 import io
 import json
+from collections.abc import Collection, Iterable
 from typing import Any
 
-from tune.search.outcome import why_stopped
+from tune.reporting import formatting
+from tune.search.outcome import why_infeasible, why_stopped
 from tune.space import flatten
 from tune.storage.record import Record
-from tune.storage.state import SweepState, TrialState
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 from tune.system.redaction import redact
 
 
 def in_order(state: SweepState) -> list[TrialState]:
-    """Those that can win from the best to the worst, then the others."""
-    return state.leaders(len(state.trials)) + [trial for trial in state.trials if not trial.can_win]
+    """Those that can win from the best to the worst, with the front first, and then the others."""
+    front = {trial.number for trial in state.front}
+    ranked = sorted(state.leaders(len(state.trials)), key=lambda trial: trial.number not in front)
+    return ranked + [trial for trial in state.trials if not trial.can_win]
+
+
+def leaders(state: SweepState, count: int) -> dict[str, list[TrialState]]:
+    """The trials to show of a sweep, under their title."""
+    if not state.objective.others:
+        return {"Leaders": state.leaders(count)}
+    front = state.front
+    shown = front if len(front) <= count else front[:: len(front) // max(1, count)][:count]
+    return {"Front" if len(shown) == len(front) else f"Front ({len(front)})": shown}
 
 
 def note(trial: TrialState) -> str:
-    return why_stopped(trial) or (trial.error or "").partition("\n")[0]
+    infeasible = trial.status == "infeasible" and why_infeasible(trial)
+    return why_stopped(trial) or infeasible or (trial.error or "").partition("\n")[0]
+
+
+def further_headings(state: SweepState) -> list[str]:
+    """The columns that follow the score on a leaderboard."""
+    return ["±", "repeats"] * (state.objective.repeats > 1) + state.objective.names[1:]
+
+
+def further_cells(trial: TrialState) -> list[tuple[str, float | None]]:
+    """Under each of `further_headings`, a text and the number behind it."""
+    objective, values, spread = trial.objective, trial.values | trial.scores, trial.spread
+    cells: list[tuple[str, float | None]] = [
+        (formatting.value(values[n]), values[n]) if n in values else ("", None) for n in objective.names[1:]
+    ]
+    if objective.repeats == 1:
+        return cells
+    shown = "" if spread is None else formatting.difference(spread, trial.score)
+    return [(shown, spread), (f"{trial.repeats_done}/{objective.repeats}", trial.repeats_done), *cells]
+
+
+def further_columns(
+    state: SweepState, trials: Iterable[TrialState], taken: Collection[str]
+) -> list[dict[str, Any]]:
+    """For each trial, what a table of data has beside its own columns, whose names are `taken`.
+
+    Each reported metric is there under its own name, or under `metrics.NAME` if that is taken.
+    """
+    objective, front, rows = state.objective, {trial.number for trial in state.front}, []
+    names = dict.fromkeys(name for trial in state.trials for done in trial.epochs for name in done.values)
+    for trial in trials:
+        row: dict[str, Any] = {"front": trial.number in front} if objective.others else {}
+        if objective.repeats > 1:
+            row |= {"spread": trial.spread, "repeats": trial.repeats_done}
+        values = trial.values
+        rows.append(row | {f"metrics.{n}" if n in taken or n in row else n: values.get(n) for n in names})
+    return rows
 
 
 def as_csv(record: Record) -> str:
     trials = in_order(record.state)
     params = [flatten(trial.params) for trial in trials]
     paths = list(dict.fromkeys(path for own in params for path in own))
+    headings = ["trial", "status", "score", "best_epoch", "epochs", *(f"params.{p}" for p in paths), "note"]
+    further = further_columns(record.state, trials, headings)
     text = io.StringIO()
     rows = csv.writer(text)
-    rows.writerow(
-        ["trial", "status", "score", "best_epoch", "epochs", *(f"params.{p}" for p in paths), "note"]
-    )
-    for trial, own in zip(trials, params, strict=True):
+    rows.writerow([*headings, *map(_cell, next(iter(further), ()))])
+    for trial, own, more in zip(trials, params, further, strict=True):
         cells = [_cell(own[path]) if path in own else None for path in paths]
         facts = [trial.number, trial.status, trial.score, trial.best_epoch, len(trial.epochs)]
-        rows.writerow([*facts, *cells, _cell(note(trial))])
+        rows.writerow([*facts, *cells, _cell(note(trial)), *more.values()])
     return redact(text.getvalue())
 
 

@@ -6,27 +6,35 @@ from collections.abc import Mapping
 
 from tune.analysis.findings import Findings
 from tune.config.sweep_config import short_name
-from tune.reporting import formatting, sentences
+from tune.reporting import formatting, sentences, table
 from tune.search.outcome import by_cause, why_stopped
 from tune.search.proposer import planned_trials
+from tune.search.stop_reasons import no_winner
 from tune.storage.checkpoints import trial_of
 from tune.storage.events import Ended, Event, Launched, Trained
 from tune.storage.frozen import needed_by
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 from tune.system.invocation import command_words
 from tune.system.redaction import redact
 from tune.tracking import leaderboard
 from tune.tracking.address import LOCAL_UI, browse_command, is_server
 
-_MOST_CAUSES = 3
+_MOST_CAUSES, _MOST_OF_THE_FRONT = 3, 24
+# They have a cause, but are normal results of a search.
+_NORMAL = ("diverged", "rejected")
 _TRACEBACK_LINES = 12
+
+
+def total_trials(record: Record) -> int | None:
+    """The planned ones, and those added by hand."""
+    planned = planned_trials(record.config)
+    return None if planned is None else planned + len(record.state.steering.added)
 
 
 def plan(record: Record, resumed: bool) -> list[str]:
     config, state, planned = record.config, record.state, planned_trials(record.config)
-    goal = f"{'highest' if config.mode == 'max' else 'lowest'} {config.metric}"
     epochs = formatting.count(config.epochs, "epoch")
     if record.header.kind == "single":
         lines = [
@@ -43,10 +51,15 @@ def plan(record: Record, resumed: bool) -> list[str]:
         if config.pauses_at_rungs:
             stopping += "; the others may be promoted later"
         lines = [
-            f"Sweep {config.name}: {trials} of up to {epochs}, for the {goal}",
+            f"Sweep {config.name}: {trials} of up to {epochs}, for {formatting.goal(config)}",
             f"  Search   {short_name(config.sampler.type)} over {searched}",
             f"  Stopping {config.scheduler_name}" if config.scheduler else f"  ASHA     {stopping}",
         ]
+    if config.require:
+        lines.append(f"  Require  {'; '.join(config.require)}")
+    if (config.repeats or 1) > 1:
+        dropping = "; weak ones get fewer" if config.decision_repeats else ""
+        lines.append(f"  Repeats  a score is the mean of {config.repeats}{dropping}")
     if config.confirm:
         lines.append(f"  Confirm  the best {config.confirm.top}, on {config.confirm.seeds} fresh seeds")
     if config.audit:
@@ -66,22 +79,34 @@ def plan(record: Record, resumed: bool) -> list[str]:
 def of_epoch(record: Record, event: Trained) -> str:
     values = "  ".join(f"{name} {formatting.score(value)}" for name, value in event.values.items())
     trial = "" if record.header.kind == "single" else f"trial {event.number}  "
+    trial += f"repeat {event.repeat}  " * (record.state.objective.repeats > 1)
     last = record.state.trials[event.number].max_epochs
     return f"{trial}epoch {event.epoch}/{last}  {values}  {event.seconds:.1f}s"
 
 
 def of_end(record: Record, event: Ended) -> str:
-    trial, planned = record.state.trials[event.number], planned_trials(record.config)
+    trial, planned = record.state.trials[event.number], total_trials(record)
     done = record.state.done
-    verb = "waits" if trial.status == "waiting" else trial.status
+    is_repeat = event.status == "completed" and not trial.finished
+    verb = "waits" if trial.status == "waiting" else "completed a repeat" if is_repeat else trial.status
     line = f"[{done}{'' if planned is None else f'/{max(planned, done)}'}] trial {trial.number} {verb}"
     if trial.error:
         return f"{line}: {trial.error.splitlines()[0]}"
     settings = formatting.settings(record.config.params.searched(trial.params))
     lead = "  (best so far)" if trial is record.state.best else ""
-    epochs = formatting.count(len(trial.epochs), "epoch")
-    score = why_stopped(trial) or formatting.score(trial.score)
-    return f"{line} after {epochs}: {record.config.metric} {score}  {settings}{lead}"
+    line += f" after {formatting.count(trial.total_epochs, 'epoch')}"
+    if trial.status == "infeasible" or not trial.point:
+        return f"{line}: {table.note(trial) or 'no score yet'}  {settings}"
+    score = why_stopped(trial) or formatting.score(trial.score) + _further(trial)
+    return f"{line}: {record.config.metric} {score}  {settings}{lead}"
+
+
+def _further(trial: TrialState) -> str:
+    """What follows a score: its spread, the other objectives and the constrained values."""
+    spread = "" if trial.spread is None else f" ± {formatting.difference(trial.spread, trial.score)}"
+    values = trial.values | trial.scores
+    others = (name for name in trial.objective.names[1:] if name in values)
+    return spread + "".join(f", {name} {formatting.value(values[name])}" for name in others)
 
 
 def of_values(values: Mapping[str, float]) -> list[str]:
@@ -92,11 +117,13 @@ def of_values(values: Mapping[str, float]) -> list[str]:
 def is_news(record: Record, event: Ended) -> bool:
     """That a waiting trial is never promoted is not."""
     trial = record.state.trials[event.number]
+    if trial.stop_requested:
+        return True
     return not (event.status == "stopped" and trial.paused_at[-1:] == [trial.decisions[-1].rung])
 
 
 def is_trouble(event: Event) -> bool:
-    return isinstance(event, Ended) and event.error is not None and event.status != "diverged"
+    return isinstance(event, Ended) and event.error is not None and event.status not in _NORMAL
 
 
 def ending(
@@ -110,6 +137,7 @@ def ending(
         lines += _single_result(record, chosen) if chosen else []
     else:
         lines += _winner(record, chosen) if chosen else ["No trial has a score that can win."]
+        lines += sentences.repeats(state) + front(record)
         lines += savings(record) + _troubles(record, with_traceback=state.status == "failed" or not chosen)
         lines += of_findings(findings) if findings else []
     places = {}
@@ -136,6 +164,7 @@ def ending(
     if (findings and findings.owed and state.status != "running") or (
         state.status in ("interrupted", "failed")
         and (state.unfinished or single or not state.trials or state.reason)
+        and (state.unfinished or state.reason is None or state.reason != no_winner(state).reason)
     ):
         command = command_words("train" if single else "sweep")
         places["Resume"] = shlex.join([*command, f"resume={formatting.path(record.folder.path)}"])
@@ -155,6 +184,27 @@ def _winner(record: Record, best: TrialState) -> list[str]:
     return [line, *(f"  {path:<{width}}  {formatting.value(value, 80)}" for path, value in searched.items())]
 
 
+def front(record: Record) -> list[str]:
+    state, config = record.state, record.config
+    if not (config.other_objectives and (trials := state.front)):
+        return []
+    has_checkpoints = any(record.checkpoints(trial) for trial in trials)
+    rows = [["trial", config.metric, *table.further_headings(state), "epochs", ""]]
+    for trial in trials[:_MOST_OF_THE_FRONT]:
+        cells = [
+            str(trial.number),
+            formatting.score(trial.score),
+            *(t for t, _ in table.further_cells(trial)),
+        ]
+        settings = formatting.settings(config.params.searched(trial.params))
+        lacking = "  (no checkpoint)" * (has_checkpoints and not record.checkpoints(trial))
+        rows.append([*cells, f"{trial.epoch}/{trial.max_epochs}", settings + lacking])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
+    lines = [f"  {'  '.join(map(str.rjust, row, widths))}  {row[-1]}".rstrip() for row in rows]
+    more = [f"  and {len(trials) - _MOST_OF_THE_FRONT} more, in trials.csv"] * (len(trials) >= len(rows))
+    return [f"The front, {formatting.count(len(trials), 'trial')} that no other beats:", *lines, *more]
+
+
 def _single_result(record: Record, trial: TrialState) -> list[str]:
     line = f"{trial.status.capitalize()} after {formatting.count(len(trial.epochs), 'epoch')}"
     if trial.error:
@@ -165,34 +215,38 @@ def _single_result(record: Record, trial: TrialState) -> list[str]:
 def result(record: Record, trial: TrialState) -> str:
     window = record.config.score.window
     mean = f", as the mean of the last {window}" if window > 1 else ""
-    return f"{record.config.metric} {formatting.score(trial.score)} at epoch {trial.best_epoch}{mean}"
+    when = f"over {trial.repeats_done} repeats" if trial.repeats_done > 1 else f"at epoch {trial.best_epoch}"
+    return f"{record.config.metric} {formatting.score(trial.score)}{_further(trial)} {when}{mean}"
 
 
 def savings(record: Record) -> list[str]:
     trials = record.state.trials
     counts, sentences = Counter(str(trial.status) for trial in trials), []
-    if counts["stopped"]:
-        saved = sum(trial.max_epochs - trial.epoch for trial in trials if trial.status == "stopped")
+    by_hand = sum(trial.was_stopped and trial.stop_requested for trial in trials)
+    if stopped := [trial for trial in trials if trial.was_stopped and not trial.stop_requested]:
+        repeats = record.state.objective.repeats
+        saved = sum(trial.max_epochs * repeats - trial.total_epochs for trial in stopped)
         stopper = record.config.scheduler_name.replace("median", "The median rule")
-        share = saved / sum(trial.max_epochs for trial in trials)
+        share = saved / sum(trial.max_epochs * repeats for trial in trials)
         sentences.append(
-            f"{stopper} stopped {formatting.count(counts['stopped'], 'trial')} "
+            f"{stopper} stopped {formatting.count(len(stopped), 'trial')} "
             f"and saved {share:.0%} of the epochs."
         )
-    others = ("diverged", "failed", "interrupted", "running", "waiting")
+    sentences += [f"{by_hand} stopped by tune.steer."] * bool(by_hand)
+    others = ("infeasible", "rejected", "diverged", "failed", "interrupted", "running", "waiting")
     sentences += [f"{counts[status]} {status}." for status in others if counts[status]]
     return [" ".join(sentences)] if sentences else []
 
 
 def _troubles(record: Record, with_traceback: bool) -> list[str]:
-    """Divergence is a normal result of a search, and is explained only when there is no other."""
-    trials = [trial for trial in record.state.trials if trial.status != "diverged" or not record.state.best]
+    """The normal results of a search are explained only when there is no winner."""
+    trials = [trial for trial in record.state.trials if trial.status not in _NORMAL or not record.state.best]
     lines = []
     for index, (trial, count) in enumerate(by_cause(trials)[:_MOST_CAUSES]):
         lines.append(f"  {formatting.count(count, 'trial')}: {trial.error}")
         if with_traceback and trial.traceback and index == 0:
             lines += [f"    {line}" for line in trial.traceback.splitlines()[-_TRACEBACK_LINES:]]
-        lines.append(f"    See {formatting.path(record.folder.trial(trial.number).log)}")
+        lines.append(f"    See {formatting.path(record.folder_of(trial).log)}")
     return lines
 
 
@@ -227,6 +281,8 @@ def of_rerun(reruns: Reruns, event: Event) -> str | None:
     if not isinstance(event, Ended):
         return None
     run = reruns.state.trials[event.number]
+    if event.status == "completed" and not run.finished:
+        return None  # it has more repeats
     what = f"[{run.origin}] trial {run.retry_of}" + (f", seed {run.seed}" if run.origin == "confirm" else "")
     if run.error:
         return f"{what} {run.status}: {run.error.splitlines()[0]}"

@@ -12,13 +12,13 @@ from rich.table import Table
 from rich.text import Text
 
 from tune.analysis.findings import Findings
-from tune.reporting import formatting, notebook, terminal
+from tune.reporting import formatting, notebook, steering, terminal
 from tune.reporting.formatting import harmless
-from tune.search.proposer import planned_trials
-from tune.storage.events import Ended, Event, Trained
+from tune.reporting.table import further_cells, further_headings, leaders
+from tune.storage.events import Ended, Event, Steered, Trained
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 
 class _Console(Console):
@@ -72,6 +72,8 @@ class View:
         single = record.header.kind == "single"
         if isinstance(event, Trained) and (single or self.verbosity > 1):
             self.note(terminal.of_epoch(record, event))
+        elif isinstance(event, Steered):
+            self.note(f"Steered: {steering.request(event)}")
         elif isinstance(event, Ended) and not single:
             shown = (
                 terminal.is_trouble(event) if self._live or self._display else terminal.is_news(record, event)
@@ -86,6 +88,12 @@ class View:
 
     def show_leaderboard(self, record: Record, rows: int) -> None:
         self._out.print(leaderboard(record, rows, self._out.width), soft_wrap=False)
+
+    def show_state(self, record: Record, lines: list[str]) -> None:
+        """Every unfinished trial is listed, since any may be stopped."""
+        self.say([*lines, ""])
+        sections = {"Unfinished": [*record.state.unfinished.values()]} | leaders(record.state, _ROWS)
+        self._out.print(_table(record, sections, self._out.width), soft_wrap=False)
 
     def show_ending(
         self,
@@ -130,7 +138,7 @@ class View:
     def _show_display(self, record: Record, seconds: float) -> None:
         if self._display is not None:
             sections, facts = _sections(record), _facts(record, seconds)
-            bar = notebook.progress(record.state.done, planned_trials(record.config), facts)
+            bar = notebook.progress(record.state.done, terminal.total_trials(record), facts)
             self._display.show(bar + notebook.table(record, sections), facts)
 
     def _print(self, console: Console, texts: Iterable[str], style: str = "") -> None:
@@ -149,7 +157,7 @@ _ROWS = 5
 
 def board(record: Record, seconds: float, width: int) -> RenderableType:
     line = Table.grid(padding=(0, 2))
-    bar = ProgressBar(total=planned_trials(record.config), completed=record.state.done, width=24)
+    bar = ProgressBar(total=terminal.total_trials(record), completed=record.state.done, width=24)
     line.add_row(bar, Text(_facts(record, seconds)))
     return Group(Text(), line, _table(record, _sections(record), width))
 
@@ -161,11 +169,11 @@ def _running(record: Record) -> list[TrialState]:
 def _sections(record: Record) -> dict[str, list[TrialState]]:
     running = _running(record)
     more = f" ({len(running)})" if len(running) > _ROWS else ""
-    return {f"Running{more}": running[:_ROWS], "Leaders": record.state.leaders(_ROWS)}
+    return {f"Running{more}": running[:_ROWS], **leaders(record.state, _ROWS)}
 
 
 def leaderboard(record: Record, rows: int, width: int) -> RenderableType:
-    return _table(record, {"Leaders": record.state.leaders(rows)}, width)
+    return _table(record, leaders(record.state, rows), width)
 
 
 def seconds_left(record: Record, seconds: float) -> float | None:
@@ -173,7 +181,7 @@ def seconds_left(record: Record, seconds: float) -> float | None:
 
     The first trials pass rungs easily, so it starts on the high side.
     """
-    state, planned, limit = record.state, planned_trials(record.config), record.config.limits.time
+    state, planned, limit = record.state, terminal.total_trials(record), record.config.limits.time
     launched = record.header.launches[-1].time
     left = [trial.attempts[0] for trial in state.trials if trial.finished or trial.paused_at]
     recent = [attempt.began for attempt in left if attempt.began >= launched]
@@ -185,7 +193,7 @@ def seconds_left(record: Record, seconds: float) -> float | None:
 
 
 def _facts(record: Record, seconds: float) -> str:
-    state, planned = record.state, planned_trials(record.config)
+    state, planned = record.state, terminal.total_trials(record)
     done, left = state.done, seconds_left(record, seconds)
     facts = [
         f"{done}/{max(planned, done)} trials" if planned else formatting.count(done, "trial"),
@@ -206,11 +214,12 @@ def _table(record: Record, sections: dict[str, list[TrialState]], width: int) ->
         return Text()
     searched = {t.number: config.params.searched(t.params) for trials in sections.values() for t in trials}
     table = Table(box=None, pad_edge=False, header_style="dim")
-    for heading in ("", "trial", "status", "epochs", formatting.value(config.metric, 24)):
+    scores = [formatting.value(name, 24) for name in (config.metric, *further_headings(record.state))]
+    for heading in ("", "trial", "status", "epochs", *scores):
         table.add_column(
             Text(heading), justify="left" if heading in ("", "status") else "right", no_wrap=True
         )
-    room, paths = width - 42 - min(24, len(config.metric)), []
+    room, paths = width - 42 - len(scores[0]) - sum(max(7, len(name)) + 2 for name in scores[1:]), []
     for path in dict.fromkeys(path for settings in searched.values() for path in settings):
         cells = [
             formatting.value(path, 24),
@@ -226,10 +235,11 @@ def _table(record: Record, sections: dict[str, list[TrialState]], width: int) ->
             cells = [
                 str(trial.number),
                 trial.status,
-                f"{len(trial.epochs)}/{trial.max_epochs}",
+                f"{len(trial.training.epochs)}/{trial.max_epochs}",
                 formatting.score(trial.score),
+                *(text for text, _ in further_cells(trial)),
             ]
             cells += [formatting.value(own[path], 16) if path in own else "" for path in paths]
-            style = "bold green" if title == "Leaders" and index == 0 else ""
+            style = "bold green" if title.startswith(("Leaders", "Front")) and index == 0 else ""
             table.add_row(Text("" if index else title, "bold"), *(Text(cell, style) for cell in cells))
     return table

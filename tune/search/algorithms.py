@@ -13,13 +13,15 @@ from tune.search.samplers.base import Params, Sampler
 from tune.search.samplers.simple import QuasiRandomSampler, RandomSampler
 from tune.search.schedulers.asha import AshaScheduler
 from tune.search.schedulers.base import Scheduler
+from tune.search.schedulers.front import FrontScheduler
 from tune.search.schedulers.median import MedianScheduler
 from tune.search.sweep_view import SweepView
 from tune.space import SearchSpace
 from tune.storage.events import Ended, Event, Proposed, Trained
 from tune.storage.journal import Journal
 from tune.storage.record import Record
-from tune.storage.state import SweepState, TrialState
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 
 
 class Algorithms:
@@ -65,7 +67,8 @@ class Algorithms:
         if isinstance(config.scheduler, Median):
             return MedianScheduler(config.scheduler)
         if config.scheduler is None:
-            return AshaScheduler(config.asha) if config.asha else Scheduler()
+            halving = FrontScheduler if config.other_objectives else AshaScheduler
+            return halving(config.asha) if config.asha else Scheduler()
         plugin = LoadedPlugin("scheduler", config.scheduler, config, self._workdir)
         with plugin.guarded():
             scheduler = self._plugin_scheduler(plugin)
@@ -86,6 +89,7 @@ class Algorithms:
         if plugin.is_a("ray.tune.search", "Searcher"):
             from tune.search.samplers.ray_tune import TuneSampler
 
+            self._refuse_several_objectives(plugin, "tpe, gp or an Optuna sampler")
             return TuneSampler(
                 self._config, self._record.state, plugin.make, plugin.takes("points_to_evaluate")
             )
@@ -104,7 +108,12 @@ class Algorithms:
                 "cannot work here: it saves, copies or stops other trials through Tune's controller.\n"
                 "  Use asha, median, or a scheduler that only answers for the trial that has reported."
             )
+        self._refuse_several_objectives(plugin, "asha or none")
         return TuneScheduler(plugin.make(), self._config.metric, self._config.mode)
+
+    def _refuse_several_objectives(self, plugin: LoadedPlugin, instead: str) -> None:
+        if self._config.other_objectives:
+            raise plugin.refusal(f"is told of one objective only.\n  With several, use {instead}.")
 
     def _history(self) -> Iterator[tuple[Event, SweepView]]:
         """Each event, with the sweep as it was before a proposal, and after any other event."""

@@ -10,7 +10,8 @@ from optuna.trial import TrialState as OptunaState
 
 from tune.config import SweepConfig
 from tune.search.samplers.optuna_history import new_study
-from tune.storage.state import SweepState, TrialState
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 
 
 def as_study(config: SweepConfig, state: SweepState) -> optuna.Study:
@@ -29,7 +30,7 @@ def as_study(config: SweepConfig, state: SweepState) -> optuna.Study:
         study.add_trial(
             optuna.trial.create_trial(
                 state=outcome,
-                value=None if outcome is OptunaState.FAIL else trial.score,
+                values=None if outcome is OptunaState.FAIL else [*trial.scores.values()],
                 params=settings,
                 distributions={path: distributions[path] for path in settings},
                 intermediate_values={
@@ -45,7 +46,8 @@ def _outcome(trial: TrialState) -> OptunaState:
     """Complete for each trial that can win, stopped or not, so that Optuna names the same best score."""
     if trial.can_win:
         return OptunaState.COMPLETE
-    return OptunaState.FAIL if trial.score is None else OptunaState.PRUNED
+    is_scored = trial.score is not None and len(trial.scores) == len(trial.objective.modes)
+    return OptunaState.PRUNED if is_scored else OptunaState.FAIL
 
 
 def _choosable(value: Any) -> Any:

@@ -7,42 +7,80 @@ from typing import Any
 
 from tune.errors import did_you_mean
 from tune.protocol import Decision
+from tune.scoring import Constraint, Point
 from tune.storage.events import Decided, Ended
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
+
+BY_REQUEST = "by tune.steer"
 
 
 def settled(trial: TrialState) -> Ended | None:
-    """The end that a trial's epochs and decisions have already decided, if they have."""
-    if not trial.epochs:
-        return None
-    latest, objective = trial.epochs[-1], trial.running_score.objective
-    if cause := objective.divergence(latest.values, latest.weights_finite):
-        return Ended(trial.number, "diverged", f"{cause} in epoch {latest.epoch}")
+    """The end of a trial's latest training that its epochs and decisions have decided, if they have."""
+    training = trial.training
+    if cause := training.divergence:
+        repeat = f" of repeat {training.repeat}" * (trial.objective.repeats > 1)
+        return Ended(trial.number, "diverged", f"{cause} in epoch {len(training.epochs)}{repeat}")
     if trial.decisions and not trial.decisions[-1].continues:
         return Ended(trial.number, "stopped")
-    return Ended(trial.number, "completed") if latest.last or latest.epoch >= objective.epochs else None
+    if trial.between_repeats or not training.epochs:
+        return None
+    is_over = training.epochs[-1].last or len(training.epochs) >= trial.max_epochs
+    return Ended(trial.number, "completed") if is_over else None
 
 
 def as_event(trial: TrialState, decision: Decision) -> Decided:
-    rung, score = trial.at_rung
+    rung, point = trial.at_rung
     reason = None if decision.reason is None else str(decision.reason)
     cutoff = None if decision.cutoff is None else float(decision.cutoff)
+    score = trial.objective.cost(point.costs[0])
     return Decided(trial.number, rung, decision.action == "continue", score, cutoff, reason)
 
 
 def why_stopped(trial: TrialState) -> str | None:
     if trial.status != "stopped":
         return None
+    if trial.stop_requested:
+        return BY_REQUEST if trial.score is None else f"{trial.score:.4g}, {BY_REQUEST}"
     decided = trial.decisions[-1]
     if decided.reason or decided.cutoff is None:
         return decided.reason or f"{decided.score:.4g} at epoch {trial.epoch}"
-    return below_cutoff(decided.score, decided.rung, decided.cutoff)
+    return _compared(decided.score, f"at rung {decided.rung}", "cut-off", decided.cutoff)
 
 
-def below_cutoff(score: float, rung: int, cutoff: float) -> str:
+def why_infeasible(trial: TrialState) -> str | None:
+    """The constraints that a trial breaks in the epoch in which it comes nearest to them."""
+    for training in trial.trainings:
+        if (point := training.running_score.point) and point.infeasible:
+            values, repeat = training.scored_values, f" in repeat {training.repeat}" * bool(training.repeat)
+            broken = (limit for limit in trial.objective.constraints if limit.violation(values[limit.name]))
+            return ", ".join(_missed(limit, values[limit.name]) for limit in broken) + repeat
+    return None
+
+
+def _missed(limit: Constraint, value: float) -> str:
+    shown = next((text for n in range(4, 17) if limit.violation(float(text := f"{value:.{n}g}"))), value)
+    return f"{limit.name} {shown} (must be {limit})"
+
+
+def rung_name(trial: TrialState) -> str:
+    if trial.between_repeats:
+        return f"over {trial.repeats_done} of {trial.objective.repeats} repeats"
+    return f"at rung {trial.at_rung[0]}"
+
+
+def behind(trial: TrialState, rival: Point, where: str, name: str) -> str:
+    """Why a trial at a rung is held back, given the result that it had to reach and its name."""
+    point, cost = trial.at_rung[1], trial.objective.cost
+    if point.violation == rival.violation:
+        return _compared(cost(point.costs[0]), where, name, cost(rival.costs[0]))
+    cause = why_infeasible(trial) or f"no {' or '.join(unreported(trial))} yet"
+    return f"{cost(point.costs[0]):.4g} {where}, with {cause}"
+
+
+def _compared(score: float, where: str, name: str, cutoff: float) -> str:
     # With the digits that it takes to tell the two apart.
     digits = next((n for n in range(4, 17) if f"{score:.{n}g}" != f"{cutoff:.{n}g}"), 17)
-    return f"{score:.{digits}g} at rung {rung}, cut-off {cutoff:.{digits}g}"
+    return f"{score:.{digits}g} {where}, {name} {cutoff:.{digits}g}"
 
 
 def tune_result(trial: TrialState, epoch: int | None = None) -> dict[str, Any]:
@@ -57,11 +95,27 @@ def tune_result(trial: TrialState, epoch: int | None = None) -> dict[str, Any]:
     }
 
 
+def unreported(trial: TrialState) -> list[str]:
+    """The objectives and constraints that the scored epoch of its latest training lacks."""
+    return [name for name in trial.objective.names if name not in trial.training.scored_values]
+
+
 def missing_metric(trial: TrialState) -> str:
-    metric = trial.running_score.objective.metric
-    names = list(dict.fromkeys(name for done in trial.epochs for name in done.values))
+    metric = trial.objective.metric
+    names = list(dict.fromkeys(name for done in trial.training.epochs for name in done.values))
     reported = ", ".join(names) or "nothing"
-    return f"metric is {metric}, but the loop reported {reported}.{did_you_mean(metric, names)}"
+    if metric not in names:
+        return f"metric is {metric}, but the loop reported {reported}.{did_you_mean(metric, names)}"
+    lacking = unreported(trial)[0]
+    key = "objectives" if lacking in trial.objective.modes else "constraints"
+    if lacking in names:
+        return f"{key} names {lacking}, but the scored epoch did not report it. {report_with(metric)}"
+    hint = did_you_mean(lacking, names) or f" {report_with(metric)}"
+    return f"{key} names {lacking}, but the loop reported {reported}.{hint}"
+
+
+def report_with(metric: str) -> str:
+    return f"Report it in each epoch that reports {metric}, or once before the loop."
 
 
 def cause_of(error: str) -> str:

@@ -13,6 +13,8 @@ from tune.storage.events import Origin, Proposed
 from tune.storage.state import SweepState
 
 _REDRAWS = 50
+# How many of a sampler's suggestions in a row may break a rule, before the trial is drawn at random.
+_REFUSALS = 200
 
 
 def identity(params: Params) -> str:
@@ -22,17 +24,17 @@ def identity(params: Params) -> str:
 
 def first_trials(config: SweepConfig) -> list[tuple[Params, Origin]]:
     baseline: list[tuple[Params, Origin]] = []
-    if config.params.has_defaults:
-        baseline = [(config.params.defaults(), "defaults")]
+    if config.params.has_defaults and (defaults := config.rules.defaults) is not None:
+        baseline = [(defaults, "defaults")]
     return [*baseline, *((params, "listed") for params in config.first_trials)]
 
 
 def configurations(config: SweepConfig) -> int | None:
     """How many different trials there can be, if that is finite."""
-    if config.params.size is None:
+    if config.rules.size is None:
         return None
     outside = {identity(params) for params, _ in first_trials(config) if config.params.locate(params) is None}
-    return config.params.size + len(outside)
+    return config.rules.size + len(outside)
 
 
 def planned_trials(config: SweepConfig) -> int | None:
@@ -48,7 +50,7 @@ class Proposer:
         self._config, self._state = config, state
         self._sampler = sampler
         self._first = first_trials(config)
-        self._grid: Iterator[Params] = iter(()) if config.params.size is None else config.params.grid()
+        self._grid = config.rules.grid()
         self._seen: set[str] = set()
         self._counted = 0
 
@@ -69,6 +71,8 @@ class Proposer:
 
     def _draws(self, number: int) -> Iterator[Params]:
         if self._sampler is not None:
-            yield from islice(self._sampler.candidates(SweepView(self._state)), _REDRAWS)
-            rng = random.Random(f"{self._config.seed}/{number}")
-            yield from islice(iter(lambda: self._config.params.sample(rng), None), _REDRAWS)
+            rules, rng = self._config.rules, random.Random(f"{self._config.seed}/{number}")
+            yield from islice(
+                rules.among(self._sampler.candidates(SweepView(self._state)), _REFUSALS), _REDRAWS
+            )
+            yield from islice(rules.draws(rng), _REDRAWS)

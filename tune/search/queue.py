@@ -8,11 +8,11 @@ from tune.protocol import Decision
 from tune.search.algorithms import Algorithms
 from tune.search.outcome import as_event
 from tune.search.proposer import Proposer, configurations
-from tune.search.samplers.base import NotYet
+from tune.search.samplers.base import NotYet, Params
 from tune.search.sweep_view import SweepView
 from tune.storage.events import Decided, Proposed
 from tune.storage.record import Record
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 
 class TrialSource(Protocol):
@@ -25,9 +25,12 @@ class TrialSource(Protocol):
 
     def admit_no_more(self) -> None: ...
 
+    def recount(self) -> None:
+        """For when the budget has changed."""
+
 
 class NewTrials:
-    """A search's new trials: the retries of failed ones, and then the sampler's."""
+    """A search's new trials: those added by hand, the retries of failed ones, and then the sampler's."""
 
     def __init__(self, record: Record, algorithms: Algorithms, retry_failed: bool) -> None:
         self._record, self._algorithms = record, algorithms
@@ -36,12 +39,14 @@ class NewTrials:
         retried = {trial.retry_of for trial in trials}
         failed = [trial for trial in trials if trial.status == "failed" and trial.number not in retried]
         self._retries = failed if retry_failed or self._single else []
-        self._new = self._count_new()
+        self._new, self._admits = self._count_new(), True
 
     def __len__(self) -> int:
-        return len(self._retries) + self._new
+        return len(self._added()) + len(self._retries) + self._new
 
     def propose(self) -> TrialState | Proposed | None:
+        for params in self._added():
+            return Proposed(len(self._record.state.trials), params, "added")
         if self._retries:
             failed = self._retries.pop(0)
             # In a sweep a failed trial has lost its checkpoints, so its retry is a new trial.
@@ -55,7 +60,14 @@ class NewTrials:
         return proposed
 
     def admit_no_more(self) -> None:
-        self._retries, self._new = [], 0
+        self._retries, self._new, self._admits = [], 0, False
+
+    def recount(self) -> None:
+        self._new, self._admits = self._count_new(), True
+
+    def _added(self) -> list[Params]:
+        steering = self._record.state.steering
+        return steering.added[steering.proposed :] if self._admits else []
 
     @cached_property
     def _proposer(self) -> Proposer:
@@ -63,12 +75,17 @@ class NewTrials:
 
     def _count_new(self) -> int:
         config = self._record.config
-        had = [trial for trial in self._record.state.trials if trial.origin != "retry"]
+        had = [trial for trial in self._record.state.trials if trial.origin not in ("retry", "added")]
         wanted = sys.maxsize // 2 if config.trials is None else config.trials - len(had)
         if (size := configurations(config)) is not None:
-            # Trials from before a change of ranges may lie outside the space, and use none of it up.
+            # Trials from before a change of ranges or rules may lie outside the space, and use none of it up.
             inside = sum(
-                trial.origin != "sampled" or config.params.locate(trial.params) is not None for trial in had
+                trial.origin != "sampled"
+                or (
+                    config.params.locate(trial.params) is not None
+                    and not config.rules.broken_by(trial.params)
+                )
+                for trial in had
             )
             wanted = min(wanted, size - inside)
         return max(0, wanted)

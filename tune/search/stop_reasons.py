@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tune.config import SweepConfig
-from tune.search.outcome import cause_of
+from tune.search.outcome import cause_of, why_infeasible
 from tune.storage.events import SweepStatus
-from tune.storage.state import SweepState, TrialState
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 
 FAILURES_TO_GIVE_UP = 3
 # Only the leaders get past the first rung, and they are much alike, so their failures say less.
@@ -37,11 +38,23 @@ def budget_spent(config: SweepConfig, state: SweepState, seconds: float) -> Stop
         return None
     if target is not None and cost(best.score) <= cost(target):
         return StopReason("completed", f"Trial {best.number} reached limits.target ({target:g}).")
+    if state.steering.finishing:
+        return StopReason("completed", "The sweep was finished by tune.steer, with the best so far.")
     if out_of_time(config, seconds):
         return StopReason(
             "completed", f"The sweep used up limits.time ({config.limits.time:g}s), over all launches."
         )
     return None
+
+
+def no_winner(state: SweepState) -> StopReason:
+    nearest = state.nearest
+    if nearest is None or any(trial.feasible for trial in state.trials):
+        return StopReason("failed")
+    return StopReason(
+        "failed",
+        f"No trial met the constraints. Trial {nearest.number} came nearest, with {why_infeasible(nearest)}.",
+    )
 
 
 def fail_fast(first_ended: Sequence[TrialState], state: SweepState) -> StopReason | None:

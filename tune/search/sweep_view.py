@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tune.storage.state import SweepState, TrialState
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,10 @@ class SweepView:
     @property
     def best(self) -> TrialState | None:
         return self.state.best
+
+    @property
+    def front(self) -> Sequence[TrialState]:
+        return self.state.front
 
     @property
     def metric(self) -> str:

@@ -1,6 +1,7 @@
 """One searched dimension, as a sampler sees it."""
 
 import math
+import random
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -38,6 +39,12 @@ class Axis:
         scale = math.log if self.log else float
         low, high = scale(self.low - margin), scale(self.high + margin)
         return (scale(position) / 2 - low / 2) / (high / 2 - low / 2)
+
+    def around(self, position: float, width: float, rng: random.Random) -> float:
+        """A normal draw about a position of a range. `width` is its standard deviation, as a share."""
+        # Mirrored at the ends, where clipping would pile draws up.
+        shifted = abs(rng.gauss(self.quantile(position), width)) % 2
+        return self.at(min(shifted, 2 - shifted))
 
     def nearest(self, position: float) -> float:
         inside = min(max(position, self.low), self.high)

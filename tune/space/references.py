@@ -57,6 +57,11 @@ def check_reference(root: Node, path: str, keys: Keys, diagnostics: Diagnostics)
         _report_absence(keys, path, any(found), root, diagnostics)
 
 
+def names_a_parameter(root: Node, path: str) -> bool:
+    """Whether some trial has it."""
+    return any(_targets(root, path, ()))
+
+
 def _report_absence(keys: Keys, path: str, in_some: bool, root: Node, diagnostics: Diagnostics) -> None:
     if in_some:
         what = f"${{params.{path}}} exists only in some branches of a choice"

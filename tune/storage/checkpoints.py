@@ -5,17 +5,17 @@ import shutil
 from pathlib import Path
 
 from tune.storage.layout import TrialFolder
-from tune.storage.state import TrialState
+from tune.storage.trials import Training
 from tune.system.files import PARTIAL_SUFFIX, replacing, sync_folder
 
 
-def existing(folder: TrialFolder, trial: TrialState) -> dict[str, Path]:
+def existing(folder: TrialFolder, training: Training, going_on: bool) -> dict[str, Path]:
     """The trial's checkpoints by name. A running trial's are still under their epochs' numbers."""
     found = {}
-    for name, epoch in trial.checkpoint_epochs.items():
+    for name, epoch in training.checkpoint_epochs.items():
         named, numbered = folder.checkpoint(name), folder.epoch_checkpoint(epoch)
         # The driver of a sweep in a bucket is ahead of the journal, so the name may be a later epoch's.
-        if named.exists() and trial.status not in ("running", "waiting"):
+        if named.exists() and (training.complete or not going_on):
             found[name] = named
         elif numbered.exists():
             found[name] = numbered
@@ -28,32 +28,32 @@ def trial_of(checkpoint: Path) -> TrialFolder:
     return outer if outer.working_checkpoints == checkpoint.parent else TrialFolder(checkpoint.parent)
 
 
-def drop_superseded(folder: TrialFolder, trial: TrialState) -> None:
+def drop_superseded(folder: TrialFolder, training: Training) -> None:
     """For a running trial. Its worker may be ahead of the record, so later epochs' files stay."""
-    needed = {trial.resume_epoch, *trial.checkpoint_epochs.values()}
+    needed = {training.resume_epoch, *training.checkpoint_epochs.values()}
     for path in folder.working_checkpoints.glob("[0-9]*.pt"):
-        if int(path.stem) not in needed and int(path.stem) <= len(trial.epochs):
+        if int(path.stem) not in needed and int(path.stem) <= len(training.epochs):
             path.unlink()
 
 
-def publish(folder: TrialFolder, trial: TrialState, resumable: bool) -> None:
+def publish(folder: TrialFolder, training: Training, resumable: bool) -> None:
     """For a trial that is not running: names its checkpoints, and drops those that nothing needs."""
-    for name, epoch in trial.checkpoint_epochs.items():
+    for name, epoch in training.checkpoint_epochs.items():
         if folder.epoch_checkpoint(epoch).exists() and not folder.checkpoint(name).exists():
             _link(folder.epoch_checkpoint(epoch), folder.checkpoint(name))
-    needed = {trial.resume_epoch, *trial.checkpoint_epochs.values()} if resumable else set()
+    needed = {training.resume_epoch, *training.checkpoint_epochs.values()} if resumable else set()
     _keep_only(folder, {folder.epoch_checkpoint(epoch) for epoch in needed if epoch})
 
 
-def withdraw(folder: TrialFolder, trial: TrialState) -> None:
+def withdraw(folder: TrialFolder, training: Training) -> None:
     """For a trial that goes on: the names will soon belong to other epochs."""
-    for name in trial.checkpoint_epochs:
+    for name in training.checkpoint_epochs:
         folder.checkpoint(name).unlink(missing_ok=True)
     shutil.rmtree(folder.adapter, ignore_errors=True)
 
 
-def discard(folder: TrialFolder, trial: TrialState) -> None:
-    withdraw(folder, trial)
+def discard(folder: TrialFolder, training: Training) -> None:
+    withdraw(folder, training)
     _keep_only(folder, set())
     folder.frozen_list.unlink(missing_ok=True)
 

@@ -4,10 +4,21 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Status = Literal["running", "waiting", "completed", "stopped", "diverged", "failed", "interrupted"]
+# No event says infeasible: that follows from a trial's epochs.
+Status = Literal[
+    "running",
+    "waiting",
+    "completed",
+    "stopped",
+    "infeasible",
+    "rejected",
+    "diverged",
+    "failed",
+    "interrupted",
+]
 SweepStatus = Literal["running", "completed", "failed", "interrupted"]
 Shortcut = Literal["resume", "warm"]
-Origin = Literal["defaults", "listed", "sampled", "retry", "confirm", "audit", "test"]
+Origin = Literal["defaults", "listed", "added", "sampled", "retry", "confirm", "audit", "test"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +53,7 @@ class Started(Event):
     slot: int
     # It has a checkpoint, but trains its recorded epochs again.
     from_start: bool = False
+    repeat: int = 0
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,7 @@ class Trained(Event):
     trained: bool = True
     # A loss was not finite, but the weights were.
     weights_finite: bool = False
+    repeat: int = 0
 
 
 @dataclass(frozen=True)
@@ -77,13 +90,13 @@ class Decided(Event):
 
 @dataclass(frozen=True)
 class Ended(Event):
-    """A trial left its slot, or was stopped while paused."""
+    """A trial left its slot, or was stopped while paused. Under `repeats`, each repeat is `completed`."""
 
     number: int
     status: Status
     error: str | None = None
     traceback: str | None = None
-    # The seeds that the trainable set itself, by file and line. Only looked for under `confirm`.
+    # The seeds that the trainable set itself, by file and line. Only looked for where seeds vary.
     seeds: dict[str, int] = field(default_factory=dict)
 
 
@@ -101,6 +114,16 @@ class Checked(Event):
 
 
 @dataclass(frozen=True)
+class Steered(Event):
+    """A request of `tune.steer`: to `stop`, `add` or `finish`, or a key of the budget and its new value."""
+
+    # Unique, so that a request which is delivered twice counts once.
+    request: str
+    key: str
+    value: Any
+
+
+@dataclass(frozen=True)
 class Closed(Event):
     """The driver left cleanly."""
 
@@ -113,17 +136,18 @@ class Closed(Event):
 STORED: dict[str, tuple[type[Event], tuple[str, ...]]] = {
     "launched": (Launched, ()),
     "proposed": (Proposed, ("number", "params", "origin", "retry_of", "seed")),
-    "started": (Started, ("number", "slot", "from_start")),
+    "started": (Started, ("number", "slot", "from_start", "repeat")),
     "trained": (
         Trained,
         (
             *("number", "epoch", "values", "seconds", "checkpoint", "saved", "last"),
-            *("whole", "did_train", "weights_finite"),
+            *("whole", "did_train", "weights_finite", "repeat"),
         ),
     ),
     "judged": (Decided, ("number", "rung", "go_on", "score", "cutoff", "reason")),
     "ended": (Ended, ("number", "status", "error", "traceback", "seeds")),
     "checked": (Checked, ("shortcut", "passed", "launch", "reason", "harmless")),
+    "steered": (Steered, ("request", "key", "value")),
     "closed": (Closed, ("status", "reason")),
 }
 # The stored fields whose attribute has another name.

@@ -45,6 +45,7 @@ def drop_unused(sweep: SweepFolder) -> None:
         return
     places = sweep.trials, SweepFolder(sweep.reruns).trials, sweep.resume_check
     trials = [TrialFolder(path) for place in places for path in place.glob("*")]
+    trials += [TrialFolder(path) for trial in trials for path in trial.repeats.glob("*")]
     needed = set().union(*map(needed_by, trials))
     for path in stored:
         if path.stem not in needed:

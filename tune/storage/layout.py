@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-FORMAT = 2
+FORMAT = 3
 HEAD_RESULTS = "warmsweep-results"
 
 
@@ -51,6 +51,14 @@ class TrialFolder:
     @property
     def working_checkpoints(self) -> Path:
         return self.path / "epochs"
+
+    @property
+    def repeats(self) -> Path:
+        return self.path / "repeats"
+
+    def repeat(self, repeat: int) -> "TrialFolder":
+        """The folder of one of the trial's trainings. That of the first is the trial's own."""
+        return TrialFolder(self.repeats / str(repeat)) if repeat else self
 
     def epoch_checkpoint(self, epoch: int) -> Path:
         return self.working_checkpoints / f"{epoch:04d}.pt"
@@ -121,6 +129,10 @@ class SweepFolder:
     def resume_check(self) -> Path:
         """Scratch, which is removed once the check is made."""
         return self.path / ".check"
+
+    @property
+    def requests(self) -> Path:
+        return self.path / ".requests"
 
     def logger_files(self, number: int) -> Path:
         """Where Tune's loggers write for a trial."""

@@ -1,32 +1,48 @@
 """A sweep folder, opened for reading."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from tune.config import SweepConfig
 from tune.errors import InputError
-from tune.scoring import Objective
-from tune.storage import checkpoints
+from tune.scoring import Constraint, Objective
+from tune.storage import checkpoints, inbox
+from tune.storage.events import Steered
 from tune.storage.frozen import FrozenFolder
 from tune.storage.header import Header, read_header
 from tune.storage.journal import Journal
-from tune.storage.layout import SweepFolder
+from tune.storage.layout import SweepFolder, TrialFolder
 from tune.storage.locks import is_held
 from tune.storage.remote.download import prepare_for_reading
-from tune.storage.state import SweepState, TrialState
+from tune.storage.state import SweepState
+from tune.storage.trials import Training, TrialState
 from tune.storage.upgrade import read_stored_space
 
 
 def objective_of(config: SweepConfig) -> Objective:
-    window = None if config.score.kind == "best" else config.score.window
     return Objective(
-        config.metric, config.mode, config.epochs, config.decision_epochs, window, config.epochs_from
+        config.metric,
+        config.mode,
+        config.epochs,
+        config.decision_epochs,
+        window=None if config.score.kind == "best" else config.score.window,
+        epochs_from=config.epochs_from,
+        others=config.other_objectives,
+        constraints=[Constraint(name, one.min, one.max) for name, one in (config.constraints or {}).items()],
+        repeats=config.repeats or 1,
+        repeat_rungs=config.decision_repeats,
+        front_size=config.front_size,
     )
 
 
 class Record:
     """A sweep's header, its space and the state that its journal adds up to. What is not given is read."""
+
+    state: SweepState
+    launched_config: SweepConfig
+    _budget: dict[str, Any]
 
     def __init__(
         self, path: Path | str, header: Header | None = None, config: SweepConfig | None = None
@@ -35,7 +51,20 @@ class Record:
         self.header = header or read_header(self.folder)
         self.frozen = FrozenFolder(self.folder.frozen)
         self._driven_elsewhere = False
-        self.config = config or read_stored_space(self.folder, self.header.format)
+        self.use(config or read_stored_space(self.folder, self.header.format))
+
+    @property
+    def config(self) -> SweepConfig:
+        """The space as it was launched, with the budget that has been steered since."""
+        if self.state.steering.budget != self._budget:
+            self._budget = dict(self.state.steering.budget)
+            self._config = self.launched_config.with_budget(self._budget)
+        return self._config
+
+    def use(self, config: SweepConfig) -> None:
+        """Reads the journal under this space."""
+        self.launched_config = self._config = config
+        self._budget = {}
         self.reload()
 
     @classmethod
@@ -53,13 +82,18 @@ class Record:
         return self._driven_elsewhere or is_held(self.folder.lock("driver"))
 
     def reload(self) -> None:
-        self.state = SweepState(objective_of(self.config))
+        self.state = SweepState(objective_of(self.launched_config))
         self.journal = Journal(self.folder.journal)
         self.refresh()
 
     def refresh(self) -> None:
         for event in self.journal.read_on():
             self.state.apply(event)
+
+    def waiting_requests(self, paths: Sequence[Path] | None = None) -> list[Steered]:
+        """What `tune.steer` has asked for, and no driver has recorded yet."""
+        requests = (request for path in paths or inbox.files(self.folder) for request in inbox.read(path))
+        return [request for request in requests if request.request not in self.state.steering.requests]
 
     def find_trainable(self) -> tuple[str, Path]:
         """The trainable and the folder to run it in: as at the last launch, or here if that has moved."""
@@ -81,8 +115,13 @@ class Record:
             raise InputError(f"trial={number}: the sweep has {len(trials)} trials, numbered from 0.")
         return trials[number or 0]
 
-    def checkpoints(self, trial: TrialState) -> dict[str, Path]:
-        return checkpoints.existing(self.folder.trial(trial.number), trial)
+    def folder_of(self, trial: TrialState, training: Training | None = None) -> TrialFolder:
+        """The folder of one of a trial's trainings, by default the latest."""
+        return self.folder.trial(trial.number).repeat((training or trial.training).repeat)
+
+    def checkpoints(self, trial: TrialState, repeat: int = 0) -> dict[str, Path]:
+        training, going_on = trial.trainings[repeat], trial.status in ("running", "waiting")
+        return checkpoints.existing(self.folder_of(trial, training), training, going_on)
 
     def mlflow_runs(self) -> dict[str, Any]:
         """What the MLflow writer has noted: `experiment_id`, `run_id`, and run ids under `trials`."""
@@ -103,11 +142,15 @@ class Record:
             "seconds": round(self.state.seconds, 3),
             "mlflow_run_id": runs.get("run_id"),
             "best": None if best is None else trials[best.number],
+            "front": [trial.number for trial in self.state.front],
             "trials": trials,
-        }
+        } | ({"objectives": self.config.objectives} if self.config.objectives else {})
 
     def _summarise(self, trial: TrialState, run_ids: dict[str, str]) -> dict[str, Any]:
         checkpoint = self.checkpoints(trial).get("best")
+        extras: dict[str, Any] = {"scores": trial.scores} if self.config.objectives else {}
+        if trial.objective.repeats > 1:
+            extras |= {"repeat_scores": trial.repeat_scores, "spread": trial.spread}
         return {
             "number": trial.number,
             "status": trial.status,
@@ -118,4 +161,4 @@ class Record:
             "checkpoint": checkpoint and checkpoint.relative_to(self.folder.path).as_posix(),
             "error": trial.error,
             "mlflow_run_id": run_ids.get(str(trial.number)),
-        }
+        } | extras

@@ -9,7 +9,7 @@ from tune.storage.events import Closed, Ended, Event, Launched, Started, Trained
 from tune.storage.journal import storable_values
 from tune.storage.layout import TrialFolder
 from tune.storage.record import Record
-from tune.storage.state import TrialState
+from tune.storage.trials import Training, TrialState
 from tune.system.files import PARTIAL_SUFFIX, replace_text
 
 
@@ -49,58 +49,69 @@ class Recorder:
         self._follow(event)
         self._listener(event)
 
+    def _keeps(self, trial: TrialState) -> bool:
+        """Whether a finished trial is among those that keep their checkpoints."""
+        state = self.record.state
+        best = state.ranked[: self.record.config.checkpoints.keep]
+        return trial.number in state.kept_front or any(trial is other for other in best)
+
     def _displaced(self) -> list[TrialState]:
-        """The trial that the latest end may have pushed out of those that keep their checkpoints."""
-        keep = self.record.config.checkpoints.keep
-        return self.record.state.ranked[keep : keep + 1]
+        """The trials that the latest end may have pushed out of those."""
+        state, keep = self.record.state, self.record.config.checkpoints.keep
+        pushed = state.ranked[keep : keep + 1] + [state.trials[number] for number in state.left_front]
+        return [trial for trial in pushed if not self._keeps(trial)]
 
     def _follow(self, event: Event) -> None:
-        state, folder = self.record.state, self.record.folder
+        record, state, folder = self.record, self.record.state, self.record.folder
         match event:
             case Launched():
                 folder.summary.unlink(missing_ok=True)
                 self.tidy()
             case Started(number, _, from_start):
-                folder.trial(number).path.mkdir(parents=True, exist_ok=True)
-                folder.trial(number).metrics.unlink(missing_ok=True)
-                checkpoints.withdraw(folder.trial(number), state.trials[number])
+                own = record.folder_of(state.trials[number])
+                own.path.mkdir(parents=True, exist_ok=True)
+                own.metrics.unlink(missing_ok=True)
+                checkpoints.withdraw(own, state.trials[number].training)
                 if from_start:
-                    _set_files_aside(folder.trial(number))
+                    _set_files_aside(own)
             case Trained(number):
-                shutil.rmtree(folder.trial(number).earlier_files, ignore_errors=True)
-                checkpoints.drop_superseded(folder.trial(number), state.trials[number])
+                own = record.folder_of(state.trials[number])
+                shutil.rmtree(own.earlier_files, ignore_errors=True)
+                checkpoints.drop_superseded(own, state.trials[number].training)
             case Ended(number, status):
                 if status not in ("interrupted", "failed"):
-                    shutil.rmtree(folder.trial(number).earlier_files, ignore_errors=True)
+                    shutil.rmtree(record.folder_of(state.trials[number]).earlier_files, ignore_errors=True)
                 self._put_away(state.trials[number], write_metrics=True)
                 for displaced in self._displaced():
-                    self._discard(displaced)
+                    for training in displaced.trainings:
+                        self._discard(record.folder_of(displaced, training), training)
                 frozen.drop_unused(folder)
             case Closed():
                 for trial in state.unfinished.values():
                     self._put_away(trial, write_metrics=True)
                 frozen.drop_unused(folder)
 
-    def _discard(self, trial: TrialState) -> None:
-        folder = self.record.folder.trial(trial.number)
-        checkpoints.discard(folder, trial)
+    def _discard(self, folder: TrialFolder, training: Training) -> None:
+        checkpoints.discard(folder, training)
         if self.record.config.command:  # its checkpoints are among its files
             shutil.rmtree(folder.files, ignore_errors=True)
 
     def _put_away(self, trial: TrialState, write_metrics: bool) -> None:
-        folder, single = self.record.folder.trial(trial.number), self.record.header.kind == "single"
-        if folder.earlier_files.exists():  # it was not trained again as far as it had come
-            shutil.rmtree(folder.files, ignore_errors=True)
-            folder.earlier_files.rename(folder.files)
-        kept = self.record.state.ranked[: self.record.config.checkpoints.keep]
-        if single or not trial.finished or any(trial is other for other in kept):
-            checkpoints.publish(folder, trial, resumable=not trial.finished or trial.status == "failed")
-        else:
-            self._discard(trial)
-        if trial.epochs and (write_metrics or not folder.metrics.exists()):
-            folder.path.mkdir(parents=True, exist_ok=True)
-            rows = ({"epoch": done.epoch, "values": storable_values(done.values)} for done in trial.epochs)
-            replace_text(folder.metrics, "".join(json.dumps(row) + "\n" for row in rows))
+        kept = self.record.header.kind == "single" or not trial.finished or self._keeps(trial)
+        may_go_on = not trial.finished or trial.status == "failed"
+        for training in trial.trainings:
+            folder = self.record.folder_of(trial, training)
+            if folder.earlier_files.exists():  # it was not trained again as far as it had come
+                shutil.rmtree(folder.files, ignore_errors=True)
+                folder.earlier_files.rename(folder.files)
+            if kept:
+                checkpoints.publish(folder, training, resumable=may_go_on and not training.complete)
+            else:
+                self._discard(folder, training)
+            if training.epochs and (write_metrics or not folder.metrics.exists()):
+                folder.path.mkdir(parents=True, exist_ok=True)
+                rows = ({"epoch": e.epoch, "values": storable_values(e.values)} for e in training.epochs)
+                replace_text(folder.metrics, "".join(json.dumps(row) + "\n" for row in rows))
 
 
 def _set_files_aside(folder: TrialFolder) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tune.config.settings import Limits, Sampler
 from tune.storage.events import Origin
 from tune.storage.record import Record
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 _ALL = 10**9
 

@@ -2,132 +2,20 @@
 
 from bisect import insort
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tune.scoring import Objective, RunningScore
-from tune.space.values import look_up
+from tune.front import beats, front_of, spread
+from tune.scoring import Objective, Point, RunningScore
 from tune.storage import events
-from tune.storage.events import Checked, Decided, Event, Origin, Shortcut, Status, SweepStatus, Trained
-
-UNFINISHED = ("running", "waiting", "interrupted")
-
-
-def trial_objective(sweep: Objective, params: dict[str, Any]) -> Objective:
-    """The sweep's objective, as it holds for the trial with these parameters."""
-    return sweep if sweep.epochs_from is None else sweep.ending_at(int(look_up(params, sweep.epochs_from)))
+from tune.storage.events import Checked, Decided, Event, Shortcut, Steered, SweepStatus, Trained
+from tune.storage.trials import WITHOUT_RESULT, Attempt, Training, TrialState, trial_objective
 
 
-@dataclass
-class Attempt:
-    """One stay of a trial in a slot."""
-
-    slot: int
-    began: float
-    ended: float | None = None
-
-
-@dataclass
-class TrialState:
-    """One trial, as the journal has it so far."""
-
-    number: int
-    params: dict[str, Any]
-    origin: Origin
-    running_score: RunningScore
-    retry_of: int | None = None
-    seed: int | None = None
-    status: Status = "interrupted"
-    error: str | None = None
-    traceback: str | None = None
-    epochs: list[Trained] = field(default_factory=list)
-    attempts: list[Attempt] = field(default_factory=list)
-    decisions: list[Decided] = field(default_factory=list)
-    # The rung that the last epoch reached, until there is a decision on it.
-    pending_rung: int | None = None
-    # The rungs at which it gave up its slot.
-    paused_at: list[int] = field(default_factory=list)
-    resume_epoch: int | None = None
-    saved: dict[str, int] = field(default_factory=dict)
-    own_seeds: dict[str, int] = field(default_factory=dict)
-
-    @property
-    def finished(self) -> bool:
-        return self.status not in UNFINISHED
-
-    @property
-    def paused(self) -> bool:
-        """It waits for a promotion. With no driver its status is `interrupted`, and this stays true."""
-        return self.paused_at[-1:] == [self.pending_rung]
-
-    @property
-    def is_baseline(self) -> bool:
-        """The defaults run to the last epoch, whatever the scheduler says."""
-        return self.origin == "defaults"
-
-    @property
-    def undecided(self) -> bool:
-        """Its last epoch reached a rung, and it has been neither continued, stopped nor paused there."""
-        return self.pending_rung is not None and not (self.paused or self.is_baseline or self._has_diverged())
-
-    @property
-    def at_rung(self) -> tuple[int, float]:
-        """The rung that awaits a decision, and the score there."""
-        assert self.pending_rung is not None
-        return self.pending_rung, self.running_score.rung_scores[self.pending_rung]
-
-    @property
-    def can_pause(self) -> bool:
-        """Whether it could continue from its last epoch's checkpoint."""
-        return bool(self.epochs) and self.epochs[-1].resumable
-
-    @property
-    def epoch(self) -> int:
-        """The last epoch that it has trained, or 0."""
-        return len(self.epochs)
-
-    @property
-    def max_epochs(self) -> int:
-        """The epoch with which it is complete."""
-        return self.running_score.objective.epochs
-
-    def curve(self, name: str | None = None) -> dict[int, float]:
-        """The values reported under a name, by epoch. By default those of the sweep's metric."""
-        name = name or self.running_score.objective.metric
-        return {done.epoch: done.values[name] for done in self.epochs if name in done.values}
-
-    def _has_diverged(self) -> bool:
-        latest = self.epochs[-1]
-        return self.running_score.objective.divergence(latest.values, latest.weights_finite) is not None
-
-    @property
-    def score(self) -> float | None:
-        return None if self.status in ("diverged", "failed") else self.running_score.score
-
-    @property
-    def best_epoch(self) -> int | None:
-        return None if self.score is None else self.running_score.best_epoch
-
-    @property
-    def can_win(self) -> bool:
-        # Last values are comparable only at the end, while a best value is one that a checkpoint reached.
-        return self.score is not None and (
-            self.running_score.objective.window is None or self.status == "completed"
-        )
-
-    @property
-    def checkpoint_epochs(self) -> dict[str, int]:
-        """The epoch behind each checkpoint's name. With no score, the last epoch stands in for the best."""
-        best = self.running_score.best_epoch or self.resume_epoch
-        return self.saved if best is None else {"best": best, **self.saved}
-
-    def rank_key(self) -> tuple[float, int, int]:
-        assert self.running_score.score is not None and self.running_score.best_epoch is not None
-        return (
-            self.running_score.objective.cost(self.running_score.score),
-            self.running_score.best_epoch,
-            self.number,
-        )
+def points_of(trials: Iterable[TrialState]) -> dict[int, Point]:
+    """By number, the results of those that have one."""
+    return {trial.number: point for trial in trials if (point := trial.point)}
 
 
 @dataclass(frozen=True)
@@ -141,6 +29,20 @@ class Lead:
 
 
 @dataclass
+class Steering:
+    """What `tune.steer` has asked for, besides the stops, which their trials hold."""
+
+    requests: set[str] = field(default_factory=set)
+    # By dotted path, the values that take the place of the space's.
+    budget: dict[str, Any] = field(default_factory=dict)
+    added: list[dict[str, Any]] = field(default_factory=list)
+    # How many of those have become trials.
+    proposed: int = 0
+    # It holds until the budget changes.
+    finishing: bool = False
+
+
+@dataclass
 class SweepState:
     """All trials, and the indexes on them that decisions need. `apply` adds an event."""
 
@@ -151,20 +53,44 @@ class SweepState:
     # Time under a driver, over all launches, up to the latest event.
     seconds: float = 0.0
     latest: float = 0.0
+    # How many events have been applied.
+    version: int = 0
     unfinished: dict[int, TrialState] = field(default_factory=dict)
     # Finished trials: in the order of finishing, and those that can win from best to worst.
     finished: list[TrialState] = field(default_factory=list)
     ranked: list[TrialState] = field(default_factory=list)
+    # With several objectives: the front of the finished trials, those on it that keep their checkpoints,
+    # and those that the latest end has taken out of these.
+    finished_front: dict[int, Point] = field(default_factory=dict)
+    kept_front: set[int] = field(default_factory=set)
+    left_front: set[int] = field(default_factory=set)
     # The lead after each end of a trial or of a launch.
     leads: list[Lead | None] = field(default_factory=list)
     # The latest finding on each shortcut.
     checks: dict[Shortcut, Checked] = field(default_factory=dict)
-    # For each rung, the costs there in order. A trial that diverged or failed must keep nobody out.
-    rung_costs: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
+    # For each rung, the results there in order, with their trials' numbers. One that has lost its result
+    # must keep nobody out.
+    rung_points: dict[int, list[tuple[Point, int]]] = field(default_factory=lambda: defaultdict(list))
+    steering: Steering = field(default_factory=Steering)
 
     def leaders(self, count: int) -> list[TrialState]:
         contenders = [trial for trial in self.unfinished.values() if trial.can_win]
         return sorted(self.ranked[:count] + contenders, key=TrialState.rank_key)[:count]
+
+    @property
+    def front(self) -> list[TrialState]:
+        """The trials that can win, and that no other beats, in their order on the first objective."""
+        contenders = self.leaders(len(self.trials))
+        if not self.objective.others:
+            return [trial for trial in contenders if trial.point == contenders[0].point]
+        on_front = {*front_of(points_of(contenders))}
+        return [trial for trial in contenders if trial.number in on_front]
+
+    @property
+    def nearest(self) -> TrialState | None:
+        """Of the trials that break a constraint, the one that comes nearest to meeting them."""
+        infeasible = (trial for trial in self.trials if trial.point and trial.point.infeasible)
+        return min(infeasible, key=TrialState.rank_key, default=None)
 
     @property
     def done(self) -> int:
@@ -180,6 +106,9 @@ class SweepState:
         return next((trial for trial in reversed(self.trials) if trial.origin == "defaults"), None)
 
     def apply(self, event: Event) -> None:
+        self.version += 1
+        if isinstance(event, Steered):  # its time is that of the request, when there may have been no driver
+            return self._steer(event)
         if isinstance(event, events.Launched):
             self.abandon()
             self.status, self.reason = "running", None
@@ -189,18 +118,10 @@ class SweepState:
             self.seconds += max(0.0, event.time - self.latest)
         self.latest = event.time
         match event:
-            case events.Proposed(number, params, origin, retry_of, seed):
-                trial = self.unfinished[number] = TrialState(
-                    number,
-                    params,
-                    origin,
-                    RunningScore(trial_objective(self.objective, params)),
-                    retry_of,
-                    seed,
-                )
-                self.trials.append(trial)
-            case events.Started(number, slot):
-                self._start(self.trials[number], Attempt(slot, event.time))
+            case events.Proposed():
+                self._propose(event)
+            case events.Started(number):
+                self._start(self.trials[number], event)
             case events.Trained(number):
                 self._train(self.trials[number], event)
             case events.Decided(number):
@@ -213,6 +134,7 @@ class SweepState:
                 self.abandon()
                 self.status, self.reason = status, reason
                 self._note_lead(self.best, event.time)
+        return None
 
     def abandon(self) -> None:
         """There is no driver any more: what was running or waiting is interrupted."""
@@ -223,27 +145,60 @@ class SweepState:
         if self.status == "running":
             self.status = "interrupted"
 
-    def _start(self, trial: TrialState, attempt: Attempt) -> None:
+    def _steer(self, event: Steered) -> None:
+        steering = self.steering
+        if event.request in steering.requests:
+            return
+        steering.requests.add(event.request)
+        if event.key == "stop":
+            if trial := self.unfinished.get(event.value):
+                trial.stop_requested = True
+        elif event.key == "add":
+            steering.added.append(event.value)
+        elif event.key == "finish":
+            steering.finishing = event.value
+        else:
+            steering.budget[event.key], steering.finishing = event.value, False
+
+    def _propose(self, event: events.Proposed) -> None:
+        objective = trial_objective(self.objective, event.params)
+        if event.origin == "test":
+            objective = replace(objective, repeats=1)
+        trainings = [Training(RunningScore(objective))]
+        trial = TrialState(event.number, event.params, event.origin, trainings, event.retry_of, event.seed)
+        self.unfinished[trial.number] = trial
+        self.trials.append(trial)
+        self.steering.proposed += event.origin == "added"
+
+    def _start(self, trial: TrialState, event: events.Started) -> None:
         if trial.finished:  # a single run that failed, and is resumed
             self.finished.remove(trial)
             self.unfinished[trial.number] = trial
-            self._enter_rungs(trial)
+            for rung, point in trial.rung_points.items():
+                insort(self.rung_points[rung], (point, trial.number))
+        if event.repeat > trial.training.repeat:
+            trial.trainings.append(trial.training.following())
+            trial.pending_rung = None
         trial.status, trial.error, trial.traceback = "running", None, None
-        trial.attempts.append(attempt)
+        trial.attempts.append(Attempt(event.slot, event.time))
 
     def _train(self, trial: TrialState, event: Trained) -> None:
-        trial.epochs.append(event)
-        passed = len(trial.running_score.rung_scores)
-        rung = trial.running_score.add(event.epoch, event.values, event.trained)
-        self._enter_rungs(trial, skip=passed)
+        training = trial.training
+        training.epochs.append(event)
+        passed = len(training.running_score.rung_points)
+        rung = training.running_score.add(event.epoch, event.values, event.trained)
+        for reached in training.running_score.objective.rungs[
+            passed : len(training.running_score.rung_points)
+        ]:
+            self._enter_rung(trial, reached, training.running_score.rung_points[reached])
         trial.pending_rung = None if event.last else rung
         if event.checkpoint:
-            trial.resume_epoch = event.epoch
-            trial.saved.update(dict.fromkeys(event.saved, event.epoch))
+            training.resume_epoch = event.epoch
+            training.saved.update(dict.fromkeys(event.saved, event.epoch))
 
-    def _enter_rungs(self, trial: TrialState, skip: int = 0) -> None:
-        for rung, score in [*trial.running_score.rung_scores.items()][skip:]:
-            insort(self.rung_costs[rung], self.objective.cost(score))
+    def _enter_rung(self, trial: TrialState, rung: int, point: Point) -> None:
+        trial.rung_points[rung] = point
+        insort(self.rung_points[rung], (point, trial.number))
 
     def _judge(self, trial: TrialState, event: Decided) -> None:
         trial.decisions.append(event)
@@ -256,19 +211,45 @@ class SweepState:
             trial.attempts[-1].ended = event.time
         trial.status, trial.error, trial.traceback = event.status, event.error, event.traceback
         trial.own_seeds = event.seeds | trial.own_seeds
-        if event.status == "waiting" and trial.pending_rung is not None:
+        trial.training.complete |= event.status == "completed"
+        trial.was_stopped, point, self.left_front = event.status == "stopped", trial.point, set()
+        if trial.finished and point and point.infeasible:
+            trial.status = "infeasible"
+        elif event.status == "completed" and trial.between_repeats and point:
+            trial.status, trial.pending_rung = "interrupted", None
+            if trial.repeats_done in self.objective.repeat_rungs:
+                # Counted in epochs, like the rungs before it.
+                trial.pending_rung = trial.repeats_done * self.objective.epochs
+                self._enter_rung(trial, trial.pending_rung, point)
+        elif event.status == "waiting" and trial.pending_rung is not None:
             trial.paused_at.append(trial.pending_rung)
         elif event.status == "waiting":  # a resume has taken its rung away
             trial.status = "interrupted"
-        elif event.status in ("diverged", "failed"):
-            for rung, score in trial.running_score.rung_scores.items():
-                self.rung_costs[rung].remove(self.objective.cost(score))
+        elif event.status in WITHOUT_RESULT:
+            for rung, there in trial.rung_points.items():
+                self.rung_points[rung].remove((there, trial.number))
         if trial.finished:
             del self.unfinished[trial.number]
             self.finished.append(trial)
             if trial.can_win:
                 insort(self.ranked, trial, key=TrialState.rank_key)
+                self._enter_front(trial)
             self._note_lead(next(iter(self.ranked), None), event.time)
+
+    def _enter_front(self, trial: TrialState) -> None:
+        """One that has lost its checkpoint never returns to `kept_front`."""
+        point, front = trial.rank_key()[0], self.finished_front
+        if not self.objective.others or any(beats(other, point) for other in front.values()):
+            return
+        front = {number: other for number, other in front.items() if not beats(point, other)}
+        self.finished_front = front = front | {trial.number: point}
+        entrants = sorted((self.kept_front & front.keys()) | {trial.number}, key=lambda n: (front[n], n))
+        # A trial that was stopped takes no place from one that was trained to the end.
+        whole = [number for number in entrants if not self.trials[number].was_stopped]
+        kept = spread(whole, front, self.objective.front_size)
+        stopped = [number for number in entrants if number not in whole]
+        kept += spread(stopped, front, self.objective.front_size - len(kept))
+        self.kept_front, self.left_front = {*kept}, self.kept_front - {*kept}
 
     def _note_lead(self, best: TrialState | None, time: float) -> None:
         if best is None or best.score is None or best.best_epoch is None:

@@ -16,18 +16,20 @@ _FORMAT_1_KEYS: dict[str, Any] = {
     **{"score": str | dict, "sampler": str | dict, "warm": bool, "first_trials": list},
 }
 _COMMAND_KEYS = {"command": list, "wandb_config": bool, "read": dict, "skip_evaluations": int}
+_FORMAT_2_KEYS = (
+    _FORMAT_1_KEYS
+    | {"epochs": int | str, "scheduler": str | dict, "callbacks": list, "torchrun": bool}
+    | _COMMAND_KEYS
+)
 # For each format, the keys of its space.yaml and their types.
 SPACE_KEYS = {
     1: _FORMAT_1_KEYS,
-    2: _FORMAT_1_KEYS
-    | {"epochs": int | str, "scheduler": str | dict, "callbacks": list, "torchrun": bool}
-    | _COMMAND_KEYS,
+    2: _FORMAT_2_KEYS,
+    3: _FORMAT_2_KEYS | {"objectives": dict, "constraints": dict, "require": list, "repeats": int},
 }
 
-# For each format, what turns its space into the next format's.
-_SPACE_UPGRADES: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {
-    1: lambda data: data,  # format 2 only added keys
-}
+# For each format, what turns its space into the next format's. So far, each has only added keys.
+_SPACE_UPGRADES: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = dict.fromkeys((1, 2), dict)
 
 
 def newer_release(path: Path, what: str) -> InputError:

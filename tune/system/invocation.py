@@ -28,10 +28,10 @@ def own_command() -> list[str]:
     return [PROGRAM, *words[1:]] if words and Path(words[0]).name == PROGRAM else ["python", *words]
 
 
-def job_command(module: str, project: Path) -> str:
-    """A shell command that runs one of our modules on another machine, in a copy of the project's folder."""
+def job_command(module: str, project: Path | None) -> str:
+    """A shell command that runs one of our modules on another machine, in a copy of the project if given."""
     form = f"{STARTED_BY_PROGRAM}=1 " if STARTED_BY_PROGRAM in os.environ else ""
-    if not has_own_tune(project):
+    if project is None or not has_own_tune(project):
         return f"{form}exec python -m {module}"
     # Ray puts the job's folder on PYTHONPATH. With -I, Python ignores that and finds the installed package.
     redirect = "$(python -I -c 'from tune.system.import_path import REDIRECT; print(REDIRECT)')"

@@ -13,7 +13,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from tune.storage.frozen import needed_by
 from tune.storage.layout import TrialFolder
 from tune.storage.record import Record
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 from tune.system.redaction import redact
 from tune.tracking.runs import Run, Runs
 

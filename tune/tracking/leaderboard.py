@@ -5,12 +5,12 @@ MLflow does not document its format, so `tests/reporting/test_browser.py` opens 
 
 import json
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tune.space import flatten
 from tune.storage.record import Record
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 from tune.tracking import names
 
 ORDER = "tune.score_order"
@@ -32,13 +32,17 @@ def order_of(trial: TrialState) -> str:
     """Text that sorts as the trials rank. MLflow sorts by one key only, and knows nothing of our ties."""
     if not trial.can_win:
         return "z"
-    cost, epoch, number = trial.rank_key()
+    point, epoch, number = trial.rank_key()
+    return "-".join([*map(_sortable, point.costs), f"{epoch:09d}", f"{number:09d}"])
+
+
+def _sortable(cost: float) -> str:
     (bits,) = struct.unpack(">Q", struct.pack(">d", cost + 0.0))
-    return f"{bits ^ (2**64 - 1 if cost < 0 else 2**63):016x}-{epoch:09d}-{number:09d}"
+    return f"{bits ^ (2**64 - 1 if cost < 0 else 2**63):016x}"
 
 
-def saved_view(record: Record, parent_id: str, metric: str) -> str:
-    """`metric` is the name that the sweep's metric has in MLflow."""
+def saved_view(record: Record, parent_id: str, metric: str, further: Sequence[str] = ()) -> str:
+    """`metric` is the sweep's, and `further` the results to show beside the score, as MLflow names them."""
     name = f"{record.config.name} {record.folder.path.name}"
     paths = dict.fromkeys(path for trial in record.state.trials[:100] for path in _columns(record, trial))
     everywhere = [
@@ -47,7 +51,7 @@ def saved_view(record: Record, parent_id: str, metric: str) -> str:
         if axis.key == axis.path and axis.low < axis.high and names.key(axis.path) in paths
     ]
     for most in range(_MOST_COLUMNS, -1, -1):
-        view = _view(record, parent_id, metric, [*paths][:most], everywhere[:most])
+        view = _view(record, parent_id, metric, further[:most], [*paths][:most], everywhere[:most])
         # With a name, it is also listed in the UI's menu of views.
         named = {"name": name, "createdAt": round(1000 * record.header.launches[0].time)}
         if len(text := json.dumps(named | {"state": json.dumps(view)})) <= _LONGEST_VIEW:
@@ -66,11 +70,13 @@ def _columns(record: Record, trial: TrialState) -> Iterator[str]:
 
 
 def _view(
-    record: Record, parent: str, metric: str, paths: list[str], everywhere: list[str]
+    record: Record, parent: str, metric: str, further: Sequence[str], paths: list[str], everywhere: list[str]
 ) -> dict[str, Any]:
     score = {"type": "METRIC", "key": "score"}
+    against = further[record.state.objective.repeats > 1 :]  # all but the spread
     charts: list[dict[str, Any]] = [
-        {"type": "LINE", "metricKey": metric, "xAxisKey": "step", "lineSmoothness": 0}
+        *({"type": "SCATTER", "xaxis": {"type": "METRIC", "key": key}, "yaxis": score} for key in against),
+        {"type": "LINE", "metricKey": metric, "xAxisKey": "step", "lineSmoothness": 0},
     ]
     # MLflow's parallel coordinates would invent values for a parameter that a trial lacks.
     if everywhere:
@@ -80,7 +86,8 @@ def _view(
         for path in paths[:_MOST_SCATTERS]
     ]
     by_score = _score_finds_the_winner(record)
-    columns = ["metrics.`score`", *(f"params.`{path}`" for path in paths)]
+    columns = [*(f"metrics.`{key}`" for key in ("score", *further)), *(f"params.`{path}`" for path in paths)]
+    columns += ["tags.`front`"] * bool(record.config.other_objectives)
     return {
         "searchFilter": f"tags.mlflow.parentRunId = '{parent}'",
         "orderByKey": "metrics.`score`" if by_score else f"tags.`{ORDER}`",

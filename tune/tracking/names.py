@@ -55,6 +55,10 @@ class MetricNames:
             )
         return self.given[entry]
 
+    def scored(self, name: str) -> str:
+        """For a trial's value of something at its scored epoch."""
+        return self.of("epoch", f"score_{name}")
+
     def reserve(self, names: list[str]) -> None:
         """Names epoch metrics, those that need no change first."""
         for name in sorted(names, key=lambda name: _cleaned(name) != name):

@@ -63,7 +63,7 @@ def _save(record: Record, kept: Checkpoint, folder: Path) -> None:
     job = Job(
         trainable,
         trial.params,
-        RunningScore(trial.running_score.objective),
+        RunningScore(trial.objective),
         folder.parent,
         workdir,
         trial.number,

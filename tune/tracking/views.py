@@ -24,9 +24,9 @@ class UiViews:
         seen = len(state.trials), len(state.leads), state.status
         if record.header.kind != "sweep" or seen == self._seen:
             return
-        view = leaderboard.saved_view(
-            record, parent.id, self._runs.metric_names.of("epoch", record.config.metric)
-        )
+        metrics, objective = self._runs.metric_names, state.objective
+        further = [*map(metrics.scored, ["spread"] * (objective.repeats > 1) + objective.names[1:])]
+        view = leaderboard.saved_view(record, parent.id, metrics.of("epoch", objective.metric), further)
         if view != self._view:
             key = f"mlflow.sharedViewState.{leaderboard.view_key(record.header.id)}"
             client.set_experiment_tag(self._experiment, key, view)

@@ -18,7 +18,7 @@ from tune.trial import porting
 from tune.trial.compat.mlflow import redirecting
 from tune.trial.compat.torch import sharing_the_process_group
 from tune.trial.distributed import DistContext
-from tune.trial.epochs import Epochs, Halted, NotKept
+from tune.trial.epochs import Epochs, Halted, NotKept, Rejected
 from tune.trial.importing import import_warnings, load_trainable
 from tune.trial.isolation import isolated
 from tune.trial.output import logging_to
@@ -69,7 +69,7 @@ def attempt(
             stack.enter_context(isolated(job.threads, left_changed))
             stack.enter_context(sharing_the_process_group())
             stack.enter_context(
-                porting.watching_saves(job.number if job.repeats is None else job.repeats, say)
+                porting.watching_saves(job.number if job.rerun_of is None else job.rerun_of, say)
             )
             stack.enter_context(redirecting(job.mlflow, say, lambda: bool(epochs and epochs.is_repeating)))
             if monitor is not None:
@@ -85,11 +85,17 @@ def attempt(
                 log.info("trial %d, from epoch %d: %s", job.number, epochs.current, job.params)
             seed_everything(job.seed)
             trial = Trial(job, dist_context, epochs, params)
-            contextvars.copy_context().run(porting.call, train, params, trial)
-            values = epochs.finish()
+            stack.enter_context(epochs.watching_set_up())
+            values = epochs.finish(contextvars.copy_context().run(porting.call, train, params, trial))
             seeds = epochs.own_seeds.by_line if job.varies_seed else {}
-            if seeds and dist_context.rank == 0 and "seed" not in vars(trial):
-                say(fixed_seed_warning([*seeds]))
+            # A loop that takes its fold from `trial.repeat` may well want one seed for all folds.
+            by_repeats = job.running_score.objective.repeats > 1
+            if (
+                seeds
+                and dist_context.rank == 0
+                and not vars(trial).keys() & ({"seed", "repeat"} if by_repeats else {"seed"})
+            ):
+                say(fixed_seed_warning([*seeds], "repeats" if by_repeats else "confirm"))
             exited = Exited(
                 "returned", dist_context.rank, unread=tuple(params.unread()), values=values, seeds=seeds
             )
@@ -103,13 +109,18 @@ def attempt(
                 "raised", dist_context.rank, line, redact(error.output), no_metric=error.no_metric
             )
             log.error("%s", line)
-        except (Exception, SystemExit) as error:
-            exited = _failure(error, dist_context.rank, in_setup=epochs is None or epochs.in_setup)
-            log.error("%s", exited.traceback)
-            if reraise:
-                stack.close()
-                channel.send(exited)
-                raise
+        except (Exception, SystemExit, Rejected) as error:
+            if isinstance(error, Rejected) or porting.is_pruned(error):
+                reason = redact(str(error))[:_LONGEST_ERROR] or "the trainable raised TrialPruned"
+                exited = Exited("rejected", dist_context.rank, reason)
+                log.info("rejected: %s", reason)
+            else:
+                exited = _failure(error, dist_context.rank, in_setup=epochs is None or epochs.in_setup)
+                log.error("%s", exited.traceback)
+                if reraise:
+                    stack.close()
+                    channel.send(exited)
+                    raise
     exited = replace(exited, left_changed=tuple(left_changed))
     channel.send(exited)
     return exited

@@ -23,7 +23,7 @@ from tune.protocol import (
 from tune.scoring import Objective, RunningScore
 from tune.storage.frozen import FrozenFolder
 from tune.storage.layout import SweepFolder, TrialFolder
-from tune.storage.state import trial_objective
+from tune.storage.trials import trial_objective
 from tune.trial.attempt import attempt
 from tune.trial.devices import choose_device
 from tune.trial.distributed import DistContext
@@ -44,6 +44,7 @@ class DryRun:
     error: str | None
     traceback: str | None
     unread: list[str]
+    rejected: bool = False
 
 
 class _Recording:
@@ -86,7 +87,13 @@ class _Recording:
         first, exited = next(iter(self.epochs), EpochDone(0, {}, 0.0)), self.exited
         setup_seconds = self.seconds - sum(done.seconds for done in self.epochs)
         return DryRun(
-            first.values, first.seconds, setup_seconds, exited.error, exited.traceback, [*exited.unread]
+            first.values,
+            first.seconds,
+            setup_seconds,
+            exited.error,
+            exited.traceback,
+            [*exited.unread],
+            exited.how == "rejected",
         )
 
 

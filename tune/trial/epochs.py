@@ -1,5 +1,6 @@
 """The end of each epoch: ranks are merged, the checkpoint is written, the scheduler's decision is awaited."""
 
+import contextlib
 import copy
 import logging
 import math
@@ -10,6 +11,7 @@ from functools import cache
 from typing import Any, Literal
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from tune.protocol import Channel, EpochDone, Job, Warned
 from tune.storage.layout import TrialFolder
@@ -28,6 +30,10 @@ log = logging.getLogger("tune.trial")
 
 class Halted(BaseException):
     """Unwinds the trainable when the sweep ends early. Code after the loop must not take that for the end."""
+
+
+class Rejected(BaseException):
+    """Unwinds a trainable that refuses its configuration, past its own `except Exception`."""
 
 
 class NotKept(BaseException):
@@ -79,6 +85,16 @@ class Epochs:
         self._over = False
         self._at_break: tuple[_Part, Snapshot | Exception] | None = None
         self._began = time.monotonic()
+        # Objectives and constraints that were reported in set-up, such as a model's size.
+        self._constants: dict[str, float] = {}
+        self._stepped_in_setup = False
+        self._set_up = contextlib.ExitStack()
+
+    def watching_set_up(self) -> contextlib.ExitStack:
+        """Notices training that no epoch covers. The watch ends with the set-up."""
+        hook = register_optimizer_step_pre_hook(lambda *_: setattr(self, "_stepped_in_setup", True))
+        self._set_up.enter_context(hook)
+        return self._set_up
 
     @property
     def in_setup(self) -> bool:
@@ -117,6 +133,7 @@ class Epochs:
         if self._style is not None:
             raise RuntimeError("Call trial.epochs() once, and do not mix it with trial.end_epoch()")
         self._style = "loop"
+        self._set_up.close()
         self.checkpointer.restore_state()
         return iter(()) if self._job.evaluating else self._count()
 
@@ -124,7 +141,9 @@ class Epochs:
         self._on_set_up({})
         self.checkpointer.begin_training()
         self._check_variables()
-        self._show_unscored(step=self.current - 1)
+        early, names = self._show_unscored(step=self.current - 1), self._objective.names
+        if not early.keys() >= {*names}:  # else it is an evaluation of the untrained model
+            self._constants = {name: early[name] for name in names if name in early}
         self.own_seeds.settle()
         self._weights.restart()
         self._begin()
@@ -145,17 +164,26 @@ class Epochs:
         if self.in_setup and self._job.checkpoint and not self._job.evaluating:
             self._warn_of_resume("a loop on trial.end_epoch() cannot go on exactly where it was")
         self._style = "calls"
+        self._set_up.close()
         self.checkpointer.end_set_up()
         if self._over or self._job.evaluating:
             return False
         self._end(self._own_part(leaving=False))
         return not self._over
 
-    def finish(self) -> dict[str, float]:
-        """Settles what is open when the function has returned. An evaluation's result is returned."""
+    def finish(self, returned: object = None) -> dict[str, float]:
+        """Settles what is open when the function has `returned`. An evaluation's result is returned."""
         if self._job.evaluating:
             self.checkpointer.check_loaded()
             return means(self._dist_context.exchange(self._metrics.take()))
+        did_something = returned is not None or self._stepped_in_setup or bool(self._metrics)
+        is_first_try = self.in_setup and not self._job.recorded_epochs
+        if is_first_try and not any(self._dist_context.exchange(did_something)):
+            self._warn(
+                "A trainable that returns before it has trained or reported anything is taken to reject its "
+                "configuration. To say why, call trial.reject(reason)."
+            )
+            raise Rejected("the trainable returned before its first epoch")
         if self._at_break is not None:
             part, snapshot = self._at_break
             if isinstance(snapshot, Exception):
@@ -165,8 +193,8 @@ class Epochs:
             self._style != "calls" or any(self._dist_context.exchange(bool(self._metrics)))
         ):
             self._end(self._own_part(leaving=True))
-        if self._objective.metric in self._show_unscored(step=self.current):
-            self._warn(f"{self._objective.metric} was reported after the loop, where it is not scored.")
+        for name in self._show_unscored(step=self.current).keys() & self._objective.names:
+            self._warn(f"{name} was reported after the loop, where it is not scored.")
         self.steps.flush()
         return {}
 
@@ -251,6 +279,8 @@ class Epochs:
         """Sends the epoch to the driver. Returns whether the trial continues."""
         epoch, job, leaving = self.current, self._job, parts[0].leaving
         values, trained = means(part.sums for part in parts), parts[0].trained
+        self._constants = {name: value for name, value in self._constants.items() if name not in values}
+        values |= self._constants
         rung = self._running_score.add(epoch, values, trained)
         weights_finite = self._objective.divergence(values) is not None and self._weights_are_finite(values)
         diverged = self._objective.divergence(values, weights_finite) is not None

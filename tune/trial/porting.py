@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import re
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -56,13 +57,19 @@ class CommandError(RuntimeError):
         self.output, self.no_metric = output, no_metric
 
 
-def call(train: Callable[..., Any], params: Any, trial: Any) -> None:
+def call(train: Callable[..., Any], params: Any, trial: Any) -> Any:
     """A script's `sys.exit(0)` is a return."""
     try:
-        train(params, trial)
+        return train(params, trial)
     except SystemExit as leaving:
         if leaving.code not in (None, 0):
             raise
+    return None
+
+
+def is_pruned(error: BaseException) -> bool:
+    """Whether it is how an Optuna objective gives its trial up."""
+    return "optuna" in sys.modules and isinstance(error, sys.modules["optuna"].TrialPruned)
 
 
 def hint_for(error: str) -> str:

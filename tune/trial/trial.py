@@ -14,7 +14,7 @@ from tune.protocol import Job
 from tune.storage.layout import TrialFolder
 from tune.trial import arguments, sharding, wrapping
 from tune.trial.distributed import DistContext
-from tune.trial.epochs import Epochs
+from tune.trial.epochs import Epochs, Rejected
 from tune.trial.metrics import as_number, as_numbers
 
 _CHECKPOINT_NAME = re.compile(r"\w[\w.@=+-]{0,99}")
@@ -42,7 +42,7 @@ class Trial:
         self, job: Job, dist_context: DistContext, epochs: Epochs, params: Mapping[str, Any]
     ) -> None:
         self._job, self._dist_context, self._epochs, self._params = job, dist_context, epochs, params
-        self.number: int = job.number if job.repeats is None else job.repeats
+        self.number: int = job.number if job.rerun_of is None else job.rerun_of
         self.device: torch.device = dist_context.device
         self.rank: int = dist_context.rank
         self.world_size: int = dist_context.size
@@ -64,8 +64,13 @@ class Trial:
 
     @cached_property
     def seed(self) -> int:
-        """The seed that set-up runs under. `confirm` varies it."""
+        """The seed that set-up runs under. `repeats` and `confirm` vary it."""
         return self._job.seed
+
+    @cached_property
+    def repeat(self) -> int:
+        """Which of the configuration's `repeats` this training is, from 0. It can pick a fold."""
+        return self._job.repeat
 
     @property
     def epoch(self) -> int:
@@ -113,6 +118,14 @@ class Trial:
         """
         weight = None if weight is None else as_number(weight, "trial.report: weight")
         self._epochs.report(as_numbers(values, "trial.report"), weight)
+
+    def reject(self, reason: str = "") -> NoReturn:
+        """Ends the trial as `rejected`. That is no failure, and the sampler learns to stay away.
+
+        Args:
+            reason: Why this configuration is of no use, for the terminal, the report and MLflow.
+        """
+        raise Rejected(str(reason).strip() or "the trainable gave no reason")
 
     def log(self, values: Mapping[str, Any], step: int) -> None:
         """Logs metrics for one training step. They are shown but never scored, and only rank 0's count.

@@ -25,6 +25,9 @@ from tune.protocol import (
 
 # Lets the worker write where it hangs into the log before it is killed.
 _SECONDS_FOR_STACK_DUMP = 0.5
+# How long a trial that was stopped by request, or rejected by one rank, may take to leave its slot.
+SECONDS_TO_LEAVE = 10.0
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 @dataclass
@@ -35,6 +38,7 @@ class _Assignment:
     done: list[WorkerDone] = field(default_factory=list)
     awaits_decision: bool = False
     halted: bool = False
+    leave_by: float = math.inf
     did_last_epoch: bool = False
     # It has been told to end its loop, so its slot is about to be free.
     leaving: bool = False
@@ -78,6 +82,7 @@ class Dispatcher:
         self.on_epoch: Callable[[Job], bool] = lambda job: False
         self.error: Exception | None = None
         self._assignments: dict[int, _Assignment] = {}
+        self._next_look = 0.0
 
     @property
     def aborted(self) -> bool:
@@ -130,18 +135,26 @@ class Dispatcher:
                 self._deliver(assignment, message)
 
     def tick(self) -> None:
-        """Fits the pool to the work, and enforces the budgets and the time limits."""
+        """Takes requests, fits the pool to the work, and enforces the budgets and the time limits."""
         with self.guarded():
             if self.aborted:
                 return
+            # Once it is done, Tune may have been told so, and would run no more.
+            if time.monotonic() > self._next_look and not self.done:
+                self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+                self.controller.take_requests()
             controller, soon_free = self.controller, sum(one.leaving for one in self._assignments.values())
             self.pool.adjust(controller.num_ready(), soon_free, controller.fresh_workers_wanted())
-            for assignment in self._assignments.values():
+            for assignment in [*self._assignments.values()]:
                 number = assignment.job.number
-                if controller.stop_reason and not assignment.halted:
+                if (requested := controller.is_to_stop(number)) and assignment.leave_by == math.inf:
+                    assignment.leave_by = time.monotonic() + SECONDS_TO_LEAVE
+                if (controller.stop_reason or requested) and not assignment.halted:
                     assignment.halted = True
                     assignment.slot.send(Halt(number))
-                if time.monotonic() > assignment.deadline and not assignment.waits:
+                if time.monotonic() > assignment.leave_by:
+                    self._give_up(assignment)
+                elif time.monotonic() > assignment.deadline and not assignment.waits:
                     assignment.deadline, limit = math.inf, controller.config.limits.trial_time
                     late = WorkerLost(
                         f"it ran past limits.trial_time ({limit:g}s). Its log shows where", False
@@ -169,7 +182,12 @@ class Dispatcher:
             self._before_early_end()
             if self.aborted:
                 return
-        if isinstance(content, WorkerDone) and content.exited.error and slot.size > 1:
+        if (
+            isinstance(content, WorkerDone)
+            and not content.reusable
+            and content.exited.error
+            and slot.size > 1
+        ):
             content = slot.death() or content  # the error may be only the echo of another rank's death
         if isinstance(content, WorkerLost):
             del self._assignments[slot.number]
@@ -177,8 +195,11 @@ class Dispatcher:
             (self.controller.on_worker_lost if content.retry else self.controller.fail)(number, content.cause)
         elif isinstance(content, WorkerDone):
             assignment.done.append(content)
-            if content.exited.error or len(assignment.done) == slot.size:
+            rejected = content.exited.how == "rejected"
+            if (content.exited.error and not rejected) or len(assignment.done) == slot.size:
                 self._release(assignment)
+            elif rejected:  # the other ranks either do the same, or wait for this one in a collective
+                assignment.leave_by = min(assignment.leave_by, time.monotonic() + SECONDS_TO_LEAVE)
         elif isinstance(content, Transferring):
             (assignment.begin_wait if content.waiting else assignment.end_wait)()
         else:
@@ -190,11 +211,20 @@ class Dispatcher:
                 return
             self.decide(number)
 
+    def _give_up(self, assignment: _Assignment) -> None:
+        if any(rank.exited.how == "rejected" for rank in assignment.done):
+            self._release(assignment)
+        else:
+            assignment.leave_by = time.monotonic() + SECONDS_TO_LEAVE
+            # By way of the mailbox, so that it comes after the epochs that are already there.
+            lost = WorkerLost("it was stopped in the middle of an epoch", retry=True)
+            self.pool.post(FromSlot(assignment.slot.number, assignment.job.number, lost))
+
     def _release(self, assignment: _Assignment) -> None:
         slot, done = assignment.slot, assignment.done
         del self._assignments[slot.number]
         slot.busy = False
-        if not all(rank.reusable for rank in done):
+        if len(done) < slot.size or not all(rank.reusable for rank in done):
             slot.kill()
         self.controller.on_trial_exit(assignment.job.number, [rank.exited for rank in done])
         if not (self.controller.shortcuts.warm or slot.retired):

@@ -2,7 +2,8 @@
 
 A Tune trial is one of ours: its `config` is the parameters, and each epoch is a result. Tune's `Searcher`
 is the sweep's sampler, and its `TrialScheduler` the sweep's scheduler, both by way of the controller, which
-records their answers. Jobs that are no trial of the search, such as reruns, run beside Tune.
+records their answers. Jobs that are no trial of the search, such as reruns, run beside Tune, and so
+do a trial's repeats after the first.
 """
 
 import copy
@@ -43,6 +44,10 @@ class _Link:
     # Results that are on their way to Tune, and whether the last of them ends its trial.
     unread: int = 0
     ending: bool = False
+
+
+def _is_tunes(job: Job) -> bool:
+    return job.rerun_of is None and not job.repeat
 
 
 class Experiment:
@@ -117,7 +122,7 @@ class Experiment:
         return None
 
     def _on_start(self, job: Job) -> None:
-        if job.repeats is not None or job.number in self._ended:
+        if not _is_tunes(job) or job.number in self._ended:
             return
         if job.number in self._links:
             self._to_resume.append(self._links[job.number])
@@ -125,7 +130,7 @@ class Experiment:
             self._new.append(self._links.setdefault(job.number, _Link(job.number)))
 
     def _on_epoch(self, job: Job) -> bool:
-        link = self._links.get(job.number) if job.repeats is None else None
+        link = self._links.get(job.number) if _is_tunes(job) else None
         if link is None:
             return False
         trial = self._record.state.trials[job.number]

@@ -154,7 +154,7 @@ def _serve_trials(
             channel.send(
                 Warned(f"{name} has changed since this launch began. Trials keep its earlier version.")
             )
-        if exited.error and dist_context.size > 1:
+        if exited.error and exited.how != "rejected" and dist_context.size > 1:
             # The other ranks may be stuck in a collective, so nothing that could wait for them is safe.
             channel.send(WorkerDone(exited, reusable=False))
             continue

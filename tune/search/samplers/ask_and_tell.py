@@ -1,16 +1,20 @@
 """CMA-ES and any other Optuna sampler, by ask and tell. A resume asks for each recorded trial again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import optuna
 from optuna.samplers import BaseSampler
 
 from tune.config import SweepConfig
+from tune.scoring import Point
 from tune.search.samplers.base import Sampler
-from tune.search.samplers.optuna_history import below_the_worst, draw, located, new_study, quietly, seed_for
+from tune.search.samplers.optuna_history import allowed_near, draw, located, new_study, quietly, seed_for
+from tune.search.samplers.telling import Telling, is_usable, miss
 from tune.search.sweep_view import SweepView
-from tune.storage.state import SweepState, TrialState
+from tune.storage.record import objective_of
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 
 
 def cma_es(config: SweepConfig) -> "AskAndTellSampler":
@@ -37,10 +41,10 @@ class AskAndTellSampler(Sampler):
         self._open: dict[int, optuna.Trial] = {}
         self._admitted = 0
         self._suggested: dict[int, tuple[optuna.Trial, dict[str, Any]]] = {}
-        self._scores: list[float] = []
+        self._telling = Telling(objective_of(config))
         self._told = 0
 
-    def candidates(self, sweep: SweepView) -> list[dict[str, Any]]:
+    def candidates(self, sweep: SweepView) -> Iterable[dict[str, Any]]:
         state, number = sweep.state, len(sweep.trials)
         with quietly():
             for trial in state.trials[self._admitted :]:
@@ -49,10 +53,10 @@ class AskAndTellSampler(Sampler):
             self._admitted = len(state.trials)
             self._tell_results(state)
             params = self._ask(number)
-        return [] if params is None else [params]
+        return [] if params is None else allowed_near(self._config, params, number)
 
     def _ask(self, number: int) -> dict[str, Any] | None:
-        if self._random_trials is not None and (not self._scores or self._told < self._random_trials):
+        if self._random_trials is not None and (not self._telling or self._told < self._random_trials):
             return None
         self._study.sampler = self._sampler_for(number)
         asked = self._study.ask()
@@ -68,7 +72,7 @@ class AskAndTellSampler(Sampler):
             return
         if asked is not None:
             # The study gets the recorded parameters, just as it would after a resume.
-            self._study.tell(asked, state=optuna.trial.TrialState.FAIL)
+            self._pass_over(asked, params)
         if place := located(self._config, trial):
             self._study.enqueue_trial(place[0])
             self._open[trial.number] = self._study.ask(place[1])
@@ -78,15 +82,25 @@ class AskAndTellSampler(Sampler):
         results = {
             trial.number: _first_result(trial) for trial in trials if trial.finished or trial.paused_at
         }
-        for number, score in sorted(results.items(), key=lambda result: result[1] is None):
-            if score is not None:
-                self._scores.append(score)
-            if self._scores:
-                value = below_the_worst(self._scores, state) if score is None else score
-                self._study.tell(self._open.pop(number), value)
+        for number, point in sorted(results.items(), key=lambda result: not is_usable(result[1])):
+            self._telling.see(point)
+            if self._telling:
+                self._tell(self._open.pop(number), point)
                 self._told += 1
 
+    def _pass_over(self, asked: optuna.Trial, params: dict[str, Any] | None) -> None:
+        """A suggestion that breaks a rule counts as the worst, so that the sampler moves away from it."""
+        if params is not None and self._telling and self._config.rules.broken_by(params):
+            self._tell(asked, None)
+        else:
+            self._study.tell(asked, state=optuna.trial.TrialState.FAIL)
 
-def _first_result(trial: TrialState) -> float | None:
-    """The score with which it first left its slot. A generation cannot wait for promotions."""
-    return trial.running_score.rung_scores[trial.paused_at[0]] if trial.paused_at else trial.score
+    def _tell(self, asked: optuna.Trial, point: Point | None) -> None:
+        if self._config.constraints:  # for the samplers that have a use of their own for them
+            asked.set_constraint("miss", miss(point))
+        self._study.tell(asked, self._telling.scores(point))
+
+
+def _first_result(trial: TrialState) -> Point | None:
+    """The result with which it first left its slot. A generation cannot wait for promotions."""
+    return trial.rung_points.get(trial.paused_at[0], trial.point) if trial.paused_at else trial.point

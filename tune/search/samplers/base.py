@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tune.search.sweep_view import SweepView
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 Params = dict[str, Any]
 
@@ -27,7 +27,8 @@ class Sampler:
     def suggest(self, sweep: SweepView) -> Params | None:
         """Returns the next trial's parameters, or None if there is nothing left to try.
 
-        Parameters that it leaves out get their defaults. It is asked again if they have been tried.
+        Parameters that it leaves out get their defaults. It is asked again if they have been tried,
+        or break a rule.
 
         Args:
             sweep: All trials so far, and the metric.
@@ -35,7 +36,7 @@ class Sampler:
         raise NotImplementedError("a Sampler needs the method suggest(self, sweep)")
 
     def on_trial_end(self, trial: TrialState, sweep: SweepView) -> None:
-        """Hears that a trial has completed, been stopped, diverged or failed."""
+        """Hears that a trial has ended for good."""
 
     def candidates(self, sweep: SweepView) -> Iterable[Params]:
         """The next trial takes the first of these that is new. If none is, it is drawn at random."""

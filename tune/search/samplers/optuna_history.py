@@ -14,9 +14,11 @@ from optuna.trial import TrialState as OptunaState
 from tune.config import SweepConfig
 from tune.search.samplers.base import Sampler
 from tune.search.samplers.prior import draw_from_prior
+from tune.search.samplers.telling import Telling, is_usable
 from tune.search.sweep_view import SweepView
 from tune.space import Axis
-from tune.storage.state import SweepState, TrialState
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 
 _RANDOM_TRIALS = 10
 
@@ -54,10 +56,9 @@ def seed_for(config: SweepConfig, number: int) -> int:
     return random.Random(f"{config.seed}/{number}").getrandbits(32)
 
 
-def below_the_worst(scores: list[float], state: SweepState) -> float:
-    """The score that a trial which diverged or failed is given."""
-    best, worst = min(scores, key=state.objective.cost), max(scores, key=state.objective.cost)
-    return worst + (worst - best) / 10
+def allowed_near(config: SweepConfig, params: dict[str, Any], number: int) -> Iterator[dict[str, Any]]:
+    """Asking again would cost a model's fit each time, and may well give the same."""
+    return config.rules.near(params, random.Random(f"near/{config.seed}/{number}"))
 
 
 @contextmanager
@@ -72,10 +73,10 @@ def quietly() -> Iterator[None]:
 
 
 def new_study(config: SweepConfig, **parts: Any) -> optuna.Study:
+    modes = [config.mode, *config.other_objectives.values()]
+    parts["directions"] = [f"{mode}imize" for mode in modes]
     with quietly():
-        return optuna.create_study(
-            study_name=config.name, direction="minimize" if config.mode == "min" else "maximize", **parts
-        )
+        return optuna.create_study(study_name=config.name, **parts)
 
 
 class _WithHistory(optuna.storages.InMemoryStorage):
@@ -106,28 +107,28 @@ class OptunaSampler(Sampler):
         history = self._history(state)
         told = [trial for trial in history if trial.state.is_finished()]
         # Optuna's own first draws would ignore the weights of choices.
-        if len(told) < self._options["n_startup_trials"] or all(trial.value is None for trial in told):
+        if len(told) < self._options["n_startup_trials"] or all(trial.values is None for trial in told):
             return draw_from_prior(self._config, state, number) if self._with_prior else []
         kind = optuna.samplers.TPESampler if self._type == "tpe" else optuna.samplers.GPSampler
         with quietly():
             sampler = kind(seed=seed_for(self._config, number), **self._options)
             study = new_study(self._config, storage=_WithHistory(history), sampler=sampler)
-            return [draw(self._config, study.ask())]
+            return allowed_near(self._config, draw(self._config, study.ask()), number)
 
     def _history(self, state: SweepState) -> list[FrozenTrial]:
         for trial in state.trials[len(self._known) :]:
             self._known[trial.number] = self._freeze(trial)
         pairs = [(state.trials[number], frozen) for number, frozen in self._known.items() if frozen]
-        scores = [trial.score for trial, _ in pairs if trial.score is not None]
+        objective = state.objective
+        telling = Telling(objective, (trial.point for trial, _ in pairs))
+        prunes = self._type == "tpe" and not (objective.others or objective.constraints)
         for trial, frozen in pairs:
-            if trial.score is not None:
+            if trial.finished and trial.point is None and prunes:
+                # Pruned with no curve ranks last, so TPE avoids what diverges, fails or is rejected.
+                frozen.state, frozen.values = OptunaState.PRUNED, None
+            elif is_usable(trial.point) or (trial.finished and telling):
                 # Also for a trial that was stopped or waits: GP learns nothing from a pruned one.
-                frozen.state, frozen.value = OptunaState.COMPLETE, trial.score
-            elif trial.finished and self._type == "tpe":
-                # Pruned with no curve ranks last, so TPE avoids what diverges or fails.
-                frozen.state, frozen.value = OptunaState.PRUNED, None
-            elif trial.finished and scores:
-                frozen.state, frozen.value = OptunaState.COMPLETE, below_the_worst(scores, state)
+                frozen.state, frozen.values = OptunaState.COMPLETE, telling.scores(trial.point)
         return [frozen for _, frozen in pairs]
 
     def _freeze(self, trial: TrialState) -> FrozenTrial | None:

@@ -16,12 +16,14 @@ from tune.config.first_trials import nest
 from tune.search.outcome import tune_result
 from tune.search.proposer import first_trials, identity
 from tune.search.samplers.base import NoMoreTrials, NotYet, Params, Sampler
+from tune.search.samplers.telling import Telling
 from tune.search.sweep_view import SweepView
 from tune.space import SearchSpace
 from tune.space.scales import LogNormal
 from tune.space.tree import Choice, Distribution, Fixed, Range
 from tune.space.values import flatten, is_number, same
-from tune.storage.state import SweepState, TrialState
+from tune.storage.state import SweepState
+from tune.storage.trials import TrialState
 
 
 class TuneSpace:
@@ -120,6 +122,7 @@ class TuneSampler(Sampler):
         # For each trial whose end the searcher has not heard: its id there, and the epochs that it has heard.
         self._open: dict[int, tuple[str | None, int]] = {}
         self._admitted = 0
+        self._telling = Telling(state.objective)
         self._catch_up(state)
 
     def candidates(self, sweep: SweepView) -> Iterator[Params]:
@@ -181,10 +184,14 @@ class TuneSampler(Sampler):
                 self._tell_end(trial, trial_id)
 
     def _tell_end(self, trial: TrialState, trial_id: str | None) -> None:
-        if trial_id and trial.score is None:
+        self._telling.see(trial.point)
+        is_error = trial.status in ("diverged", "failed") or not self._telling
+        score = None if is_error else self._telling.scores(trial.point)[0]
+        if trial_id and score is None:
             self._searcher.on_trial_complete(trial_id, error=True)
         elif trial_id:
-            self._searcher.on_trial_complete(trial_id, tune_result(trial) | {self._metric: trial.score})
-        elif trial.score is not None and (point := self._space.point(trial.params)):
+            result = tune_result(trial) if trial.epochs else {}
+            self._searcher.on_trial_complete(trial_id, result | {self._metric: score})
+        elif score is not None and (point := self._space.point(trial.params)):
             with contextlib.suppress(NotImplementedError):
-                self._searcher.add_evaluated_point(point, trial.score)
+                self._searcher.add_evaluated_point(point, score)

@@ -1,6 +1,7 @@
 """The samplers that learn nothing: random and quasi-random."""
 
 import random
+from itertools import islice
 from typing import Any
 
 from tune.config import SweepConfig
@@ -25,13 +26,16 @@ class QuasiRandomSampler(Sampler):
         options = config.sampler.options
         sequence = qmc.Halton if options.get("qmc_type") == "halton" else qmc.Sobol
         seed = random.Random(config.seed).getrandbits(32)
-        self._engine = sequence(
-            max(1, len(self._params.axes)), scramble=options.get("scramble", True), rng=seed
-        )
+        axes = self._params.axes
+        engine = sequence(max(1, len(axes)), scramble=options.get("scramble", True), rng=seed)
+
+        def next_point() -> dict[str, Any]:
+            quantiles = dict(zip(axes, engine.random(1)[0].tolist(), strict=False))
+            return self._params.draw(lambda axis: axis.at(quantiles[axis]))
+
+        self._sequence, self._points = config.rules.among(iter(next_point, None)), list[dict[str, Any]]()
 
     def candidates(self, sweep: SweepView) -> list[dict[str, Any]]:
-        state, number = sweep.state, len(sweep.trials)
-        index = sum(trial.origin == "sampled" for trial in state.trials[:number])
-        engine = self._engine.reset().fast_forward(index) if index else self._engine.reset()
-        quantiles = dict(zip(self._params.axes, engine.random(1)[0].tolist(), strict=False))
-        return [self._params.draw(lambda axis: axis.at(quantiles[axis]))]
+        index = sum(trial.origin == "sampled" for trial in sweep.trials)
+        self._points += islice(self._sequence, max(0, index + 1 - len(self._points)))
+        return self._points[index : index + 1]

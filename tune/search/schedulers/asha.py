@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from tune.config.settings import Asha
 from tune.protocol import Decision
-from tune.search.outcome import below_cutoff
+from tune.search.outcome import behind, rung_name
 from tune.search.schedulers.base import Scheduler
 from tune.search.sweep_view import SweepView
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 
 class AshaScheduler(Scheduler):
@@ -23,27 +23,46 @@ class AshaScheduler(Scheduler):
         self._settings = settings
 
     def on_epoch(self, trial: TrialState, sweep: SweepView) -> Decision:
-        rung, score = trial.at_rung
-        rivals = sweep.state.rung_costs[rung]
-        share, can_pause = len(rivals) / self._settings.factor, self._settings.promote and trial.can_pause
-        if not can_pause:
-            places = max(1, math.floor(share))  # it gets no second chance, so a rung's best always passes
-        else:
-            # Rounding up at the end takes the best to the last epoch.
-            places = math.ceil(share) if sweep.no_more_trials else math.floor(share)
-        cutoff = sweep.cost(rivals[max(1, places) - 1])
+        rung, point = trial.at_rung
+        rivals, places = sweep.state.rung_points[rung], self._places(trial, sweep)
+        last_in, _ = rivals[max(1, places) - 1]
+        cutoff = sweep.cost(last_in.costs[0])
         # A tie continues: many metrics are flat at first, and say nothing yet.
-        if places and sweep.cost(score) <= sweep.cost(cutoff):
+        if places and point <= last_in:
             return Decision("continue", cutoff=cutoff)
-        return Decision("pause" if can_pause else "stop", below_cutoff(score, rung, cutoff), cutoff)
+        return self._hold_back(trial, behind(trial, last_in, rung_name(trial), "cut-off"), cutoff)
 
     def review(self, paused: Sequence[TrialState], sweep: SweepView) -> Iterator[tuple[TrialState, Decision]]:
         """From the highest rung down, and the best first. Only `pool` trials stay paused at each rung."""
         staying: Counter[int] = Counter()
-        for trial in sorted(paused, key=lambda trial: (-trial.at_rung[0], sweep.cost(trial.at_rung[1]))):
+        for trial in sorted(paused, key=lambda trial: (-trial.at_rung[0], self._rank(trial, sweep))):
             decision, rung = self.on_epoch(trial, sweep), trial.at_rung[0]
-            if decision.action == "pause":
+            if decision.action == "pause" and not self._may_always_wait(trial, sweep):
                 staying[rung] += 1
                 if staying[rung] > self._settings.pool:
                     decision = replace(decision, action="stop")
             yield trial, decision
+
+    def _places(self, trial: TrialState, sweep: SweepView) -> int:
+        """How many of those at the trial's rung may go on."""
+        factor, rivals = self._settings.factor, len(sweep.state.rung_points[trial.at_rung[0]])
+        if not self._can_pause(trial):
+            places = max(1, rivals // factor)  # it gets no second chance, so a rung's best always passes
+        elif sweep.no_more_trials:
+            places = math.ceil(rivals / factor)  # which takes the best to the last epoch
+        else:
+            return rivals // factor
+        # A mean is of use only beside other means, so several trials get all their repeats.
+        return max(places, min(factor, rivals)) if trial.between_repeats else places
+
+    def _can_pause(self, trial: TrialState) -> bool:
+        return self._settings.promote and trial.can_pause
+
+    def _hold_back(self, trial: TrialState, reason: str, cutoff: float | None = None) -> Decision:
+        return Decision("pause" if self._can_pause(trial) else "stop", reason, cutoff)
+
+    def _rank(self, trial: TrialState, sweep: SweepView) -> tuple[object, ...]:
+        return trial.at_rung[1]
+
+    def _may_always_wait(self, trial: TrialState, sweep: SweepView) -> bool:
+        return False

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tune.protocol import CONTINUE, Decision
 from tune.search.sweep_view import SweepView
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 
 class Scheduler:
@@ -35,4 +35,4 @@ class Scheduler:
         return [(trial, CONTINUE) for trial in paused if sweep.no_more_trials]
 
     def on_trial_end(self, trial: TrialState, sweep: SweepView) -> None:
-        """Hears that a trial has completed, been stopped, diverged or failed."""
+        """Hears that a trial has ended for good."""

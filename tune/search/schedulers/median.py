@@ -1,12 +1,12 @@
 """The median stopping rule: a trial stops when its score so far is worse than most others' at that epoch."""
 
-from statistics import median
-
 from tune.config.settings import Median
 from tune.protocol import CONTINUE, Decision
+from tune.scoring import mean_point
+from tune.search.outcome import behind, rung_name
 from tune.search.schedulers.base import Scheduler
 from tune.search.sweep_view import SweepView
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 
 class MedianScheduler(Scheduler):
@@ -16,10 +16,14 @@ class MedianScheduler(Scheduler):
         self._settings = settings
 
     def on_epoch(self, trial: TrialState, sweep: SweepView) -> Decision:
-        epoch, score = trial.at_rung
-        others = [*sweep.state.rung_costs[epoch]]
-        others.remove(sweep.cost(score))
-        if len(others) < self._settings.min_trials or sweep.cost(score) <= median(others):
+        rung, point = trial.at_rung
+        others = [other for other, number in sweep.state.rung_points[rung] if number != trial.number]
+        if len(others) < self._settings.min_trials:
             return CONTINUE
-        cutoff = sweep.cost(median(others))
-        return Decision("stop", f"{score:.4g} at epoch {epoch}, median {cutoff:.4g}", cutoff)
+        lower, upper = others[(len(others) - 1) // 2], others[len(others) // 2]
+        # Between a result that meets the constraints and one that does not, no score lies.
+        middle = mean_point([lower, upper]) if lower.violation == upper.violation else upper
+        if point <= middle:
+            return CONTINUE
+        where = rung_name(trial) if trial.between_repeats else f"at epoch {rung}"
+        return Decision("stop", behind(trial, middle, where, "median"), sweep.cost(middle.costs[0]))

@@ -18,7 +18,7 @@ from tune.protocol import CONTINUE, Decision
 from tune.search.outcome import tune_result
 from tune.search.schedulers.base import Scheduler
 from tune.search.sweep_view import SweepView
-from tune.storage.state import TrialState
+from tune.storage.trials import TrialState
 
 # They save, copy, resize or stop other trials, through the private methods of Tune's controller.
 UNSUPPORTED = (
@@ -102,7 +102,7 @@ class TuneScheduler(Scheduler):
         known = self._known(trial)
         if known.is_finished():
             return
-        if trial.status == "completed" and known.last_result.get("training_iteration") != trial.epoch:
+        if trial.training.complete and known.last_result.get("training_iteration") != trial.epoch:
             self._tell_result(known, trial)  # nothing is decided after the last epoch, but it is a result
         self._finish(known, failed=trial.score is None)
 

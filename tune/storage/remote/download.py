@@ -3,10 +3,13 @@
 import contextlib
 import math
 import os
+import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tune.errors import InputError
+from tune.storage.header import Header, read_header
 from tune.storage.layout import SweepFolder
 from tune.storage.locks import holding, is_held
 from tune.storage.remote.lease import claims_folder, is_claimed
@@ -16,6 +19,7 @@ from tune.system.files import replacing, versions_in
 
 _TRIES = 5
 _TRANSFERS = 16
+SECONDS_BETWEEN_LOOKS = 5.0
 
 
 def segments_folder(folder: Path) -> Path:
@@ -47,6 +51,11 @@ def prepare_for_reading(place: str | Path) -> tuple[Path, bool]:
         raise InputError(str(error)) from None
 
 
+def sweeps_under(root: Path, depth: int) -> list[tuple[Path, Header]]:
+    """A damaged one is an error, since passing over it would quietly make another sweep the last."""
+    return [(path.parent, read_header(SweepFolder(path.parent))) for path in headers_under(root, depth)]
+
+
 def headers_under(root: Path, depth: int) -> list[Path]:
     """The `sweep.json` of each folder that lies `depth` levels down."""
     if uri_of(root) is None:
@@ -64,6 +73,25 @@ def headers_under(root: Path, depth: int) -> list[Path]:
     except StoreError as error:
         raise InputError(f"output: {error}") from None
     return headers
+
+
+@contextlib.contextmanager
+def fetching_requests(store: Store) -> Iterator[None]:
+    """Downloads what `tune.steer` leaves in the bucket, on a thread, for the driver to find in its copy."""
+    over, fetched = threading.Event(), set[Path]()
+
+    def look() -> None:
+        while not over.wait(SECONDS_BETWEEN_LOOKS):
+            with contextlib.suppress(StoreError, OSError):  # the next upload will tell
+                for path in sorted(store.files(SweepFolder(store.root).requests).keys() - fetched):
+                    store.download(path)
+                    fetched.add(path)
+
+    threading.Thread(target=look, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
 
 
 def fetch(store: Store) -> tuple[list[Path], list[Path]]:

@@ -10,6 +10,7 @@ from tune.storage.layout import SweepFolder
 from tune.storage.locks import holding
 from tune.storage.record import Record
 from tune.storage.recorder import Recorder
+from tune.storage.remote.download import fetching_requests
 from tune.storage.remote.lease import Lease
 from tune.storage.remote.paths import uri_of
 from tune.storage.remote.staging import Staging
@@ -57,9 +58,9 @@ class BucketRecorder(Recorder):
     def _stage_needs(self, event: Event, staging: Staging) -> None:
         folder = self.record.folder
         if isinstance(event, Started):
-            staging.withdraw(folder.trial(event.number))
+            staging.withdraw(folder.trial(event.number).repeat(event.repeat))
         elif isinstance(event, Trained):
-            trial = folder.trial(event.number)
+            trial = folder.trial(event.number).repeat(event.repeat)
             if event.checkpoint:
                 staging.sync(folder.frozen)
                 staging.add([trial.frozen_list, trial.epoch_checkpoint(event.epoch)])
@@ -70,12 +71,12 @@ class BucketRecorder(Recorder):
         if isinstance(event, Launched | Closed):
             self._stage_all(staging)
         elif isinstance(event, Trained):
-            staging.drop_missing(folder.trial(event.number).working_checkpoints)
+            staging.drop_missing(folder.trial(event.number).repeat(event.repeat).working_checkpoints)
         elif isinstance(event, Ended):
-            trial = folder.trial(event.number)
-            for name, epoch in state.trials[event.number].checkpoint_epochs.items():
+            trial = self.record.folder_of(state.trials[event.number])
+            for name, epoch in state.trials[event.number].training.checkpoint_epochs.items():
                 staging.add([trial.checkpoint(name)], numbered=trial.epoch_checkpoint(epoch))
-            staging.sync(trial.path)
+            staging.sync(folder.trial(event.number).path)
             staging.add([folder.mlflow_runs])
             for displaced in self._displaced():
                 staging.drop_missing(folder.trial(displaced.number).path)
@@ -106,6 +107,7 @@ def driving(folder: SweepFolder, new: bool = False) -> Iterator[RecorderMaker]:
                 held.enter_context(holding(folder.lock("driver"), patience=2))
                 store = Store(folder.path)
                 uploader = held.enter_context(Uploader(store, held.enter_context(Lease(store)), new))
+                held.enter_context(fetching_requests(store))
         except StoreError as error:
             raise InputError(
                 f"output: {error}\n  Check the bucket's name, and this machine's credentials."

@@ -127,6 +127,8 @@ class Uploader:
             # The reruns' journal is an ordinary file, which must follow theirs.
             return path.is_relative_to(SweepFolder(folder.reruns).trials)
         trial = TrialFolder(folder.trials / path.relative_to(folder.trials).parts[0])
+        if path.is_relative_to(trial.repeats):
+            trial = TrialFolder(trial.repeats / path.relative_to(trial.repeats).parts[0])
         return path == trial.frozen_list or path.is_relative_to(trial.files)
 
     def _append(self, batch: Batch) -> None:

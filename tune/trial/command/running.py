@@ -65,6 +65,7 @@ def _words(command: Command, params: dict[str, Any], trial: Trial, scratch: Path
         "epochs": trial.max_epochs,
         "trial.seed": trial.seed,
         "trial.number": trial.number,
+        "trial.repeat": trial.repeat,
     }
     if uses(command.words, "trial.folder"):
         values["trial.folder"] = trial.folder
@@ -95,6 +96,8 @@ def _report(evaluations: Iterator[Evaluation], trial: Trial, job: Job) -> None:
     """Returns when the command has ended, or is to be ended."""
     assert job.command is not None
     metric, first, count = trial.metric, None, -job.command.skip
+    # Objectives and constraints that have been printed only once, such as a model's size.
+    once: dict[str, float] = {}
     for evaluation in evaluations:
         count += 1
         line = evaluation.lines[metric][:_SHOWN_CHARACTERS]
@@ -127,8 +130,19 @@ def _report(evaluations: Iterator[Evaluation], trial: Trial, job: Job) -> None:
                 f"{metric} is read from two kinds of line, {forms}, and each ends an epoch. If only one "
                 "should, give read a pattern for it.",
             )
+        if count == 1:
+            others = (name for name in job.running_score.objective.names if name in evaluation.lines)
+            once = {
+                n: evaluation.values[n] for n in others if evaluation.lines[n] != evaluation.lines[metric]
+            }
+        else:
+            once = {name: value for name, value in once.items() if name not in evaluation.values}
+            for name in once:
+                warn(
+                    trial, f"{name} was printed only before the first {metric}, so it counts for each epoch."
+                )
         if trial.rank == 0:
-            trial.report(evaluation.values)
+            trial.report(evaluation.values | once)
         is_complete = count == trial.max_epochs and math.isfinite(evaluation.values[metric])
         if not trial.end_epoch() and not is_complete:
             return

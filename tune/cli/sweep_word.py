@@ -1,0 +1,26 @@
+"""`sweep=last`, for every command that reads a sweep."""
+
+import sys
+
+from tune.errors import InputError
+from tune.reporting import formatting
+from tune.storage.remote.download import sweeps_under
+from tune.storage.remote.paths import local_path, uri_of
+
+
+def sweep_folder(word: str, output: str | None = None) -> str:
+    """`last` is the sweep that was launched last, or else the last run of `tune.train`."""
+    if word != "last":
+        return word
+    root = local_path(output or "sweeps")
+    found = [
+        (header.kind == "sweep", header.launches[-1].time, path) for path, header in sweeps_under(root, 2)
+    ]
+    if not found:
+        raise InputError(
+            f"sweep=last: there is no sweep in {formatting.path(root)}.\n"
+            "  Write sweep=FOLDER, or output=ROOT if the space has another output."
+        )
+    newest = max(found)[-1]
+    print(f"sweep=last is {formatting.harmless(formatting.path(newest))}", file=sys.stderr)
+    return uri_of(newest) or str(newest)

@@ -9,6 +9,7 @@ each of its trials trains to the end. Ours are whole sweeps, with the epochs tha
 import sys
 import warnings
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -31,7 +32,7 @@ from tune.executors.simulated import SimulatedExecutor, controller_in_memory
 from tune.protocol import Job
 
 PEER_TRIALS, OUR_TRIALS, TARGET = 60, (15, 30, 60, 120, 240), 0.5
-PEERS = {
+PEERS: dict[str, Callable[..., optuna.samplers.BaseSampler]] = {
     "TPE": optuna.samplers.TPESampler,
     "GP": optuna.samplers.GPSampler,
     # Its default population, 50, would leave it at random for most of this budget.

@@ -40,9 +40,9 @@ def sweep(task: Task, run: int, trials: int, repeats: int) -> tuple[float, float
 
 
 def compare(task: Task, run: int, trials: int) -> list[float]:
-    repeated = single = sweep(task, run, trials, REPEATS)
+    repeated = sweep(task, run, trials, REPEATS)
     # The cost of a number of trials is known only afterwards, so close in on it.
-    tried, most = {}, len(task.positions)
+    tried, most = dict[int, tuple[float, float, float]](), len(task.positions)
     for _ in range(4):
         single = tried[trials] = tried.get(trials) or sweep(task, run, trials, 1)
         trials = max(1, min(most, round(trials * repeated[0] / single[0])))

@@ -41,6 +41,7 @@ def space_in(folder, **settings):
 def simulate(
     folder, curve, *, resume=None, crash_after=None, retry_failed=False, warn=lambda text: None,
     resumable=False, slots=1, listener=lambda record, event: None, after_write=lambda recorder: None,
+    by_job=False,
     **settings,
 ):  # fmt: skip
     """The real controller, sampler and record, with `curve(params, epoch)` for a worker.
@@ -48,6 +49,7 @@ def simulate(
     `curve` gives the score, a dict of values, or None. A checkpoint holds its trial's number and epoch.
     With `crash_after`, the driver dies when that many events are in the journal, before their effects.
     `resumable` checkpoints let trials wait for a promotion. Several `slots` take turns in a seeded order.
+    With `by_job`, the curve gets the job in place of its parameters.
     """
     with open_sweep(Request("sweep", space_in(folder, **settings), resume=resume)) as handle:
         journal, append = handle.record.journal, handle.record.journal.append
@@ -69,7 +71,9 @@ def simulate(
 
         recorder.write = write_and_tell
         controller = Controller(recorder, JobSettings(Path.cwd()), warn, retry_failed)
-        executor = SimulatedExecutor(lambda job, epoch: curve(job.params, epoch), slots, resumable, True)
+        executor = SimulatedExecutor(
+            curve if by_job else lambda job, epoch: curve(job.params, epoch), slots, resumable, True
+        )
         try:
             controller.algorithms.load_plugins()
             handle.commit()

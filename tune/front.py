@@ -37,11 +37,11 @@ def front_of(points: Mapping[int, Point]) -> list[int]:
 def spread(layer: Sequence[int], points: Mapping[int, Point], count: int) -> list[int]:
     """Up to `count` of a sorted layer: its first, and then each time the farthest from those taken.
 
-    Distances are measured in ranks, so that neither units nor outliers matter.
+    Distances are measured in ranks among all `points`, so that neither units nor outliers matter.
     """
     if len(layer) <= count:
         return [*layer]
-    columns = [sorted(column) for column in zip(*(points[number].costs for number in layer), strict=True)]
+    columns = [sorted(column) for column in zip(*(point.costs for point in points.values()), strict=True)]
     places = {number: [*map(bisect_left, columns, points[number].costs)] for number in layer}
     distances, taken = dict.fromkeys(layer, math.inf), list[int]()
     while len(taken) < count:

@@ -180,6 +180,9 @@ def test_from_the_laptop_a_sweep_outlives_the_connection_and_a_host(lab):
     since_the_crash = log_of(project, lost).partition("held early")[2]
     assert re.findall(r"from epoch (\d+)", since_the_crash)[0] == "2"
 
+    steered = lab.laptop.run(printed("Steer", first.output) + " 'add={width: 33}'")
+    assert "The sweep has recorded that." in steered and journal(project, "steered")
+
     stopped = lab.laptop.run(printed("Stop", first.output))
     attached.finish(143)
     assert summary(project)["status"] == "interrupted" and "SIGTERM received" not in stopped
@@ -189,7 +192,8 @@ def test_from_the_laptop_a_sweep_outlives_the_connection_and_a_host(lab):
 
     result = summary(project)
     assert {trial["status"] for trial in result["trials"]} <= {"completed", "stopped", "diverged"}
-    assert f"Best of 24: trial {result['best']['number']}" in ending and result["best"]["score"] > 0.95
+    assert len([trial for trial in journal(project, "proposed") if trial["origin"] == "added"]) == 1
+    assert f"Best of 25: trial {result['best']['number']}" in ending and result["best"]["score"] > 0.95
     assert all("edited since ray up" in log_of(project, number) for number in range(24))
 
     assert printed("Browse", ending)
@@ -228,4 +232,4 @@ def test_ray_down_leaves_nothing_running_and_deletes_no_result(lab):
     assert results and all(path.exists() for path in results)
     refusal = lab.laptop.run("cd clone; python -m tune.sweep space=lr.yaml cluster=cluster.yaml", code=1)
     assert "Start it with: ray up cluster.yaml" in refusal and "Traceback" not in refusal
-    assert "Best of 24" in lab.laptop.run("cd clone; python -m tune.remote cluster=cluster.yaml fetch=last")
+    assert "Best of 25" in lab.laptop.run("cd clone; python -m tune.remote cluster=cluster.yaml fetch=last")

@@ -24,7 +24,7 @@ from tune.reporting.view import View
 from tune.storage.events import Launched, Proposed, Started, Trained
 from tune.storage.frozen import needed_by
 from tune.storage.record import Record
-from tune.storage.remote import lease
+from tune.storage.remote import download, lease
 from tune.storage.remote.paths import local_path, uri_of
 from tune.storage.remote.store import Store, StoreError
 from tune.storage.reruns import Reruns
@@ -373,3 +373,29 @@ def test_a_uri_that_names_no_bucket_is_refused(output, move):
     with pytest.raises(tune.InputError, match="write") as refusal:
         simulate(output, curve)
     assert "hunter2" not in str(refusal.value)
+
+
+@slow
+def test_a_sweep_is_steered_from_another_machine_and_keeps_each_repeats_checkpoint(
+    s3, bucket, move, here, monkeypatch
+):
+    monkeypatch.setattr(download, "SECONDS_BETWEEN_LOOKS", 0.1)
+    settings, elsewhere = {"trials": 1, "repeats": 2, "asha": False, "checkpoints": {"keep": 1}}, []
+
+    def train(params, epoch):
+        if not elsewhere:
+            words = ["sweep=last", f"output={bucket}", "trials=2"]
+            elsewhere.append(Command("steer", *words, cwd=here, env={"XDG_CACHE_HOME": str(here / "other")}))
+            wait_for(lambda: [*local_path(bucket).glob("*/*/.requests/*.jsonl")])
+        return params["x"]
+
+    uri = uri_of(simulate(bucket, train, **settings).folder.path)
+    assert "Set trials to 2." in elsewhere[0].finish().output
+    Command(
+        "steer", f"sweep={uri}", "add={x: 2}", cwd=here, env={"XDG_CACHE_HOME": str(here / "other")}
+    ).finish()
+    move()
+    record = simulate(bucket, train, resume="last", **settings)
+    assert [trial.origin for trial in record.state.trials] == ["sampled", "sampled", "added"]
+    kept = {name for name in stored(s3, uri) if name.endswith(".pt") or "requests" in name}
+    assert kept == {"trials/0002/best.pt", "trials/0002/repeats/1/best.pt"}

@@ -8,6 +8,7 @@ from mlflow import MlflowClient
 
 from tests.sweeps import simulate
 from tune import InputError
+from tune.executors.simulated import Reject
 from tune.storage.events import Launched
 from tune.storage.steps import StepWriter
 from tune.tracking.mirror import Mirror
@@ -161,3 +162,34 @@ def test_a_deleted_experiment_is_refused_with_a_way_out(store):
     client.delete_experiment(client.create_experiment("test"))
     with pytest.raises(InputError, match=r"(?s)test was deleted.*mlflow.experiment=NEW_NAME"):
         Store(store, "test").open()
+
+
+def test_the_front_the_repeats_and_the_trials_that_cannot_win(tmp_path, store):
+    def values(job, epoch):
+        x = job.params["x"]
+        if x == 0:
+            raise Reject("too small")
+        return {
+            "acc": [0, 1, 5, 3, 9, 6][x] + job.repeat - abs(epoch - 2),
+            "size": x + epoch,
+            "ms": float(x == 4),
+        }
+
+    settings = {
+        "objectives": {"acc": "max", "size": "min"},
+        "metric": "acc",
+        "constraints": {"ms": {"max": 0.5}},
+    }
+    settings |= {"params": {"x": {"int": [0, 5]}}, "sampler": "grid", "repeats": 2, "asha": False}
+    client = MlflowClient(store)
+    mirrored(simulate(tmp_path, values, by_job=True, trials=2, **settings), store)
+    summary = mirrored(simulate(tmp_path, values, by_job=True, resume="last", trials=6, **settings), store)
+    runs = [client.get_run(trial["mlflow_run_id"]) for trial in summary["trials"]]
+    assert [run.data.tags.get("front") for run in runs] == [None, "yes", "yes", None, None, "yes"]
+    assert client.get_run(summary["mlflow_run_id"]).data.tags["front"] == "[5, 2, 1]"
+    assert {run.info.status for run in runs} == {"FINISHED"} and "error" not in runs[0].data.tags
+    assert runs[0].data.tags["rejected"] == "too small" and "score" not in runs[4].data.metrics
+    assert runs[4].data.tags["infeasible"] == "ms 1 (must be at most 0.5)"
+    assert runs[2].data.metrics.items() >= {"score": 5.5, "score_size": 4, "score_spread": 0.5**0.5}.items()
+    assert [point.value for point in history(client, runs[2], "repeat_1/acc")] == [5, 6, 5]
+    assert download(client, runs[1].info.run_id, tmp_path) == "1/2"

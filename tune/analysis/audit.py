@@ -38,7 +38,7 @@ def wanted_for_audit(config: SweepConfig, state: SweepState) -> list[Rerun]:
 
     A random sample would often have no slow starter.
     """
-    if config.audit is None:
+    if config.audit is None or state.best is None:
         return []
     ranks = normalized_ranks(state)
     stopped = [trial.number for trial in state.finished if trial.was_stopped and not trial.stop_requested]

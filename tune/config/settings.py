@@ -241,12 +241,14 @@ class Bounds(Section):
     @model_validator(mode="before")
     @classmethod
     def _is_a_mapping(cls, value: Any) -> Any:
-        if not isinstance(value, dict | Bounds) or value == {}:
+        if not isinstance(value, dict | Bounds):
             raise ValueError(f"expected min, max or both, got {brief(value)}\nWrite, for example: {{max: 5}}")
         return value
 
     @model_validator(mode="after")
     def _leaves_room(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("expected min, max or both\nWrite, for example: {max: 5}")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError(
                 f"min is above max, so no value meets this\nWrite {{min: {self.max:g}, max: {self.min:g}}}"

@@ -8,11 +8,13 @@ import pytest
 
 from tests.sweeps import space_in
 from tune.config import SweepConfig
+from tune.executors.ray import dispatcher
 from tune.executors.ray.dispatcher import Dispatcher
 from tune.executors.ray.pool import resize
 from tune.executors.simulated import controller_in_memory
 from tune.protocol import EpochDone, Exited, FromSlot, Halt, Reply, Transferring, WorkerDone, WorkerLost
 from tune.search.stop_reasons import StopReason
+from tune.storage.events import Steered
 
 DONE, DIED = WorkerDone(Exited("returned"), reusable=True), WorkerLost("it died", retry=True)
 
@@ -226,3 +228,32 @@ def test_a_trial_that_the_end_of_its_slurm_job_cuts_short_is_neither_failed_nor_
     sweep.dispatcher.start_job()
     sweep.hear(0, 1, ending)
     assert sweep.statuses() == [("completed", 2), ("running", 0)]
+
+
+REJECTED = WorkerDone(Exited("rejected", error="too wide"), reusable=True)
+
+
+def test_a_slot_stays_warm_if_all_its_ranks_reject_and_is_killed_if_one_does_not(monkeypatch):
+    monkeypatch.setattr(dispatcher, "SECONDS_TO_LEAVE", 0)
+    sweep = Sweep(size=2)
+    for _ in range(2):
+        sweep.dispatcher.start_job()
+    for slot in (0, 0, 1):
+        sweep.hear(slot, slot, REJECTED)
+    assert [trial.status for trial in sweep.trials] == ["rejected", "running"]
+    sweep.dispatcher.tick()
+    assert [(trial.status, trial.error) for trial in sweep.trials] == [("rejected", "too wide")] * 2
+    assert [slot.retired for slot in sweep.slots] == [False, True, False]
+
+
+def test_a_trial_that_is_stopped_by_request_and_does_not_leave_is_killed(monkeypatch):
+    monkeypatch.setattr(dispatcher, "SECONDS_TO_LEAVE", -1)
+    sweep = Sweep()
+    for _ in range(2):
+        sweep.dispatcher.start_job()
+    sweep.controller.record.state.apply(Steered("request", "stop", 1))
+    sweep.dispatcher.tick()
+    assert [Halt(slot.number) in slot.sent for slot in sweep.slots] == [False, True, False]
+    (lost,) = sweep.dispatcher.pool.posted
+    sweep.dispatcher.on_message(lost)
+    assert [trial.status for trial in sweep.trials] == ["running", "stopped"] and sweep.slots[1].retired

@@ -10,7 +10,7 @@ from tune.config import SweepConfig
 from tune.scoring import Point
 from tune.search.samplers.base import Sampler
 from tune.search.samplers.optuna_history import allowed_near, draw, located, new_study, quietly, seed_for
-from tune.search.samplers.telling import Telling, is_usable, miss
+from tune.search.samplers.telling import Telling, is_usable, miss, result_of
 from tune.search.sweep_view import SweepView
 from tune.storage.record import objective_of
 from tune.storage.state import SweepState
@@ -42,6 +42,7 @@ class AskAndTellSampler(Sampler):
         self._admitted = 0
         self._suggested: dict[int, tuple[optuna.Trial, dict[str, Any]]] = {}
         self._telling = Telling(objective_of(config))
+        self._usable: list[dict[str, Any]] = []
         self._told = 0
 
     def candidates(self, sweep: SweepView) -> Iterable[dict[str, Any]]:
@@ -84,6 +85,8 @@ class AskAndTellSampler(Sampler):
         }
         for number, point in sorted(results.items(), key=lambda result: not is_usable(result[1])):
             self._telling.see(point)
+            if is_usable(point):
+                self._usable.append(self._open[number].params)
             if self._telling:
                 self._tell(self._open.pop(number), point)
                 self._told += 1
@@ -98,9 +101,21 @@ class AskAndTellSampler(Sampler):
     def _tell(self, asked: optuna.Trial, point: Point | None) -> None:
         if self._config.constraints:  # for the samplers that have a use of their own for them
             asked.set_constraint("miss", miss(point))
-        self._study.tell(asked, self._telling.scores(point))
+        self._study.tell(asked, self._telling.scores(point, 0 if is_usable(point) else self._distance(asked)))
+
+    def _distance(self, asked: optuna.Trial) -> float:
+        """To the nearest trial that has a result. Among equal penalties, a population would find no way out."""
+        axes = [axis for axis in self._config.params.axes if axis.kind != "choice" and axis.low < axis.high]
+        own = {axis: axis.quantile(asked.params[axis.key]) for axis in axes if axis.key in asked.params}
+        return min(
+            max(
+                (abs(at - axis.quantile(other[axis.key])) for axis, at in own.items() if axis.key in other),
+                default=0,
+            )
+            for other in self._usable
+        )
 
 
 def _first_result(trial: TrialState) -> Point | None:
     """The result with which it first left its slot. A generation cannot wait for promotions."""
-    return trial.rung_points.get(trial.paused_at[0], trial.point) if trial.paused_at else trial.point
+    return trial.rung_points.get(trial.paused_at[0], trial.point) if trial.paused_at else result_of(trial)

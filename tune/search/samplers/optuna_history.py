@@ -14,7 +14,7 @@ from optuna.trial import TrialState as OptunaState
 from tune.config import SweepConfig
 from tune.search.samplers.base import Sampler
 from tune.search.samplers.prior import draw_from_prior
-from tune.search.samplers.telling import Telling, is_usable
+from tune.search.samplers.telling import Telling, is_usable, result_of
 from tune.search.sweep_view import SweepView
 from tune.space import Axis
 from tune.storage.state import SweepState
@@ -128,7 +128,7 @@ class OptunaSampler(Sampler):
                 frozen.state, frozen.values = OptunaState.PRUNED, None
             elif is_usable(trial.point) or (trial.finished and telling):
                 # Also for a trial that was stopped or waits: GP learns nothing from a pruned one.
-                frozen.state, frozen.values = OptunaState.COMPLETE, telling.scores(trial.point)
+                frozen.state, frozen.values = OptunaState.COMPLETE, telling.scores(result_of(trial))
         return [frozen for _, frozen in pairs]
 
     def _freeze(self, trial: TrialState) -> FrozenTrial | None:

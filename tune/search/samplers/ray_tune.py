@@ -16,7 +16,7 @@ from tune.config.first_trials import nest
 from tune.search.outcome import tune_result
 from tune.search.proposer import first_trials, identity
 from tune.search.samplers.base import NoMoreTrials, NotYet, Params, Sampler
-from tune.search.samplers.telling import Telling
+from tune.search.samplers.telling import Telling, result_of
 from tune.search.sweep_view import SweepView
 from tune.space import SearchSpace
 from tune.space.scales import LogNormal
@@ -186,7 +186,7 @@ class TuneSampler(Sampler):
     def _tell_end(self, trial: TrialState, trial_id: str | None) -> None:
         self._telling.see(trial.point)
         is_error = trial.status in ("diverged", "failed") or not self._telling
-        score = None if is_error else self._telling.scores(trial.point)[0]
+        score = None if is_error else self._telling.scores(result_of(trial))[0]
         if trial_id and score is None:
             self._searcher.on_trial_complete(trial_id, error=True)
         elif trial_id:

@@ -86,3 +86,10 @@ def test_the_commands(shared_ray, here):
 def test_the_resume_commands(shared_ray, here):
     run_commands("docs/resuming.md", here)
     assert (len(list(here.glob("sweeps/lr/*"))), len(summary(here)["trials"])) == (1, 5)
+
+
+def test_the_steering_commands(shared_ray, here):
+    tune.run("lr.yaml", trials=1, epochs=1, mlflow=False)
+    run_commands("docs/steering.md", here)
+    trials = tune.run(resume="last").trials
+    assert len(trials) == 6 and trials[1].params["lr"] == 0.1

@@ -146,7 +146,7 @@ def test_bad_input_exits_2_with_no_traceback():
     assert done.stderr.startswith("command line: trails: unknown key. Did you mean trials?")
 
 
-@pytest.mark.parametrize("page", ["space-files.md", "search.md"])
+@pytest.mark.parametrize("page", ["space-files.md", "search.md", "objectives.md"])
 def test_the_examples_in_the_docs_work(page, capsys):
     """A YAML block that starts with `# NAME.yaml` is that file. Any other is laid over space.yaml."""
     Path("train.py").write_text(LOOP)
@@ -167,7 +167,7 @@ def test_the_examples_in_the_docs_work(page, capsys):
                     assert module == "tune.check" and check(Args(words)) == 0
                     printed += (output := capsys.readouterr().out)
                     Path(target or "output").write_text(output)
-        else:
+        elif language == "text" and (page != "objectives.md" or text.startswith("Require")):
             assert text in printed
     assert printed
 

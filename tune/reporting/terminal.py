@@ -90,9 +90,9 @@ def of_end(record: Record, event: Ended) -> str:
     is_repeat = event.status == "completed" and not trial.finished
     verb = "waits" if trial.status == "waiting" else "completed a repeat" if is_repeat else trial.status
     line = f"[{done}{'' if planned is None else f'/{max(planned, done)}'}] trial {trial.number} {verb}"
-    if trial.error:
-        return f"{line}: {trial.error.splitlines()[0]}"
     settings = formatting.settings(record.config.params.searched(trial.params))
+    if trial.error:
+        return f"{line}: {trial.error.splitlines()[0]}" + f"  {settings}" * (trial.status == "rejected")
     lead = "  (best so far)" if trial is record.state.best else ""
     line += f" after {formatting.count(trial.total_epochs, 'epoch')}"
     if trial.status == "infeasible" or not trial.point:
@@ -161,14 +161,20 @@ def ending(
         places["Browse"] = server if is_server(mlflow_uri) else browse_command(mlflow_uri)
         if not is_server(mlflow_uri):
             places["then open"] = f"{LOCAL_UI}/{page}"
-    if (findings and findings.owed and state.status != "running") or (
-        state.status in ("interrupted", "failed")
-        and (state.unfinished or single or not state.trials or state.reason)
-        and (state.unfinished or state.reason is None or state.reason != no_winner(state).reason)
-    ):
+    if (findings and findings.owed and state.status != "running") or _is_cut_short(record):
         command = command_words("train" if single else "sweep")
         places["Resume"] = shlex.join([*command, f"resume={formatting.path(record.folder.path)}"])
     return lines + [f"{label:<11} {place}" for label, place in places.items()]
+
+
+def _is_cut_short(record: Record) -> bool:
+    """Whether a resume would have something to do."""
+    state = record.state
+    if state.status not in ("interrupted", "failed"):
+        return False
+    if record.header.kind == "single":
+        return all(trial.status not in ("rejected", "infeasible") for trial in state.trials)
+    return bool(state.unfinished or not state.trials or state.reason not in (None, no_winner(state).reason))
 
 
 def _winner(record: Record, best: TrialState) -> list[str]:

@@ -104,7 +104,7 @@ class AskAndTellSampler(Sampler):
         self._study.tell(asked, self._telling.scores(point, 0 if is_usable(point) else self._distance(asked)))
 
     def _distance(self, asked: optuna.Trial) -> float:
-        """To the nearest trial that has a result. Among equal penalties, a population would find no way out."""
+        """To the nearest trial with a result. Among equal penalties, a population would find no way out."""
         axes = [axis for axis in self._config.params.axes if axis.kind != "choice" and axis.low < axis.high]
         own = {axis: axis.quantile(asked.params[axis.key]) for axis in axes if axis.key in asked.params}
         return min(

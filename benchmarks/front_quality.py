@@ -92,7 +92,7 @@ def share_of_epochs(ours: np.ndarray, peer: np.ndarray) -> float:
     return float(np.exp(needed) / peer[0])
 
 
-def main(folder: str, seeds: str = "3") -> None:
+def main(folder: str, seeds: str = "2") -> None:
     tasks = [task for task in tasks_in(Path(folder)) if "seconds" in task.arrays]
     runs = {f"Optuna, {name}, {PEER_TRIALS} trials": partial(run_peer, name) for name in PEERS}
     runs |= {f"Here, {trials} trials": partial(run_ours, trials) for trials in OUR_TRIALS}

@@ -3,6 +3,7 @@
 usage: python -m tune.check space=FILE [key=value ...]
 
   space=FILE    a path, a name in ./search_spaces/, or a shipped space such as lr.yaml
+  sweep=FOLDER  in place of that, the space of a sweep, or of the last
   samples=N     how many sample trials to show (5)
   json=true     print only a JSON list of the samples' params
   run=true      also train one epoch on each branch, here, test a resume and a warm worker, and estimate
@@ -30,7 +31,13 @@ def check(args: Args) -> int:
         args.refuse_rest()
         print(schema_text(), end="")
         return 0
-    source = args.required("space", "lr.yaml")
+    if sweep := args.text("sweep"):
+        from tune.cli.sweep_word import sweep_folder
+        from tune.storage.record import Record
+
+        source = str(Record.as_it_stands(sweep_folder(sweep)).folder.space)
+    else:
+        source = args.required("space", "lr.yaml")
     samples, as_json, run = args.count("samples"), args.flag("json"), args.flag("run")
     samples = 5 if samples is None else samples
     if as_json and run:

@@ -67,7 +67,7 @@ def evaluate_command(args: Args) -> int:
     values = {key: value for key, value in values.items() if key.startswith(f"{loader}/")} or values
     if "predictions" in files and not files["predictions"].exists():
         raise SweepError('The trainable wrote no predictions. Write them to trial.options["predictions"].')
-    if not values and not files:
+    if not (values.keys() - trial.objective.names[1:] or files):
         raise SweepError("The trainable reported nothing. Score and report under `if trial.evaluating:`.")
     if as_json:
         print(json.dumps(storable_values(values)))

@@ -5,6 +5,7 @@ import pytest
 import tune
 from tests.launches import launch
 from tests.sweeps import newest, simulate
+from tune.check import check
 from tune.cli.arguments import Args
 from tune.driver import steering
 from tune.driver.setup import Request, open_sweep
@@ -189,3 +190,16 @@ def test_last_is_the_sweep_that_was_launched_last(here, capsys):
     assert [line.split("/")[:2] for line in capsys.readouterr().err.splitlines()] == [
         ["sweep=last is sweeps", "a"], ["sweep=last is elsewhere", "b"]
     ]  # fmt: skip
+
+
+def test_a_stopped_leader_that_cannot_win_makes_way(here):
+    settings = {"resumable": True, "sampler": "grid", "params": {"x": {"choice": [5, 4, 3]}}, "score": "last"}
+    assert steered(here, {(0, 4): ["stop=0"]}, **settings).state.best.number == 1
+
+
+def test_a_resume_keeps_an_ending_and_applies_its_rules_to_what_was_added(here):
+    simulate(here / "sweeps", curve, limits={"time": 3600}, **SPACE)
+    say("trials=null", "add={y: 3}", "add={y: 1}")
+    trials = simulate(here / "sweeps", curve, resume="last", require=["y < 3"], **SPACE).state.trials
+    assert [trial.params["y"] for trial in trials[6:]] == [1]
+    assert check(Args(["sweep=last"])) == 0

@@ -175,3 +175,23 @@ def test_if_nothing_is_feasible_it_says_what_came_nearest(here, capsys):
     )
     assert said in out and "Resume" not in out
     assert said in record.folder.report.read_text() and said in record.folder.description.read_text()
+
+
+@pytest.mark.parametrize("settings", [{"repeats": 3}, {"score": "last"}], ids=str)
+def test_a_leader_that_turns_out_infeasible_makes_way_for_those_that_wait(tmp_path, settings):
+    def curve(job, epoch):
+        is_late = job.repeat == 1 if "repeats" in settings else epoch >= 2 * job.params["x"] - 6
+        return {"score": job.params["x"] + epoch, "ms": 9 if job.params["x"] > 3 and is_late else 1}
+
+    grid = {"params": {"x": {"choice": [5, 4, 3]}}, "sampler": "grid", "epochs": 9, "constraints": FAST}
+    state = simulate(tmp_path, curve, by_job=True, resumable=True, **grid, **settings).state
+    assert [trial.status for trial in state.trials] == ["infeasible", "infeasible", "completed"]
+
+
+def test_if_early_stopping_has_cut_all_that_might_be_feasible_it_says_so(tmp_path):
+    record = simulate(
+        tmp_path, lambda p, epoch: {"score": p["x"], "ms": epoch * p["x"] / 2}, score="last", constraints=FAST,
+        params={"x": {"choice": [2, 1]}}, sampler="grid", slots=2, epochs=9,
+    )  # fmt: skip
+    assert record.state.reason.startswith("No trial met the constraints to its end. Trial 0 came nearest")
+    assert "1 met them when they were stopped early" in record.state.reason

@@ -91,7 +91,7 @@ def test_a_command_may_print_its_size_once_and_is_told_its_repeat(tmp_path):
     command = Command(["sh", "-c", script, "${trial.repeat}"])
     run = run_trial(RUNNER, tmp_path, command=command, repeat=2, running_score=judged_by_size())
     assert [done.values for done in run.epochs] == [{"score": n, "size": 7, "ms": 2} for n in (1, 2, 3)]
-    assert run.warnings[0] == "size was printed only before the first score, so it counts for each epoch."
+    assert run.warnings[0] == "size was printed only with the first score, so it counts for each epoch."
 
 
 @pytest.mark.parametrize(("reads", "warns"), [(None, True), ("seed", False), ("repeat", False)])
@@ -103,3 +103,40 @@ def test_a_fixed_seed_under_repeats_gets_a_warning_unless_they_are_folds(tmp_pat
     score = RunningScore(Objective("score", "max", 1, repeats=3))
     run = run_trial(train, tmp_path, running_score=score, varies_seed=True)
     assert any("and repeats cannot vary it" in warning for warning in run.warnings) == warns
+
+
+def test_a_value_that_a_command_prints_after_the_metric_belongs_to_that_epoch(tmp_path):
+    script = "for n in 1 2 3; do echo size=$n; echo score=$n; echo ms=$n; done"
+    run = run_trial(RUNNER, tmp_path, command=Command(["sh", "-c", script]), running_score=judged_by_size())
+    assert [done.values for done in run.epochs] == [{"score": n, "size": n, "ms": n} for n in (1, 2, 3)]
+
+
+def test_a_value_that_a_command_prints_only_later_is_not_waited_for(tmp_path):
+    script = "echo score=1 size=1; echo score=2 size=1; echo ms=3; echo score=3 size=1"
+    run = run_trial(RUNNER, tmp_path, command=Command(["sh", "-c", script]), running_score=judged_by_size())
+    assert [done.values.get("ms") for done in run.epochs] == [None, None, 3]
+
+
+def test_a_constant_also_holds_for_a_loop_on_end_epoch_and_a_value_of_epoch_1_does_not(tmp_path):
+    def train(params, trial):
+        trial.report({"size": 7})
+        going_on = True
+        while going_on:
+            trains_and_forgets_to_report(params, trial)
+            trial.report({"ms": 2} if trial.epoch == 1 else {})
+            trial.report({"score": trial.epoch})
+            going_on = trial.end_epoch()
+
+    run = run_trial(train, tmp_path, running_score=judged_by_size())
+    assert (run.curve("size"), run.curve("ms")) == ([7, 7, 7], [2])
+
+
+def test_an_untrained_score_is_never_carried_into_an_epoch(tmp_path):
+    def train(params, trial):
+        trial.report({"size": 7})
+        trial.report({"score": -1})
+        for epoch in trial.epochs():
+            trial.report({"score": epoch} if epoch > 1 else {"loss": 1})
+
+    run = run_trial(train, tmp_path, running_score=judged_by_size())
+    assert (run.curve("size"), run.curve("score")) == ([7, 7], [2, 3])

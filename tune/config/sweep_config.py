@@ -26,6 +26,9 @@ from tune.space.tree import Range
 from tune.space.values import MISSING, look_up, plain
 from tune.space.writing import to_yaml
 
+# The keys of the budget, one of which must end a sweep that is no grid.
+ENDINGS = ("trials", "limits.time", "limits.target")
+
 
 class SweepConfig(Settings):
     """A whole space file: its settings, its search space and its first trials."""
@@ -228,7 +231,7 @@ def _move_scheduler_to_asha(document: Table, diagnostics: Diagnostics) -> None:
 
 def needs_trials(document: Table) -> bool:
     """Whether nothing that is written would end the sweep."""
-    endings = [look_up(document, path) for path in ("trials", "limits.time", "limits.target")]
+    endings = [look_up(document, path) for path in ENDINGS]
     is_grid = "grid" in (document.get("sampler"), look_up(document, "sampler.type"))
     return not is_grid and all(ending is None or ending is MISSING for ending in endings)
 

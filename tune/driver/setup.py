@@ -126,12 +126,12 @@ def _reopen(
     uri, warnings = choose_store(config, record.header.id, record.header.launches)
     launch = describe_launch(config, workdir, uri)
     warnings = [*config.warnings, *warnings, *resume.change_warnings(record, config, launch)]
-    # With a space, the same words may only be repeated, as those of a requeued job are.
-    is_new_command = request.source is None and launch.command != record.header.launches[-1].command
-    stated = [*(word.partition("=")[0] for word in request.words if is_new_command), *request.overrides]
+    # A requeued job only repeats its words, and so may a command that names the space again.
+    is_requeued = launch.slurm_job is not None and launch.slurm_job == record.header.launches[-1].slurm_job
+    stated = [*(word.partition("=")[0] for word in request.words), *request.overrides]
     earlier = record.launched_config
     record.use(config)
-    requests = steering.carry_over(record, earlier, stated if request.source is None else ())
+    requests = steering.carry_over(record, earlier, () if request.source or is_requeued else stated)
     record.state.abandon()
     return SweepHandle(
         record, launch, uri, True, steering.notes(record), warnings, make_recorder, True, requests

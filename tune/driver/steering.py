@@ -8,7 +8,7 @@ from tune.config import SweepConfig
 from tune.config.from_python import from_python
 from tune.config.loading import apply_words
 from tune.config.reading import read
-from tune.config.sweep_config import build_space
+from tune.config.sweep_config import ENDINGS, build_space
 from tune.errors import InputError
 from tune.search.proposer import identity
 from tune.space.diagnostics import Diagnostics, SourceLocation
@@ -35,10 +35,13 @@ def preview(record: Record) -> list[Steered]:
 def carry_over(record: Record, earlier: SweepConfig, stated: Collection[str]) -> list[Steered]:
     """What a resume is to record. Steering holds, unless the launch changes or states a key of the budget."""
     requests, steering = preview(record), record.state.steering
+    launched = record.launched_config.budget
+    # Steering may have removed the one ending that this launch has.
+    is_endless = all((launched | steering.budget)[key] is None for key in ENDINGS)
     changed = [
         (key, value)
-        for key, value in record.launched_config.budget.items()
-        if value != earlier.budget[key] or key in stated or key.partition(".")[0] in stated
+        for key, value in launched.items()
+        if value != earlier.budget[key] or {key, key.partition(".")[0]} & {*stated} or (is_endless and value)
     ]
     newer = inbox.as_requests(pair for pair in changed if pair[0] in steering.budget or steering.finishing)
     for request in newer:

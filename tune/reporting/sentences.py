@@ -143,7 +143,7 @@ def test(findings: Findings) -> list[str]:
         return []
     if not run.epochs:
         return [f"The test set could not be scored: {run.error}"]
-    if not (values := run.epochs[0].values):
+    if not (values := run.epochs[0].values).keys() - run.objective.names[1:]:
         return ["There is no test score: the trainable reports nothing under `if trial.evaluating:`."]
     # Show only the names that the search has not already reported.
     seen = {key for done in findings.record.state.trials[run.retry_of or 0].epochs for key in done.values}

@@ -115,7 +115,7 @@ def missing_metric(trial: TrialState) -> str:
 
 
 def report_with(metric: str) -> str:
-    return f"Report it in each epoch that reports {metric}, or once before the loop."
+    return f"Report it in each epoch that reports {metric}, or once by itself before the loop."
 
 
 def cause_of(error: str) -> str:

@@ -66,8 +66,8 @@ class NewTrials:
         self._new, self._admits = self._count_new(), True
 
     def _added(self) -> list[Params]:
-        steering = self._record.state.steering
-        return steering.added[steering.proposed :] if self._admits else []
+        waiting = self._record.state.steering.to_propose if self._admits else []
+        return [params for params in waiting if not self._record.config.rules.broken_by(params)]
 
     @cached_property
     def _proposer(self) -> Proposer:

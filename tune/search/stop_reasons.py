@@ -48,13 +48,13 @@ def budget_spent(config: SweepConfig, state: SweepState, seconds: float) -> Stop
 
 
 def no_winner(state: SweepState) -> StopReason:
-    nearest = state.nearest
-    if nearest is None or any(trial.feasible for trial in state.trials):
+    if (nearest := state.nearest) is None:
         return StopReason("failed")
-    return StopReason(
-        "failed",
-        f"No trial met the constraints. Trial {nearest.number} came nearest, with {why_infeasible(nearest)}.",
-    )
+    near = f"Trial {nearest.number} came nearest, with {why_infeasible(nearest)}."
+    if stopped := sum(trial.feasible for trial in state.trials):
+        others = f"{stopped} met them when they were stopped early: asha=false trains all to the end."
+        return StopReason("failed", f"No trial met the constraints to its end. {near} {others}")
+    return StopReason("failed", f"No trial met the constraints. {near}")
 
 
 def fail_fast(first_ended: Sequence[TrialState], state: SweepState) -> StopReason | None:

@@ -35,9 +35,9 @@ class Steering:
     requests: set[str] = field(default_factory=set)
     # By dotted path, the values that take the place of the space's.
     budget: dict[str, Any] = field(default_factory=dict)
+    # The parameters that were added, and those of them that are no trial yet.
     added: list[dict[str, Any]] = field(default_factory=list)
-    # How many of those have become trials.
-    proposed: int = 0
+    to_propose: list[dict[str, Any]] = field(default_factory=list)
     # It holds until the budget changes.
     finishing: bool = False
 
@@ -68,8 +68,7 @@ class SweepState:
     leads: list[Lead | None] = field(default_factory=list)
     # The latest finding on each shortcut.
     checks: dict[Shortcut, Checked] = field(default_factory=dict)
-    # For each rung, the results there in order, with their trials' numbers. One that has lost its result
-    # must keep nobody out.
+    # For each rung, the results there in order, with their trials' numbers.
     rung_points: dict[int, list[tuple[Point, int]]] = field(default_factory=lambda: defaultdict(list))
     steering: Steering = field(default_factory=Steering)
 
@@ -155,6 +154,7 @@ class SweepState:
                 trial.stop_requested = True
         elif event.key == "add":
             steering.added.append(event.value)
+            steering.to_propose.append(event.value)
         elif event.key == "finish":
             steering.finishing = event.value
         else:
@@ -168,7 +168,8 @@ class SweepState:
         trial = TrialState(event.number, event.params, event.origin, trainings, event.retry_of, event.seed)
         self.unfinished[trial.number] = trial
         self.trials.append(trial)
-        self.steering.proposed += event.origin == "added"
+        if event.origin == "added":
+            self.steering.to_propose.remove(event.params)
 
     def _start(self, trial: TrialState, event: events.Started) -> None:
         if trial.finished:  # a single run that failed, and is resumed
@@ -225,16 +226,21 @@ class SweepState:
             trial.paused_at.append(trial.pending_rung)
         elif event.status == "waiting":  # a resume has taken its rung away
             trial.status = "interrupted"
-        elif event.status in WITHOUT_RESULT:
-            for rung, there in trial.rung_points.items():
-                self.rung_points[rung].remove((there, trial.number))
         if trial.finished:
+            self._leave_rungs(trial)
             del self.unfinished[trial.number]
             self.finished.append(trial)
             if trial.can_win:
                 insort(self.ranked, trial, key=TrialState.rank_key)
                 self._enter_front(trial)
             self._note_lead(next(iter(self.ranked), None), event.time)
+
+    def _leave_rungs(self, trial: TrialState) -> None:
+        """A trial that has dropped out of the running must keep nobody else out."""
+        dropped_out = trial.status == "infeasible" or (trial.stop_requested and not trial.can_win)
+        for rung, point in trial.rung_points.items():
+            if trial.status in WITHOUT_RESULT or (dropped_out and not point.infeasible):
+                self.rung_points[rung].remove((point, trial.number))
 
     def _enter_front(self, trial: TrialState) -> None:
         """One that has lost its checkpoint never returns to `kept_front`."""

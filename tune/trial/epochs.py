@@ -45,6 +45,7 @@ class _Part:
     """What one rank brings to the end of an epoch."""
 
     sums: Sums
+    constants: dict[str, float]
     saved: set[str]
     drifted: bool
     leaving: bool
@@ -85,7 +86,7 @@ class Epochs:
         self._over = False
         self._at_break: tuple[_Part, Snapshot | Exception] | None = None
         self._began = time.monotonic()
-        # Objectives and constraints that were reported in set-up, such as a model's size.
+        # Objectives and constraints that were reported before any training and not since, such as a size.
         self._constants: dict[str, float] = {}
         self._stepped_in_setup = False
         self._set_up = contextlib.ExitStack()
@@ -119,7 +120,13 @@ class Epochs:
 
     def report(self, values: Mapping[str, Number], weight: Number | None) -> None:
         self._metrics.add(values, weight)
-        metric = self._objective.metric
+        metric, judged = self._objective.metric, [name for name in self._objective.names if name in values]
+        is_evaluation = weight is not None or (metric in values and len(values) > 1)
+        for name in judged:
+            if self.in_setup and not (self._stepped_in_setup or is_evaluation):
+                self._constants[name] = float(values[name])
+            else:
+                self._constants.pop(name, None)
         # A training metric is measured while the weights move, so for it that is no mistake.
         if metric in values and not metric.startswith("train"):
             self._weights.note_report()
@@ -141,9 +148,7 @@ class Epochs:
         self._on_set_up({})
         self.checkpointer.begin_training()
         self._check_variables()
-        early, names = self._show_unscored(step=self.current - 1), self._objective.names
-        if not early.keys() >= {*names}:  # else it is an evaluation of the untrained model
-            self._constants = {name: early[name] for name in names if name in early}
+        self._show_unscored(step=self.current - 1)
         self.own_seeds.settle()
         self._weights.restart()
         self._begin()
@@ -227,6 +232,7 @@ class Epochs:
             fsdp.reshard(model)
         return _Part(
             self._metrics.take(),
+            dict(self._constants),
             saved,
             drifted=self._weights.take_changed_since_report(),
             leaving=leaving,
@@ -279,8 +285,8 @@ class Epochs:
         """Sends the epoch to the driver. Returns whether the trial continues."""
         epoch, job, leaving = self.current, self._job, parts[0].leaving
         values, trained = means(part.sums for part in parts), parts[0].trained
-        self._constants = {name: value for name, value in self._constants.items() if name not in values}
-        values |= self._constants
+        if values.keys() & self._objective.names:
+            values = parts[0].constants | values
         rung = self._running_score.add(epoch, values, trained)
         weights_finite = self._objective.divergence(values) is not None and self._weights_are_finite(values)
         diverged = self._objective.divergence(values, weights_finite) is not None

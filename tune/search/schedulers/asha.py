@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tune.config.settings import Asha
-from tune.protocol import Decision
+from tune.protocol import CONTINUE, Decision
 from tune.search.outcome import behind, rung_name
 from tune.search.schedulers.base import Scheduler
 from tune.search.sweep_view import SweepView
@@ -32,8 +32,21 @@ class AshaScheduler(Scheduler):
             return Decision("continue", cutoff=cutoff)
         return self._hold_back(trial, behind(trial, last_in, rung_name(trial), "cut-off"), cutoff)
 
-    def review(self, paused: Sequence[TrialState], sweep: SweepView) -> Iterator[tuple[TrialState, Decision]]:
+    def review(self, paused: Sequence[TrialState], sweep: SweepView) -> list[tuple[TrialState, Decision]]:
         """From the highest rung down, and the best first. Only `pool` trials stay paused at each rung."""
+        decisions = [*self._decisions(paused, sweep)]
+        is_idle = len(paused) == len(sweep.state.unfinished) and all(
+            d.action != "continue" for _, d in decisions
+        )
+        if is_idle and sweep.no_more_trials and sweep.best is None:
+            # Those ahead have all missed the constraints. The sweep must not end while another may meet them.
+            hope = next((trial for trial, _ in decisions if not trial.at_rung[1].infeasible), None)
+            return [(trial, CONTINUE if trial is hope else decision) for trial, decision in decisions]
+        return decisions
+
+    def _decisions(
+        self, paused: Sequence[TrialState], sweep: SweepView
+    ) -> Iterator[tuple[TrialState, Decision]]:
         staying: Counter[int] = Counter()
         for trial in sorted(paused, key=lambda trial: (-trial.at_rung[0], self._rank(trial, sweep))):
             decision, rung = self.on_epoch(trial, sweep), trial.at_rung[0]

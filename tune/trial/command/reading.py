@@ -112,6 +112,11 @@ class Reader:
         evaluation, self._values, self._lines = Evaluation(self._values, self._lines, form), {}, {}
         return evaluation
 
+    def take(self, names: Iterable[str]) -> tuple[dict[str, float], dict[str, str]]:
+        """Takes these names' values and lines out of what has been collected for the next epoch."""
+        found = [name for name in names if name in self._values]
+        return {n: self._values.pop(n) for n in found}, {n: self._lines.pop(n) for n in found}
+
     def _plainly(self, text: str) -> tuple[dict[str, float], str]:
         """The line's values, and the text before the metric."""
         values, before = _in_a_dict(text), text.partition("{")[0]
@@ -134,6 +139,38 @@ class Reader:
                 return True
         self._counted.append(_Counted(value, {form}))
         return False
+
+
+class Completer:
+    """Holds an evaluation back for the objectives and constraints that a script prints after the metric.
+
+    The first evaluation shows which those are: it waits for all that it lacks, until the next one comes.
+    """
+
+    def __init__(self, reader: Reader, names: Iterable[str]) -> None:
+        self._reader, self._trailing = reader, set(names)
+        self._held: Evaluation | None = None
+        self._is_first = True
+
+    def read(self, line: Line) -> list[Evaluation]:
+        whole = []
+        if evaluation := self._reader.read(line):
+            whole, self._held = self.release(), evaluation
+            if self._is_first:
+                self._trailing -= evaluation.values.keys()
+        if self._held:
+            values, lines = self._reader.take(self._trailing - self._held.values.keys())
+            self._held.values.update(values)
+            self._held.lines.update(lines)
+            if self._trailing <= self._held.values.keys():
+                whole += self.release()
+        return whole
+
+    def release(self) -> list[Evaluation]:
+        held, self._held = self._held, None
+        if held and self._is_first:
+            self._trailing, self._is_first = self._trailing & held.values.keys(), False
+        return [held] if held else []
 
 
 def _own(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:

@@ -25,7 +25,7 @@ from tune.space.values import plain
 from tune.storage.layout import TrialFolder
 from tune.trial.command.environment import variables_for, wandb_variables
 from tune.trial.command.process import Process, wait_for_earlier
-from tune.trial.command.reading import AmbiguousLine, Evaluation, Line, Reader, suggest_pattern
+from tune.trial.command.reading import AmbiguousLine, Completer, Evaluation, Line, Reader, suggest_pattern
 from tune.trial.porting import CommandError
 from tune.trial.trial import Trial, job_of, warn
 
@@ -138,9 +138,7 @@ def _report(evaluations: Iterator[Evaluation], trial: Trial, job: Job) -> None:
         else:
             once = {name: value for name, value in once.items() if name not in evaluation.values}
             for name in once:
-                warn(
-                    trial, f"{name} was printed only before the first {metric}, so it counts for each epoch."
-                )
+                warn(trial, f"{name} was printed only with the first {metric}, so it counts for each epoch.")
         if trial.rank == 0:
             trial.report(evaluation.values | once)
         is_complete = count == trial.max_epochs and math.isfinite(evaluation.values[metric])
@@ -168,7 +166,9 @@ class _Output:
 
     def __init__(self, process: Process, trial: Trial, command: Command) -> None:
         self._process, self._trial, self._command = process, trial, command
-        self._reader = Reader(trial.metric, command.read)
+        self._reader = Completer(
+            Reader(trial.metric, command.read), job_of(trial).running_score.objective.names
+        )
         self._last: deque[str] = deque(maxlen=_SEARCHED_LINES)
 
     def evaluations(self) -> Iterator[Evaluation]:
@@ -199,10 +199,12 @@ class _Output:
             if line.text.strip():
                 self._last.append(line.text.rstrip()[:_SHOWN_CHARACTERS])
             try:
-                evaluations += filter(None, [self._reader.read(line)])
+                evaluations += self._reader.read(line)
             except AmbiguousLine:
                 what = f"a line gives {self._trial.metric} twice. Say which one counts: {self._advice()}"
                 return _News(evaluations, True, (what, self._tail()))
+        if process.outcome is not None:
+            evaluations += self._reader.release()
         failure = (self._failure(process.outcome), self._tail()) if process.outcome else None
         return _News(evaluations, process.outcome is not None, failure)
 

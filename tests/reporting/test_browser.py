@@ -33,6 +33,9 @@ def test_the_printed_command_and_link_open_the_leaderboard_and_the_report(here, 
     # Here all tie, which MLflow's own order would give to the newest.
     launch(here, lambda p, epoch, seed: 1, mlflow={"uri": store}, mode="min", **SWEEP)
     _, tied = printed(capsys)
+    two = {"objectives": {"acc": "max", "size": "min"}, "asha": False}
+    launch(here, lambda p, e, s: {"acc": p["x"] % 4, "size": p["x"]}, mlflow={"uri": store}, **SWEEP | two)
+    _, with_front = printed(capsys)
     (here / "elsewhere").mkdir()
     with MlflowServer(here / "elsewhere", shlex.split(command)) as server:
         tab = Tab(browser, width=1800)
@@ -63,6 +66,11 @@ def test_the_printed_command_and_link_open_the_leaderboard_and_the_report(here, 
         page.goto(tied.replace(LOCAL_UI, server.uri))
         page.wait_for_selector("text=tune.score_order", state="attached")
         assert run_names(page, 4) == ["trial 0 (defaults)", "trial 1", "trial 2", "trial 3"]
+
+        page.goto(with_front.replace(LOCAL_UI, server.uri))
+        page.wait_for_selector(".ag-header-cell:has-text('score_size')")
+        assert run_names(page, 4) == ["trial 0 (defaults)", "trial 3", "trial 1", "trial 2"]
+        assert page.inner_text(".ag-center-cols-container").count("yes") == 3
 
 
 def test_plain_mlflow_ui_finds_the_sweep_and_lists_its_view(here, store, browser):

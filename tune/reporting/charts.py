@@ -8,6 +8,7 @@ from tune.analysis.dimensions import Dimension
 from tune.analysis.findings import Findings
 from tune.reporting import formatting
 from tune.reporting.drawing import Label, Mark, Plot, Point, Ruler, score_ruler
+from tune.scoring import Objective
 from tune.storage.events import Launched, Trained
 from tune.storage.journal import Journal
 from tune.storage.record import Record
@@ -135,22 +136,30 @@ def trade_offs(record: Record) -> list[Plot]:
         if not dots:
             continue
         front = [dots[trial.number][0] for trial in state.front] if objective.others else []
-        limits = [b for one in objective.constraints if one.name == name for b in one[1:] if b is not None]
         across, up = zip(*(dot for dot, _ in dots.values()), strict=True)
-        # The front counts many times, so that none of it is left out as an outlier.
-        scores = score_ruler([*up, *[y for _, y in front[-1:]] * len(up)], objective.mode)
-        low, high = min([*across, *limits]), max([*across, *limits])
+        upright, level = _bounds(objective, name), _bounds(objective, objective.metric)
+        # The front and the bounds count many times, so that none of them is left out as an outlier.
+        scores = score_ruler([*up, *[*level, *(y for _, y in front[-1:])] * len(up)], objective.mode)
+        low, high = min([*across, *upright]), max([*across, *upright])
         plot = Plot(f"{objective.metric} against {name}", Ruler(low, high, log=0 < low < high / 30), scores)
         plots.append(plot.frame(name + ", log scale" * plot.x.log))
-        for limit in limits:
-            plot.marks.append(Mark(f"M{plot.across(limit)} 16V{plot.floor + 16}", "rung"))
-            plot.labels.append(Label(plot.across(limit), 11, "limit"))
+        for bound in upright:
+            plot.marks.append(Mark(f"M{plot.across(bound)} 16V{plot.floor + 16}", "rung"))
+            plot.labels.append(Label(plot.across(bound), 11, "limit"))
+        for bound in level:
+            plot.marks.append(Mark(f"M{plot.left} {plot.up(bound)}H{plot.width - 12}", "rung"))
+            plot.labels.append(Label(plot.width - 12, plot.up(bound) - 4, "limit", "end"))
         if [*objective.others] == [name]:
             corners = (corner for one, after in pairwise(front) for corner in (one, (one[0], after[1])))
             plot.line([*corners, *front[-1:]], "lead")
         for number, (dot, style) in dots.items():
             plot.line([dot], style, number)
     return plots
+
+
+def _bounds(objective: Objective, name: str) -> list[float]:
+    limits = (limit for limit in objective.constraints if limit.name == name)
+    return [bound for limit in limits for bound in (limit.low, limit.high) if bound is not None]
 
 
 def by_importance(findings: Findings) -> list[Dimension]:

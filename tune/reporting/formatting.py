@@ -24,6 +24,11 @@ def score(value: float | None) -> str:
     return f"{value:.4f}" if 0.01 <= abs(value) < 1000 or value == 0 else f"{value:.4g}"
 
 
+def measure(value: float) -> str:
+    """For a reported value of any size, such as a latency or a count of parameters."""
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
 def difference(value: float, beside: float | None) -> str:
     """With the decimals of the score that it stands beside, unless it would vanish in them."""
     fits = 0.01 <= abs(beside or 0) < 1000 and (value == 0 or 1e-4 <= value < 1000)

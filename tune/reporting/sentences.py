@@ -110,7 +110,7 @@ def mean_and_spread(finalist: Finalist) -> str:
         parts[0] += f" ± {formatting.difference(finalist.spread, finalist.mean)}"
     scored = [run.scores for run in finalist.runs if run.score is not None]
     for other in finalist.trial.objective.others if scored else ():
-        parts.append(f"{other} {formatting.value(fmean(scores[other] for scores in scored))}")
+        parts.append(f"{other} {formatting.measure(fmean(scores[other] for scores in scored))}")
     return ", ".join(
         parts + [f"{formatting.count(count, 'seed')} {status}" for status, count in lost.items()]
     )

@@ -27,7 +27,8 @@ def leaders(state: SweepState, count: int) -> dict[str, list[TrialState]]:
     if not state.objective.others:
         return {"Leaders": state.leaders(count)}
     front = state.front
-    shown = front if len(front) <= count else front[:: len(front) // max(1, count)][:count]
+    step = max(1.0, (len(front) - 1) / max(1, count - 1))  # from end to end
+    shown = [front[round(place * step)] for place in range(min(count, len(front)))]
     return {"Front" if len(shown) == len(front) else f"Front ({len(front)})": shown}
 
 
@@ -45,7 +46,7 @@ def further_cells(trial: TrialState) -> list[tuple[str, float | None]]:
     """Under each of `further_headings`, a text and the number behind it."""
     objective, values, spread = trial.objective, trial.values | trial.scores, trial.spread
     cells: list[tuple[str, float | None]] = [
-        (formatting.value(values[n]), values[n]) if n in values else ("", None) for n in objective.names[1:]
+        (formatting.measure(values[n]), values[n]) if n in values else ("", None) for n in objective.names[1:]
     ]
     if objective.repeats == 1:
         return cells

@@ -106,7 +106,7 @@ def _further(trial: TrialState) -> str:
     spread = "" if trial.spread is None else f" ± {formatting.difference(trial.spread, trial.score)}"
     values = trial.values | trial.scores
     others = (name for name in trial.objective.names[1:] if name in values)
-    return spread + "".join(f", {name} {formatting.value(values[name])}" for name in others)
+    return spread + "".join(f", {name} {formatting.measure(values[name])}" for name in others)
 
 
 def of_values(values: Mapping[str, float]) -> list[str]:

@@ -33,7 +33,9 @@ def sweep(task: Task, run: int, trials: int, repeats: int) -> tuple[float, float
     SimulatedExecutor(curve, WORKERS).run_all(controller)
     state = controller.record.state
     assert state.best is not None and state.best.score is not None
-    unseen, row = (sign * curves[:, REPEATS:]).max(axis=2).mean(axis=1), rows.taken[state.best.number]
+    # A seed that diverged counts with the table's worst score.
+    by_seed = np.nan_to_num((sign * curves[:, REPEATS:]).max(axis=2), nan=np.nanmin(sign * curves))
+    unseen, row = by_seed.mean(axis=1), rows.taken[state.best.number]
     flattery = (sign * state.best.score - unseen[row]) / np.ptp(unseen)
     epochs = sum(trial.total_epochs for trial in state.trials)
     return epochs, 100 * rankdata(unseen)[row] / len(unseen), 100 * flattery

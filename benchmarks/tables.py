@@ -70,6 +70,10 @@ class Rows:
         self._task, self._used = task, np.zeros(len(task.positions), bool)
         self.taken: dict[int, int] = {}
 
+    @property
+    def used_up(self) -> bool:
+        return len(self.taken) >= len(self._used)
+
     def of(self, number: int, params: dict[str, float]) -> int:
         if number not in self.taken:
             wanted = np.array([params[name] for name in self._task.names])

@@ -1,64 +1,106 @@
-"""Replays recorded curves through a tuner, on four simulated workers whose epochs take equally long."""
+"""Replays a table through a tuner, on four simulated workers."""
 
-import itertools
-import random
-from collections.abc import Iterator
-from typing import Any, Protocol
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from benchmarks.search.curves import EPOCHS, load
-from tune.config import SweepConfig
+from benchmarks.tables import WORKERS, Rows, Task
 from tune.executors.simulated import SimulatedExecutor, controller_in_memory
+from tune.protocol import Job
+from tune.storage.history import EarlierSweep, summarise
 
-WORKERS = 4
-Cell = tuple[int, ...]
-# The shares of a task's configurations, from the best to the worst, that each kind of defaults comes from.
-DEFAULTS = {"tuned": (0.01, 0.04), "sensible": (0.02, 0.2), "bad": (0.8, 1.0)}
+# In average full trainings: the budgets at which a run's result is noted.
+BUDGETS = np.geomspace(0.5, 40, 100)
+
+
+class Epoch(NamedTuple):
+    """An epoch that a worker is about to train."""
+
+    row: int
+    number: int
+    # Its cost, in epochs of this row.
+    effort: float = 1.0
 
 
 class Tuner(Protocol):
-    def work(self, table: np.ndarray) -> Iterator[float]:
-        """One worker. It yields once for each epoch, and reports that epoch's value when it is resumed."""
+    def work(self, rows: Rows) -> Iterator[Epoch]:
+        """One worker. When it is resumed, the epoch that it has yielded is over, and it reads the value."""
 
 
-def final_scores(task: str) -> np.ndarray:
-    """Each configuration's best value. One that diverges cannot win."""
-    return np.nan_to_num(load(task).min(-1), nan=np.inf)
+def replay(
+    tuner: Tuner, task: Task, budget: float, wants_more: Callable[[float], bool] = lambda spent: False
+) -> np.ndarray:
+    """At each of `BUDGETS`, the logarithm of the place that the best score so far has among the table's rows.
 
+    The run ends at `budget`, or once it has found the best row, unless it `wants_more` at what it has spent.
+    """
+    costs = task.arrays["curves"] * (1 if task.meta["mode"] == "min" else -1)
+    finals = np.sort(np.nan_to_num(costs, nan=np.inf).min(axis=1))
+    prices = task.arrays.get("seconds", task.arrays.get("cost", np.ones(len(costs))))
+    prices, rows = prices / prices.mean() / task.epochs, Rows(task)
+    workers = [tuner.work(rows) for _ in range(WORKERS)]
+    running: list[tuple[float, int, Epoch]] = []
 
-def goal(task: str) -> float:
-    scores = np.sort(final_scores(task), axis=None)
-    return float(scores[len(scores) // 100 - 1])
+    def go_on(worker: int, now: float) -> None:
+        if epoch := next(workers[worker], None):
+            heapq.heappush(running, (now + prices[epoch.row] * epoch.effort, worker, epoch))
 
-
-def draw_defaults(task: str, kind: str, seed: int) -> Cell:
-    scores = final_scores(task)
-    place = int(random.Random(f"{kind}/{seed}").uniform(*DEFAULTS[kind]) * scores.size)
-    return tuple(map(int, np.unravel_index(np.argsort(scores, axis=None)[place], scores.shape)))
-
-
-def replay(tuner: Tuner, task: str, most_epochs: int, enough: float = -np.inf) -> list[float]:
-    """The best value so far after each epoch, until that is good enough or the epochs are used up."""
-    workers, best = [tuner.work(load(task)) for _ in range(WORKERS)], [np.inf]
-    for worker in itertools.islice(itertools.cycle(workers), most_epochs):
-        best.append(float(np.fmin(best[-1], next(worker, np.nan))))
-        if best[-1] <= enough:
-            break
-    return best[1:]
+    for worker in range(WORKERS):
+        go_on(worker, 0.0)
+    spent, best, moments, places = 0.0, np.inf, [0.0], [len(finals)]
+    while running and spent < budget and (wants_more(spent) or places[-1] > 1) and not rows.used_up:
+        now, worker, epoch = heapq.heappop(running)
+        spent += prices[epoch.row] * epoch.effort
+        if (cost := costs[epoch.row, epoch.number - 1]) < best:
+            best = cost
+            moments.append(spent)
+            places.append(1 + int(np.searchsorted(finals, best)))
+        go_on(worker, now)
+    return np.log(np.array(places)[np.searchsorted(moments, BUDGETS, side="right") - 1])
 
 
 class Ours:
-    """This project's controller, sampler and ASHA, with a record that stays in memory."""
+    """This project's controller, sampler and scheduler, with a record that stays in memory.
 
-    def __init__(self, shape: Cell, seed: int, defaults: Cell | None = None, **settings: Any) -> None:
-        params: dict[str, Any] = {f"p{axis}": {"int": [0, size - 1]} for axis, size in enumerate(shape)}
-        for written, default in zip(params.values(), defaults or (), strict=False):
-            written["default"] = default
-        fixed = {"trainable": "unused", "metric": "error", "mode": "min", "epochs": EPOCHS, "trials": 10**6}
-        config = SweepConfig.from_data(fixed | {"seed": seed, "params": params} | settings)
-        self._controller = controller_in_memory(config)
+    `set_up` is what a promotion costs, in epochs.
+    """
 
-    def work(self, table: np.ndarray) -> Iterator[float]:
-        executor = SimulatedExecutor(lambda job, epoch: float(table[*job.params.values(), epoch - 1]))
-        return executor.worker(self._controller)
+    def __init__(
+        self,
+        task: Task,
+        seed: int,
+        earlier: Sequence[EarlierSweep] = (),
+        set_up: float = 0.0,
+        **settings: Any,
+    ) -> None:
+        self._task, self._set_up = task, set_up
+        self._controller = controller_in_memory(
+            task.space(trials=10**6, seed=seed, **settings), earlier=earlier
+        )
+
+    def work(self, rows: Rows) -> Iterator[Epoch]:
+        latest = Epoch(0, 0)
+
+        def curve(job: Job, epoch: int) -> float:
+            nonlocal latest
+            is_promoted = epoch > 1 and epoch == job.recorded_epochs + 1
+            latest = Epoch(rows.of(job.number, job.params), epoch, 1 + self._set_up * is_promoted)
+            return float(self._task.arrays["curves"][latest.row, epoch - 1])
+
+        for _ in SimulatedExecutor(curve).worker(self._controller):
+            yield latest
+
+    def as_history(self) -> EarlierSweep:
+        return summarise(self._controller.record.state, self._task.name, self._task.name)
+
+
+def reversed_scores(sweep: EarlierSweep) -> EarlierSweep:
+    """As if that sweep had looked for the other end of its metric."""
+    worst = max(rank for trial in sweep.trials for _, rank in trial.results)
+    trials = [
+        trial.model_copy(update={"results": [(progress, worst - rank) for progress, rank in trial.results]})
+        for trial in sweep.trials
+    ]
+    return sweep.model_copy(update={"trials": sorted(trials, key=lambda trial: trial.results[-1][1])})

@@ -190,7 +190,7 @@ def test_a_leader_that_turns_out_infeasible_makes_way_for_those_that_wait(tmp_pa
 
 def test_if_early_stopping_has_cut_all_that_might_be_feasible_it_says_so(tmp_path):
     record = simulate(
-        tmp_path, lambda p, epoch: {"score": p["x"], "ms": epoch * p["x"] / 2}, score="last", constraints=FAST,
+        tmp_path, lambda p, e: {"score": p["x"], "ms": e * p["x"] / 2}, score="last", constraints=FAST,
         params={"x": {"choice": [1, 3, 2]}}, sampler="grid", epochs=9, resumable=True,
         asha={"pool": 1, "factor": 4},
     )  # fmt: skip

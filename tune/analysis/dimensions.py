@@ -4,12 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from tune.space import SearchSpace
 from tune.space.labels import distinguishing_keys
-from tune.space.tree import Choice, Distribution, Group, Node, Range
-from tune.space.values import is_number
+from tune.space.tree import Choice, Distribution, Group, Node, Range, searched_in
 from tune.space.writing import brief
 from tune.storage.trials import TrialState
 
@@ -48,7 +46,7 @@ def dimensions(params: SearchSpace, trials: Sequence[TrialState]) -> list[Dimens
         if node.axis.low < node.axis.high
     }
     for trial in trials:
-        for node, value in _values(params.root, trial.params):
+        for node, value in searched_in(params.root, trial.params):
             if node in found:
                 found[node].values[trial.number] = value
     return list(found.values())
@@ -76,17 +74,3 @@ def _distributions(node: Node, branches: tuple[str, ...]) -> Iterator[tuple[Dist
     names = [(name,) for name in option_names(node)] if isinstance(node, Choice) else None
     for index, child in enumerate(node.children()):
         yield from _distributions(child, branches + (names[index] if names else ()))
-
-
-def _values(node: Node, value: Any) -> Iterator[tuple[Distribution, float]]:
-    """Unlike `locate`, this also takes a default or an earlier trial that lies outside a range."""
-    if isinstance(node, Range) and is_number(value):
-        yield node, value
-    elif isinstance(node, Choice) and (option := node.nearest(value)):
-        if not option.is_constant() or option.distance(value) < 1:
-            yield node, node.options.index(option)
-            yield from _values(option, value)
-    elif isinstance(node, Group):
-        for key, part in (node.split(value) or {}).items():
-            if key in node.parts:
-                yield from _values(node.parts[key], part)

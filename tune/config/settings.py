@@ -24,7 +24,9 @@ from tune.space.writing import brief
 from tune.system.redaction import names_a_secret, redact
 
 SAMPLER_OPTIONS = {
-    "tpe": ("n_startup_trials", "n_ei_candidates", "multivariate", "constant_liar", "prior"),
+    **dict.fromkeys(
+        ("auto", "tpe"), ("n_startup_trials", "n_ei_candidates", "multivariate", "constant_liar", "prior")
+    ),
     "random": (),
     "qmc": ("qmc_type", "scramble"),
     "gp": ("n_startup_trials", "deterministic_objective", "prior"),
@@ -121,13 +123,19 @@ class Section(BaseModel):
 
 
 class Sampler(Section):
-    type: Literal["tpe", "random", "qmc", "gp", "cmaes", "grid"] = _key("How to search.", "tpe", "tpe")
-    n_startup_trials: Whole | None = _key("tpe, gp, cmaes: random trials to start with.", 10, None, ge=0)
+    type: Literal["auto", "tpe", "random", "qmc", "gp", "cmaes", "grid"] = _key(
+        "How to search.", "tpe", "auto"
+    )
+    n_startup_trials: Whole | None = _key(
+        "auto, tpe, gp, cmaes: random trials to start with.", 10, None, ge=0
+    )
     n_ei_candidates: Count | None = _key("tpe: candidates weighed for each trial.", 24, None)
     multivariate: bool | None = _key("tpe: model the parameters together.", True, None)
     constant_liar: bool | None = _key("tpe: keep away from running trials.", True, None)
-    prior: bool | None = _key("tpe, gp: draw the first trials around the defaults.", False, None)
-    deterministic_objective: bool | None = _key("gp: the score has no noise.", False, None)
+    prior: bool | None = _key("auto, tpe, gp: draw the first trials around the defaults.", False, None)
+    deterministic_objective: bool | None = _key(
+        "gp: has no effect, since the noise is estimated.", False, None
+    )
     sigma0: float | None = _key("cmaes: the first step size.", 0.2, None, gt=0)
     popsize: Whole | None = _key("cmaes: trials in a generation.", 8, None, ge=2)
     qmc_type: Literal["sobol", "halton"] | None = _key("qmc: the sequence.", "sobol", None)
@@ -346,6 +354,7 @@ class Settings(Section):
     repeats: Whole | None = _key("Seeds or folds for each configuration.", 3, None, ge=1, le=1000)
     trials: Count | None = _key("How many trials to run.", 24, None)
     epochs: Count = _key("The most epochs that a trial trains. ${params.NAME} gives each trial its own.", 9)
+    learn_from: Texts = _key("Earlier sweeps to learn from: folders, URIs, or last.", ["last"], None)
     name: Text = _key("Names the sweep's parent folder and its MLflow experiment.", "digits", "sweep")
     output: Text = _key("The root folder or URI of all sweeps.", "sweeps", "sweeps")
     seed: Whole = _key("Seeds the sampler and the trials.", 0, 0, ge=0, lt=2**32)

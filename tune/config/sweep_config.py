@@ -248,7 +248,7 @@ def _check_grid(params: SearchSpace, diagnostics: Diagnostics) -> None:
 
 _FOR_SEARCHES = (
     *("first_trials", "limits", "concurrency", "confirm", "audit", "scheduler", "callbacks"),
-    *("require", "repeats"),
+    *("require", "repeats", "learn_from"),
 )
 _ANY_SETTINGS = {"trainable": "train", "metric": "m", "mode": "max", "trials": 1, "epochs": 1}
 

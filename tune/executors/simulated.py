@@ -1,7 +1,7 @@
 """An executor with a formula in place of training. It serves the tests, the preview and the benchmarks."""
 
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from tune.protocol import EpochDone, Exited, Job
 from tune.scoring import Objective
 from tune.storage.events import Event
 from tune.storage.header import Header
+from tune.storage.history import EarlierSweep, History
 from tune.storage.layout import TrialFolder
 from tune.storage.record import Record
 from tune.storage.recorder import Recorder
@@ -122,8 +123,11 @@ class _UnstoredRecorder(Recorder):
             self.record.state.apply(event)
 
 
-def controller_in_memory(config: SweepConfig, objective: Objective | None = None) -> Controller:
+def controller_in_memory(
+    config: SweepConfig, objective: Objective | None = None, earlier: Sequence[EarlierSweep] = ()
+) -> Controller:
     """A controller whose record is never stored. `objective` takes the place of the space's own."""
     record = _UnstoredRecord(Path("unstored"), Header(id="", kind="sweep", launches=[]), config)
+    record.history = History(sweeps=[*earlier])
     record.state = SweepState(objective or record.state.objective)
     return Controller(_UnstoredRecorder(record), JobSettings(Path.cwd()), warn=lambda text: None)

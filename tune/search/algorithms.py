@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tune.config.settings import Median, Plugin
 from tune.protocol import Decision
+from tune.search.learning import transfer_of
 from tune.search.plugins import LoadedPlugin
 from tune.search.samplers.base import Params, Sampler
 from tune.search.samplers.simple import QuasiRandomSampler, RandomSampler
@@ -56,16 +57,27 @@ class Algorithms:
                 return RandomSampler()
             case "qmc":
                 return QuasiRandomSampler(config)
-        from tune.search.samplers.ask_and_tell import cma_es
-        from tune.search.samplers.optuna_history import OptunaSampler
+            case "cmaes":
+                from tune.search.samplers.ask_and_tell import cma_es
 
-        return cma_es(config) if config.sampler.type == "cmaes" else OptunaSampler(config)
+                return cma_es(config)
+        from tune.search.samplers.curves import CurveSampler
+        from tune.search.samplers.optuna_history import TpeSampler
+
+        earlier = self._record.history.sweeps
+        if config.sampler.type == "tpe" and not earlier:  # which it could not learn from
+            return TpeSampler(config)
+        return CurveSampler(config, earlier, None if config.sampler.type == "gp" else TpeSampler(config))
 
     @cached_property
     def scheduler(self) -> Scheduler:
         config = self._config
         if isinstance(config.scheduler, Median):
             return MedianScheduler(config.scheduler)
+        if config.asha and config.rungs and self._record.history.sweeps and not config.other_objectives:
+            from tune.search.schedulers.guided import GuidedScheduler
+
+            return GuidedScheduler(config.asha, transfer_of(self._record))
         if config.scheduler is None:
             halving = FrontScheduler if config.other_objectives else AshaScheduler
             return halving(config.asha) if config.asha else Scheduler()

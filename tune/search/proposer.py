@@ -1,9 +1,9 @@
-"""Chooses the next trial's parameters: the defaults, the listed trials, then the sampler's, never twice."""
+"""Chooses the next trial's parameters: the defaults, listed and learnt ones, then the sampler's."""
 
 import contextlib
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 from tune.config import SweepConfig
@@ -46,10 +46,13 @@ def planned_trials(config: SweepConfig) -> int | None:
 class Proposer:
     """Proposes the next configuration that has not been tried."""
 
-    def __init__(self, config: SweepConfig, state: SweepState, sampler: Sampler | None) -> None:
+    def __init__(
+        self, config: SweepConfig, state: SweepState, sampler: Sampler | None, learnt: Sequence[Params] = ()
+    ) -> None:
         self._config, self._state = config, state
         self._sampler = sampler
         self._first = first_trials(config)
+        self._first += [(params, "learnt") for params in learnt]
         self._grid = config.rules.grid()
         self._seen: set[str] = set()
         self._counted = 0

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from tune.protocol import Decision
 from tune.search.algorithms import Algorithms
+from tune.search.learning import learnt_trials
 from tune.search.outcome import as_event
 from tune.search.proposer import Proposer, configurations
 from tune.search.samplers.base import NotYet, Params
@@ -71,7 +72,9 @@ class NewTrials:
 
     @cached_property
     def _proposer(self) -> Proposer:
-        return Proposer(self._record.config, self._record.state, self._algorithms.sampler)
+        return Proposer(
+            self._record.config, self._record.state, self._algorithms.sampler, learnt_trials(self._record)
+        )
 
     def _count_new(self) -> int:
         config = self._record.config

@@ -257,6 +257,31 @@ class Choice(Distribution):
         return None if None in sizes else sum(filter(None, sizes))
 
 
+def searched_in(node: Node, value: Any) -> Iterator[tuple[Distribution, float]]:
+    """Each range's value and each choice's index. Unlike `locate`, it also takes what is outside a range."""
+    if isinstance(node, Range) and is_number(value):
+        yield node, value
+    elif isinstance(node, Choice) and (option := node.nearest(value)):
+        if not option.is_constant() or option.distance(value) < 1:
+            yield node, node.options.index(option)
+            yield from searched_in(option, value)
+    elif isinstance(node, Group):
+        for key, part in (node.split(value) or {}).items():
+            if key in node.parts:
+                yield from searched_in(node.parts[key], part)
+
+
+def has_lost_option(node: Node, value: Any) -> bool:
+    """Whether these parameters, from another space, take an option that a choice here does not have."""
+    if isinstance(node, Choice):
+        option = node.nearest(value)
+        return option is None or has_lost_option(option, value)
+    if not isinstance(node, Group):
+        return False
+    given = node.split(value) or {}
+    return any(has_lost_option(part, given[key]) for key, part in node.parts.items() if key in given)
+
+
 def as_text(value: Any) -> str:
     """A value as it reads inside a longer text."""
     return str(value) if isinstance(value, str) or is_number(value) else inline(value)

@@ -18,7 +18,7 @@ Status = Literal[
 ]
 SweepStatus = Literal["running", "completed", "failed", "interrupted"]
 Shortcut = Literal["resume", "warm"]
-Origin = Literal["defaults", "listed", "added", "sampled", "retry", "confirm", "audit", "test"]
+Origin = Literal["defaults", "listed", "learnt", "added", "sampled", "retry", "confirm", "audit", "test"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -86,6 +86,10 @@ class SweepFolder:
         return self.path / "journal.jsonl"
 
     @property
+    def history(self) -> Path:
+        return self.path / "history.json"
+
+    @property
     def summary(self) -> Path:
         return self.path / "summary.json"
 

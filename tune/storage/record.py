@@ -12,6 +12,7 @@ from tune.storage import checkpoints, inbox
 from tune.storage.events import Steered
 from tune.storage.frozen import FrozenFolder
 from tune.storage.header import Header, read_header
+from tune.storage.history import History, read_history
 from tune.storage.journal import Journal
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.storage.locks import is_held
@@ -51,6 +52,7 @@ class Record:
         self.header = header or read_header(self.folder)
         self.frozen = FrozenFolder(self.folder.frozen)
         self._driven_elsewhere = False
+        self._history: History | None = None
         self.use(config or read_stored_space(self.folder, self.header.format))
 
     @property
@@ -60,6 +62,16 @@ class Record:
             self._budget = dict(self.state.steering.budget)
             self._config = self.launched_config.with_budget(self._budget)
         return self._config
+
+    @property
+    def history(self) -> History:
+        """What it has taken from earlier sweeps."""
+        self._history = self._history or (read_history(self.folder) if self.config.learn_from else History())
+        return self._history
+
+    @history.setter
+    def history(self, history: History) -> None:
+        self._history = history
 
     def use(self, config: SweepConfig) -> None:
         """Reads the journal under this space."""

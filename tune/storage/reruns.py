@@ -33,6 +33,7 @@ class Reruns(Record):
         settings = {
             "asha": None,
             "scheduler": None,
+            "learn_from": None,
             "sampler": Sampler(type="random"),
             "limits": Limits(trial_time=config.limits.trial_time),
             # Which checkpoints stay is not a matter of rank here: see `best_confirmations`.

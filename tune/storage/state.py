@@ -1,10 +1,11 @@
 """What a sweep's events add up to. Pure: no files, no clock."""
 
+import math
 from bisect import insort
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tune.front import beats, front_of, spread
 from tune.scoring import Objective, Point, RunningScore
@@ -26,6 +27,16 @@ class Lead:
     number: int
     score: float
     best_epoch: int
+
+
+class Result(NamedTuple):
+    """Where a trial stood at some point of its training."""
+
+    number: int
+    # From 0 after the first epoch to 1 at the trial's end, on a log scale.
+    progress: float
+    # None once it has diverged, failed or been rejected.
+    point: Point | None
 
 
 @dataclass
@@ -53,8 +64,7 @@ class SweepState:
     # Time under a driver, over all launches, up to the latest event.
     seconds: float = 0.0
     latest: float = 0.0
-    # How many events have been applied.
-    version: int = 0
+    applied: list[Event] = field(default_factory=list)
     unfinished: dict[int, TrialState] = field(default_factory=dict)
     # Finished trials: in the order of finishing, and those that can win from best to worst.
     finished: list[TrialState] = field(default_factory=list)
@@ -70,6 +80,8 @@ class SweepState:
     checks: dict[Shortcut, Checked] = field(default_factory=dict)
     # For each rung, the results there in order, with their trials' numbers.
     rung_points: dict[int, list[tuple[Point, int]]] = field(default_factory=lambda: defaultdict(list))
+    # In the order of their arrival: each trial's result at rungs that lie well apart, and at its end.
+    results: list[Result] = field(default_factory=list)
     steering: Steering = field(default_factory=Steering)
 
     def leaders(self, count: int) -> list[TrialState]:
@@ -105,7 +117,7 @@ class SweepState:
         return next((trial for trial in reversed(self.trials) if trial.origin == "defaults"), None)
 
     def apply(self, event: Event) -> None:
-        self.version += 1
+        self.applied.append(event)
         if isinstance(event, Steered):  # its time is that of the request, when there may have been no driver
             return self._steer(event)
         if isinstance(event, events.Launched):
@@ -200,6 +212,14 @@ class SweepState:
     def _enter_rung(self, trial: TrialState, rung: int, point: Point) -> None:
         trial.rung_points[rung] = point
         insort(self.rung_points[rung], (point, trial.number))
+        if trial.total_epochs >= 2 * trial.epochs_noted:
+            self._note_result(trial, point)
+
+    def _note_result(self, trial: TrialState, point: Point | None) -> None:
+        whole, trial.epochs_noted = trial.max_epochs * trial.objective.repeats, trial.total_epochs
+        is_over = point is None or whole == 1 or (trial.finished and not trial.was_stopped)
+        progress = 1.0 if is_over else min(1.0, math.log(trial.total_epochs) / math.log(whole))
+        self.results.append(Result(trial.number, progress, point))
 
     def _judge(self, trial: TrialState, event: Decided) -> None:
         trial.decisions.append(event)
@@ -228,6 +248,8 @@ class SweepState:
             trial.status = "interrupted"
         if trial.finished:
             self._leave_rungs(trial)
+            if trial.status in WITHOUT_RESULT or (point and trial.total_epochs > trial.epochs_noted):
+                self._note_result(trial, point)
             del self.unfinished[trial.number]
             self.finished.append(trial)
             if trial.can_win:

@@ -83,6 +83,8 @@ class TrialState:
     # The rungs at which it gave up its slot.
     paused_at: list[int] = field(default_factory=list)
     own_seeds: dict[str, int] = field(default_factory=dict)
+    # The epochs that it had trained at its latest entry in the sweep's results.
+    epochs_noted: int = 0
     stop_requested: bool = False
     # Also true of an infeasible trial that was stopped.
     was_stopped: bool = False

@@ -25,7 +25,9 @@ _FORMAT_2_KEYS = (
 SPACE_KEYS = {
     1: _FORMAT_1_KEYS,
     2: _FORMAT_2_KEYS,
-    3: _FORMAT_2_KEYS | {"objectives": dict, "constraints": dict, "require": list, "repeats": int},
+    3: _FORMAT_2_KEYS
+    | {"objectives": dict, "constraints": dict, "repeats": int}
+    | {"require": list, "learn_from": list},
 }
 
 # For each format, what turns its space into the next format's. So far, each has only added keys.

@@ -1,4 +1,4 @@
-"""Optuna's TPE and GP samplers, on a study that is a view of the record and so never needs saving."""
+"""Optuna's TPE sampler, on a study that is a view of the record and so never needs saving."""
 
 import random
 import warnings
@@ -20,7 +20,7 @@ from tune.space import Axis
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 
-_RANDOM_TRIALS = 10
+_RANDOM_TRIALS, _BEST, _LATEST = 10, 30, 150
 
 
 def distribution(axis: Axis) -> BaseDistribution:
@@ -93,11 +93,11 @@ class _WithHistory(optuna.storages.InMemoryStorage):
         return super().get_all_trials(study_id, deepcopy, states) + history
 
 
-class OptunaSampler(Sampler):
-    """Fits a new TPE or GP sampler to the scores so far, for each suggestion."""
+class TpeSampler(Sampler):
+    """Fits a new TPE sampler to the scores so far, for each suggestion."""
 
     def __init__(self, config: SweepConfig) -> None:
-        self._config, self._type = config, config.sampler.type
+        self._config = config
         self._options: dict[str, Any] = {"n_startup_trials": _RANDOM_TRIALS} | config.sampler.options
         self._with_prior = self._options.pop("prior", True)
         self._known: dict[int, FrozenTrial | None] = {}
@@ -109,25 +109,26 @@ class OptunaSampler(Sampler):
         # Optuna's own first draws would ignore the weights of choices.
         if len(told) < self._options["n_startup_trials"] or all(trial.values is None for trial in told):
             return draw_from_prior(self._config, state, number) if self._with_prior else []
-        kind = optuna.samplers.TPESampler if self._type == "tpe" else optuna.samplers.GPSampler
         with quietly():
-            sampler = kind(seed=seed_for(self._config, number), **self._options)
+            sampler = optuna.samplers.TPESampler(seed=seed_for(self._config, number), **self._options)
             study = new_study(self._config, storage=_WithHistory(history), sampler=sampler)
             return allowed_near(self._config, draw(self._config, study.ask()), number)
 
     def _history(self, state: SweepState) -> list[FrozenTrial]:
-        for trial in state.trials[len(self._known) :]:
-            self._known[trial.number] = self._freeze(trial)
-        pairs = [(state.trials[number], frozen) for number, frozen in self._known.items() if frozen]
+        """The best trials and the latest ones, so that the cost of a suggestion has a bound."""
+        latest = state.trials[-max(_LATEST, 2 * self._options["n_startup_trials"]) :]
+        best = [trial.number for trial in state.leaders(_BEST)] + [*state.finished_front][-_BEST:]
+        trials = [state.trials[number] for number in sorted({*best, *(trial.number for trial in latest)})]
+        self._known |= {t.number: self._freeze(t) for t in trials if t.number not in self._known}
+        pairs = [(trial, frozen) for trial in trials if (frozen := self._known[trial.number])]
         objective = state.objective
         telling = Telling(objective, (trial.point for trial, _ in pairs))
-        prunes = self._type == "tpe" and not (objective.others or objective.constraints)
         for trial, frozen in pairs:
-            if trial.finished and trial.point is None and prunes:
+            if trial.finished and trial.point is None and not (objective.others or objective.constraints):
                 # Pruned with no curve ranks last, so TPE avoids what diverges, fails or is rejected.
                 frozen.state, frozen.values = OptunaState.PRUNED, None
             elif is_usable(trial.point) or (trial.finished and telling):
-                # Also for a trial that was stopped or waits: GP learns nothing from a pruned one.
+                # Also for a trial that was stopped or waits.
                 frozen.state, frozen.values = OptunaState.COMPLETE, telling.scores(result_of(trial))
         return [frozen for _, frozen in pairs]
 

@@ -78,11 +78,11 @@ class FrontScheduler(AshaScheduler):
 
     def _front(self, state: SweepState) -> set[int]:
         """Of the sweep, as far as each trial has come."""
-        if self._overall[0] is not state or self._overall[1] != state.version:
+        if self._overall[0] is not state or self._overall[1] != len(state.applied):
             points = state.finished_front | points_of(t for t in state.unfinished.values() if t.feasible)
             self._overall = (
                 state,
-                state.version,
+                len(state.applied),
                 {*spread(front_of(points), points, state.objective.front_size)},
             )
         return self._overall[2]

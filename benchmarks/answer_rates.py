@@ -1,6 +1,6 @@
 """How often the advice, the confirmation and the audit are right, on objectives whose truth is known.
 
-  python -m benchmarks.answer_rates [SEEDS]
+  python -m benchmarks.answer_rates [SEEDS [SAMPLER ...]]
 
 The sampler, ASHA and the answers are the real ones. Only the training is a formula, with noise.
 """
@@ -182,11 +182,14 @@ def rates(objective: Callable[..., Outcomes], seeds: Iterable[int], **settings: 
 def main() -> None:
     # Not the seeds that the thresholds were chosen on, which are those below 1,000.
     seeds = range(1000, 1000 + int(sys.argv[1] if sys.argv[1:] else 100))
-    print(f"{len(seeds)} sweeps of {TRIALS} trials for each figure\n{'':<58}  tpe  random")
+    samplers = sys.argv[2:] or ["auto", "tpe", "random"]
+    print(
+        f"{len(seeds)} sweeps of {TRIALS} trials for each figure\n{'':<58}{''.join(f'{name:>8}' for name in samplers)}"
+    )
     for objective in OBJECTIVES:
-        tpe, uniform = (rates(objective, seeds, sampler=sampler) for sampler in ("tpe", "random"))
-        for name in tpe:
-            print(f"{name:<58}{tpe[name]:>5.0%}{uniform[name]:>8.0%}", flush=True)
+        found = [rates(objective, seeds, sampler=sampler) for sampler in samplers]
+        for name in found[0]:
+            print(f"{name:<58}{''.join(f'{each[name]:>8.0%}' for each in found)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ def compare(task: Task, run: int, trials: int) -> list[float]:
     return [*repeated, *single]
 
 
-def main(folder: str, runs: str = "10") -> None:
+def main(folder: str, runs: str = "6") -> None:
     tasks = [task for task in tasks_in(Path(folder)) if "seed_curves" in task.arrays]
     print("| Sweep | Epochs | Winner's percentile | Its score flatters it by |\n|---|---|---|---|")
     with ProcessPoolExecutor() as pool:

@@ -15,7 +15,7 @@ def test_the_defaults(here):
         "trainable": str(here.path / "train.py"),
         **{"metric": "val/score", "mode": "max", "trials": 24, "epochs": 9},
         **{"name": "s", "output": "sweeps", "seed": 0, "score": "best", "warm": True, "torchrun": True},
-        "sampler": {"type": "tpe"},
+        "sampler": {"type": "auto"},
         "asha": {"grace": 1, "factor": 3, "promote": True, "pool": 2},
         "resources": {"workers": 1, "cpus": 1, "gpus": "auto"},
         "limits": {},

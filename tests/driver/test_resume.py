@@ -8,8 +8,8 @@ import pytest
 
 import tune
 from tests.sweeps import outcomes, simulate, space_in, write_project
-from tune.config import load_space
 from tune.driver.setup import Request, open_sweep
+from tune.search.learning import learnt_trials
 
 
 def curve(params, epoch):
@@ -84,11 +84,11 @@ def test_an_incomparable_change_is_refused_with_a_command_that_works(tmp_path, w
         pass
     assert before == {path: path.read_bytes() for path in before}
     _, _, _, space, *words = shlex.split(str(refusal.value).splitlines()[-1])
-    suggested = load_space(space.removeprefix("space="), words)
-    assert [first["x"] for first in suggested.first_trials] == [
-        t.params["x"] for t in record.state.leaders(3)
-    ]
-    assert suggested.first_trials[0]["batch"] == (64 if "batch" in word else 32)
+    with open_sweep(Request("sweep", space.removeprefix("space="), words)) as handle:
+        first = learnt_trials(handle.record)
+    ranked = sorted(record.state.trials, key=lambda trial: trial.params["x"], reverse=word != "mode=min")
+    assert [params["x"] for params in first] == [trial.params["x"] for trial in ranked[:2]]
+    assert first[0]["batch"] == (64 if "batch" in word else 32)
 
 
 def test_failed_trials_are_retried_only_on_request_and_only_once(tmp_path):

@@ -76,19 +76,13 @@ def test_an_objective_that_is_not_finite_has_diverged(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "sampler",
-    [
-        "tpe",
-        pytest.param("gp", marks=pytest.mark.slow),
-        {"type": "optuna.samplers.NSGAIISampler", "population_size": 6},
-    ],
-    ids=["tpe", "gp", "NSGA-II"],
+    "sampler", ["auto", "tpe", {"type": "optuna.samplers.NSGAIISampler", "population_size": 6}], ids=str
 )
 def test_a_sampler_searches_along_the_whole_front(tmp_path, sampler):
     def trade(params, epoch):
         return {"acc": params["x"] - 4 * abs(params["y"] - 0.8), "size": params["x"]}
 
-    plane, trials = {"x": {"uniform": [0, 1]}, "y": {"uniform": [0, 1]}}, 22 if sampler == "gp" else 50
+    plane, trials = {"x": {"uniform": [0, 1]}, "y": {"uniform": [0, 1]}}, 50
     record = simulate(tmp_path, trade, params=plane, epochs=1, trials=trials, sampler=sampler, **TWO)
     late = [trial.params for trial in record.state.trials[trials // 2 :]]
     assert sorted(abs(params["y"] - 0.8) for params in late)[len(late) // 2] < 0.15  # at random, 0.3

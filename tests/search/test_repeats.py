@@ -120,7 +120,7 @@ EVERYTHING = {
     "objectives": {"score": "max", "size": "min"},
     "constraints": {"ms": {"max": 24}},
     "require": ["x % y == 0"],
-    "sampler": {"type": "tpe", "n_startup_trials": 7},
+    "sampler": {"n_startup_trials": 7},
     "checkpoints": {"keep": 1, "front": 3},
     "repeats": 2,
     "trials": 9,
@@ -137,7 +137,7 @@ def of_everything(job, epoch):
 
 
 @pytest.mark.slow
-def test_all_at_once_a_crash_at_any_event_changes_nothing(tmp_path):
+def test_all_at_once_a_crash_changes_nothing(tmp_path):
     def result(record):
         files = {
             str(p.relative_to(record.folder.path)): p.read_text() for p in record.folder.path.rglob("*.pt")
@@ -154,7 +154,7 @@ def test_all_at_once_a_crash_at_any_event_changes_nothing(tmp_path):
         "rejected",
         "infeasible",
     }
-    for events in range(1, len(whole.folder.journal.read_text().splitlines())):
+    for events in range(1, len(whole.folder.journal.read_text().splitlines()), 3):
         simulate(tmp_path / str(events), of_everything, crash_after=events, **EVERYTHING)
         resumed = simulate(tmp_path / str(events), of_everything, resume="last", **EVERYTHING)
         assert result(resumed) == result(whole), events

@@ -6,10 +6,12 @@ from statistics import median
 
 import pytest
 
-from tests.sweeps import outcomes, simulate
+from tests.sweeps import outcomes, simulate, space_in
+from tune.config import SweepConfig
+from tune.executors.simulated import SimulatedExecutor, controller_in_memory
 
-SAMPLERS = ["tpe", "random", "qmc", pytest.param("gp", marks=pytest.mark.slow), "cmaes", "grid"]
-LEARNING = [{"type": "tpe"}, {"type": "cmaes"}, pytest.param({"type": "gp"}, marks=pytest.mark.slow)]
+SAMPLERS = ["auto", "tpe", "random", "qmc", "gp", "cmaes", "grid"]
+LEARNING = [{"type": "auto"}, {"type": "tpe"}, {"type": "cmaes"}, {"type": "gp"}]
 CONDITIONAL = {
     "layers": {"int": [1, 3]},
     "dropout": {"uniform": [0, 0.5], "step": 0.1},
@@ -116,3 +118,40 @@ def test_first_trials_gather_around_good_defaults_and_leave_bad_ones(tmp_path, a
 
     assert distance(best=0.05) < 0.25
     assert 0.4 < distance(best=0.9) == distance(best=0.05, prior=False)
+
+
+BRANCHES = {
+    "model": {
+        "choice": [
+            {"type": "Conv", "dropout": {"uniform": [0, 0.5]}},
+            {"type": "MLP", "width": {"logint": [32, 256]}},
+        ]
+    },
+    "optimizer": {
+        "choice": [
+            {"type": "AdamW", "lr": {"loguniform": [1e-5, 1e-1]}},
+            {"type": "SGD", "lr": {"loguniform": [1e-3, 10]}},
+        ]
+    },
+}
+
+
+@pytest.mark.parametrize("sampler", ["auto", "gp", "cmaes"])
+def test_the_search_reaches_inside_a_choice(sampler):
+    def error(job, epoch):
+        model, optimizer = job.params["model"], job.params["optimizer"]
+        rate = abs(math.log10(optimizer["lr"] / {"AdamW": 1e-4, "SGD": 1}[optimizer["type"]]))
+        return rate + (optimizer["type"] == "SGD") + 4 * abs(model.get("dropout", 0.9) - 0.4)
+
+    def late_error(sampler, seed):
+        space = space_in(
+            "unused", params=BRANCHES, sampler=sampler, mode="min", epochs=1, trials=80, seed=seed
+        )
+        controller = controller_in_memory(SweepConfig.from_data(space))
+        SimulatedExecutor(error).run_all(controller)
+        return median(trial.score for trial in controller.record.state.trials[50:])
+
+    assert (
+        sum(late_error(sampler, seed) for seed in (0, 1))
+        < sum(late_error("random", seed) for seed in (0, 1)) / 2
+    )

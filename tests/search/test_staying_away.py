@@ -16,9 +16,9 @@ PLANE = {"x": {"uniform": [0, 1]}, "y": {"uniform": [0, 1]}}
 FAST = {"ms": {"max": 5}}
 slow = pytest.mark.slow
 LEARNING = [
+    "auto",
     "tpe",
     "cmaes",
-    pytest.param("gp", marks=slow),
     pytest.param({"type": "optuna.samplers.NSGAIISampler", "population_size": 6}, id="NSGA-II"),
     pytest.param("ray.tune.search.optuna.OptunaSearch", marks=slow),
 ]
@@ -56,7 +56,7 @@ def test_a_sampler_learns_to_stay_away(sampler, how):
         return {"score": (params["x"] > 0.25) - abs(params["y"] - 0.5), "ms": 20 * params["x"]}
 
     limit = {"constraints": FAST} if how == "infeasible" else {}
-    trials = 24 if sampler == "gp" else 60
+    trials = 60
     state = in_memory(curve, params=PLANE, sampler=sampler, trials=trials, **limit)
     assert {trial.status for trial in state.trials} == {"completed", how} and len(state.trials) == trials
     late = state.trials[trials // 2 :]

@@ -9,6 +9,7 @@ from tune.analysis.choice import chosen_checkpoint, chosen_trial, owed, wanted_f
 from tune.analysis.confirmation import Confirmation, confirmation
 from tune.analysis.dimensions import Dimension, dimensions
 from tune.analysis.importance import Importance, importance
+from tune.analysis.learning import Learning, learning
 from tune.analysis.ranking import normalized_ranks
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
@@ -33,6 +34,7 @@ class Findings:
     test: TrialState | None
     # How many runs of the confirmation and the audit have yet to end.
     owed: int
+    learning: Learning | None
 
 
 def findings_of(record: Record) -> Findings:
@@ -51,4 +53,5 @@ def findings_of(record: Record) -> Findings:
         checkpoint=kept and kept.path,
         test=next(map(reruns.ended().get, wanted_for_test(record, reruns)), None),
         owed=len(owed(record, reruns)),
+        learning=learning(record),
     )

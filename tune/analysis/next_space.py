@@ -15,6 +15,7 @@ from tune.space.ranges import RANGES
 from tune.space.tree import Choice, Group, Node, Range
 from tune.space.values import MISSING, is_number, plain
 from tune.storage.record import Record
+from tune.storage.remote.paths import uri_of
 from tune.system.redaction import redact
 
 
@@ -29,6 +30,7 @@ def next_space(findings: Findings) -> dict[str, Any]:
     assert findings.choice is not None
     config, data = findings.record.config, _settings(findings.record)
     data.pop("first_trials", None)
+    data["learn_from"] = [uri_of(findings.record.folder.path) or str(findings.record.folder.path)]
     if config.limits.target is not None and (config.trials or config.limits.time):
         del data["limits"]["target"]  # the new defaults may reach it at once
     revise = partial(_revised, config.params.root, data["params"], findings.choice.params)

@@ -10,8 +10,9 @@ from typing import Any
 
 from tune.config import SweepConfig
 from tune.config.command import as_typed
+from tune.driver.learning import learn
 from tune.executors.simulated import SimulatedExecutor, controller_in_memory
-from tune.reporting.formatting import goal
+from tune.reporting.formatting import goal, learnt
 from tune.scoring import Objective
 from tune.search.proposer import first_trials, planned_trials
 from tune.space.grammar import kind_of
@@ -70,6 +71,8 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
     yield "Goal", f"{goal(config)}, each trial at {epochs}"
     if config.other_objectives:
         yield "Front", f"up to {config.front_size} trials on it train to the end, and keep their checkpoints"
+    for line in learnt(config, learn(config)):
+        yield "Learns", line
     if config.require:
         yield "Require", f"{'; '.join(config.require)}: {_share_left(config)}"
     if (repeats := config.repeats or 1) > 1:

@@ -127,6 +127,7 @@ class Controller:
         if self.stop_reason is None or not self.stop_reason.immediate:
             self.queue.source.admit_no_more()
             self._stop_paused(for_good=True)
+            self.algorithms.sampling.finish()
         trained_alone = self._single and all(trial.status == "completed" for trial in trials)
         won = self.record.state.best or trained_alone
         reason = self.stop_reason or (

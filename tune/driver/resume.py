@@ -1,23 +1,20 @@
 """What a resume may change: anything that leaves the old scores comparable with the new."""
 
-import contextlib
-import json
 import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from tune.config import SweepConfig
 from tune.config.command import as_typed
 from tune.errors import InputError
 from tune.packaging.cells import is_from_cells
+from tune.reporting import formatting
 from tune.search.proposer import identity
 from tune.space.writing import inline
 from tune.storage.header import Launch
 from tune.storage.record import Record
 
-_CARRIED_TRIALS = 3
 _ABSENT = "(absent)"
 
 
@@ -31,12 +28,12 @@ def check_comparable(
     lines += [f"  {key}: was {old}, is now {new}" for key, old, new in changes]
     if record.header.kind == "sweep":
         name = source if isinstance(source, str | Path) else record.folder.space
-        kept = [word for word in words if not word.startswith("first_trials=")]
-        best = _best_trials(record, config)
-        carried = [f"first_trials={json.dumps(best)}"] if best else []
+        kept = [word for word in words if not word.startswith("learn_from=")]
+        carried = (
+            [f"learn_from={inline(formatting.path(record.folder.path))}"] if record.state.results else []
+        )
         lines += [
-            "Undo the change, or start a new sweep"
-            + (" whose first trials are this one's best:" if best else ":"),
+            "Undo the change, or start a new sweep" + (" that learns from this one:" if carried else ":"),
             "  " + shlex.join(["python", "-m", "tune.sweep", f"space={name}", *kept, *carried]),
         ]
     raise InputError("\n".join(lines))
@@ -113,26 +110,3 @@ def _is_searched(path: str, config: SweepConfig) -> bool:
         f"{path}.".startswith(f"{axis.path}.") or axis.path.startswith(f"{path}.")
         for axis in config.params.axes
     )
-
-
-def _best_trials(record: Record, config: SweepConfig) -> list[dict[str, Any]]:
-    """The leaders' searched values, in the new space. Those that it cannot hold are left out."""
-    carried = []
-    for trial in record.state.leaders(_CARRIED_TRIALS):
-        entry = _searched_part(trial.params, "", config)
-        with contextlib.suppress(InputError):
-            SweepConfig.from_data(config.to_data() | {"first_trials": [entry]})
-            carried += [entry] if entry else []
-    return carried
-
-
-def _searched_part(params: dict[str, Any], prefix: str, config: SweepConfig) -> dict[str, Any]:
-    part = {}
-    for key, value in params.items():
-        path = f"{prefix}{key}"
-        if isinstance(value, dict) and all(axis.path != path for axis in config.params.axes):
-            if inner := _searched_part(value, f"{path}.", config):
-                part[key] = inner
-        elif _is_searched(path, config):
-            part[key] = value
-    return part

@@ -12,9 +12,11 @@ from typing import Any
 
 from tune.config import SweepConfig, load_space
 from tune.driver import resume, steering
+from tune.driver.learning import learn
 from tune.errors import InputError
 from tune.storage.events import Steered
 from tune.storage.header import Header, Kind, Launch, read_header, write_header
+from tune.storage.history import write_history
 from tune.storage.layout import FORMAT, SweepFolder
 from tune.storage.provenance import describe_launch
 from tune.storage.record import Record
@@ -69,6 +71,7 @@ class SweepHandle:
             self.record.header.format = FORMAT
             # The header first, so that the space is never of a newer format than the folder.
             write_header(self.record.folder, self.record.header)
+            write_history(self.record.folder, self.record.history)
             _write_space(self.record.folder, self.record.launched_config)
 
 
@@ -89,13 +92,14 @@ def open_sweep(request: Request) -> Iterator[SweepHandle]:
             "There is nothing to resume, and space= is missing" if request.resume else "space= is missing"
         )
         raise InputError(f"{nothing}.\n  Write, for example: space=lr.yaml")
-    identity = uuid.uuid4().hex
+    identity, history = uuid.uuid4().hex, learn(config)
     uri, warnings = choose_store(config, identity)
     folder = _new_folder(config)
     with driving(folder, new=True) as make_recorder:
         launch = describe_launch(config, Path.cwd(), uri)
         folder.journal.touch()
         _write_space(folder, config)
+        write_history(folder, history)
         write_header(folder, Header(id=identity, kind=request.kind, launches=[launch]))
         record = Record(folder.path)
         notes = ["There is nothing to resume, so this is a new start."] if request.resume else []
@@ -130,6 +134,7 @@ def _reopen(
     is_requeued = launch.slurm_job is not None and launch.slurm_job == record.header.launches[-1].slurm_job
     stated = [*(word.partition("=")[0] for word in request.words), *request.overrides]
     earlier = record.launched_config
+    record.history = learn(config, record)
     record.use(config)
     requests = steering.carry_over(record, earlier, () if request.source or is_requeued else stated)
     record.state.abandon()

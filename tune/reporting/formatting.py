@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tune.config import SweepConfig
+from tune.space.tree import has_lost_option, searched_in
+from tune.storage.history import History
 from tune.storage.record import objective_of
 from tune.storage.remote.paths import uri_of
 from tune.system.redaction import redact
@@ -68,3 +70,29 @@ def goal(config: SweepConfig) -> str:
     )
     limits = " and ".join(f"{limit.name} {limit}" for limit in objective.constraints)
     return " and ".join(ends) + (f", with {limits}" if limits else "")
+
+
+def learnt(config: SweepConfig, history: History) -> Iterator[str]:
+    """What a sweep takes from each earlier one."""
+    if history.asked and not history.sweeps:
+        yield "nothing, since there is no earlier sweep"
+    root, searched = config.params.root, dict.fromkeys(node.path for node in config.params.distributions)
+    for sweep in history.sweeps:
+        known = [
+            {node.path for node, _ in searched_in(root, trial.params)}
+            for trial in sweep.trials
+            if not has_lost_option(root, trial.params)
+        ]
+        usable, where = (
+            sum(map(bool, known)),
+            sweep.place if "://" in sweep.place else path(Path(sweep.place)),
+        )
+        if not usable:
+            yield f"nothing from {where}, which has no result in these parameters"
+            continue
+        facts = [f"from {where}: {count(usable, 'trial')} by {sweep.metric}, its best first"]
+        if unfit := len(sweep.trials) - usable:
+            facts.append(f"{unfit} more do not fit this space")
+        if new := [name for name in searched if not any(name in paths for paths in known)]:
+            facts.append(f"nothing about {', '.join(new)}")
+        yield "; ".join(facts)

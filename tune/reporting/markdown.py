@@ -16,7 +16,7 @@ def as_markdown(findings: Findings) -> str:
         return _text(no_winner(record.state).reason or "No trial has a score that can win.") + "\n"
     headline = f"Best of {len(record.state.trials)}: trial {best.number}, {terminal.result(record, best)}."
     searched = record.config.params.searched(best.params)
-    facts = sentences.repeats(record.state) + terminal.savings(record)
+    facts = sentences.repeats(record.state) + terminal.savings(record) + sentences.learning(findings)
     parts = [
         f"**{_text(headline)}** {_text(sentences.gain(findings) or '')}",
         _list([f"{path} = {formatting.value(value, 80)}" for path, value in searched.items()]),

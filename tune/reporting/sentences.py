@@ -14,6 +14,7 @@ from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 
 _MOST_NAMED = 4
+_HELPFUL = 0.3
 
 
 def name(trial: TrialState) -> str:
@@ -47,6 +48,25 @@ def repeats(state: SweepState) -> list[str]:
     ahead = sum(state.objective.cost(own) < state.objective.cost(other) for own, other in pairs)
     lead = formatting.difference(abs(best.score - rest[0].score), best.score)
     return [f"It leads {name(rest[0])} by {lead}, and is ahead in {ahead} of {best.repeats_done} repeats."]
+
+
+def learning(findings: Findings) -> list[str]:
+    if (learnt := findings.learning) is None:
+        return []
+    several = len(findings.record.history.sweeps) > 1
+    whose = "The earlier sweeps" if several else "The earlier sweep"
+    figures = ", ".join(f"{correlation:.2f}" for correlation in learnt.correlations)
+    how = f"{'their' if several else 'its'} predictions and the first results correlate by {figures}"
+    if not figures:
+        said = f"Too few trials to tell whether {whose.lower()} helped."
+    elif max(learnt.correlations) >= _HELPFUL:
+        said = f"{whose} helped: {how}."
+    else:
+        said = f"{whose} did not help{'' if learnt.followed else ', and had no say in the end'}: {how}."
+    if learnt.best is None:
+        return [said]
+    trial, place = learnt.best
+    return [f"{said} Of the trials taken from there, {name(trial)} is the best, in place {place}."]
 
 
 def advice(findings: Findings) -> list[str]:

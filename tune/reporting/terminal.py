@@ -55,6 +55,7 @@ def plan(record: Record, resumed: bool) -> list[str]:
             f"  Search   {short_name(config.sampler.type)} over {searched}",
             f"  Stopping {config.scheduler_name}" if config.scheduler else f"  ASHA     {stopping}",
         ]
+    lines += [f"  Learns   {line}" for line in formatting.learnt(config, record.history)]
     if config.require:
         lines.append(f"  Require  {'; '.join(config.require)}")
     if (config.repeats or 1) > 1:
@@ -263,7 +264,7 @@ def of_findings(findings: Findings) -> list[str]:
     record, lines = findings.record, []
     # Advice on a sweep that was cut short would push the way to resume it out of sight.
     if record.state.status in ("completed", "running"):
-        lines += sentences.advice(findings)[:_MOST_ADVICE]
+        lines += sentences.learning(findings) + sentences.advice(findings)[:_MOST_ADVICE]
     if findings.audit:
         first, second = sentences.audit(findings, findings.audit)
         lines += [first, f"  {second}"]

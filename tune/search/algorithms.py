@@ -3,6 +3,7 @@
 import json
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tune.search.learning import transfer_of
 from tune.search.plugins import LoadedPlugin
 from tune.search.samplers.base import Params, Sampler
 from tune.search.samplers.simple import QuasiRandomSampler, RandomSampler
+from tune.search.sampling import Sampling, SamplingThread
 from tune.search.schedulers.asha import AshaScheduler
 from tune.search.schedulers.base import Scheduler
 from tune.search.schedulers.front import FrontScheduler
@@ -30,17 +32,23 @@ class Algorithms:
 
     def __init__(self, record: Record, workdir: Path) -> None:
         self._record, self._config, self._workdir = record, record.config, workdir
+        self.sampling = Sampling(record)
+
+    def sample_on_a_thread(self) -> None:
+        """Must come before the sampler's first use."""
+        self.sampling = SamplingThread(self._record)
 
     def load_plugins(self) -> None:
         """Raises InputError for one that cannot work, before anything is trained."""
         if isinstance(self._config.sampler, Plugin):
-            _ = self.sampler
+            self.sampling.submit(lambda: self.sampler).result()
         _ = self.scheduler
 
     def on_trial_end(self, trial: TrialState, sweep: SweepView) -> None:
         self.scheduler.on_trial_end(trial, sweep)
-        if isinstance(self._config.sampler, Plugin) and self.sampler:
-            self.sampler.on_trial_end(trial, sweep)
+        if isinstance(self._config.sampler, Plugin) and (sampler := self.sampler):
+            seen = replace(sweep, state=self.sampling.state)
+            self.sampling.tell(lambda: sampler.on_trial_end(seen.trials[trial.number], seen))
 
     @cached_property
     def sampler(self) -> Sampler | None:
@@ -103,7 +111,7 @@ class Algorithms:
 
             self._refuse_several_objectives(plugin, "tpe, gp or an Optuna sampler")
             return TuneSampler(
-                self._config, self._record.state, plugin.make, plugin.takes("points_to_evaluate")
+                self._config, self.sampling.state, plugin.make, plugin.takes("points_to_evaluate")
             )
         raise plugin.refusal("is neither an Optuna sampler, a Ray Tune Searcher nor a tune.Sampler")
 

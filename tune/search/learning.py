@@ -24,7 +24,8 @@ def learnt_trials(record: Record) -> list[Params]:
     if not record.history.sweeps:
         return found
     most = min(_MOST_LEARNT, ((config.trials or 2 * _MOST_LEARNT) + 1) // 2)
-    for params in config.rules.among(islice(transfer_of(record).best_params(), 20 * most)):
+    best = islice(transfer_of(record).best_params(), 20 * most)
+    for params in config.rules.among(map(config.params.nearest, best)):
         if params not in found and len(found) < most:
             found.append(params)
     return found

@@ -1,6 +1,9 @@
 """The trials that are still to start: interrupted ones first, then promotions, retries and new ones."""
 
 import sys
+import time
+from concurrent.futures import Future
+from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
@@ -41,6 +44,7 @@ class NewTrials:
         failed = [trial for trial in trials if trial.status == "failed" and trial.number not in retried]
         self._retries = failed if retry_failed or self._single else []
         self._new, self._admits = self._count_new(), True
+        self._asked: Future[Proposed | None] | None = None
 
     def __len__(self) -> int:
         return len(self._added()) + len(self._retries) + self._new
@@ -54,7 +58,7 @@ class NewTrials:
             number = len(self._record.state.trials)
             return failed if self._single else Proposed(number, failed.params, "retry", failed.number)
         try:
-            proposed = self._proposer.propose() if self._new else None
+            proposed = self._sampled() if self._new else None
         except NotYet:
             return None
         self._new = self._new - 1 if proposed else 0
@@ -70,10 +74,25 @@ class NewTrials:
         waiting = self._record.state.steering.to_propose if self._admits else []
         return [params for params in waiting if not self._record.config.rules.broken_by(params)]
 
+    def _sampled(self) -> Proposed | None:
+        """Raises NotYet while the sampler is at work."""
+        asked = self._asked = self._asked or self._algorithms.sampling.submit(
+            lambda: self._proposer.propose()
+        )
+        if not asked.done():
+            raise NotYet
+        self._asked, proposed = None, asked.result()
+        if proposed and proposed.number != len(self._record.state.trials):
+            raise NotYet  # a trial was added meanwhile
+        return proposed and replace(proposed, time=round(time.time(), 3))
+
     @cached_property
     def _proposer(self) -> Proposer:
         return Proposer(
-            self._record.config, self._record.state, self._algorithms.sampler, learnt_trials(self._record)
+            self._record.launched_config,
+            self._algorithms.sampling.state,
+            self._algorithms.sampler,
+            learnt_trials(self._record),
         )
 
     def _count_new(self) -> int:

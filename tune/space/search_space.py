@@ -8,7 +8,7 @@ from typing import Any
 from tune.space.axis import Axis, Pick
 from tune.space.labels import searched_values
 from tune.space.references import resolve_references
-from tune.space.tree import Distribution, Node, Reference
+from tune.space.tree import Distribution, Node, Range, Reference, searched_in
 from tune.space.values import flatten, plain, same
 
 
@@ -55,6 +55,19 @@ class SearchSpace:
 
     def complete(self, partial: Mapping[str, Any]) -> dict[str, Any]:
         return self._finish(self.root.complete(partial))
+
+    def nearest(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """The configuration most like these parameters of another space, with defaults for the rest."""
+        given = dict(searched_in(self.root, params))
+        nodes = {node.axis: node for node in self.distributions}
+
+        def pick(axis: Axis) -> float:
+            node = nodes[axis]
+            if node not in given:
+                return (node.locate(node.complete(), {}) or {}).get(axis, axis.at(0.5))
+            return node.scale.position(given[node]) if isinstance(node, Range) else given[node]
+
+        return self.draw(pick)
 
     def grid(self) -> Iterator[dict[str, Any]]:
         """Every configuration of a finite space, with the last axis changing fastest."""

@@ -24,6 +24,21 @@ TRAINS = """
             trial.report({"score": params["x"] + epoch / 100 / (params["x"] != 0.05)})
     """
 PROMOTED = {"trials": 3, "first_trials": [{"x": 0.9}, {"x": 0.5}, {"x": 0.1}], "concurrency": 1}
+SLOW = """
+import time
+from pathlib import Path
+import tune
+
+class Slow(tune.Sampler):
+    def suggest(self, sweep):
+        # The third suggestion waits for a verdict that only a free driver can give.
+        Path(f"asked-{len(sweep.trials)}").touch()
+        deadline = time.monotonic() + 60
+        while len(sweep.trials) == 2 and not Path("judged").exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        return {"x": len(sweep.trials) / 10}
+"""
 SPY = """
 import json
 from ray.tune import Callback
@@ -190,3 +205,22 @@ def test_tunes_searchers_and_median_rule_resume_after_a_kill(here, searcher):
 
     assert [trial.params for trial in trials[:5]] == before and len({t.params["x"] for t in trials}) == 10
     assert {trial.status for trial in trials} == {"completed", "stopped"}
+
+
+def test_a_slow_sampler_holds_up_no_verdict(here):
+    code = """
+        def train(params, trial):
+            while trial.number == 1 and not Path("asked-2").exists():
+                time.sleep(0.05)
+            for epoch in trial.epochs():
+                if (trial.number, epoch) == (1, 2):
+                    Path("judged").touch()
+                trial.report({"score": params["x"]})
+        """
+    (here / "slow.py").write_text(SLOW)
+    space = write_project(
+        here, code, sampler="slow.py:Slow", trials=3, concurrency=2, asha={"promote": False}
+    )
+    assert [(trial.params["x"], trial.status) for trial in tune.run(space).trials] == [
+        (x, "completed") for x in (0, 0.1, 0.2)
+    ]

@@ -115,6 +115,7 @@ def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | Non
         from tune.executors.ray.callbacks import load_callbacks
 
         callbacks = load_callbacks(record.config, launch.workdir)
+    context.controller.algorithms.sample_on_a_thread()
     context.begin()
     pinned = PinnedSources(cluster.scratch / "sources")
     pinned.add(sources)

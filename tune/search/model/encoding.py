@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tune.space import Axis, SearchSpace
+from tune.space import SearchSpace
 from tune.space.tree import Choice, Fixed, Node, Range, searched_in
 from tune.space.values import is_number
 
@@ -39,15 +39,8 @@ class Encoding:
         return row
 
     def params(self, row: np.ndarray) -> dict[str, Any]:
-        """The nearest configuration in the space. Where the row is NaN, it has the default."""
-
-        def pick(axis: Axis) -> float:
-            value, node = float(row[self._columns[axis]]), self._nodes[self._columns[axis]]
-            if math.isnan(value):
-                return (node.locate(node.complete(), {}) or {}).get(axis, axis.at(0.5))
-            return value if axis.kind == "choice" else axis.at(min(max(value, 0.0), 1.0))
-
-        return self._space.draw(pick)
+        values = dict(zip(self._columns, row.tolist(), strict=True))
+        return self._space.draw(lambda axis: values[axis] if axis.kind == "choice" else axis.at(values[axis]))
 
     def random(self, rng: np.random.Generator, count: int) -> np.ndarray:
         rows = rng.random((count, len(self._nodes)))

@@ -32,7 +32,7 @@ class _Source:
         results = [Result(number, *result) for number, trial in enumerate(trials) for result in trial.points]
         self.observations.extend([trial.params for trial in trials], results)
         # They are stored from the best to the worst.
-        self.best = self.observations.rows[[number for number, t in enumerate(trials) if t.can_lead]]
+        self.best = [trial.params for trial in trials if trial.can_lead]
         self._anywhere = encoding.features(encoding.random(np.random.default_rng(0), 64))
 
     @cached_property
@@ -65,23 +65,15 @@ class Transfer:
         self._sources = [_Source(sweep, space, self.encoding) for sweep in earlier]
         # What each source predicts for each trial.
         self._curves = np.empty((0, len(self._sources), len(_STAGES)))
-        self._agreements: tuple[int, np.ndarray] | None = None
-
-    @property
-    def usable_trials(self) -> list[int]:
-        return [len(source.observations.rows) for source in self._sources]
 
     def follow(self, state: SweepState) -> None:
         new = state.trials[len(self.observations.rows) :]
         self.observations.extend([trial.params for trial in new], state.results[len(self.observations) :])
 
-    def best_rows(self) -> Iterator[np.ndarray]:
-        """The best trial of each source, then the second best, and so on."""
-        for rows in zip_longest(*(source.best for source in self._sources)):
-            yield from (row for row in rows if row is not None)
-
     def best_params(self) -> Iterator[dict[str, Any]]:
-        return map(self.encoding.params, self.best_rows())
+        """The best trial of each source, then the second best, and so on."""
+        for alike in zip_longest(*(source.best for source in self._sources)):
+            yield from (params for params in alike if params is not None)
 
     def predict(self, features: np.ndarray) -> np.ndarray | None:
         """For the last epoch, with a column for each source."""
@@ -98,28 +90,21 @@ class Transfer:
             self._curves = np.concatenate([self._curves, curves])
         return np.asarray(self._curves @ np.maximum(0, 1 - np.abs(_STAGES - progress) / _STAGES[1]))
 
-    def agreements(self) -> np.ndarray:
-        """For each source, from -1 to 1: how well it has predicted the order of the trials' first results."""
+    def correlations(self) -> np.ndarray:
+        """For each source, how well it has predicted the order of the trials' first results."""
         seen = self.observations
-        if self._agreements is None or self._agreements[0] != len(seen):
-            trials, first = np.unique(seen.trials, return_index=True)
-            found = np.zeros(len(self._sources))
-            if len(trials) > 2 and self._sources:
-                stage = float(seen.progress[first].min())
-                actual, predicted = (
-                    normal_scores(seen.scores()[first]),
-                    np.asarray(self.of_trials(stage))[trials],
-                )
-                found = np.array([_correlation(actual, normal_scores(column)) for column in predicted.T])
-            believed = (len(trials) * found + _PRIOR_TRIALS * _PRIOR_AGREEMENT) / (
-                len(trials) + _PRIOR_TRIALS
-            )
-            self._agreements = len(seen), believed * (np.array(self.usable_trials) > 0)
-        return self._agreements[1]
+        trials, first = np.unique(seen.trials, return_index=True)
+        if len(trials) < 3 or not self._sources:
+            return np.zeros(len(self._sources))
+        actual = normal_scores(seen.scores()[first])
+        predicted = np.asarray(self.of_trials(float(seen.progress[first].min())))[trials]
+        return np.array([_correlation(actual, normal_scores(column)) for column in predicted.T])
 
     def weights(self) -> np.ndarray:
         """0 for a source that the results contradict. All are smaller if even the best agrees little."""
-        trust = np.maximum(self.agreements(), 0)
+        count = len(np.unique(self.observations.trials))
+        agreement = (count * self.correlations() + _PRIOR_TRIALS * _PRIOR_AGREEMENT) / (count + _PRIOR_TRIALS)
+        trust = np.maximum(agreement, 0) * [len(source.observations) > 0 for source in self._sources]
         if not trust.any():
             return np.asarray(trust)
         return np.asarray(trust / trust.sum() * _WEIGHT_OF_ALL * min(1, trust.max() / _PRIOR_AGREEMENT))

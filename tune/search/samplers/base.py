@@ -14,7 +14,7 @@ class NoMoreTrials(Exception):
 
 
 class NotYet(Exception):
-    """The sampler needs the result of a running trial first."""
+    """The sampler needs more time, or the result of a running trial."""
 
 
 class Sampler:

@@ -44,28 +44,29 @@ class CurveSampler(Sampler):
     def candidates(self, sweep: SweepView) -> Iterable[Params]:
         state, number, transfer = sweep.state, len(sweep.trials), self._transfer
         transfer.follow(state)
-        seen, has_history = transfer.observations, transfer.weights().any()
+        seen, weights = transfer.observations, transfer.weights()
+        has_history = weights.any()
         enough = 1 if has_history else max(1, self._random_trials)
         if len(np.unique(seen.trials)) < enough or not (has_history or np.ptp(seen.scores())):
             return draw_from_prior(self._config, state, number) if self._with_prior else []
         if number % (_ONE_IN_WITH_HISTORY if has_history else _ONE_IN) == 0:
             return self._other.candidates(sweep) if self._other and number % 2 == 0 else []
         with one_thread():
-            rows = self._ranked(np.random.default_rng([self._config.seed, number]))
+            rows = self._ranked(weights, np.random.default_rng([self._config.seed, number]))
         return map(transfer.encoding.params, rows)
 
-    def _ranked(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    def _ranked(self, weights: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
         transfer, encoding, seen = self._transfer, self._transfer.encoding, self._transfer.observations
         hints = transfer.of_trials()
         # Earlier sweeps speak of the first objective only.
-        first = self._models[0].fitted(hints, transfer.weights())
+        first = self._models[0].fitted(hints, weights)
         models: list[Fitted] = [first, *(model.fitted() for model in self._models[1:])]
         known = np.unique(np.concatenate([model.trials for model in models]))
         hints = None if hints is None else hints[known]
         trade = _TradeOff(rng, len(models))
         reached = trade(np.array([model.mean(seen.features[known], 1.0, known, hints) for model in models]))
         centres = [*seen.rows[known[np.argsort(reached, kind="stable")[:_CENTRES]]]]
-        centres += islice(transfer.best_rows(), _CENTRES + 1 if transfer.weights().any() else 0)
+        centres += map(encoding.row, islice(transfer.best_params(), _CENTRES + 1 if weights.any() else 0))
         rows = np.vstack([encoding.around(np.array(centres), rng, _NEARBY), encoding.random(rng, _ANYWHERE)])
         features = encoding.features(rows)
         hints = transfer.predict(features)

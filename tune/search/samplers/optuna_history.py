@@ -20,6 +20,8 @@ from tune.space import Axis
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 
+Place = tuple[dict[str, float], dict[str, BaseDistribution]]
+
 _RANDOM_TRIALS, _BEST, _LATEST = 10, 30, 150
 
 
@@ -31,9 +33,7 @@ def distribution(axis: Axis) -> BaseDistribution:
     return FloatDistribution(axis.low, axis.high, log=axis.log)
 
 
-def located(
-    config: SweepConfig, trial: TrialState
-) -> tuple[dict[str, float], dict[str, BaseDistribution]] | None:
+def located(config: SweepConfig, trial: TrialState) -> Place | None:
     """A trial's parameters as Optuna knows them. None if it lies outside the space."""
     if (position := config.params.locate(trial.params)) is None:
         return None
@@ -41,15 +41,16 @@ def located(
     return values, {axis.key: distribution(axis) for axis in position}
 
 
-def draw(config: SweepConfig, asked: optuna.Trial) -> dict[str, Any]:
-    def suggest(axis: Axis) -> float:
-        if axis.kind == "choice":
-            return asked.suggest_categorical(axis.key, range(int(axis.high) + 1))
-        if axis.kind == "int":
-            return asked.suggest_int(axis.key, int(axis.low), int(axis.high), log=axis.log)
-        return asked.suggest_float(axis.key, axis.low, axis.high, log=axis.log)
+def suggest(asked: optuna.Trial, axis: Axis) -> float:
+    if axis.kind == "choice":
+        return asked.suggest_categorical(axis.key, range(int(axis.high) + 1))
+    if axis.kind == "int":
+        return asked.suggest_int(axis.key, int(axis.low), int(axis.high), log=axis.log)
+    return asked.suggest_float(axis.key, axis.low, axis.high, log=axis.log)
 
-    return config.params.draw(suggest)
+
+def draw(config: SweepConfig, asked: optuna.Trial) -> dict[str, Any]:
+    return config.params.draw(lambda axis: suggest(asked, axis))
 
 
 def seed_for(config: SweepConfig, number: int) -> int:

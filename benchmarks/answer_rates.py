@@ -183,9 +183,8 @@ def main() -> None:
     # Not the seeds that the thresholds were chosen on, which are those below 1,000.
     seeds = range(1000, 1000 + int(sys.argv[1] if sys.argv[1:] else 100))
     samplers = sys.argv[2:] or ["auto", "tpe", "random"]
-    print(
-        f"{len(seeds)} sweeps of {TRIALS} trials for each figure\n{'':<58}{''.join(f'{name:>8}' for name in samplers)}"
-    )
+    print(f"{len(seeds)} sweeps of {TRIALS} trials for each figure")
+    print(" " * 58 + "".join(f"{name:>8}" for name in samplers))
     for objective in OBJECTIVES:
         found = [rates(objective, seeds, sampler=sampler) for sampler in samplers]
         for name in found[0]:

@@ -21,6 +21,8 @@ _ONE_IN, _ONE_IN_WITH_HISTORY = 3, 10
 # The normal score that a trade-off is measured from.
 _POOR = 2.5
 _FOR_THE_FIRST = 0.5
+# What a trial is to improve on, as a quantile of those so far. The best makes it explore, a lower bar refine.
+_BARS = (0.0, 0.1)
 
 
 class CurveSampler(Sampler):
@@ -74,7 +76,7 @@ class CurveSampler(Sampler):
             1, 0, 2
         )
         if len(models) == 1:
-            gains = _expected_improvement(means[0], deviations[0], reached.min())
+            gains = _expected_improvement(means[0], deviations[0], np.quantile(reached, rng.choice(_BARS)))
         else:
             draws = means[..., None] + deviations[..., None] * rng.normal(size=(len(models), 1, _DRAWS))
             outcomes = trade(draws)

@@ -132,9 +132,11 @@ class Fitted:
         at, prior = self._hinted(Inputs(x, np.full(len(x), progress), trials), hints)
         return np.asarray(self._posterior.mean(at) + prior)
 
-    def at_the_end(self, x: np.ndarray, hints: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def of_new(
+        self, x: np.ndarray, progress: float = 1.0, hints: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation for new trials."""
-        at, prior = self._hinted(Inputs(x, np.ones(len(x))), hints)
+        at, prior = self._hinted(Inputs(x, np.full(len(x), progress)), hints)
         mean, deviation = self._posterior.mean_and_deviation(at)
         return mean + prior, deviation
 

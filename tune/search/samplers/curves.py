@@ -20,6 +20,8 @@ _RANDOM_TRIALS, _CENTRES, _NEARBY, _ANYWHERE, _DRAWS = 6, 5, 120, 60, 32
 _ONE_IN, _ONE_IN_WITH_HISTORY = 3, 10
 # The normal score that a trade-off is measured from.
 _POOR = 2.5
+# The least doubt about a first result, in normal scores.
+_LUCK = 0.1
 _FOR_THE_FIRST = 0.5
 # What a trial is to improve on, as a quantile of those so far. The best makes it explore, a lower bar refine.
 _BARS = (0.0, 0.1)
@@ -72,17 +74,28 @@ class CurveSampler(Sampler):
         rows = np.vstack([encoding.around(np.array(centres), rng, _NEARBY), encoding.random(rng, _ANYWHERE)])
         features = encoding.features(rows)
         hints = transfer.predict(features)
-        means, deviations = np.array([model.at_the_end(features, hints) for model in models]).transpose(
+        means, deviations = np.array([model.of_new(features, 1.0, hints) for model in models]).transpose(
             1, 0, 2
         )
         if len(models) == 1:
             gains = _expected_improvement(means[0], deviations[0], np.quantile(reached, rng.choice(_BARS)))
+            if not weights.any():  # else the scheduler gives slow starters their due
+                gains *= self._chance_to_pass(first, features)
         else:
             draws = means[..., None] + deviations[..., None] * rng.normal(size=(len(models), 1, _DRAWS))
             outcomes = trade(draws)
             # Where no draw gains anything, the best draw decides.
             gains = np.maximum(reached.min() - outcomes, 0).mean(1) - 1e-9 * outcomes.min(1)
         return iter(rows[np.argsort(-gains, kind="stable")])
+
+    def _chance_to_pass(self, model: Fitted, features: np.ndarray) -> np.ndarray | float:
+        """At the first rung. The model would return for ever to a region whose trials it never sees end."""
+        seen = self._transfer.observations
+        if (first := float(seen.progress.min())) == 1:
+            return 1.0
+        mean, deviation = model.of_new(features, first)
+        median = np.median(seen.scores()[seen.progress == first])
+        return np.asarray(ndtr((median - mean) / (deviation + _LUCK)))
 
 
 class _TradeOff:

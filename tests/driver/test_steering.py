@@ -203,3 +203,10 @@ def test_a_resume_keeps_an_ending_and_applies_its_rules_to_what_was_added(here):
     trials = simulate(here / "sweeps", curve, resume="last", require=["y < 3"], **SPACE).state.trials
     assert [trial.params["y"] for trial in trials[6:]] == [1]
     assert check(Args(["sweep=last"])) == 0
+
+
+def test_a_trial_that_is_added_at_the_very_start_follows_the_baseline(here):
+    simulate(here / "sweeps", curve, crash_after=1, **SPACE)
+    say("add={x: 0.9}")
+    trials = simulate(here / "sweeps", curve, resume="last", **SPACE).state.trials
+    assert [trial.origin for trial in trials[:2]] == ["defaults", "added"]

@@ -62,6 +62,20 @@ def test_a_killed_sweep_of_format_2_opens_and_promotes_from_its_stored_checkpoin
     assert "from epoch 2" in (result.trials[1].folder / "log.txt").read_text()
 
 
+def test_a_killed_sweep_of_format_3_goes_on_in_a_repeat_with_its_requests_and_its_history(shared_ray, here):
+    folder = shutil.copytree(FORMAT_1.with_name("format-3-killed"), here / "moved")
+    record = Record.as_it_stands(folder)
+    assert [trial.origin for trial in record.state.trials] == ["added", "learnt", "sampled", "sampled"]
+    assert record.config.trials == 3 and len(record.history.sweeps[0].trials) == 4
+    first_repeats = [trial.repeat_scores for trial in tune.load(folder).trials]
+
+    result = tune.run(resume=folder)
+
+    assert len(result.trials) == 4 and Record(folder).config.limits.time == 3600
+    assert result.front and result.trials[3].repeat_scores[:1] == first_repeats[3]
+    assert "from epoch 2" in (result.trials[3].folder / "repeats/1/log.txt").read_text()
+
+
 def test_the_table_of_stored_names_covers_every_field_and_key():
     for kind, fields in STORED.values():
         assert {

@@ -50,7 +50,8 @@ class NewTrials:
         return len(self._added()) + len(self._retries) + self._new
 
     def propose(self) -> TrialState | Proposed | None:
-        for params in self._added():
+        # Trial 0 is the baseline's.
+        for params in self._added() if self._record.state.trials or not self._new else ():
             return Proposed(len(self._record.state.trials), params, "added")
         if self._retries:
             failed = self._retries.pop(0)

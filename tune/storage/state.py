@@ -117,6 +117,8 @@ class SweepState:
         return next((trial for trial in reversed(self.trials) if trial.origin == "defaults"), None)
 
     def apply(self, event: Event) -> None:
+        if isinstance(event, Steered) and event.request in self.steering.requests:
+            return None
         self.applied.append(event)
         if isinstance(event, Steered):  # its time is that of the request, when there may have been no driver
             return self._steer(event)
@@ -158,8 +160,6 @@ class SweepState:
 
     def _steer(self, event: Steered) -> None:
         steering = self.steering
-        if event.request in steering.requests:
-            return
         steering.requests.add(event.request)
         if event.key == "stop":
             if trial := self.unfinished.get(event.value):

@@ -54,7 +54,7 @@ class Observations:
     def extend(self, params: Sequence[Mapping[str, Any]], results: Sequence[Result]) -> None:
         """Takes further trials' parameters, and further results."""
         if params:
-            rows = np.array([*map(self.encoding.row, params)]).reshape(len(params), -1)
+            rows = np.array([*map(self.encoding.row, params)])
             self.rows = np.vstack([self.rows, rows])
             self.features = np.vstack([self.features, self.encoding.features(rows)])
         lacking = [math.inf] * (self._table.shape[1] - 2)

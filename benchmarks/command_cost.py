@@ -36,7 +36,13 @@ def by_hand() -> float:
 def in_a_sweep() -> list[float]:
     # All trials tie, so ASHA is asked at its rung and lets each of them go on.
     space = {"command": "python script.py ${args}", "metric": "loss", "mode": "min", "epochs": EPOCHS}
-    tune.run(space | {"params": {"x": {"uniform": [0, 1]}}}, trials=TRIALS, concurrency=1, verbosity=0)
+    tune.run(
+        space | {"params": {"x": {"uniform": [0, 1]}}},
+        trials=TRIALS,
+        sampler="tpe",
+        concurrency=1,
+        verbosity=0,
+    )
     events = [*map(json.loads, next(Path().glob("sweeps/*/*/journal.jsonl")).read_text().splitlines())]
     assert sum(event.get("status") == "completed" for event in events if event["event"] == "ended") == TRIALS
     return [b - a for a, b in pairwise(event["time"] for event in events if event["event"] == "started")]

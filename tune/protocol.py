@@ -219,6 +219,8 @@ class Exited:
     gpu: GpuUse | None = None
     # A command ran to its end, and never printed the metric.
     no_metric: bool = False
+    # It returned None before any loop, report or optimizer step. In a sweep, that is a rejection.
+    did_nothing: bool = False
 
 
 Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed | Transferring

@@ -15,7 +15,7 @@ import psutil
 from benchmarks.sweeps import AT_ONCE, FACTOR, LOG_SCALE, RANGES
 from benchmarks.sweeps.notes import read_notes
 
-HERE = ["tune.sweep", "space=space.json"]
+HERE = ["tune.sweep", "space=space.json", "sampler=tpe"]
 
 
 @dataclass

@@ -131,8 +131,8 @@ EVERYTHING = {
 
 def of_everything(job, epoch):
     x = job.params["x"]
-    if x % 7 == 0:
-        raise Reject("a multiple of 7")
+    if job.number == 3:
+        raise Reject("the fourth")
     return {"score": noisy(job.params, epoch, job.seed) / job.params["y"], "size": x, "ms": x + epoch}
 
 

@@ -205,14 +205,14 @@ def lacks(record):
     faults = []
     for trial in record.state.trials:
         folder, found = record.folder.trial(trial.number), record.checkpoints(trial)
-        expected = {path: trial.checkpoint_epochs[name] for name, path in found.items()}
+        expected = {path: trial.training.checkpoint_epochs[name] for name, path in found.items()}
         if trial.epochs and not (folder.files / "note.txt").exists():
             faults.append(f"the files of trial {trial.number}")
         if trial.epochs and (not trial.finished or trial in record.state.ranked[:1]):
             if "best" not in found or len(needed_by(folder) - record.frozen.missing(needed_by(folder))) != 2:
                 faults.append(f"the weights of trial {trial.number}")
             if not trial.finished:
-                expected[folder.epoch_checkpoint(trial.resume_epoch)] = trial.resume_epoch
+                expected[folder.epoch_checkpoint(trial.training.resume_epoch)] = trial.training.resume_epoch
         for path, epoch in expected.items():
             if not path.exists() or path.read_text() != f"{trial.number}/{epoch}":
                 faults.append(f"{path} of epoch {epoch}")

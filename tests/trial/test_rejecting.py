@@ -40,14 +40,12 @@ def prunes(params, trial):
         (rejects, "too wide", 0),
         (rejects_later, "too slow", 1),
         (prunes, "the trainable raised TrialPruned", 0),
-        (lambda params, trial: None, "the trainable returned before its first epoch", 0),
     ],
 )
 def test_each_way_to_refuse_is_a_rejection(tmp_path, train, reason, epochs):
     run = run_trial(train, tmp_path, may_fail=True)
     assert (run.exited.how, run.exited.error, run.exited.traceback) == ("rejected", reason, None)
     assert len(run.epochs) == epochs and f"rejected: {reason}" in (tmp_path / "log.txt").read_text()
-    assert bool(run.warnings) == ("returned" in reason)
 
 
 def trains_and_forgets_to_report(params, trial):
@@ -57,7 +55,8 @@ def trains_and_forgets_to_report(params, trial):
 @pytest.mark.parametrize("train", [trains_and_forgets_to_report, lambda params, trial: 0.93])
 def test_a_script_that_was_not_ported_is_no_rejection(tmp_path, train):
     run = run_trial(train, tmp_path)
-    assert run.exited.how == "returned" and [done.values for done in run.epochs] == [{}]
+    assert run.exited.how == "returned" and not run.exited.did_nothing
+    assert run_trial(lambda params, trial: None, tmp_path).exited.did_nothing
 
 
 def test_what_is_reported_before_the_loop_counts_for_each_epoch_also_after_a_resume(tmp_path):

@@ -222,9 +222,9 @@ class Controller:
             self.stop_reason = DISK_FULL
         elif number == CHECK:
             self._on_resume_check_exit(broken)
-        elif rejecting := next((exited for exited in exits if exited.how == "rejected"), None):
+        elif reason := self._rejection(exits):
             self._retries.forget(number)
-            self._end(Ended(number, "rejected", rejecting.error))
+            self._end(Ended(number, "rejected", reason))
         elif broken and not self.is_to_stop(number):
             self._on_error(job, broken)
         elif exits[0].how == "not kept" and not self.is_to_stop(number):
@@ -293,6 +293,16 @@ class Controller:
                 trial = self.record.state.trials[number]
                 self._recorder.write(outcome.as_event(trial, decision), Ended(number, "stopped"))
                 self.algorithms.on_trial_end(trial, self.queue.sweep)
+
+    def _rejection(self, exits: Sequence[Exited]) -> str | None:
+        """Why the trainable has refused its configuration, if it has."""
+        if all(exited.did_nothing for exited in exits) and not self._single:
+            self._checks.say(
+                "A trainable that returns before it has trained or reported anything is taken to reject its "
+                "configuration. To say why, call trial.reject(reason)."
+            )
+            return "the trainable returned before its first epoch"
+        return next((exited.error for exited in exits if exited.how == "rejected"), None)
 
     def _leave(self, number: int) -> Job:
         self.decide(number)  # its worker may have died while it waited
@@ -375,7 +385,7 @@ class Controller:
         check, trials = self._resume_check, self.record.state.trials
         if self.shortcuts.resume is not None or CHECK in self.running:
             return None
-        if (promotion := self.queue.next_promotion()) is None or trials[promotion.number].between_repeats:
+        if (promotion := self.queue.next_promotion()) is None:
             return None
         if check.reference_trial is not None:
             reference = trials[check.reference_trial]
@@ -383,6 +393,8 @@ class Controller:
         # Otherwise the promotion is trained straight on, and is the reference. But the code may have changed
         # since an earlier launch, and then its epochs would not be the recorded ones.
         trial = trials[promotion.number]
+        if trial.between_repeats:
+            return None  # its next training resumes nothing
         if trial.number in self._begun_in_this_launch or check.under_way or not trial.can_pause:
             return None
         job = self._jobs.build(trial, from_start=True)

@@ -36,6 +36,8 @@ class TrainableChecks:
             self._warn(text)
 
     def after_epoch(self, trial: TrialState) -> None:
+        if trial.epochs[0].last and not trial.epochs[0].values:
+            return  # its end will tell whether that is a rejection or a failure
         first, self._seen_an_epoch = not self._seen_an_epoch, True
         if first and len(trial.epochs) == 1 and self._config.metric not in trial.epochs[0].values:
             self.say(f"After epoch 1: {missing_metric(trial)} That is fine if it is validated only later.")

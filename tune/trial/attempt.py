@@ -99,6 +99,7 @@ def attempt(
             exited = Exited(
                 "returned", dist_context.rank, unread=tuple(params.unread()), values=values, seeds=seeds
             )
+            exited = replace(exited, did_nothing=epochs.did_nothing)
         except Halted:
             exited = Exited("halted", dist_context.rank)
         except NotKept as lack:

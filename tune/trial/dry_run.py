@@ -90,10 +90,10 @@ class _Recording:
             first.values,
             first.seconds,
             setup_seconds,
-            exited.error,
+            "it returned before its first epoch" if exited.did_nothing else exited.error,
             exited.traceback,
             [*exited.unread],
-            exited.how == "rejected",
+            exited.how == "rejected" or exited.did_nothing,
         )
 
 

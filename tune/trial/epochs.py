@@ -88,7 +88,7 @@ class Epochs:
         self._began = time.monotonic()
         # Objectives and constraints that were reported before any training and not since, such as a size.
         self._constants: dict[str, float] = {}
-        self._stepped_in_setup = False
+        self._stepped_in_setup = self.did_nothing = False
         self._set_up = contextlib.ExitStack()
 
     def watching_set_up(self) -> contextlib.ExitStack:
@@ -182,13 +182,7 @@ class Epochs:
             self.checkpointer.check_loaded()
             return means(self._dist_context.exchange(self._metrics.take()))
         did_something = returned is not None or self._stepped_in_setup or bool(self._metrics)
-        is_first_try = self.in_setup and not self._job.recorded_epochs
-        if is_first_try and not any(self._dist_context.exchange(did_something)):
-            self._warn(
-                "A trainable that returns before it has trained or reported anything is taken to reject its "
-                "configuration. To say why, call trial.reject(reason)."
-            )
-            raise Rejected("the trainable returned before its first epoch")
+        self.did_nothing = self.in_setup and not (did_something or self._job.recorded_epochs)
         if self._at_break is not None:
             part, snapshot = self._at_break
             if isinstance(snapshot, Exception):

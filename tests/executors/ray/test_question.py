@@ -12,7 +12,7 @@ from tests.sweeps import Command, journal, newest, write_project
 CODE = """
     def train(params, trial):
         if params["width"] == 2:
-            trial.reject("two is too few")
+            return
         model = nn.Linear(params["width"], 1, bias=False)
         nn.init.zeros_(model.weight)
         optimizer = torch.optim.SGD(model.parameters(), lr=1 + trial.repeat)
@@ -37,7 +37,7 @@ def test_a_sweep_is_steered_killed_and_resumed(shared_ray, here):
     )  # fmt: skip
 
     def held(place):
-        sweep.wait_until(lambda: (here / "held").exists() and (here / "held").read_text() == place)
+        sweep.wait_until(lambda: (here / "held").exists() and (here / "held").read_text() == place, 120)
 
     def steer(*words):
         return Command("steer", "sweep=last", *words, cwd=here).finish().output

@@ -8,13 +8,13 @@ import fcntl
 import os
 import socket
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tune.errors import InputError
+from tune.system.periodic import every
 
 SECONDS_BETWEEN_RENEWALS = 2.0
 SECONDS_TO_LAPSE = 60.0
@@ -85,18 +85,15 @@ def _try_lock(descriptor: int, kind: int) -> bool | None:
 @contextmanager
 def _claiming(claim: Path, deadline: float) -> Iterator[None]:
     _take(claim, deadline)
-    over = threading.Event()
 
     def renew() -> None:
-        while not over.wait(SECONDS_BETWEEN_RENEWALS):
-            with suppress(OSError):
-                os.utime(claim)
+        with suppress(OSError):
+            os.utime(claim)
 
-    threading.Thread(target=renew, daemon=True).start()
     try:
-        yield
+        with every(SECONDS_BETWEEN_RENEWALS, renew):
+            yield
     finally:
-        over.set()
         with suppress(FileNotFoundError):
             if _read_claim(claim)[0] == _this_process():
                 claim.unlink()

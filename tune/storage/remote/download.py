@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +15,7 @@ from tune.storage.remote.lease import claims_folder, is_claimed
 from tune.storage.remote.paths import local_path, uri_of
 from tune.storage.remote.store import Store, Stored, StoreError
 from tune.system.files import replacing, versions_in
+from tune.system.periodic import every
 
 _TRIES = 5
 _TRANSFERS = 16
@@ -78,20 +78,16 @@ def headers_under(root: Path, depth: int) -> list[Path]:
 @contextlib.contextmanager
 def fetching_requests(store: Store) -> Iterator[None]:
     """Downloads what `tune.steer` leaves in the bucket, on a thread, for the driver to find in its copy."""
-    over, fetched = threading.Event(), set[Path]()
+    fetched = set[Path]()
 
     def look() -> None:
-        while not over.wait(SECONDS_BETWEEN_LOOKS):
-            with contextlib.suppress(StoreError, OSError):  # the next upload will tell
-                for path in sorted(store.files(SweepFolder(store.root).requests).keys() - fetched):
-                    store.download(path)
-                    fetched.add(path)
+        with contextlib.suppress(StoreError, OSError):  # the next upload will tell
+            for path in sorted(store.files(SweepFolder(store.root).requests).keys() - fetched):
+                store.download(path)
+                fetched.add(path)
 
-    threading.Thread(target=look, daemon=True).start()
-    try:
+    with every(SECONDS_BETWEEN_LOOKS, look):
         yield
-    finally:
-        over.set()
 
 
 def fetch(store: Store) -> tuple[list[Path], list[Path]]:

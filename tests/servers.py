@@ -1,7 +1,9 @@
 """Real servers on loopback: MLflow, which a test can kill and start again, S3 and PostgreSQL."""
 
 import http.client
+import itertools
 import json
+import math
 import os
 import shutil
 import signal
@@ -10,10 +12,12 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import urllib.request
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -141,15 +145,27 @@ class S3Server(_Server):
 
 
 class Proxy(ThreadingHTTPServer):
-    """Stands before a server. `before(method, path)` may hold a request, or refuse it by returning True.
+    """Stands before a server, and delays, limits or refuses requests. A setting may change at any time.
 
-    `after(method, path)` is called once the server has answered, and before the client hears of it.
+    - `delay`: seconds added to every request.
+    - `bytes_per_second`: how fast the body of each request is taken in.
+    - `max_bytes`: a larger body gets a 413.
+    - `throttle_every`: every so-manyth request gets a 429.
+    - `before(method, path)` may hold a request, or refuse it: by returning a status, or True for 403.
+    - `after(method, path)` is called once the server has answered, and before the client hears of it.
+
+    `requests` lists those that were answered.
     """
 
-    def __init__(self, url):
+    request_queue_size = 128
+
+    def __init__(self, url, *, delay=0, bytes_per_second=math.inf, max_bytes=math.inf, throttle_every=None):
         super().__init__(("127.0.0.1", 0), _Forward)
         self.target, self.url = url.removeprefix("http://"), f"http://127.0.0.1:{self.server_port}"
+        self.delay, self.bytes_per_second = delay, bytes_per_second
+        self.max_bytes, self.throttle_every = max_bytes, throttle_every
         self.before = self.after = lambda method, path: None
+        self.requests, self._numbers = [], itertools.count(1)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -159,38 +175,81 @@ class Proxy(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def refusal(self, method, path, size):
+        """The status that refuses this request, if any."""
+        if self.throttle_every and next(self._numbers) % self.throttle_every == 0:
+            return 429
+        if size > self.max_bytes:
+            return 413
+        status = self.before(method, path)
+        return 403 if status is True else status
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exc_info()[1], ConnectionError):  # A client may give up, and a server be down.
+            super().handle_error(request, client_address)
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    size: int
+    status: int
+
 
 class _Forward(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def forward(self):
-        body = b"".join(self._body())
-        status, headers, answer = 403, [("Content-Length", "0")], b""
-        if not self.server.before(self.command, self.path):
-            with closing(http.client.HTTPConnection(self.server.target)) as server:
-                server.request(self.command, self.path, body, dict(self.headers))
-                response = server.getresponse()
-                status, answer = response.status, response.read()
-            headers = [pair for pair in response.getheaders() if pair[0] != "Transfer-Encoding"]
-            if not response.getheader("Content-Length"):
-                headers.append(("Content-Length", str(len(answer))))
-            self.server.after(self.command, self.path)
+        proxy = self.server
+        with tempfile.SpooledTemporaryFile(2**22) as body:
+            for piece in self._body():
+                body.write(piece)
+                time.sleep(len(piece) / proxy.bytes_per_second)
+            size = body.tell()
+            body.seek(0)
+            time.sleep(proxy.delay)
+            status, headers, answer = (
+                proxy.refusal(self.command, self.path, size),
+                [("Content-Length", "0")],
+                b"",
+            )
+            if not status:
+                status, headers, answer = self._ask_server(body if size else b"")
+                proxy.after(self.command, self.path)
+        proxy.requests.append(Request(self.command, self.path, size, status))
         self.send_response_only(status)
         for header in headers:
             self.send_header(*header)
         self.end_headers()
         self.wfile.write(answer)
 
+    def _ask_server(self, body):
+        with closing(http.client.HTTPConnection(self.server.target, blocksize=2**16)) as server:
+            server.request(self.command, self.path, body, dict(self.headers))
+            response = server.getresponse()
+            answer = response.read()
+        headers = [pair for pair in response.getheaders() if pair[0].lower() != "transfer-encoding"]
+        if not response.getheader("Content-Length"):
+            headers.append(("Content-Length", str(len(answer))))
+        return response.status, headers, answer
+
     def _body(self):
         """As it came, with the framing of its chunks."""
-        yield self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        yield from self._pieces(int(self.headers.get("Content-Length", 0)))
         more = self.headers["Transfer-Encoding"] == "chunked"
         while more:
             yield (line := self.rfile.readline())
-            yield self.rfile.read((more := int(line, 16)) + 2)
+            yield from self._pieces((more := int(line or b"0", 16)) + 2)
 
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
+    def _pieces(self, size):
+        while size:
+            if not (piece := self.rfile.read(min(size, 2**16))):
+                raise ConnectionResetError
+            size -= len(piece)
+            yield piece
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_PATCH = do_DELETE = forward
 
 
 class Postgres(_Server):

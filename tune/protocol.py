@@ -233,8 +233,8 @@ class Decision:
 
     Args:
         action: "continue", "pause" or "stop". A paused trial gives up its slot, and may continue later.
-        reason: Why, for the terminal, the report and MLflow.
-        cutoff: The score that the trial had to reach, if there is one. It is only recorded.
+        reason: Why. It ends the sentence on a stop, as in "Stopped after epoch 3, with acc 0.9: REASON."
+        cutoff: The score that the trial had to reach, if there is one. It stands in for a reason.
     """
 
     action: Literal["continue", "pause", "stop"]

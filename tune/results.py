@@ -59,6 +59,7 @@ class Result:
     Attributes:
         best: The winning trial, or None if no trial can win.
         trials: All trials, by number.
+        leaderboard: All trials, from the best to the worst, in the order of the report and of MLflow.
         front: The numbers of the trials that no other beats on every objective, from the best on the first.
         folder: The sweep's folder. For a sweep in a bucket, its local copy.
         status: The sweep's status, as in `summary.json`.
@@ -75,6 +76,7 @@ class Result:
         self.mode: str = summary["mode"]
         self.mlflow_run_id: str | None = summary["mlflow_run_id"]
         self.trials: list[TrialResult] = [self._trial(entry) for entry in summary["trials"]]
+        self.leaderboard: list[TrialResult] = [self.trials[t.number] for t in record.state.leaderboard]
         self.front: list[int] = summary["front"]
         self.best: TrialResult | None = summary["best"] and self.trials[summary["best"]["number"]]
 

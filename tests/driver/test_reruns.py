@@ -108,7 +108,7 @@ def test_the_audit_finds_a_slow_starter_and_next_yaml_gives_it_time(here, capsys
     grid = {"params": {"x": {"int": [0, 8]}}, "sampler": "grid", "trials": 9, "epochs": 9}
     record, jobs = launch(here, curve, audit={"trials": 4}, **grid)
     ending = capsys.readouterr().out
-    assert "trial 8 stopped after 1 epoch: score -1 at rung 1, cut-off 8.1" in ending
+    assert "trial 8 stopped after epoch 1, with score -1: it needed 8.1 to go on." in ending
     assert "of 4 stopped trials trained to the end, 1 beat the winner (trial 8: 20.0000)" in ending
     assert "correlate by 0.00. Use grace: 4." in ending
     assert [(job.seed, job.judged and job.running_score.objective.rungs) for job in jobs[9:]] == [(0, ())] * 4

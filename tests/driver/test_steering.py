@@ -62,6 +62,8 @@ def test_a_stopped_trial_ends_at_once_and_keeps_what_it_has_reached(here):
         ("stopped", 4), ("stopped", 1), ("completed", 9)
     ]  # fmt: skip
     assert record.checkpoints(record.state.trials[0])["best"].read_text() == "0/4"
+    sentence = "Stopped after epoch 4, with score 4.5: tune.steer asked for it.\n"
+    assert record.folder.trial(0).log.read_text().endswith(sentence)
 
 
 def test_a_waiting_trial_can_be_stopped_and_is_never_promoted(here):

@@ -102,7 +102,7 @@ def test_the_answer_comes_first_and_every_chart_has_its_trials(record, opened):
         f"{len(numbers(status))} trials {status}" for status in ("diverged", "failed")
     )
     assert all(
-        re.fullmatch(r"\S+ at rung [13], cut-off \S+", why)
+        re.fullmatch(r"Stopped after epoch [13], with score \S+: it needed \S+ to go on\.", why)
         for why, status in zip(column(page, "why"), column(page, "status"), strict=True)
         if status == "stopped"
     )

@@ -11,7 +11,7 @@ from tests.search.test_winner import BOTH_MODES, replay, statuses
 from tests.sweeps import outcomes, simulate, space_in
 from tune.config import load_space
 from tune.errors import SweepError
-from tune.search.outcome import why_stopped
+from tune.storage.explanations import why_stopped
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -48,7 +48,7 @@ def test_the_scheduler_and_the_sampler_of_the_docs(tmp_path):
     curves = [[5, 5, 5, 5, 5], [1, 2, 1, 1, 9], [1, 2, 3, 4, 4]]
     record = replay(tmp_path, curves, scheduler="patience.py:Patience")
     assert statuses(record) == [("completed", 5), ("stopped", 4), ("completed", 5)]
-    assert why_stopped(record.state.trials[1]) == "no better for 2 epochs"
+    assert why_stopped(record.state.trials[1]).endswith(": no better for 2 epochs.")
 
     params = {"lr": {"loguniform": [0.001, 1]}, "width": 8}
     record = simulate(tmp_path, lambda p, e: p["lr"], sampler="halving.py:Halving", params=params, trials=9)

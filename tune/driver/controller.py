@@ -20,6 +20,7 @@ from tune.search.queue import NewTrials, Queue, TrialSource
 from tune.search.stop_reasons import StopReason
 from tune.storage import inbox
 from tune.storage.events import Closed, Ended, Launched, Proposed, Started, Steered, Trained
+from tune.storage.explanations import BY_REQUEST
 from tune.storage.recorder import Recorder
 from tune.storage.steps import StepWriter
 from tune.storage.trials import TrialState
@@ -260,7 +261,7 @@ class Controller:
     def _ask_scheduler(self, trial: TrialState) -> Decision:
         decision = self.algorithms.scheduler.on_epoch(trial, self.queue.sweep)
         if trial.stop_requested:
-            decision = Decision("stop", outcome.BY_REQUEST)
+            decision = Decision("stop", BY_REQUEST)
         elif trial.is_baseline:
             return CONTINUE
         if decision.action != "pause":  # a paused trial has no decision yet

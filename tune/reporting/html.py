@@ -49,7 +49,7 @@ def as_html(findings: Findings, csv: str) -> str:
         record=record,
         config=record.config,
         state=state,
-        trials=table.in_order(state),
+        trials=state.leaderboard,
         searched=searched,
         paths=list(dict.fromkeys(path for own in searched.values() for path in own)),
         styles={trial.number: style for trial, style in styled},

@@ -1,4 +1,4 @@
-"""The leaderboard's order and columns, and `trials.csv`."""
+"""The leaderboard's rows and columns, and `trials.csv`."""
 
 import csv
 import io
@@ -7,19 +7,12 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from tune.reporting import formatting
-from tune.search.outcome import why_infeasible, why_stopped
 from tune.space import flatten
+from tune.storage.explanations import why_infeasible, why_stopped
 from tune.storage.record import Record
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 from tune.system.redaction import redact
-
-
-def in_order(state: SweepState) -> list[TrialState]:
-    """Those that can win from the best to the worst, with the front first, and then the others."""
-    front = {trial.number for trial in state.front}
-    ranked = sorted(state.leaders(len(state.trials)), key=lambda trial: trial.number not in front)
-    return ranked + [trial for trial in state.trials if not trial.can_win]
 
 
 def leaders(state: SweepState, count: int) -> dict[str, list[TrialState]]:
@@ -73,7 +66,7 @@ def further_columns(
 
 
 def as_csv(record: Record) -> str:
-    trials = in_order(record.state)
+    trials = record.state.leaderboard
     params = [flatten(trial.params) for trial in trials]
     paths = list(dict.fromkeys(path for own in params for path in own))
     headings = ["trial", "status", "score", "best_epoch", "epochs", *(f"params.{p}" for p in paths), "note"]

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from tune.analysis.findings import Findings
 from tune.config.sweep_config import short_name
 from tune.reporting import formatting, sentences, table
-from tune.search.outcome import by_cause, why_stopped
+from tune.search.outcome import by_cause
 from tune.search.proposer import planned_trials
 from tune.search.stop_reasons import no_winner
 from tune.storage.checkpoints import trial_of
 from tune.storage.events import Ended, Event, Launched, Trained
+from tune.storage.explanations import why_stopped
 from tune.storage.frozen import needed_by
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
@@ -90,15 +91,18 @@ def of_end(record: Record, event: Ended) -> str:
     done = record.state.done
     is_repeat = event.status == "completed" and not trial.finished
     verb = "waits" if trial.status == "waiting" else "completed a repeat" if is_repeat else trial.status
-    line = f"[{done}{'' if planned is None else f'/{max(planned, done)}'}] trial {trial.number} {verb}"
+    name = f"[{done}{'' if planned is None else f'/{max(planned, done)}'}] trial {trial.number}"
+    line = f"{name} {verb}"
     settings = formatting.settings(record.config.params.searched(trial.params))
     if trial.error:
         return f"{line}: {trial.error.splitlines()[0]}" + f"  {settings}" * (trial.status == "rejected")
     lead = "  (best so far)" if trial is record.state.best else ""
+    if stopped := why_stopped(trial):
+        return f"{name} {stopped[0].lower()}{stopped[1:]}  {settings}{lead}"
     line += f" after {formatting.count(trial.total_epochs, 'epoch')}"
     if trial.status == "infeasible" or not trial.point:
         return f"{line}: {table.note(trial) or 'no score yet'}  {settings}"
-    score = why_stopped(trial) or formatting.score(trial.score) + _further(trial)
+    score = formatting.score(trial.score) + _further(trial)
     return f"{line}: {record.config.metric} {score}  {settings}{lead}"
 
 

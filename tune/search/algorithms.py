@@ -129,7 +129,8 @@ class Algorithms:
                 "  Use asha, median, or a scheduler that only answers for the trial that has reported."
             )
         self._refuse_several_objectives(plugin, "asha or none")
-        return TuneScheduler(plugin.make(), self._config.metric, self._config.mode)
+        config = self._config
+        return TuneScheduler(plugin.make(), config.scheduler_name, config.metric, config.mode)
 
     def _refuse_several_objectives(self, plugin: LoadedPlugin, instead: str) -> None:
         if self._config.other_objectives:

@@ -30,7 +30,7 @@ def as_study(config: SweepConfig, state: SweepState) -> optuna.Study:
         study.add_trial(
             optuna.trial.create_trial(
                 state=outcome,
-                values=None if outcome is OptunaState.FAIL else [*trial.scores.values()],
+                values=[*trial.scores.values()] if outcome is OptunaState.PRUNED else None,
                 params=settings,
                 distributions={path: distributions[path] for path in settings},
                 intermediate_values={
@@ -39,13 +39,16 @@ def as_study(config: SweepConfig, state: SweepState) -> optuna.Study:
                 user_attrs={"status": trial.status},
             )
         )
+    # Of tied trials, Optuna names the one that was completed first.
+    for trial in state.leaders(len(state.trials)):
+        study.tell(trial.number, [*trial.scores.values()])
     return study
 
 
 def _outcome(trial: TrialState) -> OptunaState:
-    """Complete for each trial that can win, stopped or not, so that Optuna names the same best score."""
+    """Each trial that can win, stopped or not, is yet to be completed, so that Optuna names the same best."""
     if trial.can_win:
-        return OptunaState.COMPLETE
+        return OptunaState.RUNNING
     is_scored = trial.score is not None and len(trial.scores) == len(trial.objective.modes)
     return OptunaState.PRUNED if is_scored else OptunaState.FAIL
 

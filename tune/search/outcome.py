@@ -7,11 +7,8 @@ from typing import Any
 
 from tune.errors import did_you_mean
 from tune.protocol import Decision
-from tune.scoring import Constraint, Point
 from tune.storage.events import Decided, Ended
 from tune.storage.trials import TrialState
-
-BY_REQUEST = "by tune.steer"
 
 
 def settled(trial: TrialState) -> Ended | None:
@@ -36,51 +33,11 @@ def as_event(trial: TrialState, decision: Decision) -> Decided:
     return Decided(trial.number, rung, decision.action == "continue", score, cutoff, reason)
 
 
-def why_stopped(trial: TrialState) -> str | None:
-    if trial.status != "stopped":
-        return None
-    if trial.stop_requested:
-        return BY_REQUEST if trial.score is None else f"{trial.score:.4g}, {BY_REQUEST}"
-    decided = trial.decisions[-1]
-    if decided.reason or decided.cutoff is None:
-        return decided.reason or f"{decided.score:.4g} at epoch {trial.epoch}"
-    return _compared(decided.score, f"at rung {decided.rung}", "cut-off", decided.cutoff)
-
-
-def why_infeasible(trial: TrialState) -> str | None:
-    """The constraints that a trial breaks in the epoch in which it comes nearest to them."""
-    for training in trial.trainings:
-        if (point := training.running_score.point) and point.infeasible:
-            values, repeat = training.scored_values, f" in repeat {training.repeat}" * bool(training.repeat)
-            broken = (limit for limit in trial.objective.constraints if limit.violation(values[limit.name]))
-            return ", ".join(_missed(limit, values[limit.name]) for limit in broken) + repeat
-    return None
-
-
-def _missed(limit: Constraint, value: float) -> str:
-    shown = next((text for n in range(4, 17) if limit.violation(float(text := f"{value:.{n}g}"))), value)
-    return f"{limit.name} {shown} (must be {limit})"
-
-
-def rung_name(trial: TrialState) -> str:
-    if trial.between_repeats:
-        return f"over {trial.repeats_done} of {trial.objective.repeats} repeats"
-    return f"at rung {trial.at_rung[0]}"
-
-
-def behind(trial: TrialState, rival: Point, where: str, name: str) -> str:
-    """Why a trial at a rung is held back, given the result that it had to reach and its name."""
-    point, cost = trial.at_rung[1], trial.objective.cost
-    if point.violation == rival.violation:
-        return _compared(cost(point.costs[0]), where, name, cost(rival.costs[0]))
-    cause = why_infeasible(trial) or f"no {' or '.join(unreported(trial))} yet"
-    return f"{cost(point.costs[0]):.4g} {where}, with {cause}"
-
-
-def _compared(score: float, where: str, name: str, cutoff: float) -> str:
-    # With the digits that it takes to tell the two apart.
-    digits = next((n for n in range(4, 17) if f"{score:.{n}g}" != f"{cutoff:.{n}g}"), 17)
-    return f"{score:.{digits}g} {where}, {name} {cutoff:.{digits}g}"
+def behind_on_constraints(trial: TrialState) -> str:
+    """Why a trial is held back that is further from the constraints than its rivals."""
+    if lacking := unreported(trial):
+        return f"it had reported no {' or '.join(lacking)} yet"
+    return "other trials did better on the constraints"
 
 
 def tune_result(trial: TrialState, epoch: int | None = None) -> dict[str, Any]:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tune.config import SweepConfig
-from tune.search.outcome import cause_of, why_infeasible
+from tune.search.outcome import cause_of
 from tune.storage.events import SweepStatus
+from tune.storage.explanations import why_infeasible
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 

@@ -1,16 +1,22 @@
 """Writes a sweep folder. First the journal, then the files that follow from it."""
 
 import json
+import os
 import shutil
 from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
 
 from tune.storage import checkpoints, frozen
 from tune.storage.events import Closed, Ended, Event, Launched, Started, Trained
+from tune.storage.explanations import why_stopped
 from tune.storage.journal import storable_values
 from tune.storage.layout import TrialFolder
 from tune.storage.record import Record
 from tune.storage.trials import Training, TrialState
 from tune.system.files import PARTIAL_SUFFIX, replace_text
+
+_END_OF_LOG = 2**14
 
 
 class Recorder:
@@ -112,6 +118,20 @@ class Recorder:
                 folder.path.mkdir(parents=True, exist_ok=True)
                 rows = ({"epoch": e.epoch, "values": storable_values(e.values)} for e in training.epochs)
                 replace_text(folder.metrics, "".join(json.dumps(row) + "\n" for row in rows))
+        if stopped := why_stopped(trial):
+            _log_once(self.record.folder.trial(trial.number).log, stopped)
+
+
+def _log_once(log: Path, sentence: str) -> None:
+    """Adds a line to a trial's log, in the worker's format, unless it is there from an earlier launch."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    line = f"{sentence}\n".encode(errors="backslashreplace")
+    with log.open("a+b") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - len(line) - _END_OF_LOG))
+        if line not in (end := file.read()):
+            now = datetime.now().isoformat(" ", "milliseconds").replace(".", ",")
+            # A progress bar leaves its line open.
+            file.write(b"\n" * (end[-1:] not in b"\n") + f"{now} ".encode() + line)
 
 
 def _set_files_aside(folder: TrialFolder) -> None:

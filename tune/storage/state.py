@@ -98,6 +98,13 @@ class SweepState:
         return [trial for trial in contenders if trial.number in on_front]
 
     @property
+    def leaderboard(self) -> list[TrialState]:
+        """All trials: those that can win from the best to the worst, with the front first, then the rest."""
+        front = {trial.number for trial in self.front}
+        ranked = sorted(self.leaders(len(self.trials)), key=lambda trial: trial.number not in front)
+        return ranked + [trial for trial in self.trials if not trial.can_win]
+
+    @property
     def nearest(self) -> TrialState | None:
         """Of the trials that break a constraint, the one that comes nearest to meeting them."""
         infeasible = (trial for trial in self.trials if trial.point and trial.point.infeasible)
@@ -271,7 +278,8 @@ class SweepState:
             return
         front = {number: other for number, other in front.items() if not beats(point, other)}
         self.finished_front = front = front | {trial.number: point}
-        entrants = sorted((self.kept_front & front.keys()) | {trial.number}, key=lambda n: (front[n], n))
+        contenders = (self.kept_front & front.keys()) | {trial.number}
+        entrants = sorted(contenders, key=lambda number: self.trials[number].rank_key())
         # A trial that was stopped takes no place from one that was trained to the end.
         whole = [number for number in entrants if not self.trials[number].was_stopped]
         kept = spread(whole, front, self.objective.front_size)

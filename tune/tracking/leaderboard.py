@@ -28,12 +28,13 @@ def page(sweep_id: str, experiment_id: str) -> str:
     return f"#/experiments/{experiment_id}/runs?{query}"
 
 
-def order_of(trial: TrialState) -> str:
-    """Text that sorts as the trials rank. MLflow sorts by one key only, and knows nothing of our ties."""
+def order_of(trial: TrialState, on_front: bool) -> str:
+    """Text that sorts as `SweepState.leaderboard` does. MLflow sorts by one key, with ties in its own way."""
     if not trial.can_win:
-        return "z"
+        return f"z-{trial.number:09d}"
     point, epoch, number = trial.rank_key()
-    return "-".join([*map(_sortable, point.costs), f"{epoch:09d}", f"{number:09d}"])
+    behind = ["y"] * bool(trial.objective.others and not on_front)
+    return "-".join([*behind, *map(_sortable, point.costs), f"{epoch:09d}", f"{number:09d}"])
 
 
 def _sortable(cost: float) -> str:
@@ -85,13 +86,12 @@ def _view(
         {"type": "SCATTER", "xaxis": {"type": "PARAM", "key": path}, "yaxis": score}
         for path in paths[:_MOST_SCATTERS]
     ]
-    by_score = _score_finds_the_winner(record)
     columns = [*(f"metrics.`{key}`" for key in ("score", *further)), *(f"params.`{path}`" for path in paths)]
     columns += ["tags.`front`"] * bool(record.config.other_objectives)
     return {
         "searchFilter": f"tags.mlflow.parentRunId = '{parent}'",
-        "orderByKey": "metrics.`score`" if by_score else f"tags.`{ORDER}`",
-        "orderByAsc": record.config.mode == "min" or not by_score,
+        "orderByKey": f"tags.`{ORDER}`",
+        "orderByAsc": True,
         "selectedColumns": [*columns, "tags.`status`", "tags.`stopped`"],
         "runsHiddenMode": "SHOW_ALL",
         "compareRunSections": [
@@ -102,15 +102,3 @@ def _view(
             for index, chart in enumerate(charts)
         ],
     }
-
-
-def _score_finds_the_winner(record: Record) -> bool:
-    """Whether sorting by score puts the winner first.
-
-    It does not in a tie, or if a trial that cannot win has a better score.
-    """
-    best, cost = record.state.best, record.state.objective.cost
-    if best is None or best.score is None:
-        return True
-    others = (trial.score for trial in record.state.trials if trial is not best)
-    return all(score is None or cost(score) > cost(best.score) for score in others)

@@ -5,8 +5,8 @@ from typing import Any
 
 from mlflow.entities import Metric
 
-from tune.search.outcome import why_infeasible, why_stopped
 from tune.space import flatten
+from tune.storage.explanations import why_infeasible, why_stopped
 from tune.storage.record import Record
 from tune.storage.remote.paths import uri_of
 from tune.storage.steps import read_steps
@@ -88,7 +88,7 @@ class Mirror:
             "trial": trial.number,
             "status": trial.status,
             "stopped": why_stopped(trial),
-            leaderboard.ORDER: leaderboard.order_of(trial) if scored else None,
+            leaderboard.ORDER: leaderboard.order_of(trial, on_front),
             "infeasible": why_infeasible(trial) if trial.status == "infeasible" else None,
             "rejected": trial.error if is_rejected else None,
             "front": "yes" if on_front else None,

@@ -328,8 +328,8 @@ class Epochs:
         if rung is None or not job.judged:
             return True
         decision = self._channel.decision()
-        if decision.action != "continue" and self._dist_context.rank == 0:
-            log.info("%s: %s", decision.action, decision.reason)
+        if decision.action == "pause" and self._dist_context.rank == 0:  # the driver logs a stop
+            log.info("paused after epoch %d", epoch)
         return decision.action == "continue"
 
     def _weights_are_finite(self, values: Mapping[str, float]) -> bool:

@@ -51,7 +51,7 @@ def test_a_sweep_is_steered_killed_and_resumed(shared_ray, here):
         assert "The sweep has recorded that." in steer("stop=2", "add={width: 6}", "trials=7")
         (here / "hold-2-0-1").unlink()
         held("3/1")
-        assert "Steered: Stop trial 2." in sweep.output and "by tune.steer" in sweep.output
+        assert "Steered: Stop trial 2." in sweep.output and "tune.steer asked for it" in sweep.output
     finally:
         sweep.process.send_signal(signal.SIGKILL)
     sweep.finish(-signal.SIGKILL)

@@ -10,10 +10,12 @@ from dataclasses import replace
 
 from tune.config.settings import Asha
 from tune.protocol import CONTINUE, Decision
-from tune.search.outcome import behind, rung_name
+from tune.search.outcome import behind_on_constraints
 from tune.search.schedulers.base import Scheduler
 from tune.search.sweep_view import SweepView
 from tune.storage.trials import TrialState
+
+TOO_FEW = "too few trials had come this far for one to go on"
 
 
 class AshaScheduler(Scheduler):
@@ -30,7 +32,9 @@ class AshaScheduler(Scheduler):
         # A tie continues: many metrics are flat at first, and say nothing yet.
         if places and point <= last_in:
             return Decision("continue", cutoff=cutoff)
-        return self._hold_back(trial, behind(trial, last_in, rung_name(trial), "cut-off"), cutoff)
+        if point.violation > last_in.violation:
+            return self._hold_back(trial, behind_on_constraints(trial))
+        return self._hold_back(trial, None, cutoff) if places else self._hold_back(trial, TOO_FEW)
 
     def review(self, paused: Sequence[TrialState], sweep: SweepView) -> list[tuple[TrialState, Decision]]:
         """From the highest rung down, and the best first. Only `pool` trials stay paused at each rung."""
@@ -71,7 +75,7 @@ class AshaScheduler(Scheduler):
     def _can_pause(self, trial: TrialState) -> bool:
         return self._settings.promote and trial.can_pause
 
-    def _hold_back(self, trial: TrialState, reason: str, cutoff: float | None = None) -> Decision:
+    def _hold_back(self, trial: TrialState, reason: str | None, cutoff: float | None = None) -> Decision:
         return Decision("pause" if self._can_pause(trial) else "stop", reason, cutoff)
 
     def _rank(self, trial: TrialState, sweep: SweepView) -> tuple[object, ...]:

@@ -3,11 +3,11 @@
 from functools import cached_property
 
 from tune.config.settings import Asha
-from tune.front import front_of, layers, spread
+from tune.front import beats, front_of, layers, spread
 from tune.protocol import CONTINUE, Decision
 from tune.scoring import Point
-from tune.search.outcome import behind, rung_name
-from tune.search.schedulers.asha import AshaScheduler
+from tune.search.outcome import behind_on_constraints
+from tune.search.schedulers.asha import TOO_FEW, AshaScheduler
 from tune.search.sweep_view import SweepView
 from tune.storage.state import SweepState, points_of
 from tune.storage.trials import TrialState
@@ -32,6 +32,10 @@ class _Ranking:
                     break
         return self._best[count]
 
+    def beaten_by(self, number: int) -> int | None:
+        """A trial on the front that beats this one."""
+        return next((n for n in self._layers[0] if beats(self.points[n], self.points[number])), None)
+
     @cached_property
     def front(self) -> set[int]:
         return self.best(min(self._front_size, len(self._layers[0]))) if self._layers else set()
@@ -51,16 +55,18 @@ class FrontScheduler(AshaScheduler):
         self._overall: tuple[SweepState | None, int, set[int]] = None, 0, set()
 
     def on_epoch(self, trial: TrialState, sweep: SweepView) -> Decision:
-        ranking = self._ranking(trial, sweep)
-        if trial.number in ranking.best(self._places(trial, sweep)):
+        ranking, places = self._ranking(trial, sweep), self._places(trial, sweep)
+        if trial.number in ranking.best(places):
             return CONTINUE
         if (sweep.no_more_trials or not self._can_pause(trial)) and self._may_always_wait(trial, sweep):
             return CONTINUE
-        where, depth = rung_name(trial), ranking.depths[trial.number]
         if trial.at_rung[1].violation > ranking.leader.violation:
-            return self._hold_back(trial, behind(trial, ranking.leader, where, "cut-off"))
-        place = f"in layer {depth + 1} of the front" if depth else "on the front, but near others on it"
-        return self._hold_back(trial, f"{sweep.cost(trial.at_rung[1].costs[0]):.4g} {where}, {place}")
+            return self._hold_back(trial, behind_on_constraints(trial))
+        if (rival := ranking.beaten_by(trial.number)) is not None:
+            return self._hold_back(
+                trial, f"at that point, trial {rival} was as good or better on every objective"
+            )
+        return self._hold_back(trial, "it was on the front, but near others on it" if places else TOO_FEW)
 
     def _rank(self, trial: TrialState, sweep: SweepView) -> tuple[object, ...]:
         return self._ranking(trial, sweep).depths[trial.number], trial.at_rung[1]

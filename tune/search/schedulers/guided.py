@@ -8,7 +8,6 @@ from tune.config.settings import Asha
 from tune.protocol import CONTINUE, Decision
 from tune.search.model.curves import normal_scores
 from tune.search.model.transfer import Transfer
-from tune.search.outcome import rung_name
 from tune.search.schedulers.asha import AshaScheduler
 from tune.search.sweep_view import SweepView
 from tune.storage.state import SweepState
@@ -42,10 +41,7 @@ class GuidedScheduler(AshaScheduler):
             return CONTINUE
         if plain.action != "continue":
             return plain
-        score = sweep.cost(point.costs[0])
-        return self._hold_back(
-            trial, f"{score:.4g} {rung_name(trial)}, and in the earlier sweeps its like fell behind"
-        )
+        return self._hold_back(trial, "in the earlier sweeps, trials like it fell behind later")
 
     def _places(self, trial: TrialState, sweep: SweepView) -> int:
         places, rung = super()._places(trial, sweep), trial.at_rung[0]

@@ -3,9 +3,10 @@
 from tune.config.settings import Median
 from tune.protocol import CONTINUE, Decision
 from tune.scoring import mean_point
-from tune.search.outcome import behind, rung_name
+from tune.search.outcome import behind_on_constraints
 from tune.search.schedulers.base import Scheduler
 from tune.search.sweep_view import SweepView
+from tune.storage.explanations import told_apart
 from tune.storage.trials import TrialState
 
 
@@ -25,5 +26,7 @@ class MedianScheduler(Scheduler):
         middle = mean_point([lower, upper]) if lower.violation == upper.violation else upper
         if point <= middle:
             return CONTINUE
-        where = rung_name(trial) if trial.between_repeats else f"at epoch {rung}"
-        return Decision("stop", behind(trial, middle, where, "median"), sweep.cost(middle.costs[0]))
+        if point.violation > middle.violation:
+            return Decision("stop", behind_on_constraints(trial))
+        median, score = sweep.cost(middle.costs[0]), sweep.cost(point.costs[0])
+        return Decision("stop", f"the other trials' median was {told_apart(median, score)}", median)

@@ -67,8 +67,9 @@ class _TuneController:
 class TuneScheduler(Scheduler):
     """Shows a Tune scheduler our trials as Tune's, and translates its answers."""
 
-    def __init__(self, scheduler: TrialScheduler, metric: str, mode: str) -> None:
+    def __init__(self, scheduler: TrialScheduler, name: str, metric: str, mode: str) -> None:
         self._scheduler: Any = scheduler
+        self._name = name
         self._controller = _TuneController()
         scheduler.set_search_properties(metric, mode)  # it declines if its constructor was given them
 
@@ -77,13 +78,12 @@ class TuneScheduler(Scheduler):
         if known.is_finished():  # it has been overruled, as for the baseline
             return CONTINUE
         answer = self._tell_result(known, trial)
-        name = type(self._scheduler).__name__
         if answer == TrialScheduler.STOP:
             self._finish(known, failed=False)
-            return Decision("stop", f"{trial.score:.4g} at epoch {trial.epoch}, by {name}")
+            return Decision("stop", f"{self._name} decided so")
         if answer == TrialScheduler.PAUSE:
             known.status = Trial.PAUSED
-            return Decision("pause", f"{trial.score:.4g} at epoch {trial.epoch}, paused by {name}")
+            return Decision("pause", f"{self._name} paused it")
         if answer != TrialScheduler.CONTINUE:
             raise ValueError(f"on_trial_result returned {answer!r}. Return CONTINUE, PAUSE or STOP")
         return CONTINUE

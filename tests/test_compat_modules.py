@@ -11,7 +11,7 @@ SOURCES = sorted([*ROOT.glob("tune/**/*.py"), *ROOT.glob("trainables/*.py")])
 # Python documents these, despite the underscore.
 DOCUMENTED = {"_exit", "_getframe", "_make", "_replace", "_asdict", "_fields"}
 # Python means these to be set.
-SETTABLE = {"sys.argv", "sys.path", "sys.stdout", "sys.stderr"}
+SETTABLE = {"sys.argv", "sys.path", "sys.stdout", "sys.stderr", "sys.excepthook"}
 TEXT_METHODS = {"startswith", "endswith", "removeprefix", "removesuffix", "replace"}
 
 

@@ -16,7 +16,7 @@ from tune.space.tree import Choice, Group, Node, Range
 from tune.space.values import MISSING, is_number, plain
 from tune.storage.record import Record
 from tune.storage.remote.paths import uri_of
-from tune.system.redaction import redact
+from tune.system.redaction import redact_uri
 
 
 def best_space(findings: Findings) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def _is_valid(data: dict[str, Any]) -> bool:
 def _settings(record: Record) -> dict[str, Any]:
     data: dict[str, Any] = record.config.to_data() | {"trainable": record.find_trainable()[0]}
     if data["mlflow"] and "uri" in data["mlflow"]:
-        data["mlflow"]["uri"] = redact(data["mlflow"]["uri"])
+        data["mlflow"]["uri"] = redact_uri(data["mlflow"]["uri"])
     return data
 
 

@@ -84,9 +84,14 @@ def _split(word: str) -> tuple[str, str]:
     return key, value
 
 
+def _show_traceback(_kind: object, error: BaseException, _frames: object) -> None:
+    print(redact("".join(traceback.format_exception(error))), end="", file=sys.stderr)
+
+
 def run_command(command: Callable[[Args], int], usage: str | None, ends_children: bool = False) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, where the locale lacks a letter
+    sys.excepthook = _show_traceback
     words = sys.argv[1:]
     if {"--help", "-h"} & set(words):
         print(as_typed(usage or "").strip())

@@ -19,7 +19,7 @@ from tune.packaging.snapshot import Snapshot
 from tune.reporting.view import View
 from tune.storage.provenance import describe_command, describe_git
 from tune.storage.remote.paths import local_path, uri_of
-from tune.system.redaction import redact
+from tune.system.redaction import redact_uri
 
 
 def send_sweep(cluster: str, request: Request, retry_failed: bool, view: View) -> int:
@@ -43,7 +43,7 @@ def send_sweep(cluster: str, request: Request, retry_failed: bool, view: View) -
         git=describe_git(code.root),
     )
     uris = [*job_request.words, (config and config.mlflow and config.mlflow.uri) or ""]
-    if any(redact(uri) != uri for uri in uris):
+    if any(redact_uri(uri) != uri for uri in uris):
         raise InputError(
             "A password would be stored with the job, so it is not sent.\n"
             "  For MLflow, set MLFLOW_TRACKING_URI on the head before Ray starts there."

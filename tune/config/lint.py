@@ -14,6 +14,7 @@ from tune.space.scales import Steps
 from tune.space.tree import Choice, Distribution, Range
 from tune.space.values import MISSING, is_number
 from tune.space.writing import brief
+from tune.system.redaction import redact
 
 _LOWER_IS_BETTER = {
     "loss",
@@ -51,6 +52,17 @@ def lint(config: SweepConfig, diagnostics: Diagnostics) -> None:
     _stopping(config, diagnostics)
     _first_trials(config, diagnostics)
     _command(config, diagnostics)
+    _credentials(config, diagnostics)
+
+
+def _credentials(config: SweepConfig, diagnostics: Diagnostics) -> None:
+    """A resume needs these values as they are, so they cannot be hidden."""
+    given: dict[Keys, object] = {("command",): config.command}
+    given |= {("params", name): value for name, value in config.params.to_data().items()}
+    for keys, value in given.items():
+        if redact(text := json.dumps(value, default=str)) != text:
+            what = "this holds a credential, and the sweep's folder records it as it is"
+            diagnostics.warn(keys, what, "Have your code read it from the environment.")
 
 
 def _command(config: SweepConfig, diagnostics: Diagnostics) -> None:

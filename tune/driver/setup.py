@@ -24,7 +24,7 @@ from tune.storage.remote.download import sweeps_under
 from tune.storage.remote.paths import local_path, uri_of
 from tune.storage.remote.recorder import RecorderMaker, driving
 from tune.system.files import replace_text, sync_folder
-from tune.system.redaction import redact
+from tune.system.redaction import redact_uri
 from tune.system.slurm import current_job, leave_to_first_task
 from tune.tracking.address import choose_store
 
@@ -187,6 +187,6 @@ def _new_folder(config: SweepConfig) -> SweepFolder:
 def _write_space(folder: SweepFolder, config: SweepConfig) -> None:
     if config.mlflow and config.mlflow.uri:
         config = config.model_copy(
-            update={"mlflow": config.mlflow.model_copy(update={"uri": redact(config.mlflow.uri)})}
+            update={"mlflow": config.mlflow.model_copy(update={"uri": redact_uri(config.mlflow.uri)})}
         )
     replace_text(folder.space, config.to_yaml())

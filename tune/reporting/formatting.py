@@ -11,12 +11,16 @@ from tune.space.tree import has_lost_option, searched_in
 from tune.storage.history import History
 from tune.storage.record import objective_of
 from tune.storage.remote.paths import uri_of
-from tune.system.redaction import redact
+from tune.system.redaction import hide_passwords, redact
 
 
 def harmless(text: str) -> str:
     """Escape control characters and hide passwords, so that the user's text is safe to print."""
-    text = redact(text).encode(errors="backslashreplace").decode()
+    return printable(hide_passwords(text))
+
+
+def printable(text: str) -> str:
+    text = text.encode(errors="backslashreplace").decode()
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
@@ -41,7 +45,7 @@ def value(value: Any, width: int = 40) -> str:
     if isinstance(value, float):
         return f"{value:.3g}" if abs(value) < 100 else f"{value:.6g}"
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    text = harmless(text).replace("\n", "\\n")
+    text = printable(redact(text)).replace("\n", "\\n")
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 

@@ -35,7 +35,7 @@ def templates() -> Environment:
 
 
 def render(template: str, **context: Any) -> str:
-    return formatting.harmless(templates().get_template(template).render(context))
+    return formatting.printable(templates().get_template(template).render(context))
 
 
 def as_html(findings: Findings, csv: str) -> str:

@@ -78,11 +78,13 @@ def as_csv(record: Record) -> str:
         cells = [_cell(own[path]) if path in own else None for path in paths]
         facts = [trial.number, trial.status, trial.score, trial.best_epoch, len(trial.epochs)]
         rows.writerow([*facts, *cells, _cell(note(trial)), *more.values()])
-    return redact(text.getvalue())
+    return text.getvalue()
 
 
 def _cell(value: Any) -> str:
     if not isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
+        text = json.dumps(value, ensure_ascii=False)
+        return redact(text) if isinstance(value, list | dict) else text
+    value = redact(value)
     # A spreadsheet would run text that starts like a formula. The apostrophe makes it show it instead.
     return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value

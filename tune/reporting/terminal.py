@@ -18,7 +18,7 @@ from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.storage.trials import TrialState
 from tune.system.invocation import command_words
-from tune.system.redaction import redact
+from tune.system.redaction import redact_uri
 from tune.tracking import leaderboard
 from tune.tracking.address import LOCAL_UI, browse_command, is_server
 
@@ -162,7 +162,7 @@ def ending(
     if mlflow_uri and (runs := record.mlflow_runs()).get("run_id"):
         page = f"#/experiments/{runs['experiment_id']}/runs/{runs['run_id']}"
         page = page if single else leaderboard.page(record.header.id, runs["experiment_id"])
-        server = f"{redact(mlflow_uri).rstrip('/')}/{page}"
+        server = f"{redact_uri(mlflow_uri).rstrip('/')}/{page}"
         places["Browse"] = server if is_server(mlflow_uri) else browse_command(mlflow_uri)
         if not is_server(mlflow_uri):
             places["then open"] = f"{LOCAL_UI}/{page}"

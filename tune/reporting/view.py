@@ -19,6 +19,7 @@ from tune.storage.events import Ended, Event, Steered, Trained
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.storage.trials import TrialState
+from tune.system.redaction import redact
 
 
 class _Console(Console):
@@ -56,7 +57,7 @@ class View:
             self._print(self._out, [text])
 
     def warn(self, text: str) -> None:
-        text = text if "warning:" in text.lower() else f"Warning: {text}"
+        text = redact(text if "warning:" in text.lower() else f"Warning: {text}")
         # Only the board's own console can print above it.
         self._print(self._out if self._live and self._err.is_terminal else self._err, [text], "yellow")
 

@@ -4,6 +4,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tune.system.redaction import redact
+
 # No event says infeasible: that follows from a trial's epochs.
 Status = Literal[
     "running",
@@ -26,6 +28,12 @@ class Event:
     """One line of the journal."""
 
     time: float = field(default_factory=lambda: round(time.time(), 3))
+
+    def __post_init__(self) -> None:
+        # Every file and display follows from events, so this keeps credentials out of all of them.
+        for name in ("error", "traceback", "reason"):
+            if text := getattr(self, name, None):
+                object.__setattr__(self, name, redact(text))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from tune.config import SweepConfig
 from tune.config.command import files_of
 from tune.storage.header import Git, Launch
 from tune.system.invocation import own_command
-from tune.system.redaction import redact
+from tune.system.redaction import redact, redact_uri
 from tune.system.slurm import current_job
 
 
@@ -31,13 +31,13 @@ def describe_launch(config: SweepConfig, workdir: Path, mlflow_uri: str | None) 
         python=platform.python_version(),
         packages=_packages(),
         code=code_of(config, workdir),
-        mlflow_uri=mlflow_uri and redact(mlflow_uri),
+        mlflow_uri=mlflow_uri and redact_uri(mlflow_uri),
         slurm_job=job.key if job else None,
     )
 
 
 def describe_command() -> str:
-    return shlex.join(map(redact, own_command()))
+    return shlex.join(redact(redact_uri(word)) for word in own_command())
 
 
 def describe_git(workdir: Path) -> Git | None:

@@ -15,6 +15,7 @@ from tune.storage.layout import TrialFolder
 from tune.storage.record import Record
 from tune.storage.trials import Training, TrialState
 from tune.system.files import PARTIAL_SUFFIX, replace_text
+from tune.system.redaction import redact_log
 
 _END_OF_LOG = 2**14
 
@@ -107,6 +108,8 @@ class Recorder:
         may_go_on = not trial.finished or trial.status == "failed"
         for training in trial.trainings:
             folder = self.record.folder_of(trial, training)
+            if write_metrics:
+                redact_log(folder.log)  # a worker that was killed has not done so
             if folder.earlier_files.exists():  # it was not trained again as far as it had come
                 shutil.rmtree(folder.files, ignore_errors=True)
                 folder.earlier_files.rename(folder.files)

@@ -13,7 +13,7 @@ from tune.storage.header import Launch
 from tune.storage.locks import has_locks
 from tune.system.invocation import as_typed
 from tune.system.mlflow_settings import LEAN_SERVER, SQLITE, sqlite_file
-from tune.system.redaction import HIDDEN, redact
+from tune.system.redaction import HIDDEN, redact_uri
 from tune.system.slurm import current_job
 
 LOCAL_UI = "http://127.0.0.1:5000"
@@ -55,11 +55,11 @@ def tracking_uri(
         return None
     from_environment = os.environ.get("MLFLOW_TRACKING_URI")
     used = next((launch.mlflow_uri for launch in reversed(earlier) if launch.mlflow_uri), None)
-    if used and (file := sqlite_file(used)) and not file.parent.is_dir():
-        used = None  # the project has moved
+    if used and (file := sqlite_file(used)) and (HIDDEN in used or not file.parent.is_dir()):
+        used = None  # the project has moved, or an earlier release took a part of the path for a password
     uri = config.mlflow.uri or used or from_environment or default
     if HIDDEN in uri:
-        if not from_environment or redact(from_environment) != uri:
+        if not from_environment or redact_uri(from_environment) != uri:
             raise InputError(
                 f"mlflow.uri: the password in {uri} is not stored with the sweep.\n"
                 "  Give the whole URI in MLFLOW_TRACKING_URI or as mlflow.uri=..., or write mlflow=false"
@@ -67,7 +67,7 @@ def tracking_uri(
         uri = from_environment
     if uri.startswith("file:") or ("://" not in uri and not uri.startswith("databricks")):
         raise InputError(
-            f"mlflow.uri: {uri} is neither a server nor a database.\n"
+            f"mlflow.uri: {redact_uri(uri)} is neither a server nor a database.\n"
             "  Write, for example, http://localhost:5000 or sqlite:///mlflow.db"
         )
     file = sqlite_file(uri)
@@ -91,4 +91,4 @@ def browse_command(uri: str) -> str:
     on_path = shutil.which("mlflow") == str(beside_python) or not beside_python.exists()
     program = "mlflow" if on_path else str(beside_python)
     lean = ["env", *(f"{name}={value}" for name, value in LEAN_SERVER.items())]
-    return shlex.join([*lean, program, "ui", "--backend-store-uri", redact(uri), "--workers", "1"])
+    return shlex.join([*lean, program, "ui", "--backend-store-uri", redact_uri(uri), "--workers", "1"])

@@ -86,7 +86,7 @@ def main() -> None:
         result = {"model": register(Record.as_it_stands(request["folder"]), request["uri"], request["name"])}
     except (Exception, SystemExit) as error:
         print(traceback.format_exc(), file=sys.stderr, flush=True)
-        result = {"error": redact((str(error).strip() or type(error).__name__).splitlines()[0][:300])}
+        result = {"error": redact(str(error).strip() or type(error).__name__).splitlines()[0][:300]}
     print(json.dumps(result), file=reply, flush=True)
     os._exit(0)
 

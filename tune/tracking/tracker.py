@@ -19,7 +19,7 @@ from tune.storage.layout import SweepFolder
 from tune.storage.record import Record
 from tune.system.invocation import command_words
 from tune.system.mlflow_settings import client_environment
-from tune.system.redaction import redact
+from tune.system.redaction import redact, redact_uri
 from tune.tracking.address import experiment_name
 
 _SECONDS_TO_ANSWER = 45
@@ -106,8 +106,9 @@ class Tracker:
         with self._writer.stdout as replies:
             for line in replies:
                 status, detail = json.loads(line)
+                detail = redact(detail, self._uri)
                 if status == "refused" or (status == "absent" and self._must_answer):
-                    self._error = f"mlflow: {redact(str(self._uri))}: {detail}"
+                    self._error = f"mlflow: {redact_uri(str(self._uri))}: {detail}"
                 elif status in ("absent", "slow", "failed"):
                     self._warn_once(detail)
                 self.up_to_date = status == "finished"
@@ -119,6 +120,5 @@ class Tracker:
         if not self._warned:
             self._warned = True
             cause = detail.splitlines()[0].rstrip(".")
-            self._warn(
-                f"MLflow at {redact(str(self._uri))}: {cause}. Training goes on, and MLflow will catch up."
-            )
+            store = redact_uri(str(self._uri))
+            self._warn(f"MLflow at {store}: {cause}. Training goes on, and MLflow will catch up.")

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from tune.system.redaction import redact_log
 from tune.trial.compat import stdlib
 
 # A stack is written word by word, so ranks that share a log take turns.
@@ -39,6 +40,7 @@ def printing_to(path: Path, hang_after: float | None = None, rank: int = 0) -> I
     _flush()
     before = os.dup(1), os.dup(2)
     with path.open("ab", buffering=0) as log:
+        start = log.tell()
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
         if hang_after is not None:
@@ -54,6 +56,7 @@ def printing_to(path: Path, hang_after: float | None = None, rank: int = 0) -> I
             for descriptor, original in enumerate(before, 1):
                 os.dup2(original, descriptor)
                 os.close(original)
+            redact_log(path, start)
 
 
 def _flush() -> None:

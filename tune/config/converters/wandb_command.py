@@ -9,7 +9,7 @@ from tune.config.trainable import is_file
 from tune.space.diagnostics import Table
 from tune.space.grammar import kind_of
 from tune.space.writing import brief
-from tune.system.redaction import names_a_secret, redact
+from tune.system.redaction import hide_passwords, names_a_secret
 
 _USUAL = ["${env}", "${interpreter}", "${program}", "${args}"]
 _SAME = ("args", "args_no_hyphens", "args_no_boolean_flags", "args_json", "args_json_file")
@@ -51,7 +51,7 @@ def _words(word: str, program: str, draft: Draft) -> Iterator[str]:
     elif macro in _SPELLED_OUT:
         for name in _leaves(draft.document["params"], ""):
             yield from (form.format(name=name, value=f"${{params.{name}}}") for form in _SPELLED_OUT[macro])
-    elif any(map(names_a_secret, _VARIABLE.findall(word))) or redact(word) != word:
+    elif any(map(names_a_secret, _VARIABLE.findall(word))) or hide_passwords(word) != word:
         why = "it looks like a credential, and a command is recorded. Have the script read the environment."
         draft.note(("command",), f"TO DO: {word} is left out: {why}", above=("command",))
     elif "${" in _VARIABLE.sub("", word):

@@ -27,6 +27,7 @@ from tune.protocol import (
 from tune.storage.frozen import FrozenFolder, needed_by
 from tune.storage.layout import TrialFolder
 from tune.system.files import Version, versions_in
+from tune.system.redaction import redact_bytes
 
 # Often enough for the stack of a trial that hangs to arrive before its worker is killed.
 _SECONDS_BETWEEN_LOG_UPLOADS = 0.2
@@ -251,7 +252,7 @@ class FileSync:
         with self._logging, contextlib.suppress(OSError, RayError), self._local.log.open("rb") as log:
             log.seek(self._logged)
             while text := log.read(PIECE_BYTES):
-                result_of(self._file_server.append.remote(self._remote.log, text))
+                result_of(self._file_server.append.remote(self._remote.log, redact_bytes(text)))
                 self._logged += len(text)
 
     def _remote_path(self, path: Path) -> Path:

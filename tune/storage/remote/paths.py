@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tune.errors import InputError
 from tune.storage.layout import cache_root
-from tune.system.redaction import redact
+from tune.system.redaction import redact_uri
 
 _SCHEMES = ("s3", "gs")
 
@@ -18,7 +18,7 @@ def local_path(place: str | Path) -> Path:
     if not is_uri:
         return Path(text).expanduser().absolute()
     if scheme not in _SCHEMES:
-        raise InputError(f"{redact(text)}: write a folder, or a URI that starts with s3:// or gs://")
+        raise InputError(f"{redact_uri(text)}: write a folder, or a URI that starts with s3:// or gs://")
     parts = [part for part in rest.split("/") if part]
     if not parts or "?" in rest or {".", ".."} & set(parts) or not re.fullmatch(r"[\w.-]+", parts[0]):
         raise InputError(

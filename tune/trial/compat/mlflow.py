@@ -20,7 +20,7 @@ from typing import Any
 from tune.protocol import RunAddress
 from tune.system.environment import environment
 from tune.system.mlflow_settings import client_environment, sqlite_file
-from tune.system.redaction import redact
+from tune.system.redaction import redact_uri
 
 _WRITING = ("log_", "set_tag", "delete_tag")
 _STORE_ERRORS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE")
@@ -56,7 +56,7 @@ class _Redirect:
             if not always and getattr(error, "error_code", "") not in _STORE_ERRORS:
                 raise
             assert self._address is not None
-            self.drop(f"A worker cannot reach MLflow at {redact(self._address.uri)}")
+            self.drop(f"A worker cannot reach MLflow at {redact_uri(self._address.uri)}")
 
     def drop(self, cause: str) -> None:
         self.dropping = True

@@ -188,10 +188,15 @@ class GpuUse:
 
 
 @dataclass(frozen=True)
-class Transferring:
-    """A worker begins or ceases to wait for files on their way. That time is not its trial's."""
+class Waiting:
+    """A worker begins to wait for something that is not its trial's work, such as a decision or files."""
 
-    waiting: bool
+
+@dataclass(frozen=True)
+class Waited:
+    """That wait is over. Its length is added to the trial's time limit."""
+
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -223,7 +228,7 @@ class Exited:
     did_nothing: bool = False
 
 
-Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed | Transferring
+Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed | Waiting | Waited
 Message = Progress | Exited
 
 
@@ -313,9 +318,17 @@ class WorkerLost:
 
 
 @dataclass(frozen=True)
+class Overdue:
+    """The driver to itself, so that it first hears what the job's workers have sent by then."""
+
+    # By the driver's monotonic clock, when the job seemed to be past its time limit.
+    time: float
+
+
+@dataclass(frozen=True)
 class FromSlot:
     """A message about job `number` in a slot. With None, it is about whichever job the slot has."""
 
     slot: int
     number: int | None
-    content: Progress | WorkerDone | WorkerLost
+    content: Progress | WorkerDone | WorkerLost | Overdue

@@ -5,26 +5,29 @@ import json
 import re
 import shlex
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
 import torch
+from mlflow import MlflowClient
 from pyarrow.fs import FileSelector
 
 import tune
 from tests.servers import Proxy, S3Server
-from tests.sweeps import Command, outcomes, simulate, space_in, wait_for
+from tests.sweeps import Command, outcomes, simulate, space_in, wait_for, write_project
 from tune.cli.arguments import Args
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep
+from tune.executors.ray.pool import Pool
 from tune.executors.simulated import SimulatedExecutor
 from tune.report import report
 from tune.reporting.view import View
 from tune.storage.events import Launched, Proposed, Started, Trained
 from tune.storage.frozen import needed_by
 from tune.storage.record import Record
-from tune.storage.remote import download, lease
+from tune.storage.remote import download, lease, upload
 from tune.storage.remote.paths import local_path, uri_of
 from tune.storage.remote.store import Store, StoreError
 from tune.storage.reruns import Reruns
@@ -68,12 +71,12 @@ def proxy(s3, bucket, monkeypatch):
 class Gate(threading.Event):
     """While it is not set, it holds the uploads whose path matches. One that it held in vain is refused."""
 
-    def __init__(self, pattern):
+    def __init__(self, pattern, method="PUT"):
         super().__init__()
-        self._pattern, self.held = pattern, []
+        self._pattern, self._method, self.held = pattern, method, []
 
     def __call__(self, method, path):
-        if method == "PUT" and re.search(self._pattern, path) and not self.is_set():
+        if method == self._method and re.search(self._pattern, path) and not self.is_set():
             self.held.append(path)
             return not self.wait(50)
         return False
@@ -164,10 +167,10 @@ def test_only_one_machine_drives_a_sweep(bucket, move, monkeypatch):
 def test_the_claim_of_a_lost_machine_lapses_and_it_can_write_no_more(bucket, move, monkeypatch):
     monkeypatch.setattr(lease, "SECONDS_TO_LAPSE", 1)
     local_path(bucket).mkdir(parents=True)
-    with lease.Lease(Store(local_path(bucket))) as asleep:
+    with lease.Lease(Store(local_path(bucket))).held() as asleep:
         move()
         local_path(bucket).mkdir(parents=True)
-        with lease.Lease(Store(local_path(bucket))), pytest.raises(StoreError, match="taken over"):
+        with lease.Lease(Store(local_path(bucket))).held(), pytest.raises(StoreError, match="taken over"):
             asleep.check()
 
 
@@ -198,6 +201,64 @@ def test_trials_and_decisions_go_on_while_an_upload_is_held(s3, bucket, proxy, m
     uri = uri_of(record.folder.path)
     move()
     assert tune.load(uri).best.checkpoint.read_text() == best
+
+
+@slow
+def test_joining_the_journal_holds_up_no_trial(s3, bucket, proxy, monkeypatch):
+    monkeypatch.setattr(upload, "_MOST_SEGMENTS", 3)
+    gate = Gate("/journal/", method="DELETE")
+
+    def after_write(recorder):
+        proxy.before = gate  # only now, since a launch does wait for the bucket
+        if not gate.held:
+            wait_for(lambda: gate.held or not recorder.is_behind)
+        elif len(recorder.record.state.finished) == 4:
+            gate.set()
+
+    record = simulate(bucket, curve, after_write=after_write, sampler="random")
+    assert gate.held and record.state.status == "completed"
+    assert not [name for name in stored(s3, bucket) if "/journal/" in name]
+
+
+def test_no_wait_for_the_driver_or_the_bucket_counts_against_a_trial(
+    shared_ray, bucket, proxy, store, here, monkeypatch
+):
+    """Trial 0 waits for a driver that is held up, and trial 1 for its run, which waits for the bucket."""
+    code = """
+        import mlflow
+
+        def train(params, trial):
+            if trial.number == 1:
+                Path("asks").touch()
+                mlflow.log_param("mine", 1)
+            for epoch in trial.epochs():
+                while trial.number == 0 and not Path("asks").exists():
+                    time.sleep(0.05)
+                time.sleep(0.1)
+                trial.report({"score": 1})
+        """
+    limit, proxy.before = 5, (gate := Gate("/journal/"))
+    gate.set()
+
+    def hold_up(view, event):
+        if isinstance(event, Started):
+            gate.clear()
+        elif isinstance(event, Trained) and not gate.is_set():
+            time.sleep(limit + 1)
+            gate.set()
+
+    def start_together(pool, fresh_first):
+        slots = pool._in_service()
+        return idle(pool, fresh_first) if all(slot.ready for slot in slots) else None
+
+    idle = Pool.idle
+    monkeypatch.setattr(Pool, "idle", start_together)
+    monkeypatch.setattr(View, "show_event", hold_up)
+    space = write_project(here, code, trials=2, sampler="random", output=bucket, limits={"trial_time": limit})
+    result = tune.run(space, mlflow={"uri": store})
+    assert gate.held and [trial.error for trial in result.trials] == [None, None]
+    assert not any("Timeout" in (trial.folder / "log.txt").read_text() for trial in result.trials)
+    assert MlflowClient(store).get_run(result.trials[1].mlflow_run_id).data.params["mine"] == "1"
 
 
 def lacks(record):

@@ -14,7 +14,7 @@ from tune.space.values import look_up
 from tune.storage.layout import TrialFolder
 from tune.system.files import is_disk_full
 from tune.system.redaction import redact
-from tune.trial import porting
+from tune.trial import clock, porting
 from tune.trial.compat.mlflow import redirecting
 from tune.trial.compat.torch import sharing_the_process_group
 from tune.trial.distributed import DistContext
@@ -71,7 +71,14 @@ def attempt(
             stack.enter_context(
                 porting.watching_saves(job.number if job.rerun_of is None else job.rerun_of, say)
             )
-            stack.enter_context(redirecting(job.mlflow, say, lambda: bool(epochs and epochs.is_repeating)))
+            stack.enter_context(
+                redirecting(
+                    job.mlflow,
+                    say,
+                    lambda: bool(epochs and epochs.is_repeating),
+                    lambda: clock.stopped(channel),
+                )
+            )
             if monitor is not None:
                 monitor.on_imported()
             epochs = (

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import logging
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -13,9 +12,9 @@ from typing import Any, Literal
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from tune.protocol import Channel, EpochDone, Job, Warned
+from tune.protocol import Channel, Decision, EpochDone, Job, Warned
 from tune.storage.layout import TrialFolder
-from tune.trial import fsdp
+from tune.trial import clock, fsdp
 from tune.trial.checkpoint import Checkpointer
 from tune.trial.distributed import DistContext
 from tune.trial.metrics import MetricAccumulator, Number, Steps, Sums, means
@@ -85,7 +84,7 @@ class Epochs:
         self._style: Literal["loop", "calls"] | None = None
         self._over = False
         self._at_break: tuple[_Part, Snapshot | Exception] | None = None
-        self._began = time.monotonic()
+        self._began = clock.now()
         # Objectives and constraints that were reported before any training and not since, such as a size.
         self._constants: dict[str, float] = {}
         self._stepped_in_setup = self.did_nothing = False
@@ -199,7 +198,7 @@ class Epochs:
 
     def _begin(self) -> None:
         seed_everything(derive(self._job.seed, self._dist_context.rank, self.current))
-        self._began = time.monotonic()
+        self._began = clock.now()
 
     def _check_variables(self) -> None:
         job = self._job
@@ -289,7 +288,7 @@ class Epochs:
                 f"The weights changed after {self._objective.metric} was reported, so the checkpoint is "
                 "not what was scored. Train first, then validate and report."
             )
-        ended = time.monotonic()
+        ended = clock.now()
         saved = tuple(sorted(set().union(*(part.saved for part in parts))))
         due = final or saved or epoch % job.checkpoint_every == 0 or epoch == self._running_score.best_epoch
         can_pause = job.can_pause and job.judged and rung is not None and not (leaving or diverged)
@@ -299,7 +298,7 @@ class Epochs:
         elif parts[0].keeps and epoch == self._first:
             snapshot()  # so that what cannot be stored is refused now, and not after hours
         if self._dist_context.rank == 0:
-            seconds, waited = ended - self._began, time.monotonic() - ended
+            seconds, waited = ended - self._began, clock.now() - ended
             if can_pause and (obstacle := parts[0].cannot_pause):
                 cause, cure = obstacle
                 self._warn(
@@ -327,10 +326,17 @@ class Epochs:
             return False
         if rung is None or not job.judged:
             return True
-        decision = self._channel.decision()
+        decision = self._await_decision()
         if decision.action == "pause" and self._dist_context.rank == 0:  # the driver logs a stop
             log.info("paused after epoch %d", epoch)
         return decision.action == "continue"
+
+    def _await_decision(self) -> Decision:
+        if self._job.seconds_left is None:
+            return self._channel.decision()
+        self._dist_context.exchange(None)  # no rank may stop the clock while another still works, or hangs
+        with clock.stopped(self._channel):
+            return self._channel.decision()
 
     def _weights_are_finite(self, values: Mapping[str, float]) -> bool:
         """With no weights to look at, a finite metric vouches for them."""
@@ -347,7 +353,7 @@ class Epochs:
         elif wanted and going_on and parts[0].trained and not parts[0].cannot_pause:
             self._observed = self.current + 1
             self._observer.save_reference(self.current, snapshot())
-            self._channel.decision()
+            self._await_decision()
 
     def _snapshot(self) -> Snapshot:
         compared = self._job.harmless is not None and self._style == "loop" and self._dist_context.rank == 0

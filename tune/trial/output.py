@@ -1,7 +1,6 @@
 """Sends a trial's logging and printing to its log file."""
 
 import contextlib
-import faulthandler
 import logging
 import os
 import sys
@@ -10,9 +9,6 @@ from pathlib import Path
 
 from tune.system.redaction import redact_log
 from tune.trial.compat import stdlib
-
-# A stack is written word by word, so ranks that share a log take turns.
-_SECONDS_BETWEEN_STACK_DUMPS = 0.2
 
 
 @contextlib.contextmanager
@@ -34,7 +30,7 @@ def logging_to(path: Path, rank: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def printing_to(path: Path, hang_after: float | None = None, rank: int = 0) -> Iterator[None]:
+def printing_to(path: Path) -> Iterator[None]:
     """Sends all output to the trial's log, also that of C code and child processes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     _flush()
@@ -43,15 +39,9 @@ def printing_to(path: Path, hang_after: float | None = None, rank: int = 0) -> I
         start = log.tell()
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-        if hang_after is not None:
-            # Shows where a trial hangs before the driver ends it. Works even if it holds the GIL.
-            seconds = hang_after - rank * _SECONDS_BETWEEN_STACK_DUMPS
-            faulthandler.dump_traceback_later(max(seconds, 0.001), file=log)
         try:
             yield
         finally:
-            if hang_after is not None:
-                faulthandler.cancel_dump_traceback_later()
             _flush()
             for descriptor, original in enumerate(before, 1):
                 os.dup2(original, descriptor)

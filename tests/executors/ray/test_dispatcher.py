@@ -1,8 +1,8 @@
 """The dispatcher's and the pool's races, with a real controller and messages in a chosen order."""
 
 import threading
-import time
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +12,7 @@ from tune.executors.ray import dispatcher
 from tune.executors.ray.dispatcher import Dispatcher
 from tune.executors.ray.pool import resize
 from tune.executors.simulated import controller_in_memory
-from tune.protocol import EpochDone, Exited, FromSlot, Halt, Reply, Transferring, WorkerDone, WorkerLost
+from tune.protocol import EpochDone, Exited, FromSlot, Halt, Reply, Waited, Waiting, WorkerDone, WorkerLost
 from tune.search.stop_reasons import StopReason
 from tune.storage.events import Steered
 
@@ -82,43 +82,57 @@ class Sweep:
         return [(trial.status, trial.epoch) for trial in self.trials]
 
 
-def test_a_time_limit_that_fires_as_its_trial_ends_does_not_hit_the_next():
-    sweep = Sweep(epochs=1, limits={"trial_time": 0.001})
+@pytest.fixture
+def clock(monkeypatch):
+    """The dispatcher's. It moves only when the test adds to `now`."""
+    clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(dispatcher, "time", clock)
+    return clock
+
+
+@pytest.mark.parametrize(("settings", "following"), [({}, 1), ({"repeats": 2, "asha": False}, 0)])
+def test_a_time_limit_that_fires_as_its_job_ends_does_not_hit_the_next(clock, settings, following):
+    sweep = Sweep(epochs=1, limits={"trial_time": 10}, **settings)
     sweep.dispatcher.start_job()
-    time.sleep(0.6)
+    clock.now += 11
     sweep.dispatcher.tick()
     (late,) = sweep.dispatcher.pool.posted
     sweep.epoch(0, 0, 1)
     sweep.hear(0, 0, DONE)
-    assert sweep.dispatcher.start_job().number == 1
+    assert sweep.dispatcher.start_job().number == following
     sweep.dispatcher.on_message(late)
-    assert sweep.statuses() == [("completed", 1), ("running", 0)] and not sweep.slots[0].retired
+    assert sweep.trials[following].status == "running" and not sweep.slots[0].retired
 
 
-def test_waiting_for_a_decision_does_not_count_against_the_time_limit():
-    sweep = Sweep(limits={"trial_time": 0.001})
+WAITS = {
+    "heard at once": [Waiting(), 60, "tick", Waited(60)],
+    "its start is heard late": [60, "tick", Waiting(), "mail", Waited(60)],
+    "all of it is heard late": [60, "tick", Waiting(), Waited(60)],
+    "many short ones, each heard late": [2, Waiting(), Waited(2), "tick", "mail"] * 30,
+    "two ranks at once": [Waiting(), Waiting(), 30, Waited(30), 30, "tick", "mail", Waited(60)],
+}
+
+
+@pytest.mark.parametrize("steps", WAITS.values(), ids=WAITS)
+def test_waiting_does_not_count_against_the_time_limit_but_a_hang_afterwards_does(clock, steps):
+    def play(*steps):
+        for step in steps:
+            if step == "tick":
+                sweep.dispatcher.tick()
+            elif step == "mail":
+                while sweep.dispatcher.pool.posted:
+                    sweep.dispatcher.on_message(sweep.dispatcher.pool.posted.pop(0))
+            elif isinstance(step, int):
+                clock.now += step
+            else:
+                sweep.hear(0, 0, step)
+        return sweep.trials[0].status
+
+    sweep = Sweep(size=2, limits={"trial_time": 10})
     sweep.dispatcher.start_job()
-    sweep.epoch(0, 0, 1)
-    time.sleep(0.6)
-    sweep.dispatcher.tick()
-    assert sweep.dispatcher.decide(0).action == "continue"
-    sweep.dispatcher.tick()
-    assert not sweep.dispatcher.pool.posted
-
-
-def test_waiting_for_files_does_not_count_against_the_time_limit_but_a_hang_afterwards_does():
-    sweep = Sweep(size=2, limits={"trial_time": 0.001})
-    sweep.dispatcher.start_job()
-    for waiting in True, True, False:  # both ranks wait, and one is done
-        sweep.hear(0, 0, Transferring(waiting))
-    time.sleep(0.6)
-    sweep.dispatcher.tick()
-    sweep.hear(0, 0, Transferring(waiting=False))
-    sweep.dispatcher.tick()
-    assert not sweep.dispatcher.pool.posted
-    time.sleep(0.6)
-    sweep.dispatcher.tick()
-    assert sweep.dispatcher.pool.posted
+    assert play(5, *steps, "mail", 4, "tick", "mail") == "running"
+    sweep.controller.record.state.apply(Steered("request", "limits.trial_time", None))
+    assert play(2, "tick", "mail") == "failed" and "limits.trial_time (10s)" in sweep.trials[0].error
 
 
 @pytest.mark.parametrize(("resumable", "status"), [(False, "stopped"), (True, "waiting")])

@@ -13,7 +13,7 @@ from tests.sweeps import wait_for, write_project
 from tune.executors.ray.file_server import PIECE_BYTES, start_file_server
 from tune.executors.ray.file_sync import MOST_EPOCHS_UNDER_WAY, FileSync
 from tune.packaging.snapshot import Snapshot
-from tune.protocol import CONTINUE, EpochDone, Exited, Job, Transferring
+from tune.protocol import CONTINUE, EpochDone, Exited, Job, Waited, Waiting
 from tune.reporting.view import View
 from tune.scoring import Objective, RunningScore
 from tune.storage.frozen import FrozenFolder
@@ -96,8 +96,8 @@ class Link:
         return self._file_server.write.remote(path, *arguments)
 
     def send(self, message):
-        if isinstance(message, Transferring):
-            self.waiting.set() if message.waiting else self.waiting.clear()
+        if isinstance(message, Waiting | Waited):
+            self.waiting.set() if isinstance(message, Waiting) else self.waiting.clear()
         elif isinstance(message, EpochDone):
             checkpoint, note = self.home.epoch_checkpoint(message.epoch), self.home.files / "note.txt"
             assert message.checkpoint == message.resumable == checkpoint.exists()

@@ -16,8 +16,10 @@ from tune.protocol import (
     FromSlot,
     Halt,
     Job,
+    Overdue,
     Reply,
-    Transferring,
+    Waited,
+    Waiting,
     WorkerDone,
     WorkerLost,
     WorkerReady,
@@ -35,6 +37,8 @@ class _Assignment:
     slot: Slot
     job: Job
     deadline: float
+    # As it was when the job began. Steering may have changed it since.
+    limit: float | None
     done: list[WorkerDone] = field(default_factory=list)
     awaits_decision: bool = False
     halted: bool = False
@@ -42,9 +46,11 @@ class _Assignment:
     did_last_epoch: bool = False
     # It has been told to end its loop, so its slot is about to be free.
     leaving: bool = False
-    # How many waits, for a decision or for files, hold up its time limit, and since when.
+    # How many of its ranks are in a wait, which holds up its time limit, and since when.
     waits: int = 0
     waiting_since: float = 0.0
+    # An `Overdue` for it is on its way.
+    overdue: bool = False
 
     def is_cut_short_by(self, content: object) -> bool:
         if isinstance(content, WorkerDone):
@@ -56,10 +62,14 @@ class _Assignment:
             self.waiting_since = time.monotonic()
         self.waits += 1
 
-    def end_wait(self) -> None:
+    def end_wait(self, seconds: float) -> None:
         self.waits -= 1
+        self.waiting_since = min(self.waiting_since, time.monotonic() - seconds)
         if not self.waits:
             self.deadline += time.monotonic() - self.waiting_since
+
+    def is_late_at(self, moment: float) -> bool:
+        return moment > self.deadline and not self.waits
 
 
 class Dispatcher:
@@ -105,18 +115,18 @@ class Dispatcher:
             slot.busy = slot.used = True
             slot.send(job)
             seconds = math.inf if job.seconds_left is None else job.seconds_left + _SECONDS_FOR_STACK_DUMP
-            self._assignments[slot.number] = _Assignment(slot, job, time.monotonic() + seconds)
+            limit = self.controller.config.limits.trial_time
+            self._assignments[slot.number] = _Assignment(slot, job, time.monotonic() + seconds, limit)
             return job
         return None
 
     def decide(self, number: int) -> Decision | None:
-        """Answers the job's worker, if it waits. The wait does not count against its time limit."""
+        """Answers the job's worker, if it waits."""
         with self.guarded():
             for assignment in self._assignments.values():
                 if assignment.job.number == number and assignment.awaits_decision and not self.aborted:
                     decision = self.controller.decide(number)
                     assignment.slot.send(Reply(number, decision))
-                    assignment.end_wait()
                     assignment.awaits_decision, assignment.leaving = False, decision.action != "continue"
                     return decision
         return None
@@ -154,13 +164,9 @@ class Dispatcher:
                     assignment.slot.send(Halt(number))
                 if time.monotonic() > assignment.leave_by:
                     self._give_up(assignment)
-                elif time.monotonic() > assignment.deadline and not assignment.waits:
-                    assignment.deadline, limit = math.inf, controller.config.limits.trial_time
-                    late = WorkerLost(
-                        f"it ran past limits.trial_time ({limit:g}s). Its log shows where", False
-                    )
-                    # By way of the mailbox, so that it comes after the epochs that are already there.
-                    self.pool.post(FromSlot(assignment.slot.number, number, late))
+                elif assignment.is_late_at(now := time.monotonic()) and not assignment.overdue:
+                    assignment.overdue = True
+                    self.pool.post(FromSlot(assignment.slot.number, number, Overdue(now)))
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -174,6 +180,13 @@ class Dispatcher:
 
     def _deliver(self, assignment: _Assignment, message: FromSlot) -> None:
         slot, number, content = assignment.slot, assignment.job.number, message.content
+        if isinstance(content, Overdue):
+            assignment.overdue = False
+            if not assignment.is_late_at(content.time):
+                return
+            content = WorkerLost(
+                f"it ran past limits.trial_time ({assignment.limit:g}s). Its log shows where", False
+            )
         if isinstance(content, EpochDone):
             assignment.did_last_epoch = (
                 content.last or content.epoch >= assignment.job.running_score.objective.epochs
@@ -200,13 +213,13 @@ class Dispatcher:
                 self._release(assignment)
             elif rejected:  # the other ranks either do the same, or wait for this one in a collective
                 assignment.leave_by = min(assignment.leave_by, time.monotonic() + SECONDS_TO_LEAVE)
-        elif isinstance(content, Transferring):
-            (assignment.begin_wait if content.waiting else assignment.end_wait)()
+        elif isinstance(content, Waiting):
+            assignment.begin_wait()
+        elif isinstance(content, Waited):
+            assignment.end_wait(content.seconds)
         else:
             self.controller.on_message(number, content)
-            if self.controller.is_waiting(number) and not assignment.awaits_decision:
-                assignment.awaits_decision = True
-                assignment.begin_wait()
+            assignment.awaits_decision |= self.controller.is_waiting(number)
             if isinstance(content, EpochDone) and self.on_epoch(assignment.job):
                 return
             self.decide(number)

@@ -22,12 +22,14 @@ from tune.protocol import (
     Job,
     Message,
     ReferenceSaved,
-    Transferring,
+    Waited,
+    Waiting,
 )
 from tune.storage.frozen import FrozenFolder, needed_by
 from tune.storage.layout import TrialFolder
 from tune.system.files import Version, versions_in
 from tune.system.redaction import redact_bytes
+from tune.trial import clock
 
 # Often enough for the stack of a trial that hangs to arrive before its worker is killed.
 _SECONDS_BETWEEN_LOG_UPLOADS = 0.2
@@ -123,6 +125,9 @@ class FileSync:
 
     def send(self, message: Message) -> None:
         """Only an epoch's end raises the error of an earlier transfer, so that a trial can still clean up."""
+        if isinstance(message, Waiting | Waited):  # the time limit would run while they stood in the queue
+            self._channel.send(message)
+            return
         if not isinstance(message, EpochDone | ReferenceSaved):
             self._enqueue(_Transfer(message))
             return
@@ -141,14 +146,14 @@ class FileSync:
     @contextlib.contextmanager
     def syncing(self) -> Iterator[None]:
         """Download an earlier attempt's files, upload the log as it grows, and wait for all at the end."""
-        with self._off_the_clock():
+        with clock.stopped(self._channel):
             self._download_earlier()
         for work in (self._send_queued, self._follow_log):
             threading.Thread(target=work, daemon=True).start()
         try:
             yield
             self._wait_until(lambda: not self._queue)
-            with self._off_the_clock():
+            with clock.stopped(self._channel):
                 for target, source in self._changed_files(lambda path: path).items():
                     with contextlib.suppress(FileNotFoundError):  # a thread of the trainable has removed it
                         self._apply({target: source})
@@ -205,18 +210,10 @@ class FileSync:
         with self._changed:
             must_wait = not (self._error or done())
         if must_wait:
-            with self._off_the_clock(), self._changed:
+            with clock.stopped(self._channel), self._changed:
                 self._changed.wait_for(lambda: self._error or done())
         if self._error is not None:
             raise self._error
-
-    @contextlib.contextmanager
-    def _off_the_clock(self) -> Iterator[None]:
-        self._channel.send(Transferring(waiting=True))
-        try:
-            yield
-        finally:
-            self._channel.send(Transferring(waiting=False))
 
     def _send_queued(self) -> None:
         """Ends at the first error, so that no later epoch is recorded without those before it."""

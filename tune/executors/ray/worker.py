@@ -39,6 +39,7 @@ from tune.protocol import (
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.system.environment import Environment, set_environment
 from tune.trial import DistContext
+from tune.trial.clock import dumping_stacks_after
 from tune.trial.compat.torch import import_compiler
 from tune.trial.importing import load_trainable
 from tune.trial.output import logging_to, printing_to
@@ -180,7 +181,8 @@ def _run(
         channel.send(
             Warned(f"torch cannot use the GPUs of {socket.gethostname()}, so it trains on the CPU. {fix}")
         )
-    with printing_to(log, hang_after=None if job.command else job.seconds_left, rank=dist_context.rank):
+    limit = None if job.command else job.seconds_left
+    with printing_to(log), dumping_stacks_after(limit, log, dist_context.rank):
         with logging_to(log, dist_context.rank):
             logging.getLogger("tune.trial").info(
                 "running on %s, %s", socket.gethostname(), dist_context.device

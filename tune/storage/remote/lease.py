@@ -8,12 +8,14 @@ import socket
 import threading
 import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
 from tune.storage.locks import Busy
 from tune.storage.remote.store import Store, Stored, StoreError
 from tune.system.files import replace_text
+from tune.system.periodic import every
 
 SECONDS_BETWEEN_RENEWALS = 10.0
 SECONDS_TO_LAPSE = 60.0
@@ -39,22 +41,19 @@ class Lease:
     def __init__(self, store: Store) -> None:
         self._store, self._claim = store, _own_claim(store.root)
         self._renewed = 0.0
-        self._renewing, self._over = threading.Lock(), threading.Event()
+        self._renewing, self._over = threading.Lock(), False
 
-    def __enter__(self) -> Self:
+    @contextlib.contextmanager
+    def held(self) -> Iterator[Self]:
         try:
             self._acquire()
-        except BaseException:
-            if self._renewed:
-                self.__exit__()
-            raise
-        threading.Thread(target=self._renew_periodically, daemon=True).start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._over.set()
-        with self._renewing, contextlib.suppress(StoreError):
-            self._store.delete(self._claim)
+            with every(SECONDS_BETWEEN_RENEWALS, self._try_to_renew):
+                yield self
+        finally:
+            self._over = True
+            with self._renewing, contextlib.suppress(StoreError):
+                if self._renewed:
+                    self._store.delete(self._claim)
 
     def check(self) -> None:
         """Make sure of the lease before a write. A machine that slept or was cut off may have lost it."""
@@ -81,14 +80,13 @@ class Lease:
                 return
             time.sleep(SECONDS_BETWEEN_RENEWALS / 5)
 
-    def _renew_periodically(self) -> None:
-        while not self._over.wait(SECONDS_BETWEEN_RENEWALS):
-            with contextlib.suppress(StoreError):  # the next write will tell
-                self._renew()
+    def _try_to_renew(self) -> None:
+        with contextlib.suppress(StoreError):  # the next write will tell
+            self._renew()
 
     def _renew(self) -> None:
         with self._renewing:
-            if self._over.is_set() or self._claim not in self._store.files(self._claim.parent):
+            if self._over or self._claim not in self._store.files(self._claim.parent):
                 raise StoreError(f"{self._store.uri} has been taken over by a sweep on another machine.")
             self._write()
 

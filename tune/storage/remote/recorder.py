@@ -106,7 +106,7 @@ def driving(folder: SweepFolder, new: bool = False) -> Iterator[RecorderMaker]:
             with holding(folder.lock("fetch"), patience=math.inf):
                 held.enter_context(holding(folder.lock("driver"), patience=2))
                 store = Store(folder.path)
-                uploader = held.enter_context(Uploader(store, held.enter_context(Lease(store)), new))
+                uploader = held.enter_context(Uploader(store, held.enter_context(Lease(store).held()), new))
                 held.enter_context(fetching_requests(store))
         except StoreError as error:
             raise InputError(

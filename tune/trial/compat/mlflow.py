@@ -24,14 +24,20 @@ from tune.system.redaction import redact_uri
 
 _WRITING = ("log_", "set_tag", "delete_tag")
 _STORE_ERRORS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE")
+_Waiting = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class _Redirect:
     """One attempt at a trial. Its run is looked up at the first call, so other trainables pay nothing."""
 
     def __init__(
-        self, address: RunAddress | None, say: Callable[[str], None], is_repeating: Callable[[], bool]
+        self,
+        address: RunAddress | None,
+        say: Callable[[str], None],
+        is_repeating: Callable[[], bool],
+        waiting: _Waiting,
     ) -> None:
+        self._waiting = waiting
         self._address, self._say, self.is_repeating = address, say, is_repeating
         self.run: Any = None
         self.dropping = False
@@ -43,7 +49,7 @@ class _Redirect:
             if self._address is None:
                 self.drop("This run is not tracked in MLflow")
             else:
-                with self.guarded(always=True):
+                with self.guarded(always=True), self._waiting():
                     self.run = _plain["start_run"](_find_run(mlflow, self._address))
         return not self.dropping
 
@@ -75,12 +81,18 @@ _plain: dict[str, Callable[..., Any]] = {}
 
 @contextlib.contextmanager
 def redirecting(
-    address: RunAddress | None, say: Callable[[str], None], is_repeating: Callable[[], bool] = lambda: False
+    address: RunAddress | None,
+    say: Callable[[str], None],
+    is_repeating: Callable[[], bool] = lambda: False,
+    waiting: _Waiting = contextlib.nullcontext,
 ) -> Iterator[None]:
-    """While `is_repeating`, metrics are dropped: they were logged when the epoch was first trained."""
+    """While `is_repeating`, metrics are dropped: they were logged when the epoch was first trained.
+
+    The wait for the trial's run to appear is made inside `waiting`.
+    """
     global _current
     outer, watcher = _current, _ImportWatcher()
-    _current = redirect = _Redirect(address, say, is_repeating)
+    _current = redirect = _Redirect(address, say, is_repeating, waiting)
     if "mlflow" in sys.modules:
         _redirect(sys.modules["mlflow"])
     sys.meta_path.insert(0, watcher)

@@ -7,8 +7,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NoReturn
 
 import psutil
 
@@ -46,29 +48,43 @@ class Measurement:
         return max(value for at, value in zip(self.times, self.values, strict=True) if at <= seconds)
 
 
+def memory_of(run: subprocess.Popen[bytes]) -> int:
+    """The sum over the command's processes, with shared pages counted once."""
+    root, total = psutil.Process(run.pid), 0
+    for process in [root, *root.children(recursive=True)]:
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_full_info().pss
+    return total
+
+
 def _peak_memory(run: subprocess.Popen[bytes]) -> int:
-    """Until the command ends. It is the sum over its processes, with shared pages counted once."""
-    root, peak = psutil.Process(run.pid), 0
+    """Until the command ends."""
+    peak = 0
     while run.poll() is None:
-        total = 0
-        for process in [root, *root.children(recursive=True)]:
-            with contextlib.suppress(psutil.Error):
-                total += process.memory_full_info().pss
-        peak = max(peak, total)
+        peak = max(peak, memory_of(run))
         with contextlib.suppress(subprocess.TimeoutExpired):
             run.wait(3)
     return peak
 
 
-def measure(
-    words: list[str],
-    trials: int = 24,
-    epochs: int = 9,
-    seed: int = 0,
-    seconds: float | None = None,
-    memory: bool = False,
-) -> Measurement:
-    """With `seconds`, the command is ended then, with all its processes. Watching `memory` slows it."""
+@dataclass
+class Running:
+    process: subprocess.Popen[bytes]
+    notes: Path
+    output: Path
+
+    def check(self) -> None:
+        """Ends the benchmark if the command has ended."""
+        if self.process.poll() is not None:
+            self.fail()
+
+    def fail(self) -> NoReturn:
+        sys.exit(f"{self.process.args!r} failed:\n{self.output.read_text()[-3000:]}")
+
+
+@contextlib.contextmanager
+def running(words: list[str], trials: int, epochs: int, seed: int = 0, **settings: Any) -> Iterator[Running]:
+    """Starts the command in an empty folder, and ends it with all its processes. `settings` are a space's."""
     config = {
         "trainable": "benchmarks.sweeps.workload",
         "metric": "accuracy",
@@ -83,7 +99,7 @@ def measure(
     }
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         notes, output = Path(folder, "epochs.txt"), Path(folder, "output.txt")
-        Path(folder, "space.json").write_text(json.dumps(config))
+        Path(folder, "space.json").write_text(json.dumps(config | settings))
         environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"} | {
             "BENCHMARK_EPOCHS": str(notes),
             "BENCHMARK_TRIALS": str(trials),
@@ -94,7 +110,7 @@ def measure(
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "OMP_NUM_THREADS": "1",
         }
-        began, command = time.time(), [sys.executable, "-m", *words]
+        command = [sys.executable, "-m", *words]
         with (
             output.open("w") as log,
             subprocess.Popen(
@@ -102,12 +118,26 @@ def measure(
             ) as run,
         ):
             try:
-                peak = _peak_memory(run) if memory else 0
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    if run.wait(seconds):
-                        sys.exit(f"{' '.join(words)} failed:\n{output.read_text()[-3000:]}")
+                yield Running(run, notes, output)
             finally:
                 if run.poll() is None:
                     os.killpg(run.pid, 15)
-        wall, (times, values, cpu) = time.time() - began, zip(*read_notes(notes), strict=True)
-        return Measurement(wall, [at - began for at in times], list(values), list(cpu), peak)
+
+
+def measure(
+    words: list[str],
+    trials: int = 24,
+    epochs: int = 9,
+    seed: int = 0,
+    seconds: float | None = None,
+    memory: bool = False,
+) -> Measurement:
+    """With `seconds`, the command is ended then, with all its processes. Watching `memory` slows it."""
+    began = time.time()
+    with running(words, trials, epochs, seed) as run:
+        peak = _peak_memory(run.process) if memory else 0
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if run.process.wait(seconds):
+                run.fail()
+        wall, (times, values, cpu) = time.time() - began, zip(*read_notes(run.notes), strict=True)
+    return Measurement(wall, [at - began for at in times], list(values), list(cpu), peak)

@@ -4,6 +4,9 @@ import os
 import time
 from pathlib import Path
 
+# In the sweep's working folder.
+HOLD = Path("hold")
+
 
 def note(value: float, cpu_seconds: float = 0) -> None:
     with Path(os.environ["BENCHMARK_EPOCHS"]).open("a") as epochs:

@@ -1,0 +1,119 @@
+"""The CPU time that a sweep spends on an epoch which trains nothing, by process. Each part takes a minute.
+
+python -m benchmarks.epoch_cost [plain] [judged] [short] [sixteen]
+"""
+
+import contextlib
+import sys
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+from benchmarks.sweeps import AT_ONCE
+from benchmarks.sweeps.measuring import Running, memory_of, running
+from benchmarks.sweeps.notes import HOLD, read_notes
+
+# By a word of their command lines. All others are Ray's own.
+ROLES = {
+    "ray::RayTrainWorker": "workers",
+    "tune.sweep": "driver",
+    "ray::Relay": "relays",
+    "ray::ResourceTrainable": "relays",
+    "tune.tracking.writer": "MLflow writer",
+}
+RAYS_OWN = "Ray's own"
+SECONDS = 15
+# Longer than the MLflow writer's longest pause.
+SECONDS_OF_REST = 5
+JUDGED = {"type": "ray.tune.schedulers.FIFOScheduler"}
+
+
+@dataclass
+class Spent:
+    """CPU seconds by role, in that many seconds of wall time."""
+
+    cpu: dict[str, float]
+    seconds: float
+
+    def per(self, count: float) -> str:
+        each = ", ".join(f"{role} {1000 * seconds / count:.1f}" for role, seconds in self.cpu.items())
+        return f"{1000 * sum(self.cpu.values()) / count:.1f} ms ({each})"
+
+
+def spent(run: Running, since: Spent | None = None) -> Spent:
+    root, cpu = psutil.Process(run.process.pid), dict.fromkeys([*ROLES.values(), RAYS_OWN], 0.0)
+    for process in [root, *root.children(recursive=True)]:
+        with contextlib.suppress(psutil.Error):
+            command = " ".join(process.cmdline())
+            role = next((role for word, role in ROLES.items() if word in command), RAYS_OWN)
+            cpu[role] += sum(process.cpu_times()[:4])  # with that of its children that have ended
+    if since is None:
+        return Spent(cpu, time.time())
+    return Spent({role: cpu[role] - since.cpu[role] for role in cpu}, time.time() - since.seconds)
+
+
+def hold(run: Running) -> Spent:
+    """Holds the trials until all that their epochs have caused is done. Returns what the rest then costs."""
+    (run.notes.parent / HOLD).touch()
+    while True:
+        before = spent(run)
+        time.sleep(SECONDS_OF_REST)
+        run.check()
+        rest = spent(run, before)
+        if rest.cpu["driver"] < 0.05 * rest.seconds and rest.cpu["MLflow writer"] < 0.02 * rest.seconds:
+            return rest
+
+
+def watch(epochs: int, sleep: float = 0, slots: int = AT_ONCE, **settings: Any) -> None:
+    space: dict[str, Any] = {
+        "trainable": "benchmarks.sweeps.empty",
+        "sampler": "random",
+        "params": {"lr": {"loguniform": [1e-3, 1]}, "seconds": sleep},
+        "concurrency": slots,
+        "resources": {"gpus": 0, "cpus": AT_ONCE / slots},
+    }
+    with running(["tune.sweep", "space=space.json"], 100_000, epochs, **space, **settings) as run:
+        while not run.notes.exists() or len({worker for _, worker, _ in read_notes(run.notes)}) < slots:
+            run.check()
+            time.sleep(0.5)
+        rest, before = hold(run), spent(run)
+        (run.notes.parent / HOLD).unlink()
+        time.sleep(SECONDS)
+        hold(run)
+        cost = spent(run, before)
+        begun = [(at, epoch) for at, _, epoch in read_notes(run.notes) if at > before.seconds]
+        rate, trials = len(begun) / (begun[-1][0] - begun[0][0]), sum(epoch == 1 for _, epoch in begun)
+        print(f"  {len(begun)} epochs, {rate:.0f} a second, with {trials} new trials.")
+        print(f"  An epoch costs {cost.per(len(begun))}")
+        print(f"  A second of rest costs {rest.per(rest.seconds)}")
+        print(f"  Memory: {memory_of(run.process) / 2**30:.1f} GB")
+
+
+def plain() -> None:
+    """Long trials, with no rungs"""
+    watch(1000, asha=False)
+
+
+def judged() -> None:
+    """Long trials, in which each epoch waits for the scheduler"""
+    watch(1000, scheduler=JUDGED)
+
+
+def short() -> None:
+    """ASHA over 9 epochs, so that most trials end after one"""
+    watch(9)
+
+
+def sixteen() -> None:
+    """16 slots, whose epochs sleep for 0.25 s and wait for the scheduler: 64 a second at most"""
+    watch(1000, sleep=0.25, slots=16, scheduler=JUDGED)
+
+
+PARTS = {part.__name__: part for part in (plain, judged, short, sixteen)}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or PARTS:
+        print(PARTS[name].__doc__)
+        PARTS[name]()

@@ -21,7 +21,8 @@ _MOST_PENDING = 1024
 def as_numbers(values: Mapping[str, Any], method: str) -> dict[str, Number]:
     if not isinstance(values, Mapping) or not all(isinstance(name, str) and name for name in values):
         raise TypeError(f'{method} takes a dict of names and numbers, as in {method}({{"val/loss": loss}})')
-    return {name: as_number(value, f"{method}: {name}") for name, value in values.items()}
+    # As plain text, since the driver cannot load an enum of the user's.
+    return {str.__str__(name): as_number(value, f"{method}: {name}") for name, value in values.items()}
 
 
 def as_number(value: Any, what: str) -> Number:

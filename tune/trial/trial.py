@@ -174,7 +174,7 @@ class Trial:
                 f"trial.save({name!r}): the name becomes a file's. Use letters, digits, _ and -, "
                 "and not best, which is the scored checkpoint"
             )
-        self._epochs.save(name)
+        self._epochs.save(str.__str__(name))
 
     def shard(self, loader: Iterable[Any], even: bool = True) -> Any:
         """Returns this worker's share of the data.

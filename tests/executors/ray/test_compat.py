@@ -45,6 +45,8 @@ def test_ray_still_reads_each_setting():
         ("tune/execution/tune_controller.py", "_actor_cache.increase_max(trial.placement_group_factory)"),
         ("train/v2/api/data_parallel_trainer.py", "ObjectRefWrapper(self._get_train_func())"),
         ("train/v2/_internal/execution/worker_group/worker.py", "train_fn_ref.get()"),
+        ("train/v2/_internal/execution/controller/placement_group_cleaner.py", "is_actor_alive("),
+        ("train/v2/_internal/state/util.py", "from ray.util.state import get_actor"),
         ("autoscaler/_private/commands.py", compat.launcher_file().name),
     ],
 )

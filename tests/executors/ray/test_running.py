@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import psutil
 import pytest
@@ -28,8 +29,10 @@ def test_trials_share_warm_torch_trainers_and_stop_at_the_verdict(shared_ray, he
     space = write_project(
         folder,
         """
-        import ray.train
+        import enum, ray.train
         from beside import read
+
+        Names = enum.StrEnum("Names", ["pid"])
 
         def train(params, trial):
             print("hello from", trial.number)
@@ -42,9 +45,11 @@ def test_trials_share_warm_torch_trainers_and_stop_at_the_verdict(shared_ray, he
                 for epoch in trial.epochs():
                     with (trial.folder / "trained").open("a") as trained:
                         print(epoch, *set(loader), file=trained)
-                    trial.report({"score": params["x"] * read(), "pid": os.getpid()})
+                    trial.report({"score": params["x"] * read(), Names.pid: os.getpid()})
             finally:
                 (trial.folder / "finally").touch()
+                alive = ray._private.state.actors(actor_state_name="ALIVE").values()
+                (trial.folder / "actors").write_text(" ".join(one["ActorClassName"] for one in alive))
         """,
         {"x": {"uniform": [0, 1]}, "unused": {"int": [1, 9]}, **long_names},
         trials=10, epochs=4, concurrency=2,
@@ -64,6 +69,8 @@ def test_trials_share_warm_torch_trainers_and_stop_at_the_verdict(shared_ray, he
         trained = [line.split() for line in (trial.folder / "files" / "trained").read_text().splitlines()]
         assert len(trained) == trial.epochs and (trial.folder / "files" / "finally").exists()
         assert not any(psutil.pid_exists(int(pid)) for pid in trained[0][1:])
+        actors = (trial.folder / "files" / "actors").read_text()
+        assert "TrainController" in actors and not re.search("Dataset|Cleaner|Coordinator|Bridge", actors)
         log = (trial.folder / "log.txt").read_text()
         assert log.count("hello from") == 1 and f"hello from {trial.number}\nand from a child" in log
         assert len((trial.folder / "metrics.jsonl").read_text().splitlines()) == trial.epochs

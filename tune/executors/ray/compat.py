@@ -96,6 +96,31 @@ class _ByValue:
         return self._value
 
 
+def without_idle_actors(may_grow: bool) -> contextlib.AbstractContextManager[Any]:
+    """Keeps a trainer from starting actors that have no work here. Even an idle one wakes every 10 ms.
+
+    A slot is given no Ray datasets. The cleaner of placement groups can only ask the dashboard, and the
+    coordinator only speaks to an autoscaler.
+    """
+    from ray._private.worker import get_dashboard_url
+    from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
+    from ray.train.v2.api import data_parallel_trainer
+    from ray.train.v2.api.callback import RayTrainCallback
+
+    class AsksForNoNodes(FixedScalingPolicy):
+        def _send_resource_request(self) -> None:
+            pass
+
+        _maybe_send_resource_request = _cancel_resource_request = _send_resource_request
+
+    parts: dict[str, Any] = {"DatasetsCallback": lambda **_: RayTrainCallback()}
+    if not get_dashboard_url():
+        parts["PlacementGroupCleanerCallback"] = RayTrainCallback
+    if not may_grow:
+        parts["create_scaling_policy"] = AsksForNoNodes
+    return patched(data_parallel_trainer, **parts)
+
+
 def import_path_options() -> dict[str, Any]:
     """The arguments of `ray.init` that keep a project's own `tune.py` from hiding this package in workers."""
     if REDIRECT not in sys.path:

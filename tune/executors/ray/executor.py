@@ -6,7 +6,7 @@ import time
 
 from tune.driver.run import RunContext
 from tune.driver.signals import reclaim_sigterm
-from tune.executors.ray.compat import passing_loops_by_value
+from tune.executors.ray.compat import passing_loops_by_value, without_idle_actors
 from tune.executors.ray.output import diverted_to
 from tune.packaging.snapshot import Snapshot
 from tune.protocol import threads_for
@@ -121,6 +121,7 @@ def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | Non
     pinned.add(sources)
     runtime_spec = RuntimeSpec(code and start_file_server(code), record.config.runtime, launch.time, pinned)
     held.enter_context(passing_loops_by_value())
+    held.enter_context(without_idle_actors(may_grow=cluster.spread))
     pool = held.enter_context(Pool(cluster, plan, record, launch.workdir, runtime_spec, view))
     with context.lock:
         pool.adjust(0 if context.closed else context.controller.num_ready())

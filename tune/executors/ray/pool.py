@@ -15,7 +15,7 @@ import ray
 from tune.errors import SweepError
 from tune.executors.ray.capacity import SlotPlan, describe_nodes, live_nodes, lost_nodes
 from tune.executors.ray.connection import Cluster
-from tune.executors.ray.mailbox import DRIVER, Sender, start_mailbox
+from tune.executors.ray.mailbox import DRIVER, Mailbox
 from tune.executors.ray.slot import Slot
 from tune.executors.ray.worker import WorkerConfig
 from tune.executors.ray.worker_env import RuntimeSpec
@@ -66,8 +66,7 @@ class Pool:
         self._workdir, self._runtime_spec, self._view = workdir, runtime_spec, view
         self._nodes = describe_nodes(live_nodes(), plan.autoscaling)
         self._said_waiting = False
-        self.mailbox = start_mailbox()
-        self._sender = Sender(self.mailbox)
+        self._mailbox, self._serving = Mailbox(), contextlib.ExitStack()
         self._slots: dict[int, Slot] = {}
         self._numbers = itertools.count()
         self._failed_starts = 0
@@ -75,6 +74,7 @@ class Pool:
         self._counted_at = time.monotonic()
 
     def __enter__(self) -> Self:
+        self.route = self._serving.enter_context(self._mailbox.serving(self._cluster.spread))
         # Ray's count lags a little behind what has just been freed.
         deadline = time.monotonic() + _SECONDS_FOR_A_TRUE_COUNT
         while self._plan.slots and not self._plan.fits_in(ray.available_resources()):
@@ -90,7 +90,7 @@ class Pool:
         deadline = time.monotonic() + _SECONDS_FOR_TRAINERS_TO_END
         for slot in self._slots.values():
             slot.thread.join(max(0.0, deadline - time.monotonic()))
-        ray.kill(self.mailbox)
+        self._serving.close()
         if self._runtime_spec.file_server is not None:
             ray.kill(self._runtime_spec.file_server)
 
@@ -104,7 +104,7 @@ class Pool:
         return min(idle, key=lambda slot: fresh_first and slot.used, default=None)
 
     def post(self, message: Any, address: Hashable = DRIVER) -> None:
-        self._sender.post([address], message)
+        self._mailbox.post(address, message)
 
     @contextlib.contextmanager
     def listening(
@@ -115,7 +115,7 @@ class Pool:
 
         def listen() -> None:
             try:
-                while (messages := ray.get(self.mailbox.collect.remote(DRIVER))) and not over.is_set():
+                while (messages := self._mailbox.collect()) and not over.is_set():
                     for message in messages:
                         deliver(message)
             except Exception as error:
@@ -125,7 +125,7 @@ class Pool:
                             f"The driver has lost its connection to the workers: {error}"
                         ) from None
 
-        threading.Thread(target=listen, name="mailbox", daemon=True).start()
+        threading.Thread(target=listen, name="messages", daemon=True).start()
         try:
             yield
         finally:
@@ -178,7 +178,7 @@ class Pool:
         import_path = [entry for entry in sys.path if entry]
         environment = self._cluster.environment
         config = WorkerConfig(
-            self.mailbox,
+            self.route,
             number,
             record.folder,
             record.config.trainable,
@@ -191,7 +191,7 @@ class Pool:
             torchrun=record.config.torchrun,
         )
         self._lost_before[number] = lost_nodes()
-        self._slots[number] = Slot(config, self._plan, self._cluster)
+        self._slots[number] = Slot(config, self._plan, self._cluster, self._mailbox)
 
     def _remove_ended(self) -> None:
         for slot in [slot for slot in self._slots.values() if not slot.thread.is_alive()]:

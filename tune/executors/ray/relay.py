@@ -3,9 +3,10 @@
 from collections import deque
 from typing import Any
 
-import ray
 from ray.tune import Trainable
 from ray.tune.result import RESULT_DUPLICATE
+
+from tune.executors.ray.mailbox import Route
 
 # Ends a Tune trial with no further result, as Tune's own function trainables do.
 END = {RESULT_DUPLICATE: True, "done": True}
@@ -14,15 +15,17 @@ END = {RESULT_DUPLICATE: True, "done": True}
 class Relay(Trainable):
     """Tune discards its actors freely, so the costly processes are the slots', and not these."""
 
-    mailbox: Any
+    route: Route
 
     def setup(self, config: dict[str, Any]) -> None:
         self._results: deque[dict[str, Any]] = deque()
+        self._mailbox = self.route.connect()
 
     def step(self) -> dict[str, Any]:
         # Nothing is left here at a pause or at the end, since no epoch follows until Tune has read that one.
         if not self._results:
-            self._results.extend(ray.get(self.mailbox.collect.remote(self.trial_id)))
+            self._mailbox.ask(self.trial_id)
+            self._results.extend(self._mailbox.take())
         self._latest = self._results.popleft()
         return self._latest
 
@@ -37,5 +40,5 @@ class Relay(Trainable):
         return True
 
 
-def relay_for(mailbox: Any) -> type[Relay]:
-    return type("Relay", (Relay,), {"mailbox": mailbox})
+def relay_for(route: Route) -> type[Relay]:
+    return type("Relay", (Relay,), {"route": route})

@@ -1,6 +1,5 @@
 """One slot: a TorchTrainer whose `fit()` runs on a thread of the driver for as long as the slot lives."""
 
-import contextlib
 import shlex
 import sys
 import threading
@@ -17,7 +16,7 @@ from tune.executors.ray.capacity import SlotPlan
 from tune.executors.ray.compat import ping
 from tune.executors.ray.connection import Cluster
 from tune.executors.ray.gpu import backend_for
-from tune.executors.ray.mailbox import DRIVER
+from tune.executors.ray.mailbox import DRIVER, Mailbox
 from tune.executors.ray.worker import WorkerConfig, serve
 from tune.protocol import FromSlot, Quit, ToWorker, WorkerLost, threads_for
 
@@ -25,7 +24,7 @@ from tune.protocol import FromSlot, Quit, ToWorker, WorkerLost, threads_for
 class Slot:
     """The driver's handle on one TorchTrainer and its workers."""
 
-    def __init__(self, config: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> None:
+    def __init__(self, config: WorkerConfig, plan: SlotPlan, cluster: Cluster, mailbox: Mailbox) -> None:
         self.number, self.size = config.slot, plan.workers
         self.workers: dict[int, ActorHandle] = {}
         self.nodes: set[str] = set()
@@ -34,7 +33,7 @@ class Slot:
         self.used = False
         self.retired = False
         self.error: Exception | None = None
-        self._mailbox = config.mailbox
+        self._mailbox = mailbox
         self.thread = threading.Thread(target=self._fit, args=[config, plan, cluster], daemon=True)
         self.thread.start()
 
@@ -43,7 +42,8 @@ class Slot:
         return len(self.workers) == self.size
 
     def send(self, message: ToWorker) -> None:
-        self._mailbox.post.remote([(self.number, rank) for rank in range(self.size)], message)
+        for rank in range(self.size):
+            self._mailbox.post((self.number, rank), message)
 
     def retire(self) -> None:
         """The workers return, so the trainer ends in order and frees its resources."""
@@ -76,8 +76,7 @@ class Slot:
             _trainer(config, plan, cluster).fit()
         except Exception as error:
             self.error = error
-            with contextlib.suppress(Exception):  # Ray itself may be gone
-                self._mailbox.post.remote([DRIVER], FromSlot(self.number, None, _lost(error)))
+            self._mailbox.post(DRIVER, FromSlot(self.number, None, _lost(error)))
 
 
 def _trainer(config: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> TorchTrainer:

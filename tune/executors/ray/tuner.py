@@ -227,7 +227,7 @@ def run_tuner(
     experiment, record = Experiment(dispatcher), dispatcher.controller.record
     users = [UserCallbacks(callbacks, dispatcher, experiment.numbers)] if callbacks else []
     tuner = tune.Tuner(
-        tune.with_resources(relay_for(dispatcher.pool.mailbox), _beside_driver()),
+        tune.with_resources(relay_for(dispatcher.pool.route), _beside_driver()),
         tune_config=tune.TuneConfig(
             search_alg=SweepSearcher(experiment),
             scheduler=SweepScheduler(experiment),

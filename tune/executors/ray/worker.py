@@ -9,7 +9,6 @@ from collections import deque
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import psutil
 import ray
@@ -17,7 +16,7 @@ import ray
 from tune.config.command import RUNNER
 from tune.errors import SweepError
 from tune.executors.ray.gpu import Devices
-from tune.executors.ray.mailbox import DRIVER
+from tune.executors.ray.mailbox import Route
 from tune.executors.ray.signals import handlers_from_any_thread
 from tune.executors.ray.worker_env import RuntimeSpec, WorkerEnv
 from tune.protocol import (
@@ -51,9 +50,9 @@ _GIGABYTE = 2**30
 
 @dataclass(frozen=True)
 class WorkerConfig:
-    """What a worker needs to start: its slot, the mailbox and the trainable."""
+    """What a worker needs to start: its slot, the way to the mailbox and the trainable."""
 
-    mailbox: Any
+    route: Route
     slot: int
     folder: SweepFolder
     trainable: str
@@ -70,14 +69,13 @@ class MailboxChannel:
     """A worker's end of the mailbox. Messages for any job but its present one are dropped."""
 
     def __init__(self, config: WorkerConfig, rank: int) -> None:
-        self._mailbox, self._slot, self._address = config.mailbox, config.slot, (config.slot, rank)
+        self._mailbox, self._slot, self._address = config.route.connect(), config.slot, (config.slot, rank)
         self._messages: deque[ToWorker] = deque()
         self._number: int | None = None
-        self._next = self._mailbox.collect.remote(self._address)
+        self._mailbox.ask(self._address)
 
     def post(self, message: WorkerReady | FromSlot) -> None:
-        # Waited for, because an async actor may otherwise take calls out of order.
-        ray.get(self._mailbox.post.remote([DRIVER], message))
+        self._mailbox.post(message)
 
     def send(self, message: Message | WorkerDone) -> None:
         # The end of a job is announced by `WorkerDone`, after the clean-up.
@@ -106,13 +104,14 @@ class MailboxChannel:
             self._collect()
 
     def halted(self) -> bool:
-        if ray.wait([self._next], timeout=0)[0]:
+        if Quit() not in self._messages and self._mailbox.is_answered():
             self._collect()
         return any(isinstance(message, Halt) and message.number == self._number for message in self._messages)
 
     def _collect(self) -> None:
-        self._messages.extend(ray.get(self._next))
-        self._next = self._mailbox.collect.remote(self._address)
+        self._messages.extend(self._mailbox.take())
+        if Quit() not in self._messages:  # else a thread of the driver would wait for messages in vain
+            self._mailbox.ask(self._address)
 
 
 def serve(train_loop_config: dict[str, WorkerConfig]) -> None:

@@ -1,5 +1,6 @@
 """Ways to run a sweep in a test: simulated with no process, on the shared Ray, or as a user's command."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -130,6 +131,16 @@ class Command:
         found = psutil.process_iter(["environ", "status", "cmdline"])
         marked = [p for p in found if (p.info["environ"] or {}).get("TEST_MARK") == self._mark]
         return [p for p in marked if p.info["status"] != psutil.STATUS_ZOMBIE]
+
+    def listeners(self):
+        """The names of its processes that wait for connections, by address."""
+        found = {}
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for one in process.net_connections():
+                    if not one.raddr:
+                        found.setdefault(one.laddr.ip.removeprefix("::ffff:"), set()).add(process.name())
+        return found
 
     def wait_until(self, condition, timeout=400):
         def met():

@@ -13,7 +13,7 @@ KEY=VALUE          sets any key of the space file, by its dotted path
 
 Inside a Slurm job it runs on the job's nodes, and with resume=last it requeues the job at its time limit.
 
-Exit code: 0 there is a winner; 1 there is none; 2 bad input; 130 or 143 interrupted.
+Exit code: 0 there is a winner; 1 there is none; 2 bad input; 129, 130 or 143 interrupted.
 """
 
 from tune.cli.arguments import Args, run_command

@@ -2,16 +2,20 @@
 
 import io
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NoReturn
 
+from tune.driver.signals import Signals
 from tune.errors import InputError, SweepError, did_you_mean
-from tune.system.files import is_disk_full
+from tune.system.files import is_disk_full, is_forbidden
 from tune.system.invocation import as_typed
 from tune.system.process import exit_with_children
 from tune.system.redaction import redact
+from tune.system.sources import is_users
 
 
 class Args:
@@ -96,26 +100,50 @@ def run_command(command: Callable[[Args], int], usage: str | None, ends_children
     if {"--help", "-h"} & set(words):
         print(as_typed(usage or "").strip())
         sys.exit(0)
+    stderr, running = sys.stderr, True
+
+    def interrupt() -> None:
+        if running:
+            raise KeyboardInterrupt
+
+    # A sweep has handlers of its own while it runs. These let all else clean up on its way out.
+    with Signals(interrupt, lambda kind: exit_with_children(128 + kind)) as signals:
+        try:
+            code = _run(command, words, ends_children)
+            running = False
+        except KeyboardInterrupt:
+            code = 128 + (signals.received or signal.SIGINT)
+            with suppress(OSError):  # the terminal may be gone
+                print(f"Stopped by {signal.Signals(code - 128).name}.", file=stderr)
+        if "ray" in sys.modules and ends_children:
+            exit_with_children(code)
+    sys.exit(code)
+
+
+def _run(command: Callable[[Args], int], words: list[str], ends_children: bool) -> int:
+    """Returns the exit code, and explains the errors that need no traceback."""
     # Ray's messages are diverted while it runs, and it is still running when an error comes.
     stderr = sys.stderr
     try:
-        code = command(Args(words))
+        return command(Args(words))
     except (InputError, SweepError) as error:
         print(as_typed(redact(str(error))), file=stderr)
-        code = 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        code = 130
+        return 2 if isinstance(error, InputError) else 1
     except BrokenPipeError:  # a reader such as `head` has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        code = 141
+        return 141
     except Exception as error:
         if is_disk_full(error):
             print("The disk is full. Make room, and try again.", file=stderr)
+        elif is_forbidden(error) and not _came_from_users_code(error):
+            fix = "Change its permissions, or work in a folder that you can write to."
+            print(f"{error.filename or 'A file'}: {error.strerror}.\n  {fix}", file=stderr)
         elif "ray" in sys.modules and ends_children:
             print(redact(traceback.format_exc()), file=stderr)
         else:
             raise
-        code = 1
-    if "ray" in sys.modules and ends_children:
-        exit_with_children(code)
-    sys.exit(code)
+        return 1
+
+
+def _came_from_users_code(error: Exception) -> bool:
+    return any(is_users(frame.f_code.co_filename) for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -1,7 +1,6 @@
 """Trains one epoch on each branch of a space, to find what only running it can."""
 
 import math
-import os
 import random
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -25,6 +24,7 @@ from tune.space import Axis, SearchSpace
 from tune.space.tree import Choice, Fixed
 from tune.space.values import is_number
 from tune.storage.record import objective_of
+from tune.system.limits import usable_cpus
 from tune.system.redaction import redact
 
 if TYPE_CHECKING:
@@ -177,7 +177,7 @@ def _estimate(config: SweepConfig, runs: list["DryRun"]) -> str:
         whole = (setup + epoch * fmean(lengths(config))) * (config.repeats or 1)
         return f"A trial that is not stopped takes about {duration(whole)}."
     total = first + setup * trials + epoch * expected_epochs(config, trials)
-    fitting = int((os.cpu_count() or 1) / (config.resources.cpus * config.resources.workers))
+    fitting = int(usable_cpus() / (config.resources.cpus * config.resources.workers))
     at_once = min(trials, config.concurrency or max(1, fitting))
     side_by_side = f", or {duration(total / at_once)} with {at_once} trials at once" if at_once > 1 else ""
     return f"Training takes about {duration(total)} one trial at a time{side_by_side}, plus Ray's start."

@@ -1,5 +1,6 @@
 """Runs a trainable on one of its kept checkpoints, in this process."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,5 +106,7 @@ def check_writable(word: str, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{word}={target}: cannot make its folder: {error.strerror}") from None
+    if not os.access(target.parent, os.W_OK):
+        raise InputError(f"{word}={target}: its folder is read-only. Write a path in another.")
     if target.is_dir():
         raise InputError(f"{word}={target} is a folder. Write a file's name, such as {target / 'out.pt'}")

@@ -1,5 +1,6 @@
-"""Ctrl-C and SIGTERM: the first asks for an orderly stop, the second does not wait for it."""
+"""Ctrl-C, SIGTERM and SIGHUP: the first asks for an orderly stop, the second does not wait for it."""
 
+import os
 import signal
 import threading
 import time
@@ -18,8 +19,9 @@ def reclaim_sigterm() -> None:
 
 
 class Signals:
-    """Handles SIGINT and SIGTERM for as long as it is entered.
+    """Handles SIGINT, SIGTERM and SIGHUP for as long as it is entered.
 
+    SIGHUP never counts as a second signal, since both a closing terminal and its shell send it.
     With `patient`, only SIGINT counts as a second signal. Slurm sends SIGTERM whether or not the sweep is
     stopping already, and has SIGKILL for one that takes too long.
     """
@@ -30,14 +32,15 @@ class Signals:
         self.count, self._patient = 0, patient
         self.received: int | None = None
         self._on_first, self._on_second = on_first, on_second
-        self._first_at = 0.0
+        self._first_at, self._process = 0.0, os.getpid()
         self._before: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._before = {
-                kind: signal.signal(kind, self._handle) for kind in (signal.SIGINT, signal.SIGTERM)
-            }
+            kinds = [signal.SIGINT, signal.SIGTERM]
+            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+                kinds.append(signal.SIGHUP)
+            self._before = {kind: signal.signal(kind, self._handle) for kind in kinds}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -50,11 +53,14 @@ class Signals:
             time.sleep(0.05)
 
     def _handle(self, kind: int, _frame: FrameType | None) -> None:
+        if os.getpid() != self._process:  # a trainable's fork, such as a pool's worker, has no sweep to close
+            signal.signal(kind, signal.SIG_DFL)
+            signal.raise_signal(kind)
         self.count += 1
         if self.received is None:
             self.received, self._first_at = kind, time.monotonic()
             self._on_first()
-        elif self._patient and kind == signal.SIGTERM:
+        elif kind == signal.SIGHUP or (self._patient and kind == signal.SIGTERM):
             return
         elif time.monotonic() - self._first_at > _SAME_REQUEST_SECONDS:
             self._on_second(kind)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeGuard
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -50,6 +50,11 @@ def is_disk_full(error: BaseException | None) -> bool:
             return True
         error = error.__context__
     return False
+
+
+def is_forbidden(error: BaseException) -> TypeGuard[OSError]:
+    """Whether permissions or a read-only file system are the cause."""
+    return isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 class Version(NamedTuple):

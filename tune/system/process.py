@@ -7,10 +7,12 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NoReturn
 
-# Ray's sockets lie some 70 characters further down, and a socket's path may have 107.
-_LONGEST_TEMP_PATH = 20
+_LONGEST_SOCKET_PATH = 103
+# How far below their temporary folder the sockets of Ray lie, and those of a DataLoader's workers.
+ROOM_FOR_RAY, ROOM_FOR_LOADERS = 70, 36
 _temporary_folders: list[str] = []
 
 
@@ -20,15 +22,32 @@ def collect_rarely() -> None:
 
 
 @contextmanager
-def temporary_folder(for_ray: bool = False) -> Iterator[str]:
+def temporary_folder(for_sockets: bool = False, parent: str | None = None) -> Iterator[str]:
     """A private folder that `exit_with_children` removes too."""
-    parent = "/tmp" if for_ray and len(tempfile.gettempdir()) > _LONGEST_TEMP_PATH else None
+    if for_sockets and not _has_room(f"{tempfile.gettempdir()}/tune-12345678", ROOM_FOR_RAY):
+        parent = "/tmp"
     with tempfile.TemporaryDirectory(prefix="tune-", dir=parent, ignore_cleanup_errors=True) as folder:
         remove_at_exit(folder)
         try:
             yield folder
         finally:
             _temporary_folders.remove(folder)
+
+
+@contextmanager
+def short_path(folder: str, room: int) -> Iterator[str]:
+    """A path to the folder that leaves this many characters for a socket. It is a link if need be."""
+    if _has_room(folder, room):
+        yield folder
+        return
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    with temporary_folder(parent="/tmp") as private:
+        Path(private, "t").symlink_to(Path(folder).absolute())
+        yield f"{private}/t"
+
+
+def _has_room(folder: str, room: int) -> bool:
+    return len(os.fsencode(folder)) + room <= _LONGEST_SOCKET_PATH
 
 
 def remove_at_exit(folder: str) -> None:

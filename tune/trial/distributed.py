@@ -1,6 +1,8 @@
 """The workers that train one trial together."""
 
 import io
+import socket
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +11,26 @@ import torch.distributed as dist
 from torch.serialization import default_restore_location
 
 _BOTH_BACKENDS = "cpu:gloo,cuda:nccl"
+# Else gloo and NCCL listen at the address that the host's name leads to, or on the first network.
+ON_LOOPBACK = dict.fromkeys(
+    ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo" if sys.platform == "linux" else "lo0"
+)
+
+
+def open_store(address: str) -> dist.TCPStore:
+    """Starts torch's store on a free port of this address alone. It lasts as long as the object does."""
+    listener = socket.create_server(
+        (address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET
+    )
+    port = listener.getsockname()[1]
+    return dist.TCPStore(
+        address,
+        port,
+        is_master=True,
+        wait_for_workers=False,
+        multi_tenant=True,
+        master_listen_fd=listener.detach(),
+    )
 
 
 @dataclass(frozen=True)

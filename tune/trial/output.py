@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from tune.system.files import is_forbidden
 from tune.system.redaction import redact_log
 from tune.trial.compat import stdlib
 
@@ -15,7 +16,12 @@ from tune.trial.compat import stdlib
 def logging_to(path: Path, rank: int) -> Iterator[None]:
     """Adds timestamped lines to the trial's log: ours, and those of loggers that have no handler."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    try:
+        handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        if not is_forbidden(error):
+            raise
+        handler = logging.FileHandler(os.devnull)  # a read-only sweep can still be evaluated
     handler.setFormatter(logging.Formatter(f"%(asctime)s {f'[rank {rank}] ' if rank else ''}%(message)s"))
     ours = logging.getLogger("tune")
     level = ours.level

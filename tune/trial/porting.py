@@ -17,7 +17,7 @@ from tune.system.environment import environment
 from tune.trial.compat import stdlib
 from tune.trial.compat import torch as torch_compat
 from tune.trial.compat.mlflow import redirecting
-from tune.trial.distributed import DistContext
+from tune.trial.distributed import ON_LOOPBACK, DistContext
 
 _GUARD = 'under `if __name__ == "__main__":`'
 _HINTS = {
@@ -112,13 +112,14 @@ def watching_import(name: str) -> Iterator[list[str]]:
 def as_under_torchrun(dist_context: DistContext, wanted: bool) -> contextlib.AbstractContextManager[None]:
     """Sets torchrun's variables where Ray has not. If they are not `wanted`, a lone worker has none."""
     if not wanted and dist_context.size == 1:
-        return environment(dict.fromkeys(TORCHRUN_VARIABLES))
+        return environment({**dict.fromkeys(TORCHRUN_VARIABLES), **ON_LOOPBACK})
     device = dist_context.device
     # Without LOCAL_RANK, a Hugging Face Trainer would spread over every GPU that it sees, from cuda:0.
     alone = {"RANK": "0", "LOCAL_RANK": str(device.index or 0), "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
     if device.type == "cpu" and torch.cuda.is_available():
         alone["ACCELERATE_TORCH_DEVICE"] = "cpu"  # or it would take a GPU all the same
-    return environment({name: value for name, value in alone.items() if name not in os.environ})
+    unset = {name: value for name, value in alone.items() if name not in os.environ}
+    return environment(unset | ON_LOOPBACK if dist_context.size == 1 else unset)
 
 
 def watching_saves(number: int, say: Callable[[str], None]) -> contextlib.AbstractContextManager[Any]:

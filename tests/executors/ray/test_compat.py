@@ -47,6 +47,8 @@ def test_ray_still_reads_each_setting():
         ("train/v2/_internal/execution/worker_group/worker.py", "train_fn_ref.get()"),
         ("train/v2/_internal/execution/controller/placement_group_cleaner.py", "is_actor_alive("),
         ("train/v2/_internal/state/util.py", "from ray.util.state import get_actor"),
+        ("_private/services.py", "process = ConsolePopen("),
+        ("_private/services.py", "if not ray_constants.ENABLE_RAY_CLUSTER:"),
         ("autoscaler/_private/commands.py", compat.launcher_file().name),
     ],
 )

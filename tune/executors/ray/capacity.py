@@ -10,6 +10,7 @@ import ray
 
 from tune.config import SweepConfig
 from tune.errors import InputError
+from tune.executors.ray.asking import ask
 from tune.executors.ray.autoscaling import Autoscaling, Node
 from tune.reporting import formatting
 
@@ -71,12 +72,12 @@ class SlotPlan:
 
 
 def live_nodes() -> list[Node]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [node["Resources"] for node in ask(ray.nodes) if node["Alive"]]
 
 
 def own_node() -> Node:
     own = ray.get_runtime_context().get_node_id()
-    return next((node["Resources"] for node in ray.nodes() if node["NodeID"] == own), {})
+    return next((node["Resources"] for node in ask(ray.nodes) if node["NodeID"] == own), {})
 
 
 def unusable_gpus() -> float:
@@ -91,7 +92,7 @@ def unusable_gpus() -> float:
 
 
 def lost_nodes() -> int:
-    return sum(not node["Alive"] for node in ray.nodes())
+    return sum(not node["Alive"] for node in ask(ray.nodes))
 
 
 def describe_nodes(nodes: Sequence[Node], autoscaling: Autoscaling) -> str:

@@ -4,6 +4,7 @@ Ray reads some settings on import, so importing this module does not import Ray.
 """
 
 import contextlib
+import functools
 import os
 import secrets
 import shlex
@@ -75,6 +76,29 @@ def keeping_tunes_actors() -> contextlib.AbstractContextManager[Any]:
         return bool(reuse(controller, trial))
 
     return patched(TuneController, _maybe_reuse_cached_actor=reuse_if_it_has_none)
+
+
+@contextlib.contextmanager
+def starting_privately() -> Iterator[None]:
+    """For the call that starts an embedded Ray.
+
+    It listens on loopback also if Ray was imported before `LOOPBACK_ONLY` was set. Its processes get groups
+    of their own, so that a signal to the driver's group does not end them before the sweep is closed.
+    """
+    from ray._private import ray_constants, services
+
+    with (
+        patched(ray_constants, ENABLE_RAY_CLUSTER=False),
+        patched(services, ConsolePopen=functools.partial(services.ConsolePopen, process_group=0)),
+    ):
+        yield
+
+
+def choosing_store_address(choose: Callable[[], tuple[str, int]]) -> contextlib.AbstractContextManager[Any]:
+    """Replaces the function that Ray Train runs in rank 0 to find an address and a port for torch's store."""
+    from ray.train.torch import config
+
+    return patched(config, get_address_and_port=choose)
 
 
 def passing_loops_by_value() -> contextlib.AbstractContextManager[Any]:

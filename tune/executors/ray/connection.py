@@ -6,6 +6,7 @@ import os
 import shlex
 import socket
 import sys
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,8 @@ from tune.executors.ray.forking import fork_server
 from tune.executors.ray.keeping import kept
 from tune.executors.ray.reaper import reaping
 from tune.system.environment import Environment, environment
-from tune.system.process import temporary_folder
+from tune.system.limits import usable_cpus
+from tune.system.process import ROOM_FOR_LOADERS, ROOM_FOR_RAY, short_path, temporary_folder
 from tune.system.slurm import TASK_VARIABLES, SlurmJob, job_to_run_on
 
 # Where our cluster files install, on every node.
@@ -92,15 +94,20 @@ def embedded(threads: int = 1, forking: bool = True, **options: Any) -> Iterator
         proxy = f"http://127.0.0.1:{closed_port.getsockname()[1]}"
         proxies = {"http_proxy": proxy, "no_proxy": "127.0.0.1,localhost"}
         before = {name: os.environ.get(name) for name in proxies}
-        loopback = {} if "ray" in sys.modules else compat.LOOPBACK_ONLY
         compat.provide_token()
-        runtime = stack.enter_context(fork_server(threads)) if forking else {}
+        temporary = stack.enter_context(short_path(tempfile.gettempdir(), ROOM_FOR_LOADERS))
+        rays = stack.enter_context(short_path(os.environ.get("RAY_TMPDIR") or temporary, ROOM_FOR_RAY))
+        folders = {"TMPDIR": temporary, "RAY_TMPDIR": rays}
+        with environment(folders):
+            runtime = stack.enter_context(fork_server(threads)) if forking else {}
         marks = stack.enter_context(reaping())
-        with environment({**proxies, **loopback, **marks, **compat.EMBEDDED_SETTINGS}):
+        with environment({**proxies, **compat.LOOPBACK_ONLY, **marks, **folders, **compat.EMBEDDED_SETTINGS}):
             import ray
 
+            options.setdefault("num_cpus", usable_cpus())
             dashboard = options.setdefault("include_dashboard", False)
             with (
+                compat.starting_privately(),
                 compat.forking_set_up(runtime),
                 contextlib.nullcontext() if dashboard else compat.as_plain_install(),
             ):
@@ -158,7 +165,7 @@ def _in_job(job: SlurmJob, scratch: Path, threads: int) -> Iterator[Cluster]:
         sizes = {"num_cpus": share.cpus, "num_gpus": share.gpus, **compat.memory_option(share.memory)}
         sizes["object_store_memory"] = slurm_node.object_store_bytes(share)
         with (
-            temporary_folder(for_ray=True) as folder,
+            temporary_folder(for_sockets=True) as folder,
             environment({"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "token", **slurm_node.share_settings(share)}),
             embedded(threads, **sizes) as before,
         ):

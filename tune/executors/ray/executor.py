@@ -6,6 +6,7 @@ import time
 
 from tune.driver.run import RunContext
 from tune.driver.signals import reclaim_sigterm
+from tune.executors.ray.asking import stopping
 from tune.executors.ray.compat import passing_loops_by_value, without_idle_actors
 from tune.executors.ray.output import diverted_to
 from tune.packaging.snapshot import Snapshot
@@ -31,6 +32,7 @@ class RayExecutor:
         self._quiet = contextlib.ExitStack()
 
     def run(self, context: RunContext) -> None:
+        stopping.clear()
         self._context, view, controller = context, context.view, context.controller
         self._quiet.enter_context(diverted_to(controller.record.folder.log, echo=view.verbosity > 1))
         self._thread = threading.Thread(target=self._work, args=[context], name="sweep", daemon=True)
@@ -49,6 +51,7 @@ class RayExecutor:
 
     def interrupt(self) -> None:
         self._interrupted_at = time.monotonic()
+        stopping.set()
         # At once, so that the sweep's thread asks nothing more of a Ray that the same signal may have ended.
         if self._context is not None:
             self._context.controller.stop_reason = StopReason("interrupted")

@@ -45,7 +45,7 @@ class Mailbox:
         """Meanwhile other processes can reach it. Afterwards it is closed."""
         with contextlib.ExitStack() as stack:
             # The folder is private to this user, and with it the socket.
-            path = f"{stack.enter_context(temporary_folder(for_ray=True))}/mailbox"
+            path = f"{stack.enter_context(temporary_folder(for_sockets=True))}/mailbox"
             accepting = threading.Thread(
                 target=self._accept, args=[Listener(path, backlog=1024)], name="mailbox", daemon=True
             )

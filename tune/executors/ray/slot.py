@@ -12,13 +12,16 @@ from ray.exceptions import GetTimeoutError, RayActorError, RayError
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 
+from tune.executors.ray.asking import ask
 from tune.executors.ray.capacity import SlotPlan
 from tune.executors.ray.compat import ping
 from tune.executors.ray.connection import Cluster
 from tune.executors.ray.gpu import backend_for
+from tune.executors.ray.loopback import LoopbackConfig
 from tune.executors.ray.mailbox import DRIVER, Mailbox
 from tune.executors.ray.worker import WorkerConfig, serve
 from tune.protocol import FromSlot, Quit, ToWorker, WorkerLost, threads_for
+from tune.trial.distributed import ON_LOOPBACK
 
 
 class Slot:
@@ -54,7 +57,7 @@ class Slot:
         """A trainer cannot be cancelled, but it cleans up once its workers, hung or not, are dead."""
         self.retire()
         for worker in self.workers.values():
-            ray.kill(worker)
+            ask(ray.kill, worker)
 
     def death(self) -> WorkerLost | None:
         """Asks the workers themselves, for when one's error may be only the echo of another's death."""
@@ -82,16 +85,19 @@ class Slot:
 def _trainer(config: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> TorchTrainer:
     threads = str(threads_for(plan.cpus))
     runtime: dict[str, Any] = {"env_vars": {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}}
+    if not cluster.spread:
+        runtime["env_vars"] |= ON_LOOPBACK
     if config.runtime_spec.runtime:
         runtime["env_vars"] |= config.runtime_spec.runtime.env  # some are read on import
     if cluster.python:
         runtime["py_executable"] = cluster.python
     elif plan.gpus and cluster.address is None:
         runtime["py_executable"] = shlex.quote(sys.executable)  # CUDA is safest in a process that is no fork
+    torch_config = TorchConfig if cluster.spread else LoopbackConfig
     return TorchTrainer(
         serve,
         train_loop_config={"config": config},
-        torch_config=TorchConfig(backend=backend_for(plan.workers, plan.gpus)),
+        torch_config=torch_config(backend=backend_for(plan.workers, plan.gpus)),
         scaling_config=ScalingConfig(
             num_workers=plan.workers,
             use_gpu=plan.gpus > 0,

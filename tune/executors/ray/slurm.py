@@ -118,7 +118,7 @@ def ray_on_nodes(job: SlurmJob, scratch: Path) -> Iterator[str]:
     deadline = time.monotonic() + _SECONDS_TO_JOIN
     steps: list[_Step] = []
     common = {"token": _token(), "scratch": str(scratch)}
-    with temporary_folder(for_ray=True) as folder, environment({} if nodes[1:] else compat.LOOPBACK_ONLY):
+    with temporary_folder(for_sockets=True) as folder, environment({} if nodes[1:] else compat.LOOPBACK_ONLY):
         try:
             steps.extend(_Step(job, node, gpus.get(node)) for node in nodes)
             head, *others = steps

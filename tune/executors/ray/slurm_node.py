@@ -57,7 +57,7 @@ def main() -> None:
     if not (line := sys.stdin.readline()):
         return
     threading.Thread(target=_end_with_input, daemon=True).start()
-    with temporary_folder(for_ray=True) as folder, socket.socket() as closed_port:
+    with temporary_folder(for_sockets=True) as folder, socket.socket() as closed_port:
         # As in an embedded Ray, a proxy that refuses keeps Ray's questions to cloud metadata on this node.
         closed_port.bind(("127.0.0.1", 0))
         set_environment({"http_proxy": f"http://127.0.0.1:{closed_port.getsockname()[1]}", "no_proxy": None})

@@ -37,6 +37,7 @@ from tune.protocol import (
 )
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.system.environment import Environment, set_environment
+from tune.system.limits import memory_per_cpu
 from tune.trial import DistContext
 from tune.trial.clock import dumping_stacks_after
 from tune.trial.compat.torch import import_compiler
@@ -161,7 +162,7 @@ def _serve_trials(
         healthy = devices.memory.clean_up()
         memory, machine = psutil.Process().memory_info().rss, psutil.virtual_memory()
         settled_memory = settled_memory or memory
-        share = machine.total * job.threads / (psutil.cpu_count() or 1)
+        share = memory_per_cpu() * job.threads
         leaky = leaks(memory - settled_memory, share, machine.available / machine.total)
         channel.send(WorkerDone(exited, reusable=healthy and not (leaky or devices.memory.leaks)))
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Callable, Iterator
 
 from tune.errors import InputError
@@ -98,6 +99,8 @@ def driving(folder: SweepFolder, new: bool = False) -> Iterator[RecorderMaker]:
     """
     with contextlib.ExitStack() as held:
         if uri_of(folder.path) is None:
+            if not os.access(folder.path, os.W_OK):
+                raise InputError(f"{folder.path} is read-only. Make it writable, or go on with a copy of it.")
             held.enter_context(holding(folder.lock("driver"), patience=2))
             yield Recorder
             return

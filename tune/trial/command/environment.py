@@ -1,9 +1,10 @@
 """The environment variables of a command: its share of the machine, and torchrun's with several workers."""
 
+import contextlib
 import os
-import socket
 import sys
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,12 @@ import yaml
 
 from tune.protocol import Job
 from tune.storage.layout import cache_root
+from tune.trial.distributed import open_store
 from tune.trial.porting import TORCHRUN_VARIABLES
 from tune.trial.trial import Trial
 
 
 def variables_for(trial: Trial, job: Job) -> dict[str, str]:
-    """Every rank must call it."""
     assert job.command is not None
     variables = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(job.threads)) | dict(os.environ)
     variables["PYTHONUNBUFFERED"] = "1"
@@ -29,7 +30,7 @@ def variables_for(trial: Trial, job: Job) -> dict[str, str]:
     if trial.device.type == "cpu":
         variables["CUDA_VISIBLE_DEVICES"] = ""
     if trial.world_size > 1:
-        return variables | _rendezvous(trial)
+        return variables
     if trial.device.type == "cuda":
         first, visible = trial.device.index or 0, variables.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",") if visible else [*map(str, range(first + job.command.gpus))]
@@ -44,19 +45,26 @@ def wandb_variables(params: dict[str, Any], scratch: Path) -> dict[str, str]:
     return {"WANDB_SWEEP_PARAM_PATH": str(path)}
 
 
-def _rendezvous(trial: Trial) -> dict[str, str]:
-    """Ray has set the ranks, and shows each worker the trial's GPUs on its node. Its port is taken."""
-    address, port = os.environ.get("MASTER_ADDR", "127.0.0.1"), 0
-    if trial.rank == 0:
-        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
-            probe.bind((address, 0))
-            port = probe.getsockname()[1]
-    address, port, run = trial.gather((address, port, uuid.uuid4().hex))[0]
-    return {
+@contextlib.contextmanager
+def rendezvous(trial: Trial) -> Iterator[dict[str, str]]:
+    """Yields the variables by which a command's copies meet. Every rank must enter it.
+
+    Ray has set the ranks, and shows each worker the trial's GPUs on its node. Rank 0 holds the store, as
+    torchrun's agent does, because the script's own would listen on every interface.
+    """
+    if trial.world_size == 1:
+        yield {}
+        return
+    address = os.environ.get("MASTER_ADDR", "127.0.0.1")
+    store = open_store(address) if trial.rank == 0 else None
+    address, port, run = trial.gather((address, store and store.port, uuid.uuid4().hex))[0]
+    yield {
         "MASTER_ADDR": address,
         "MASTER_PORT": str(port),
         "GROUP_RANK": os.environ.get("NODE_RANK", "0"),
         "ROLE_RANK": str(trial.rank),
         "ROLE_WORLD_SIZE": str(trial.world_size),
         "TORCHELASTIC_RUN_ID": run,
+        "TORCHELASTIC_RESTART_COUNT": "0",
+        "TORCHELASTIC_USE_AGENT_STORE": "True",
     }

@@ -23,7 +23,7 @@ from tune.config.command import fill, uses
 from tune.protocol import Command, Job
 from tune.space.values import plain
 from tune.storage.layout import TrialFolder
-from tune.trial.command.environment import variables_for, wandb_variables
+from tune.trial.command.environment import rendezvous, variables_for, wandb_variables
 from tune.trial.command.process import Process, wait_for_earlier
 from tune.trial.command.reading import AmbiguousLine, Completer, Evaluation, Line, Reader, suggest_pattern
 from tune.trial.porting import CommandError
@@ -45,8 +45,12 @@ def train(params: Mapping[str, Any], trial: Trial) -> None:
     trial.gather(None)
     if trial.rank == 0:
         shutil.rmtree(folder.files, ignore_errors=True)  # or the script might resume from what it finds
-    variables = variables_for(trial, job)
-    with tempfile.TemporaryDirectory(prefix="tune-") as scratch, folder.log.open("ab", buffering=0) as file:
+    with (
+        rendezvous(trial) as meeting,
+        tempfile.TemporaryDirectory(prefix="tune-") as scratch,
+        folder.log.open("ab", buffering=0) as file,
+    ):
+        variables = variables_for(trial, job) | meeting
         words = _words(job.command, plain(params), trial, Path(scratch))
         if job.command.wandb_config:
             variables |= wandb_variables(plain(params), Path(scratch))

@@ -25,7 +25,7 @@ def fork_server(threads: int) -> Iterator[dict[str, str]]:
         return
     here = Path(__file__).parent
     # The folder is private to this user, and with it the socket.
-    with temporary_folder() as folder, socket.socket(socket.AF_UNIX) as listener:
+    with temporary_folder(for_sockets=True) as folder, socket.socket(socket.AF_UNIX) as listener:
         address = f"{folder}/fork"
         listener.bind(address)
         listener.listen(1024)

@@ -1,6 +1,6 @@
 """A whole launch, with its reruns, its files and its ending. A formula stands in for the workers."""
 
-from tests.sweeps import space_in
+from tests.sweeps import saved_by, space_in
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep
 from tune.executors.simulated import SimulatedExecutor
@@ -21,7 +21,7 @@ def launch(folder, curve, *, resume=None, most_jobs=None, retry_failed=False, re
                 raise KeyboardInterrupt
             jobs.append(job)
         if job.evaluating:
-            return {"test/saved_by": float(job.checkpoint.read_text().partition("/")[0])}
+            return {"test/saved_by": float(saved_by(job.checkpoint).partition("/")[0])}
         return curve(job.params, epoch, job.seed)
 
     executor = SimulatedExecutor(train, resumable=resumable, checkpoints=True)

@@ -87,6 +87,12 @@ def simulate(
     return Record.as_it_stands(handle.record.folder.path)
 
 
+def saved_by(checkpoint):
+    """The trial and the epoch of a simulated checkpoint, as in "3/2"."""
+    with zipfile.ZipFile(checkpoint) as file:
+        return file.comment.decode()
+
+
 def outcomes(record):
     return [(trial.params, trial.status, trial.score, len(trial.epochs)) for trial in record.state.trials]
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import tune
-from tests.sweeps import simulate
+from tests.sweeps import saved_by, simulate
 
 PARAMS = {
     "x": {"loguniform": [0.01, 1]},
@@ -26,14 +26,14 @@ def test_every_view_of_a_result_agrees(tmp_path, mode):
     assert result.curves().loc[(best.number, best.best_epoch), "score"] == best.score == study.best_value
     assert best.curves["hit@3"] == {epoch: epoch for epoch in range(1, best.epochs + 1)}
     assert best.checkpoints == {"best": best.checkpoint}
-    assert best.checkpoint.read_text() == f"{best.number}/{best.best_epoch}"
+    assert saved_by(best.checkpoint) == f"{best.number}/{best.best_epoch}"
     assert sum(trial.checkpoint is not None for trial in result.trials) == 3
 
 
 def test_a_killed_sweep_loads_as_interrupted_with_its_checkpoint(tmp_path):
     result = tune.load(simulate(tmp_path, lambda p, epoch: epoch, crash_after=6).folder.path)
     assert (result.status, result.best.status, result.best.epochs) == ("interrupted", "interrupted", 2)
-    assert result.best.checkpoint.read_text() == "0/2"
+    assert saved_by(result.best.checkpoint) == "0/2"
 
 
 def test_loading_needs_no_ray_torch_or_mlflow(tmp_path):

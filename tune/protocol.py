@@ -81,6 +81,8 @@ class Job:
     whole_checkpoints: bool = False
     # Epochs between the checkpoint and this one are trained again, but not recorded again.
     recorded_epochs: int = 0
+    # Those of them whose checkpoints were lost, and are written again.
+    rewrite: frozenset[int] = frozenset()
     # The worker waits for the scheduler's decision at each rung.
     judged: bool = False
     # The scheduler is likely to pause the trial at a rung, so each rung needs a checkpoint.
@@ -96,7 +98,7 @@ class Job:
     # For the resume check. A job from the start saves a reference checkpoint at this epoch or the first
     # one after it that suits, and describes the next epoch. A resumed job describes its first epoch.
     observe_from: int | None = None
-    # The job is there only to be observed. It records nothing, and is halted afterwards.
+    # The job is there only to be observed, or to rewrite. It records nothing, and is halted afterwards.
     scratch: bool = False
     # A resume is given up if the loop has lost variables other than these. None compares no variables.
     harmless: frozenset[str] | None = None
@@ -126,6 +128,15 @@ class EpochDone:
     weights_finite: bool = False
     # How long training waited for the checkpoint. It is not recorded.
     checkpoint_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """A recorded epoch has been trained again, and its new checkpoint is on disk."""
+
+    epoch: int
+    # The metric this time, if the epoch reports it.
+    value: float | None
 
 
 @dataclass(frozen=True)
@@ -228,7 +239,7 @@ class Exited:
     did_nothing: bool = False
 
 
-Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed | Waiting | Waited
+Progress = EpochDone | Rewritten | StepsLogged | Warned | ReferenceSaved | Observed | Waiting | Waited
 Message = Progress | Exited
 
 

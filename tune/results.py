@@ -34,6 +34,7 @@ class TrialResult:
         scores: Its value of each objective.
         repeat_scores: The score of each repeat that is complete.
         spread: Their standard deviation, or None.
+        checkpoint_value: The metric of `checkpoint`, if that had to be trained again and scored differently.
     """
 
     number: int
@@ -51,6 +52,7 @@ class TrialResult:
     scores: dict[str, float] = field(repr=False, default_factory=dict)
     repeat_scores: list[float] = field(repr=False, default_factory=list)
     spread: float | None = field(repr=False, default=None)
+    checkpoint_value: float | None = field(repr=False, default=None)
 
 
 class Result:

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import tune
-from tests.sweeps import outcomes, simulate, space_in, write_project
+from tests.sweeps import outcomes, saved_by, simulate, space_in, write_project
 from tune.driver.setup import Request, open_sweep
 from tune.search.learning import learnt_trials
 
@@ -18,7 +18,7 @@ def curve(params, epoch):
 
 def checkpoints(record):
     return {
-        p.relative_to(record.folder.path).as_posix(): p.read_text() for p in record.folder.path.rglob("*.pt")
+        p.relative_to(record.folder.path).as_posix(): saved_by(p) for p in record.folder.path.rglob("*.pt")
     }
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import tune
 from tests.launches import launch
-from tests.sweeps import newest, simulate
+from tests.sweeps import newest, saved_by, simulate
 from tune.check import check
 from tune.cli.arguments import Args
 from tune.driver import steering
@@ -61,7 +61,7 @@ def test_a_stopped_trial_ends_at_once_and_keeps_what_it_has_reached(here):
     assert [(trial.status, trial.epoch) for trial in record.state.trials] == [
         ("stopped", 4), ("stopped", 1), ("completed", 9)
     ]  # fmt: skip
-    assert record.checkpoints(record.state.trials[0])["best"].read_text() == "0/4"
+    assert saved_by(record.checkpoints(record.state.trials[0])["best"]) == "0/4"
     sentence = "Stopped after epoch 4, with score 4.5: tune.steer asked for it.\n"
     assert record.folder.trial(0).log.read_text().endswith(sentence)
 

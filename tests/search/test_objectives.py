@@ -8,7 +8,7 @@ import pytest
 
 import tune
 from tests.launches import launch
-from tests.sweeps import simulate
+from tests.sweeps import saved_by, simulate
 from tune.config import load_space
 
 TWO = {"objectives": {"acc": "max", "size": "min"}, "metric": "acc"}
@@ -43,7 +43,7 @@ def test_the_front_is_trained_to_the_end_and_keeps_its_checkpoints(tmp_path, see
     front = [summary["trials"][number] for number in summary["front"]]
     assert {*summary["front"]} == unbeaten(summary) and front[0] == summary["best"] and len(front) >= 5
     assert {trial["status"] for trial in front} == {"completed"}
-    assert {path.read_text() for path in tmp_path.rglob("*.pt")} == {f"{t['number']}/9" for t in front}
+    assert {saved_by(path) for path in tmp_path.rglob("*.pt")} == {f"{t['number']}/9" for t in front}
     assert front[-1]["params"]["width"] == min(trial["params"]["width"] for trial in summary["trials"])
     assert sum(trial["epochs"] for trial in summary["trials"]) < (0.75 if promote else 0.9) * 36 * 9
 

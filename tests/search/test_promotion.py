@@ -10,7 +10,7 @@ from torch import nn
 
 from tests.harness import resume, run_trial
 from tests.search.test_winner import BOTH_MODES, replay, statuses
-from tests.sweeps import journal, outcomes, simulate, summary
+from tests.sweeps import journal, outcomes, saved_by, simulate, summary
 from tune.cli.plan import expected_epochs
 from tune.reporting.terminal import is_news, of_end
 from tune.storage.events import Ended
@@ -41,7 +41,7 @@ def test_a_waiting_trial_takes_the_place_of_a_leader_that_diverges(tmp_path):
     curves = [[2, 2, 2], [9, 9, math.nan]]
     record = replay(tmp_path, curves, asha=True, resumable=True, checkpoints={"keep": 1})
     assert statuses(record) == [("completed", 3), ("diverged", 3)]
-    assert record.checkpoints(record.state.best)["best"].read_text() == "0/1"
+    assert saved_by(record.checkpoints(record.state.best)["best"]) == "0/1"
 
 
 @pytest.mark.parametrize("settings", [{"resumable": False}, {"resumable": True, "asha": {"promote": False}}])
@@ -84,9 +84,7 @@ def test_in_any_order_the_pool_and_the_disk_stay_bounded_and_the_winner_is_whole
     state = record.state
     assert not state.unfinished and len(state.trials) == settings["trials"]
     assert all([done.epoch for done in t.epochs] == [*range(1, len(t.epochs) + 1)] for t in state.trials)
-    assert (
-        record.checkpoints(state.best)["best"].read_text() == f"{state.best.number}/{state.best.best_epoch}"
-    )
+    assert saved_by(record.checkpoints(state.best)["best"]) == f"{state.best.number}/{state.best.best_epoch}"
     assert state.best.score == max(trial.score for trial in state.trials if trial.status == "completed")
     assert len(list(tmp_path.rglob("*.pt"))) == min(keep, len(state.ranked))
 

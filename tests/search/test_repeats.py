@@ -9,7 +9,7 @@ import pytest
 
 import tune
 from tests.launches import launch
-from tests.sweeps import simulate
+from tests.sweeps import saved_by, simulate
 from tune.executors.simulated import Reject
 
 GRID = {"params": {"x": {"int": [0, 11]}}, "sampler": "grid", "trials": 12}
@@ -86,7 +86,7 @@ def test_a_bad_end_of_any_repeat_is_the_trials_end(tmp_path):
         "infeasible",
     ]
     assert [len(trial.trainings) for trial in state.trials] == [3, 2, 2, 2, 2] and state.best.number == 0
-    assert [path.read_text() for path in tmp_path.rglob("*.pt")] == ["0/1"] * 3
+    assert [saved_by(path) for path in tmp_path.rglob("*.pt")] == ["0/1"] * 3
 
 
 def test_confirmation_and_audit_run_every_fold_and_confirmation_uses_no_seed_again(here):
@@ -140,7 +140,7 @@ def of_everything(job, epoch):
 def test_all_at_once_a_crash_changes_nothing(tmp_path):
     def result(record):
         files = {
-            str(p.relative_to(record.folder.path)): p.read_text() for p in record.folder.path.rglob("*.pt")
+            str(p.relative_to(record.folder.path)): saved_by(p) for p in record.folder.path.rglob("*.pt")
         }
         epochs = Counter(
             (e.number, e.repeat, e.epoch) for t in record.state.trials for r in t.trainings for e in r.epochs

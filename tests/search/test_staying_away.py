@@ -6,7 +6,7 @@ import math
 import pytest
 
 from tests.launches import launch
-from tests.sweeps import simulate, space_in
+from tests.sweeps import saved_by, simulate, space_in
 from tune.config import SweepConfig
 from tune.executors.simulated import Reject, SimulatedExecutor, controller_in_memory
 from tune.reporting.terminal import ending
@@ -105,7 +105,7 @@ def test_only_an_epoch_that_meets_the_constraints_is_a_trials_best(tmp_path, mod
     results = [(trial.status, trial.score, trial.best_epoch) for trial in record.state.trials]
     assert results == [("completed", sign * 4, 4), ("completed", sign * 7, 2), ("infeasible", None, None)]
     assert [
-        t["checkpoint"] and (record.folder.path / t["checkpoint"]).read_text()
+        t["checkpoint"] and saved_by(record.folder.path / t["checkpoint"])
         for t in record.summary()["trials"]
     ] == ["0/4", "1/2", None]
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tests.sweeps import outcomes, simulate, summary
+from tests.sweeps import outcomes, saved_by, simulate, summary
 from tune.reporting.terminal import ending, plan
 from tune.search.outcome import by_cause
 
@@ -28,7 +28,7 @@ def test_the_best_epoch_wins_not_the_last(tmp_path, mode, sign):
     record = replay(tmp_path / "sweeps", curves, mode=mode)
     best = summary(tmp_path)["best"]
     assert (best["number"], best["score"], best["best_epoch"]) == (0, -sign * 0.25, 2)
-    assert (record.folder.path / best["checkpoint"]).read_text() == "0/2"
+    assert saved_by(record.folder.path / best["checkpoint"]) == "0/2"
 
 
 def test_ties_go_to_the_earlier_epoch_then_the_lower_number(tmp_path):
@@ -41,7 +41,7 @@ def test_last_values_count_only_for_completed_trials(tmp_path, score, expected):
     record = replay(tmp_path, [[20, 6, 3], [21, 1, 4], [19, 9, 9]], score=score, asha={"factor": 4})
     assert statuses(record)[2] == ("stopped", 1)
     assert (record.state.best.number, record.state.best.score) == expected
-    assert record.checkpoints(record.state.best)["best"].read_text() == f"{expected[0]}/3"
+    assert saved_by(record.checkpoints(record.state.best)["best"]) == f"{expected[0]}/3"
 
 
 @BOTH_MODES

@@ -16,7 +16,7 @@ from pyarrow.fs import FileSelector
 
 import tune
 from tests.servers import Proxy, S3Server
-from tests.sweeps import Command, outcomes, simulate, space_in, wait_for, write_project
+from tests.sweeps import Command, outcomes, saved_by, simulate, space_in, wait_for, write_project
 from tune.cli.arguments import Args
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep
@@ -24,6 +24,7 @@ from tune.executors.ray.pool import Pool
 from tune.executors.simulated import SimulatedExecutor
 from tune.report import report
 from tune.reporting.view import View
+from tune.storage.checkpoints import is_whole
 from tune.storage.events import Launched, Proposed, Started, Trained
 from tune.storage.frozen import needed_by
 from tune.storage.record import Record
@@ -127,7 +128,7 @@ def test_a_crash_loses_nothing_though_the_machine_is_gone(bucket, move, here, ev
     uri = uri_of(resumed.folder.path)
     move()
     assert outcomes(resumed) == outcomes(whole) and len(resumed.header.launches) == 2 and not warnings
-    assert tune.load(uri).best.checkpoint.read_text() == f"{whole.state.best.number}/2"
+    assert saved_by(tune.load(uri).best.checkpoint) == f"{whole.state.best.number}/2"
 
 
 @slow
@@ -187,20 +188,19 @@ def test_trials_and_decisions_go_on_while_an_upload_is_held(s3, bucket, proxy, m
         if len(record.state.finished) == 6 and not gate.is_set():
             # MLflow's writer reads the folder like this.
             seen.append(sum(trial.epoch for trial in Record(record.folder.path).state.trials))
-            seen.append({path.read_text() for path in (record.folder.path / ".uploads").iterdir()})
+            seen.append({*map(saved_by, filter(is_whole, (record.folder.path / ".uploads").iterdir()))})
             seen.append([name for name in stored(s3, bucket) if name.endswith(".pt")])
             gate.set()
 
     record = simulate(bucket, curve, after_write=after_write, **settings)
     assert any(trial.decisions for trial in record.state.trials)
     best = f"{record.state.best.number}/2"
-    waiting = {text for text in seen[1] if re.fullmatch(r"\d/\d", text)}
-    assert seen[0] == 0 and seen[2] == [] and best in waiting and len(waiting) <= 3
+    assert seen[0] == 0 and seen[2] == [] and best in seen[1] and len(seen[1]) <= 3
     assert outcomes(record) == outcomes(simulate(here, curve, **settings))
     assert not (record.folder.path / ".uploads").exists()
     uri = uri_of(record.folder.path)
     move()
-    assert tune.load(uri).best.checkpoint.read_text() == best
+    assert saved_by(tune.load(uri).best.checkpoint) == best
 
 
 @slow
@@ -275,7 +275,7 @@ def lacks(record):
             if not trial.finished:
                 expected[folder.epoch_checkpoint(trial.training.resume_epoch)] = trial.training.resume_epoch
         for path, epoch in expected.items():
-            if not path.exists() or path.read_text() != f"{trial.number}/{epoch}":
+            if not path.exists() or saved_by(path) != f"{trial.number}/{epoch}":
                 faults.append(f"{path} of epoch {epoch}")
     return faults
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
-from tests.sweeps import simulate
+from tests.sweeps import saved_by, simulate
 from tune import InputError
 from tune.executors.simulated import Reject
 from tune.storage.events import Launched
@@ -47,7 +47,7 @@ def history(client, run, key):
 
 
 def download(client, run_id, folder):
-    return Path(client.download_artifacts(run_id, "best.pt", str(folder))).read_text()
+    return saved_by(Path(client.download_artifacts(run_id, "best.pt", str(folder))))
 
 
 def test_a_parent_with_the_winner_and_a_child_for_each_trial(tmp_path, store):

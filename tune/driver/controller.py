@@ -9,16 +9,17 @@ from dataclasses import replace
 from tune.config import SweepConfig
 from tune.driver.gpu_advice import GpuAdvice
 from tune.driver.jobs import JobBuilder, JobSettings
+from tune.driver.repair import REPAIR, Repair
 from tune.driver.resume_check import CHECK, ResumeCheck
 from tune.driver.shortcuts import Retries, Shortcuts
 from tune.driver.trainable_checks import TrainableChecks
 from tune.fidelity import lacks
-from tune.protocol import CONTINUE, Decision, EpochDone, Exited, Job, Progress, StepsLogged, Warned
+from tune.protocol import CONTINUE, Decision, EpochDone, Exited, Job, Progress, Rewritten, StepsLogged, Warned
 from tune.search import outcome, stop_reasons
 from tune.search.algorithms import Algorithms
 from tune.search.queue import NewTrials, Queue, TrialSource
 from tune.search.stop_reasons import StopReason
-from tune.storage import inbox
+from tune.storage import checkpoints, inbox
 from tune.storage.events import Closed, Ended, Launched, Proposed, Started, Steered, Trained
 from tune.storage.explanations import BY_REQUEST
 from tune.storage.recorder import Recorder
@@ -30,6 +31,10 @@ MOST_LOSSES = 3
 DISK_FULL = StopReason(
     "failed", "The disk is full. Make room, then resume: nothing that was recorded is lost."
 )
+
+
+def _is_trial(number: int) -> bool:
+    return number not in (CHECK, REPAIR)
 
 
 class Controller:
@@ -70,6 +75,7 @@ class Controller:
         self._gpu_advice = GpuAdvice(self.config, warn, wanted=self._fails_fast and not self._single)
         self._retries = Retries(self.shortcuts)
         self._resume_check = ResumeCheck(self.record.folder, self.shortcuts)
+        self._repair = Repair(recorder, self._checks.say)
         self._jobs = JobBuilder(self.record, settings, self.shortcuts, self._resume_check, self._checks)
         self._began = time.monotonic() - self.record.state.seconds
         self.running: dict[int, Job] = {}
@@ -115,13 +121,14 @@ class Controller:
 
     def is_to_stop(self, number: int) -> bool:
         """Whether `tune.steer` has asked for a running job's end."""
-        return number != CHECK and self.record.state.trials[number].stop_requested
+        return _is_trial(number) and self.record.state.trials[number].stop_requested
 
     def close(self) -> None:
         """Stops the trials that are still paused, unless the sweep was cut short, and records its end."""
         self._checks.name_unread()
         self._gpu_advice.close()
         self._resume_check.clear()
+        self._repair.clear()
         trials = self.record.state.trials
         if self.stop_reason is None and self.queue.set_aside:
             self.stop_reason = stop_reasons.unresumable([trials[number] for number in self.queue.set_aside])
@@ -146,7 +153,7 @@ class Controller:
         state = self.record.state
         if state.steering.finishing or (stop_reasons.out_of_time(self.config, self.seconds) and state.done):
             self.queue.source.admit_no_more()
-        return 0 if self.stop_reason else len(self.queue)
+        return (0 if self.stop_reason else len(self.queue)) or int(self._repair_due() is not None)
 
     def fresh_workers_wanted(self) -> int:
         """How many of the jobs that could start now need a worker that has run no trial."""
@@ -157,6 +164,11 @@ class Controller:
         # Nothing overtakes a job that waits for a fresh worker, so the order does not depend on its start.
         if not self.num_ready() or (used and self.fresh_workers_wanted()):
             return None
+        if winner := self._repair_due():
+            job = self._jobs.build(winner, True, winner.trainings[0])
+            job = self.running[REPAIR] = self._repair.in_scratch(job)
+            self._repair.announce(job)
+            return job
         if job := self._resume_check_job():
             self.running[CHECK] = job
             return job
@@ -172,6 +184,7 @@ class Controller:
         trial = self.record.state.trials[turn.number]
         self._steps[trial.number] = StepWriter(self.record.folder_of(trial).steps)
         job = self.running[trial.number] = self._jobs.build(trial, from_start)
+        self._repair.announce(job)
         if not trial.epochs:
             self._begun_in_this_launch.add(trial.number)
         if from_start and job.observe_from is not None:
@@ -180,7 +193,9 @@ class Controller:
 
     def on_message(self, number: int, message: Progress) -> None:
         """Records what the worker of a running job has sent."""
-        if number == CHECK or not isinstance(message, Warned | StepsLogged | EpochDone):
+        if number == REPAIR or isinstance(message, Rewritten):
+            self._repair.on_message(self.running[number], message)
+        elif number == CHECK or not isinstance(message, Warned | StepsLogged | EpochDone):
             if self._resume_check.on_message(self.running[number], message):
                 self._waiting.add(number)
         elif isinstance(message, Warned):
@@ -223,6 +238,8 @@ class Controller:
             self.stop_reason = DISK_FULL
         elif number == CHECK:
             self._on_resume_check_exit(broken)
+        elif number == REPAIR:
+            self._end_repair(job, broken and broken.error)
         elif reason := self._rejection(exits):
             self._retries.forget(number)
             self._end(Ended(number, "rejected", reason))
@@ -244,19 +261,18 @@ class Controller:
 
     def on_worker_lost(self, number: int, cause: str) -> None:
         """The job's workers died. It continues from its checkpoint in another slot, but not for ever."""
-        self._leave(number)
+        job = self._leave(number)
         self._losses[number] += 1
-        if number != CHECK and (ended := self._ending_of(self.record.state.trials[number])):
+        if _is_trial(number) and (ended := self._ending_of(self.record.state.trials[number])):
             self._end(ended)
         elif self._losses[number] >= MOST_LOSSES:
-            self._fail(number, f"{cause}, {MOST_LOSSES} times in a row")
-        elif number != CHECK:
+            self._fail(job, f"{cause}, {MOST_LOSSES} times in a row")
+        elif _is_trial(number):
             self._recorder.write(Ended(number, "interrupted", cause))
 
     def fail(self, number: int, cause: str) -> None:
         """Ends a job that must not be tried again, such as one past its time limit."""
-        self._leave(number)
-        self._fail(number, cause)
+        self._fail(self._leave(number), cause)
 
     def _ask_scheduler(self, trial: TrialState) -> Decision:
         decision = self.algorithms.scheduler.on_epoch(trial, self.queue.sweep)
@@ -310,12 +326,25 @@ class Controller:
         self._resume_check.on_exit(number)
         return self.running.pop(number)
 
-    def _fail(self, number: int, cause: str) -> None:
-        self._retries.forget(number)
-        if number == CHECK:
+    def _fail(self, job: Job, cause: str) -> None:
+        self._retries.forget(job.number)
+        if job.number == CHECK:
             self._resume_check.give_up(cause)
+        elif job.number == REPAIR:
+            self._end_repair(job, cause)
         else:
-            self._end(Ended(number, "failed", cause))
+            self._end(Ended(job.number, "failed", cause))
+
+    def _repair_due(self) -> TrialState | None:
+        """Only once the search is over, when the winner is known. A spent budget does not prevent it."""
+        is_over = not self.running and (
+            not self.stop_reason.immediate if self.stop_reason else not self.queue
+        )
+        return self._repair.due() if is_over and self._fails_fast else None
+
+    def _end_repair(self, job: Job, error: str | None) -> None:
+        self._losses.pop(REPAIR, None)
+        self.stop_reason = self._repair.on_exit(job, error) or self.stop_reason
 
     def _on_error(self, job: Job, broken: Exited) -> None:
         number, trial = job.number, self.record.state.trials[job.number]
@@ -372,6 +401,11 @@ class Controller:
         trial, faithful = self.record.state.trials[number], self.shortcuts.resume
         if trial.between_repeats:
             return False
+        if (
+            trial.training.resume_epoch
+            and not checkpoints.way_back(self.record.folder_of(trial), trial.training)[0]
+        ):
+            return True
         if self._single or not trial.training.resume_epoch:
             return number in self._retries.fresh or (trial.paused and not self._single)
         if self.config.command:

@@ -10,6 +10,7 @@ from tune.driver.jobs import seed_of
 from tune.errors import InputError, SweepError, did_you_mean
 from tune.packaging.runtime import provide
 from tune.protocol import CONTINUE, Decision, Job, Message, Warned, threads_for
+from tune.reporting.checkpoints import describe_loss, resume_command
 from tune.scoring import RunningScore
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
@@ -50,6 +51,12 @@ def find_checkpoint(
             f"repeat={repeat}: trial {trial.number} has {len(trial.trainings)}, numbered from 0."
         )
     found = record.checkpoints(trial, repeat)
+    path = record.folder_of(trial, trial.trainings[repeat]).checkpoint(name)
+    is_winner = not repeat and (trial is record.state.best or record.header.kind == "single")
+    lost = is_winner and trial.trainings[0].checkpoint_epochs.get(name) in record.lost_epochs(trial)
+    if lost or (name not in found and path.exists()):
+        cure = f" To train it again: {resume_command(record)}" if lost else ""
+        raise InputError(f"{describe_loss(path)}{cure}")
     if not found:
         kept = [str(other.number) for other in record.state.trials if record.checkpoints(other)]
         others = f"These have one: {', '.join(kept)}" if kept else "Does the trainable call trial.keep?"

@@ -13,6 +13,7 @@ from tune.driver.shortcuts import Shortcuts
 from tune.driver.trainable_checks import TrainableChecks
 from tune.protocol import Command, Job, RunAddress, threads_for
 from tune.search import outcome
+from tune.storage import checkpoints
 from tune.storage.provenance import code_of
 from tune.storage.record import Record
 from tune.storage.remote.paths import uri_of
@@ -59,8 +60,9 @@ class JobBuilder:
         """The job for one of the trial's trainings, by default the latest."""
         config, training = self.record.config, training or trial.training
         folder, in_a_sweep = self.record.folder_of(trial, training), self.record.header.kind == "sweep"
-        checkpoint = None if from_start else self._checkpoint(trial)
-        spent = sum(done.seconds for done in training.epochs[: training.resume_epoch]) if checkpoint else 0.0
+        start, lost = checkpoints.way_back(folder, training)
+        checkpoint = folder.epoch_checkpoint(start) if start and not from_start else None
+        spent = sum(done.seconds for done in training.epochs[:start]) if checkpoint else 0.0
         may_pause = in_a_sweep and config.may_pause and not training.repeat
         observed = may_pause and not checkpoint and self.resume_check.needs_reference
         if config.command:
@@ -81,6 +83,7 @@ class JobBuilder:
             frozen=self.record.frozen,
             whole_checkpoints=config.checkpoints.whole,
             recorded_epochs=len(training.epochs),
+            rewrite=lost,
             judged=in_a_sweep,
             can_pause=in_a_sweep and config.pauses_at_rungs and not trial.is_baseline,
             options=self.settings.options,
@@ -114,12 +117,3 @@ class JobBuilder:
         return (
             replace(address, patience=_SECONDS_FOR_A_BUCKET) if uri_of(self.record.folder.path) else address
         )
-
-    def _checkpoint(self, trial: TrialState) -> Path | None:
-        if trial.training.resume_epoch is None:
-            return None
-        path = self.record.folder_of(trial).epoch_checkpoint(trial.training.resume_epoch)
-        if path.exists():
-            return path
-        self.checks.say(f"{path} is gone, so trial {trial.number} trains its epochs again.")
-        return None

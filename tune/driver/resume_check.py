@@ -116,6 +116,7 @@ class ResumeCheck:
             folder=self._run.path,
             running_score=RunningScore(objective),
             recorded_epochs=objective.epochs,
+            rewrite=frozenset(),
             last_epoch=None,
             mlflow=None,
             scratch=True,

@@ -1,6 +1,7 @@
 """An executor with a formula in place of training. It serves the tests, the preview and the benchmarks."""
 
 import random
+import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 from tune.config import SweepConfig
 from tune.driver.controller import Controller
 from tune.driver.jobs import JobSettings
-from tune.protocol import EpochDone, Exited, Job
+from tune.protocol import EpochDone, Exited, Job, Rewritten
 from tune.scoring import Objective
 from tune.storage.events import Event
 from tune.storage.header import Header
@@ -37,7 +38,8 @@ class SimulatedExecutor:
         curve: Gives each epoch's result. An ArithmeticError or a LookupError from it fails the trial.
         slots: How many jobs run at once. They take turns in a seeded order.
         resumable: Whether trials can be paused.
-        checkpoints: Whether each epoch writes a file, which holds its trial's number and its own.
+        checkpoints: Whether each epoch writes a file, a zip file as torch's are. Its comment has the
+            trial's number and the epoch's.
     """
 
     def __init__(
@@ -78,7 +80,8 @@ class SimulatedExecutor:
     def _run_job(self, controller: "AnyController", job: Job) -> Iterator[dict[str, float] | None]:
         """Yields an epoch's values before it reports them, and None after."""
         objective, exited = job.running_score.objective, Exited("returned")
-        for epoch in range(job.recorded_epochs + 1, objective.epochs + 1):
+        folder, last = TrialFolder(job.folder), job.recorded_epochs if job.scratch else objective.epochs
+        for epoch in [*sorted(job.rewrite), *range(job.recorded_epochs + 1, last + 1)]:
             try:
                 result = self._curve(job, epoch)
             except Reject as reason:
@@ -97,11 +100,16 @@ class SimulatedExecutor:
             if job.evaluating:
                 exited = Exited("returned", values=values)
                 break
+            if epoch in job.rewrite:
+                _write(
+                    folder.rewritten_checkpoint(epoch),
+                    f"{job.rerun_of if job.scratch else job.number}/{epoch}",
+                )
+                controller.on_message(job.number, Rewritten(epoch, values.get(objective.metric)))
+                continue
             yield values
             if self._checkpoints:
-                checkpoint = TrialFolder(job.folder).epoch_checkpoint(epoch)
-                checkpoint.parent.mkdir(exist_ok=True)
-                checkpoint.write_text(f"{job.number}/{epoch}")
+                _write(folder.epoch_checkpoint(epoch), f"{job.number}/{epoch}")
             done = EpochDone(epoch, values, 0.01, self._checkpoints, resumable=self._resumable)
             controller.on_message(job.number, done)
             decision = controller.decide(job.number)
@@ -110,6 +118,12 @@ class SimulatedExecutor:
             if decision.action != "continue" or objective.divergence(values) or halted:
                 break
         controller.on_trial_exit(job.number, [exited])
+
+
+def _write(checkpoint: Path, comment: str) -> None:
+    checkpoint.parent.mkdir(exist_ok=True)
+    with zipfile.ZipFile(checkpoint, "w") as file:
+        file.comment = comment.encode()
 
 
 class _UnstoredRecord(Record):

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tune.analysis.findings import Findings
 from tune.reporting import charts, formatting, sentences, table, terminal
+from tune.reporting.checkpoints import retrained
 from tune.search.outcome import cause_of
 from tune.space.values import is_number
 from tune.storage.trials import TrialState
@@ -46,6 +47,7 @@ def as_html(findings: Findings, csv: str) -> str:
     return render(
         "report.html",
         findings=findings,
+        retrained=retrained(findings.choice),
         record=record,
         config=record.config,
         state=state,

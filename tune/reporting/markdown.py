@@ -4,6 +4,7 @@ import re
 
 from tune.analysis.findings import Findings
 from tune.reporting import formatting, sentences, terminal
+from tune.reporting.checkpoints import retrained
 from tune.search.stop_reasons import no_winner
 from tune.storage.record import Record
 
@@ -35,7 +36,11 @@ def as_markdown(findings: Findings) -> str:
             _list(means),
             f"**{_text(first)}** {_text(' '.join(reasons + sentences.test(findings)))}",
         ]
-    parts += [*sentences.pending(findings), "The charts are in `report.html`."]
+    parts += [
+        *map(_text, retrained(findings.choice)),
+        *sentences.pending(findings),
+        "The charts are in `report.html`.",
+    ]
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
 
 

@@ -1,12 +1,12 @@
 """The plan, one line for each event, and the ending: all plain text made from the record."""
 
-import shlex
 from collections import Counter
 from collections.abc import Mapping
 
 from tune.analysis.findings import Findings
 from tune.config.sweep_config import short_name
 from tune.reporting import formatting, sentences, table
+from tune.reporting.checkpoints import describe_loss, resume_command, retrained
 from tune.search.outcome import by_cause
 from tune.search.proposer import planned_trials
 from tune.search.stop_reasons import no_winner
@@ -17,7 +17,6 @@ from tune.storage.frozen import needed_by
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.storage.trials import TrialState
-from tune.system.invocation import command_words
 from tune.system.redaction import redact_uri
 from tune.tracking import leaderboard
 from tune.tracking.address import LOCAL_UI, browse_command, is_server
@@ -147,6 +146,12 @@ def ending(
         lines += of_findings(findings) if findings else []
     places = {}
     own = record.checkpoints(chosen).get("best") if chosen else None
+    is_lost = bool(chosen and not own and record.lost_epochs(chosen))
+    lines += retrained((findings and findings.choice) or chosen)
+    if chosen and is_lost:
+        lines.append(
+            f"{describe_loss(record.folder.trial(chosen.number).checkpoint())} A resume trains it again."
+        )
     if checkpoint := (findings and findings.checkpoint) or own:
         places["Checkpoint"], folder = formatting.path(checkpoint), trial_of(checkpoint)
         if folder.adapter.exists():
@@ -166,9 +171,8 @@ def ending(
         places["Browse"] = server if is_server(mlflow_uri) else browse_command(mlflow_uri)
         if not is_server(mlflow_uri):
             places["then open"] = f"{LOCAL_UI}/{page}"
-    if (findings and findings.owed and state.status != "running") or _is_cut_short(record):
-        command = command_words("train" if single else "sweep")
-        places["Resume"] = shlex.join([*command, f"resume={formatting.path(record.folder.path)}"])
+    if (((findings and findings.owed) or is_lost) and state.status != "running") or _is_cut_short(record):
+        places["Resume"] = resume_command(record)
     return lines + [f"{label:<11} {place}" for label, place in places.items()]
 
 

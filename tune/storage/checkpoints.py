@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import zipfile
 from pathlib import Path
 
 from tune.storage.layout import TrialFolder
@@ -9,17 +10,33 @@ from tune.storage.trials import Training
 from tune.system.files import PARTIAL_SUFFIX, replacing, sync_folder
 
 
+def is_whole(path: Path) -> bool:
+    """Whether the file is there, up to its end. torch writes a zip file, whose index comes last."""
+    try:
+        zipfile.ZipFile(path).close()
+    except (FileNotFoundError, zipfile.BadZipFile):
+        return False
+    return True
+
+
 def existing(folder: TrialFolder, training: Training, going_on: bool) -> dict[str, Path]:
-    """The trial's checkpoints by name. A running trial's are still under their epochs' numbers."""
+    """The trial's whole checkpoints by name. A running trial's are still under their epochs' numbers."""
     found = {}
     for name, epoch in training.checkpoint_epochs.items():
         named, numbered = folder.checkpoint(name), folder.epoch_checkpoint(epoch)
         # The driver of a sweep in a bucket is ahead of the journal, so the name may be a later epoch's.
-        if named.exists() and (training.complete or not going_on):
+        if (training.complete or not going_on) and is_whole(named):
             found[name] = named
-        elif numbered.exists():
+        elif is_whole(numbered):
             found[name] = numbered
     return found
+
+
+def way_back(folder: TrialFolder, training: Training) -> tuple[int | None, frozenset[int]]:
+    """For a trial that goes on: the epoch to start after, and the later ones whose checkpoints are lost."""
+    needed = training.needed_epochs
+    lost = frozenset(epoch for epoch in needed if not is_whole(folder.epoch_checkpoint(epoch)))
+    return max((epoch for epoch in needed if all(epoch < other for other in lost)), default=None), lost
 
 
 def trial_of(checkpoint: Path) -> TrialFolder:
@@ -30,7 +47,7 @@ def trial_of(checkpoint: Path) -> TrialFolder:
 
 def drop_superseded(folder: TrialFolder, training: Training) -> None:
     """For a running trial. Its worker may be ahead of the record, so later epochs' files stay."""
-    needed = {training.resume_epoch, *training.checkpoint_epochs.values()}
+    needed = training.needed_epochs
     for path in folder.working_checkpoints.glob("[0-9]*.pt"):
         if int(path.stem) not in needed and int(path.stem) <= len(training.epochs):
             path.unlink()
@@ -39,10 +56,18 @@ def drop_superseded(folder: TrialFolder, training: Training) -> None:
 def publish(folder: TrialFolder, training: Training, resumable: bool) -> None:
     """For a trial that is not running: names its checkpoints, and drops those that nothing needs."""
     for name, epoch in training.checkpoint_epochs.items():
-        if folder.epoch_checkpoint(epoch).exists() and not folder.checkpoint(name).exists():
-            _link(folder.epoch_checkpoint(epoch), folder.checkpoint(name))
-    needed = {training.resume_epoch, *training.checkpoint_epochs.values()} if resumable else set()
-    _keep_only(folder, {folder.epoch_checkpoint(epoch) for epoch in needed if epoch})
+        numbered, named = folder.epoch_checkpoint(epoch), folder.checkpoint(name)
+        if numbered.exists() and not is_whole(named):
+            _link(numbered, named)
+        elif resumable and not is_whole(numbered) and is_whole(named):
+            numbered.parent.mkdir(exist_ok=True)
+            _link(named, numbered)
+    _keep_only(folder, {*map(folder.epoch_checkpoint, training.needed_epochs if resumable else ())})
+
+
+def replace_lost(folder: TrialFolder, epoch: int) -> None:
+    folder.rewritten_checkpoint(epoch).replace(folder.epoch_checkpoint(epoch))
+    sync_folder(folder.working_checkpoints)
 
 
 def withdraw(folder: TrialFolder, training: Training) -> None:
@@ -70,6 +95,6 @@ def _link(source: Path, target: Path) -> None:
     try:
         os.link(source, target)
         sync_folder(target.parent)
-    except OSError:  # a file system without hard links
+    except OSError:  # a file system without hard links, or a damaged file in the way
         with source.open("rb") as original, replacing(target) as copy:
             shutil.copyfileobj(original, copy)

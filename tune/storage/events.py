@@ -85,6 +85,17 @@ class Trained(Event):
 
 
 @dataclass(frozen=True)
+class Retrained(Event):
+    """An epoch whose checkpoint was lost has a new one. What was recorded of the epoch stays."""
+
+    number: int
+    epoch: int
+    # The metric this time, if the epoch reports it.
+    value: float | None
+    repeat: int = 0
+
+
+@dataclass(frozen=True)
 class Decided(Event):
     """The scheduler continued or stopped a trial at a rung."""
 
@@ -152,6 +163,7 @@ STORED: dict[str, tuple[type[Event], tuple[str, ...]]] = {
             *("whole", "did_train", "weights_finite", "repeat"),
         ),
     ),
+    "retrained": (Retrained, ("number", "epoch", "value", "repeat")),
     "judged": (Decided, ("number", "rung", "go_on", "score", "cutoff", "reason")),
     "ended": (Ended, ("number", "status", "error", "traceback", "seeds")),
     "checked": (Checked, ("shortcut", "passed", "launch", "reason", "harmless")),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tune.storage.layout import SweepFolder, TrialFolder
+from tune.system.files import replace_text
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ def needed_by(trial: TrialFolder) -> set[str]:
         return set()
 
 
+def add_to_list(trial: TrialFolder, digests: Iterable[str]) -> None:
+    trial.path.mkdir(parents=True, exist_ok=True)
+    replace_text(trial.frozen_list, "".join(f"{one}\n" for one in sorted({*needed_by(trial), *digests})))
+
+
 def drop_unused(sweep: SweepFolder) -> None:
     """Removes the files that no trial lists. A worker lists a tensor before it looks for its file."""
     if not (stored := [*sweep.frozen.glob("*.pt")]):
@@ -46,7 +52,7 @@ def drop_unused(sweep: SweepFolder) -> None:
     places = sweep.trials, SweepFolder(sweep.reruns).trials, sweep.resume_check
     trials = [TrialFolder(path) for place in places for path in place.glob("*")]
     trials += [TrialFolder(path) for trial in trials for path in trial.repeats.glob("*")]
-    needed = set().union(*map(needed_by, trials))
+    needed = set().union(*map(needed_by, [*trials, sweep.repair]))
     for path in stored:
         if path.stem not in needed:
             path.unlink(missing_ok=True)

@@ -63,6 +63,10 @@ class TrialFolder:
     def epoch_checkpoint(self, epoch: int) -> Path:
         return self.working_checkpoints / f"{epoch:04d}.pt"
 
+    def rewritten_checkpoint(self, epoch: int) -> Path:
+        """It takes a lost one's place only once the journal says so."""
+        return self.working_checkpoints / f"again-{epoch:04d}.pt"
+
     def checkpoint(self, name: str = "best") -> Path:
         return self.path / f"{name}.pt"
 
@@ -133,6 +137,11 @@ class SweepFolder:
     def resume_check(self) -> Path:
         """Scratch, which is removed once the check is made."""
         return self.path / ".check"
+
+    @property
+    def repair(self) -> TrialFolder:
+        """Scratch, while a trial is trained again for a lost checkpoint."""
+        return TrialFolder(self.path / ".repair")
 
     @property
     def requests(self) -> Path:

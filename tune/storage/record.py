@@ -135,6 +135,12 @@ class Record:
         training, going_on = trial.trainings[repeat], trial.status in ("running", "waiting")
         return checkpoints.existing(self.folder_of(trial, training), training, going_on)
 
+    def lost_epochs(self, trial: TrialState) -> frozenset[int]:
+        """The epochs of its first training whose named checkpoints were written, and are not there whole."""
+        training, found = trial.trainings[0], self.checkpoints(trial)
+        lacking = {epoch for name, epoch in training.checkpoint_epochs.items() if name not in found}
+        return frozenset(lacking & training.needed_epochs)
+
     def mlflow_runs(self) -> dict[str, Any]:
         """What the MLflow writer has noted: `experiment_id`, `run_id`, and run ids under `trials`."""
         try:
@@ -161,6 +167,8 @@ class Record:
     def _summarise(self, trial: TrialState, run_ids: dict[str, str]) -> dict[str, Any]:
         checkpoint = self.checkpoints(trial).get("best")
         extras: dict[str, Any] = {"scores": trial.scores} if self.config.objectives else {}
+        if checkpoint and (value := trial.trainings[0].retrained_value) is not None:
+            extras["checkpoint_value"] = value
         if trial.objective.repeats > 1:
             extras |= {"repeat_scores": trial.repeat_scores, "spread": trial.spread}
         return {

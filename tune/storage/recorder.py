@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from tune.storage import checkpoints, frozen
-from tune.storage.events import Closed, Ended, Event, Launched, Started, Trained
+from tune.storage.events import Closed, Ended, Event, Launched, Retrained, Started, Trained
 from tune.storage.explanations import why_stopped
 from tune.storage.journal import storable_values
 from tune.storage.layout import TrialFolder
@@ -51,22 +51,23 @@ class Recorder:
         for partial in self.record.folder.frozen.glob(f".*{PARTIAL_SUFFIX}"):
             partial.unlink(missing_ok=True)
 
+    def keeps(self, trial: TrialState) -> bool:
+        """Whether a finished trial is among those that keep their checkpoints."""
+        state = self.record.state
+        best = state.ranked[: self.record.config.checkpoints.keep]
+        single = self.record.header.kind == "single"
+        return single or trial.number in state.kept_front or any(trial is other for other in best)
+
     def _apply(self, event: Event) -> None:
         self.record.state.apply(event)
         self._follow(event)
         self._listener(event)
 
-    def _keeps(self, trial: TrialState) -> bool:
-        """Whether a finished trial is among those that keep their checkpoints."""
-        state = self.record.state
-        best = state.ranked[: self.record.config.checkpoints.keep]
-        return trial.number in state.kept_front or any(trial is other for other in best)
-
     def _displaced(self) -> list[TrialState]:
         """The trials that the latest end may have pushed out of those."""
         state, keep = self.record.state, self.record.config.checkpoints.keep
         pushed = state.ranked[keep : keep + 1] + [state.trials[number] for number in state.left_front]
-        return [trial for trial in pushed if not self._keeps(trial)]
+        return [trial for trial in pushed if not self.keeps(trial)]
 
     def _follow(self, event: Event) -> None:
         record, state, folder = self.record, self.record.state, self.record.folder
@@ -85,6 +86,10 @@ class Recorder:
                 own = record.folder_of(state.trials[number])
                 shutil.rmtree(own.earlier_files, ignore_errors=True)
                 checkpoints.drop_superseded(own, state.trials[number].training)
+            case Retrained(number, epoch, _, repeat):
+                checkpoints.replace_lost(folder.trial(number).repeat(repeat), epoch)
+                if state.trials[number].status != "running":
+                    self._put_away(state.trials[number], write_metrics=False)
             case Ended(number, status):
                 if status not in ("interrupted", "failed"):
                     shutil.rmtree(record.folder_of(state.trials[number]).earlier_files, ignore_errors=True)
@@ -104,7 +109,7 @@ class Recorder:
             shutil.rmtree(folder.files, ignore_errors=True)
 
     def _put_away(self, trial: TrialState, write_metrics: bool) -> None:
-        kept = self.record.header.kind == "single" or not trial.finished or self._keeps(trial)
+        kept = not trial.finished or self.keeps(trial)
         may_go_on = not trial.finished or trial.status == "failed"
         for training in trial.trainings:
             folder = self.record.folder_of(trial, training)

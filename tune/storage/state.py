@@ -144,6 +144,8 @@ class SweepState:
                 self._start(self.trials[number], event)
             case events.Trained(number):
                 self._train(self.trials[number], event)
+            case events.Retrained(number, epoch, value, repeat):
+                self.trials[number].trainings[repeat].retrained[epoch] = value
             case events.Decided(number):
                 self._judge(self.trials[number], event)
             case events.Ended(number):

@@ -36,12 +36,26 @@ class Training:
     resume_epoch: int | None = None
     saved: dict[str, int] = field(default_factory=dict)
     complete: bool = False
+    # For each epoch that was trained again to replace its checkpoint, the metric that time.
+    retrained: dict[int, float | None] = field(default_factory=dict)
 
     @property
     def checkpoint_epochs(self) -> dict[str, int]:
         """The epoch behind each checkpoint's name. With no score, the last epoch stands in for the best."""
         best = self.running_score.best_epoch or self.resume_epoch
         return self.saved if best is None else {"best": best, **self.saved}
+
+    @property
+    def needed_epochs(self) -> set[int]:
+        """Those whose checkpoints it needs in order to go on."""
+        epochs = {self.resume_epoch, *self.checkpoint_epochs.values()}
+        return {epoch for epoch in epochs if epoch and self.epochs[epoch - 1].checkpoint}
+
+    @property
+    def retrained_value(self) -> float | None:
+        """The metric of its best checkpoint, if that was trained again and came out differently."""
+        value = self.retrained.get(self.running_score.best_epoch or 0)
+        return None if value == self.scored_values.get(self.running_score.objective.metric) else value
 
     @property
     def scored_values(self) -> dict[str, float]:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from tune.protocol import Channel, Decision, EpochDone, Job, Warned
+from tune.protocol import Channel, Decision, EpochDone, Job, Rewritten, Warned
 from tune.storage.layout import TrialFolder
 from tune.trial import clock, fsdp
 from tune.trial.checkpoint import Checkpointer
@@ -257,13 +257,17 @@ class Epochs:
                 "together: decide from a value that they share, through trial.gather"
             )
         self.checkpointer.check_loaded()
-        halted = any(part.halted for part in parts)
+        # A job that only rewrites runs after the sweep's budget is spent, and so is not halted by that.
+        last_rewrite = max(self._job.rewrite, default=None) if self._job.scratch else None
+        halted = any(part.halted for part in parts) and last_rewrite is None
         continues = not own.leaving and self.current < (self._job.last_epoch or self._objective.epochs)
         take_snapshot = cache(lambda: snapshot or self._snapshot())
         if self.current > self._job.recorded_epochs:
             continues = self._record(parts, take_snapshot, final=halted or not continues) and continues
+        elif self.current in self._job.rewrite:
+            self._rewrite(parts, take_snapshot)
         self._observe(parts, take_snapshot, going_on=continues and not halted)
-        if self._job.scratch and self.current == self._observed:
+        if self._job.scratch and self.current in (self._observed, last_rewrite):
             continues = halted = True
         if not continues:
             self._over = True
@@ -330,6 +334,14 @@ class Epochs:
         if decision.action == "pause" and self._dist_context.rank == 0:  # the driver logs a stop
             log.info("paused after epoch %d", epoch)
         return decision.action == "continue"
+
+    def _rewrite(self, parts: list[_Part], snapshot: Callable[[], Snapshot]) -> None:
+        value = means(part.sums for part in parts).get(self._objective.metric)
+        if parts[0].keeps and math.isfinite(value or 0):
+            snapshot().write(TrialFolder(self._job.folder).rewritten_checkpoint(self.current))
+            if self._dist_context.rank == 0:
+                log.info("epoch %d was trained again, for its lost checkpoint", self.current)
+                self._channel.send(Rewritten(self.current, value))
 
     def _await_decision(self) -> Decision:
         if self._job.seconds_left is None:

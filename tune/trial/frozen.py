@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from tune.protocol import FrozenStore, Job
-from tune.storage.frozen import needed_by
+from tune.storage.checkpoints import is_whole
+from tune.storage.frozen import add_to_list
 from tune.storage.layout import TrialFolder
-from tune.system.files import replace_text
 from tune.trial import adapters, checkpoint_file, tensors
 from tune.trial.distributed import DistContext
 from tune.trial.fsdp import Shards, is_dtensor
@@ -99,10 +99,7 @@ class FrozenWeights:
         digests, store, folder = self._agree(own), self._job.frozen, TrialFolder(self._job.folder)
         leader = self._dist_context.rank == 0
         if leader and self._has_frozen and not (folder.frozen_list.exists() and self._stored == digests):
-            folder.path.mkdir(parents=True, exist_ok=True)
-            replace_text(
-                folder.frozen_list, "".join(f"{d}\n" for d in sorted({*needed_by(folder), *digests.values()}))
-            )
+            add_to_list(folder, digests.values())
         if digests and store is not None:
             missing = self._dist_context.exchange(store.missing(digests.values()) if leader else set())[0]
             for (name, key), digest in digests.items():
@@ -166,9 +163,10 @@ def _workers(digest: str) -> str:
 
 def read_frozen(store: FrozenStore | None, name: str, key: str, digest: str) -> Any:
     """One stored tensor. It stays in its file until it is used."""
-    if store is None or not (path := store.fetch(digest)).exists():
+    if store is None or not is_whole(path := store.fetch(digest)):
         raise FileNotFoundError(
             f"the checkpoint needs the frozen weight {key} of {name} as it was in training, and frozen/"
-            f"{digest}.pt is not in the sweep's folder. Restore that file, or the pretrained model"
+            f"{digest}.pt is not in the sweep's folder, or is damaged. Restore that file, or the "
+            "pretrained model"
         )
     return tensors.mapped(path)

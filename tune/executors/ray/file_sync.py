@@ -22,6 +22,7 @@ from tune.protocol import (
     Job,
     Message,
     ReferenceSaved,
+    Rewritten,
     Waited,
     Waiting,
 )
@@ -128,7 +129,7 @@ class FileSync:
         if isinstance(message, Waiting | Waited):  # the time limit would run while they stood in the queue
             self._channel.send(message)
             return
-        if not isinstance(message, EpochDone | ReferenceSaved):
+        if not isinstance(message, EpochDone | ReferenceSaved | Rewritten):
             self._enqueue(_Transfer(message))
             return
         self._enqueue(self._transfer_for(message))
@@ -172,11 +173,13 @@ class FileSync:
             download(self._file_server, path, self._local.path / path.relative_to(self._remote.path))
         self._versions = versions_in(self._local.files)
 
-    def _transfer_for(self, message: EpochDone | ReferenceSaved) -> _Transfer:
+    def _transfer_for(self, message: EpochDone | ReferenceSaved | Rewritten) -> _Transfer:
         # Copies, since the trainable may change its files in the next epoch.
         files = self._changed_files(lambda path: shutil.copyfile(path, next(self._copies)))
         if isinstance(message, ReferenceSaved):
             checkpoint, needed = self._local.reference_checkpoint, True
+        elif isinstance(message, Rewritten):
+            checkpoint, needed = self._local.rewritten_checkpoint(message.epoch), True
         else:
             self._running_score.add(message.epoch, message.values, message.trained)
             if not message.checkpoint:

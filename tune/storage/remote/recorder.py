@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 
 from tune.errors import InputError
-from tune.storage.events import Closed, Ended, Event, Launched, Started, Trained
+from tune.storage.events import Closed, Ended, Event, Launched, Retrained, Started, Trained
 from tune.storage.layout import SweepFolder
 from tune.storage.locks import holding
 from tune.storage.record import Record
@@ -73,6 +73,9 @@ class BucketRecorder(Recorder):
             self._stage_all(staging)
         elif isinstance(event, Trained):
             staging.drop_missing(folder.trial(event.number).repeat(event.repeat).working_checkpoints)
+        elif isinstance(event, Retrained):
+            staging.sync(folder.frozen)
+            staging.sync(folder.trial(event.number).path)
         elif isinstance(event, Ended):
             trial = self.record.folder_of(state.trials[event.number])
             for name, epoch in state.trials[event.number].training.checkpoint_epochs.items():

@@ -172,9 +172,9 @@ def summary(folder):
     return json.loads((newest(folder) / "summary.json").read_text())
 
 
-def journal(folder, kind):
-    """The events of one kind, read without the product's code."""
-    path = newest(folder) / "journal.jsonl"
+def journal(folder, kind, record=""):
+    """The events of one kind, read without the product's code. `record` may be "reruns"."""
+    path = newest(folder) / record / "journal.jsonl"
     lines = path.read_text().split("\n")[:-1] if path.exists() else []
     return [event for event in map(json.loads, lines) if event["event"] == kind]
 

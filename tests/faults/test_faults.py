@@ -31,9 +31,9 @@ ON_ONE_CPU = ["taskset", "-c", str(max(os.sched_getaffinity(0)))] if sys.platfor
 
 
 def test_killing_each_kind_of_process_costs_nothing(tmp_path):
-    counts = Ordeal(tmp_path, workers=2, seed=0).run(["worker", "driver", "mlflow"])
-    assert counts.pop("epochs") > 9
-    assert counts == dict.fromkeys(counts, 0)
+    costs, features = Ordeal(tmp_path, workers=2, seed=0).run(["worker", "steered_driver", "mlflow"])
+    assert costs.pop("epochs") > 9 and all(features.values()), features
+    assert costs == dict.fromkeys(costs, 0)
 
 
 def test_ctrl_c_stops_in_mid_epoch_and_the_printed_command_carries_on(here, store):

@@ -332,7 +332,7 @@ class WorkerLost:
 class Overdue:
     """The driver to itself, so that it first hears what the job's workers have sent by then."""
 
-    # By the driver's monotonic clock, when the job seemed to be past its time limit.
+    # By the dispatcher's clock, when the job seemed to be past its time limit.
     time: float
 
 

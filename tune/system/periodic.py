@@ -1,12 +1,13 @@
 """Work that is repeated in the background."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
 @contextmanager
-def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
+def every(seconds: float, action: Callable[[], object]) -> Iterator[None]:
     """Calls `action` on a thread until the block ends. A call under way is not waited for."""
     over = threading.Event()
 
@@ -19,3 +20,19 @@ def every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         over.set()
+
+
+@contextmanager
+def awake_clock(longest_gap: float = 1.0) -> Iterator[Callable[[], float]]:
+    """A monotonic clock that skips the times in which no thread of this process ran, as after Ctrl-Z."""
+    lock, last, awake = threading.Lock(), time.monotonic(), 0.0
+
+    def read() -> float:
+        nonlocal last, awake
+        with lock:
+            before, last = last, time.monotonic()
+            awake += min(last - before, longest_gap)
+            return awake
+
+    with every(longest_gap / 4, read):
+        yield read

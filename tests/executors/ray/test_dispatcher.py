@@ -1,8 +1,9 @@
 """The dispatcher's and the pool's races, with a real controller and messages in a chosen order."""
 
+import ctypes
 import threading
+import time
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +16,7 @@ from tune.executors.simulated import controller_in_memory
 from tune.protocol import EpochDone, Exited, FromSlot, Halt, Reply, Waited, Waiting, WorkerDone, WorkerLost
 from tune.search.stop_reasons import StopReason
 from tune.storage.events import Steered
+from tune.system.periodic import awake_clock
 
 DONE, DIED = WorkerDone(Exited("returned"), reusable=True), WorkerLost("it died", retry=True)
 
@@ -67,7 +69,10 @@ class Sweep:
         config = SweepConfig.from_data(space_in("unused", sampler="random", **settings))
         self.controller = controller_in_memory(config)
         self.controller.shortcuts.assume_faithful()
-        self.dispatcher = Dispatcher(Pool(self.slots), self.controller, threading.RLock())
+        self.now = 1.0
+        self.dispatcher = Dispatcher(
+            Pool(self.slots), self.controller, threading.RLock(), now=lambda: self.now
+        )
         self.dispatcher.on_epoch = lambda job: True
         self.trials = self.controller.record.state.trials
 
@@ -82,19 +87,11 @@ class Sweep:
         return [(trial.status, trial.epoch) for trial in self.trials]
 
 
-@pytest.fixture
-def clock(monkeypatch):
-    """The dispatcher's. It moves only when the test adds to `now`."""
-    clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(dispatcher, "time", clock)
-    return clock
-
-
 @pytest.mark.parametrize(("settings", "following"), [({}, 1), ({"repeats": 2, "asha": False}, 0)])
-def test_a_time_limit_that_fires_as_its_job_ends_does_not_hit_the_next(clock, settings, following):
+def test_a_time_limit_that_fires_as_its_job_ends_does_not_hit_the_next(settings, following):
     sweep = Sweep(epochs=1, limits={"trial_time": 10}, **settings)
     sweep.dispatcher.start_job()
-    clock.now += 11
+    sweep.now += 11
     sweep.dispatcher.tick()
     (late,) = sweep.dispatcher.pool.posted
     sweep.epoch(0, 0, 1)
@@ -114,7 +111,7 @@ WAITS = {
 
 
 @pytest.mark.parametrize("steps", WAITS.values(), ids=WAITS)
-def test_waiting_does_not_count_against_the_time_limit_but_a_hang_afterwards_does(clock, steps):
+def test_waiting_does_not_count_against_the_time_limit_but_a_hang_afterwards_does(steps):
     def play(*steps):
         for step in steps:
             if step == "tick":
@@ -123,7 +120,7 @@ def test_waiting_does_not_count_against_the_time_limit_but_a_hang_afterwards_doe
                 while sweep.dispatcher.pool.posted:
                     sweep.dispatcher.on_message(sweep.dispatcher.pool.posted.pop(0))
             elif isinstance(step, int):
-                clock.now += step
+                sweep.now += step
             else:
                 sweep.hear(0, 0, step)
         return sweep.trials[0].status
@@ -133,6 +130,17 @@ def test_waiting_does_not_count_against_the_time_limit_but_a_hang_afterwards_doe
     assert play(5, *steps, "mail", 4, "tick", "mail") == "running"
     sweep.controller.record.state.apply(Steered("request", "limits.trial_time", None))
     assert play(2, "tick", "mail") == "failed" and "limits.trial_time (10s)" in sweep.trials[0].error
+
+
+@pytest.mark.slow
+def test_the_clock_for_time_limits_skips_the_time_in_which_the_driver_is_frozen():
+    with awake_clock(longest_gap=0.1) as now:
+        began = time.monotonic() - now()
+        ctypes.PyDLL(None).usleep(500_000)  # it keeps the GIL
+        assert time.monotonic() - now() - began > 0.35
+        before = now()
+        time.sleep(0.5)
+        assert now() - before > 0.1
 
 
 @pytest.mark.parametrize(("resumable", "status"), [(False, "stopped"), (True, "waiting")])
@@ -247,14 +255,14 @@ def test_a_trial_that_the_end_of_its_slurm_job_cuts_short_is_neither_failed_nor_
 REJECTED = WorkerDone(Exited("rejected", error="too wide"), reusable=True)
 
 
-def test_a_slot_stays_warm_if_all_its_ranks_reject_and_is_killed_if_one_does_not(monkeypatch):
-    monkeypatch.setattr(dispatcher, "SECONDS_TO_LEAVE", 0)
+def test_a_slot_stays_warm_if_all_its_ranks_reject_and_is_killed_if_one_does_not():
     sweep = Sweep(size=2)
     for _ in range(2):
         sweep.dispatcher.start_job()
     for slot in (0, 0, 1):
         sweep.hear(slot, slot, REJECTED)
     assert [trial.status for trial in sweep.trials] == ["rejected", "running"]
+    sweep.now += dispatcher.SECONDS_TO_LEAVE + 1
     sweep.dispatcher.tick()
     assert [(trial.status, trial.error) for trial in sweep.trials] == [("rejected", "too wide")] * 2
     assert [slot.retired for slot in sweep.slots] == [False, True, False]

@@ -57,16 +57,16 @@ class _Assignment:
             return bool(content.exited.error) or not (self.leaving or self.did_last_epoch)
         return isinstance(content, WorkerLost) or (isinstance(content, EpochDone) and content.last)
 
-    def begin_wait(self) -> None:
+    def begin_wait(self, now: float) -> None:
         if not self.waits:
-            self.waiting_since = time.monotonic()
+            self.waiting_since = now
         self.waits += 1
 
-    def end_wait(self, seconds: float) -> None:
+    def end_wait(self, now: float, seconds: float) -> None:
         self.waits -= 1
-        self.waiting_since = min(self.waiting_since, time.monotonic() - seconds)
+        self.waiting_since = min(self.waiting_since, now - seconds)
         if not self.waits:
-            self.deadline += time.monotonic() - self.waiting_since
+            self.deadline += now - self.waiting_since
 
     def is_late_at(self, moment: float) -> bool:
         return moment > self.deadline and not self.waits
@@ -77,6 +77,7 @@ class Dispatcher:
 
     `on_epoch` is told of each recorded epoch. It returns True if it will see to it that `decide` is called.
     `before_early_end` is called before a job's failure or early return is recorded, and may abort the sweep.
+    `now` is the clock for the time limits.
     """
 
     def __init__(
@@ -85,8 +86,9 @@ class Dispatcher:
         controller: AnyController,
         lock: threading.RLock,
         before_early_end: Callable[[], None] = lambda: None,
+        now: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._before_early_end = before_early_end
+        self._before_early_end, self._now = before_early_end, now
         self.pool, self.controller = pool, controller
         self.changed = threading.Condition(lock)
         self.on_epoch: Callable[[Job], bool] = lambda job: False
@@ -116,7 +118,7 @@ class Dispatcher:
             slot.send(job)
             seconds = math.inf if job.seconds_left is None else job.seconds_left + _SECONDS_FOR_STACK_DUMP
             limit = self.controller.config.limits.trial_time
-            self._assignments[slot.number] = _Assignment(slot, job, time.monotonic() + seconds, limit)
+            self._assignments[slot.number] = _Assignment(slot, job, self._now() + seconds, limit)
             return job
         return None
 
@@ -150,21 +152,21 @@ class Dispatcher:
             if self.aborted:
                 return
             # Once it is done, Tune may have been told so, and would run no more.
-            if time.monotonic() > self._next_look and not self.done:
-                self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+            if self._now() > self._next_look and not self.done:
+                self._next_look = self._now() + _SECONDS_BETWEEN_LOOKS
                 self.controller.take_requests()
             controller, soon_free = self.controller, sum(one.leaving for one in self._assignments.values())
             self.pool.adjust(controller.num_ready(), soon_free, controller.fresh_workers_wanted())
             for assignment in [*self._assignments.values()]:
                 number = assignment.job.number
                 if (requested := controller.is_to_stop(number)) and assignment.leave_by == math.inf:
-                    assignment.leave_by = time.monotonic() + SECONDS_TO_LEAVE
+                    assignment.leave_by = self._now() + SECONDS_TO_LEAVE
                 if (controller.stop_reason or requested) and not assignment.halted:
                     assignment.halted = True
                     assignment.slot.send(Halt(number))
-                if time.monotonic() > assignment.leave_by:
+                if self._now() > assignment.leave_by:
                     self._give_up(assignment)
-                elif assignment.is_late_at(now := time.monotonic()) and not assignment.overdue:
+                elif assignment.is_late_at(now := self._now()) and not assignment.overdue:
                     assignment.overdue = True
                     self.pool.post(FromSlot(assignment.slot.number, number, Overdue(now)))
 
@@ -212,11 +214,11 @@ class Dispatcher:
             if (content.exited.error and not rejected) or len(assignment.done) == slot.size:
                 self._release(assignment)
             elif rejected:  # the other ranks either do the same, or wait for this one in a collective
-                assignment.leave_by = min(assignment.leave_by, time.monotonic() + SECONDS_TO_LEAVE)
+                assignment.leave_by = min(assignment.leave_by, self._now() + SECONDS_TO_LEAVE)
         elif isinstance(content, Waiting):
-            assignment.begin_wait()
+            assignment.begin_wait(self._now())
         elif isinstance(content, Waited):
-            assignment.end_wait(content.seconds)
+            assignment.end_wait(self._now(), content.seconds)
         else:
             self.controller.on_message(number, content)
             assignment.awaits_decision |= self.controller.is_waiting(number)
@@ -228,7 +230,7 @@ class Dispatcher:
         if any(rank.exited.how == "rejected" for rank in assignment.done):
             self._release(assignment)
         else:
-            assignment.leave_by = time.monotonic() + SECONDS_TO_LEAVE
+            assignment.leave_by = self._now() + SECONDS_TO_LEAVE
             # By way of the mailbox, so that it comes after the epochs that are already there.
             lost = WorkerLost("it was stopped in the middle of an epoch", retry=True)
             self.pool.post(FromSlot(assignment.slot.number, assignment.job.number, lost))

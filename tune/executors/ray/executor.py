@@ -12,6 +12,7 @@ from tune.executors.ray.output import diverted_to
 from tune.packaging.snapshot import Snapshot
 from tune.protocol import threads_for
 from tune.search.stop_reasons import StopReason
+from tune.system.periodic import awake_clock
 from tune.system.sources import PinnedSources, project_folders, read_sources
 
 # After a signal, the time for results that are on their way to be recorded.
@@ -132,7 +133,9 @@ def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | Non
     from tune.executors.ray.tuner import run_tuner
 
     try:
-        dispatcher = Dispatcher(pool, context.controller, context.lock, context.before_early_end)
+        # Workers wait for the driver to take each message, so the time in which it is frozen is not theirs.
+        now = held.enter_context(awake_clock())
+        dispatcher = Dispatcher(pool, context.controller, context.lock, context.before_early_end, now)
         run_tuner(dispatcher, cluster, callbacks)
     finally:
         pool.dismiss()

@@ -92,7 +92,7 @@ QUESTIONS = {
     "one score": {},
     "a spent budget": {"limits": {"target": 0}},
     "repeats": {"repeats": 2},
-    "a front": {"objectives": {"score": "max", "size": "min"}, "metric": None, "mode": None},
+    "a front": {"objectives": {"score": "max", "size": "min"}},
     "confirm": {"confirm": {"top": 2, "seeds": 2}},
 }
 
@@ -108,6 +108,7 @@ def test_the_winners_checkpoint_is_trained_again_by_a_resume(here, capsys, harm,
     whole, winners = kept(before), before.state.front
     for trial in winners:
         harm(before.folder.trial(trial.number).checkpoint())
+        shutil.rmtree(before.folder.trial(trial.number).working_checkpoints, ignore_errors=True)
     assert tune.load(before.folder.path).best.checkpoint is None
     with pytest.raises(tune.InputError, match=r"best.pt is (damaged|gone). To train it again: .* resume="):
         find_checkpoint(before)

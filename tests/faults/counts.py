@@ -26,7 +26,7 @@ def features(folder):
 
 
 def costs(folder, client, seen, requests):
-    """`seen` has the epochs that were in the journal at some time, and `requests` the keys that were steered."""
+    """`seen` has the epochs that were ever in the journal, and `requests` the keys that were steered."""
     result, epochs = summary(folder), events(folder, "trained")
     recorded = Counter(map(_key, epochs))
     shown = Counter(
@@ -75,7 +75,8 @@ def _trained_again(folder, epochs):
         begun = (line.split() for line in witness.read_text().splitlines())
         twice = any(int(epoch) == event["epoch"] and float(at) > event["time"] + 0.002 for epoch, at in begun)
         for_the_check = any(
-            (e["in"], e["number"]) == (event["in"], event["number"]) and e["time"] > event["time"] for e in again
+            (e["in"], e["number"]) == (event["in"], event["number"]) and e["time"] > event["time"]
+            for e in again
         )
         if (twice and not for_the_check) or event["values"]["steps"] != 3 * event["epoch"]:
             yield event
@@ -90,5 +91,7 @@ def _ending(folder):
         ending[f"rerun {event['number']}"] = event["origin"], event["retry_of"], event["seed"]
     for path in sweep.rglob("*.pt"):
         weights = torch.load(path)["model"]
-        ending[f"weights of {path.relative_to(sweep)}"] = {name: one.tolist() for name, one in weights.items()}
+        ending[f"weights of {path.relative_to(sweep)}"] = {
+            name: one.tolist() for name, one in weights.items()
+        }
     return ending

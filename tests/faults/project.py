@@ -33,8 +33,6 @@ TRAINABLE = f"""
     """
 PARAMS = {"lr": {"loguniform": [1e-3, 1]}, "width": {"int": [2, 16]}, "heads": {"choice": [1, 2]}}
 SPACE = {
-    "metric": None,
-    "mode": None,
     "objectives": {"score": "max", "size": "min"},
     "constraints": {"latency": {"max": 12}},
     "require": ["width % heads == 0"],

@@ -43,7 +43,10 @@ class Ordeal:
                 trials = self._suffer(faults, in_the_reruns)
                 suffered, peace = self.here, self.folder / "peace"
                 costs = counts.costs(suffered, MlflowClient(self.server.uri), self.seen, self.requests)
-                self.here, self.sweep = peace, Command("sweep", "space=space.yaml", f"trials={trials}", cwd=peace)
+                self.here, self.sweep = (
+                    peace,
+                    Command("sweep", "space=space.yaml", f"trials={trials}", cwd=peace),
+                )
                 self._await_the_end()
             finally:
                 self.sweep.process.kill()

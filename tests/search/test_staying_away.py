@@ -105,8 +105,7 @@ def test_only_an_epoch_that_meets_the_constraints_is_a_trials_best(tmp_path, mod
     results = [(trial.status, trial.score, trial.best_epoch) for trial in record.state.trials]
     assert results == [("completed", sign * 4, 4), ("completed", sign * 7, 2), ("infeasible", None, None)]
     assert [
-        t["checkpoint"] and saved_by(record.folder.path / t["checkpoint"])
-        for t in record.summary()["trials"]
+        t["checkpoint"] and saved_by(record.folder.path / t["checkpoint"]) for t in record.summary()["trials"]
     ] == ["0/4", "1/2", None]
 
 

@@ -165,10 +165,9 @@ class Controller:
         if not self.num_ready() or (used and self.fresh_workers_wanted()):
             return None
         if winner := self._repair_due():
-            job = self._jobs.build(winner, True, winner.trainings[0])
-            job = self.running[REPAIR] = self._repair.in_scratch(job)
-            self._repair.announce(job)
-            return job
+            self.running[REPAIR] = self._repair.in_scratch(self._jobs.build(winner, True, winner.trainings[0]))
+            self._repair.announce(self.running[REPAIR])
+            return self.running[REPAIR]
         if job := self._resume_check_job():
             self.running[CHECK] = job
             return job
@@ -239,7 +238,7 @@ class Controller:
         elif number == CHECK:
             self._on_resume_check_exit(broken)
         elif number == REPAIR:
-            self._end_repair(job, broken and broken.error)
+            self._end_repair(job, broken.error if broken else None)
         elif reason := self._rejection(exits):
             self._retries.forget(number)
             self._end(Ended(number, "rejected", reason))

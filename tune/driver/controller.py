@@ -165,7 +165,9 @@ class Controller:
         if not self.num_ready() or (used and self.fresh_workers_wanted()):
             return None
         if winner := self._repair_due():
-            self.running[REPAIR] = self._repair.in_scratch(self._jobs.build(winner, True, winner.trainings[0]))
+            self.running[REPAIR] = self._repair.in_scratch(
+                self._jobs.build(winner, True, winner.trainings[0])
+            )
             self._repair.announce(self.running[REPAIR])
             return self.running[REPAIR]
         if job := self._resume_check_job():

@@ -3,7 +3,6 @@
 python -m benchmarks.epoch_cost [plain] [judged] [short] [sixteen]
 """
 
-import contextlib
 import sys
 import time
 from dataclasses import dataclass
@@ -42,26 +41,34 @@ class Spent:
         return f"{1000 * sum(self.cpu.values()) / count:.1f} ms ({each})"
 
 
-def spent(run: Running, since: Spent | None = None) -> Spent:
-    root, cpu = psutil.Process(run.process.pid), dict.fromkeys([*ROLES.values(), RAYS_OWN], 0.0)
-    for process in [root, *root.children(recursive=True)]:
-        with contextlib.suppress(psutil.Error):
+class Meter:
+    """Counts the CPU time of a command's processes from now on."""
+
+    def __init__(self, run: Running) -> None:
+        self._root = psutil.Process(run.process.pid)
+        self.began, self._before = time.time(), self._read()
+
+    def spent(self) -> Spent:
+        cpu = dict.fromkeys([*ROLES.values(), RAYS_OWN], 0.0)
+        for process, seconds in self._read().items():
             command = " ".join(process.cmdline())
             role = next((role for word, role in ROLES.items() if word in command), RAYS_OWN)
-            cpu[role] += sum(process.cpu_times()[:4])  # with that of its children that have ended
-    if since is None:
-        return Spent(cpu, time.time())
-    return Spent({role: cpu[role] - since.cpu[role] for role in cpu}, time.time() - since.seconds)
+            cpu[role] += seconds - self._before.get(process, 0)
+        return Spent(cpu, time.time() - self.began)
+
+    def _read(self) -> dict[psutil.Process, float]:
+        """A process's time includes that of its children that have ended."""
+        return {one: sum(one.cpu_times()[:4]) for one in [self._root, *self._root.children(recursive=True)]}
 
 
 def hold(run: Running) -> Spent:
     """Holds the trials until all that their epochs have caused is done. Returns what the rest then costs."""
     (run.notes.parent / HOLD).touch()
     while True:
-        before = spent(run)
+        meter = Meter(run)
         time.sleep(SECONDS_OF_REST)
         run.check()
-        rest = spent(run, before)
+        rest = meter.spent()
         if rest.cpu["driver"] < 0.05 * rest.seconds and rest.cpu["MLflow writer"] < 0.02 * rest.seconds:
             return rest
 
@@ -78,12 +85,12 @@ def watch(epochs: int, sleep: float = 0, slots: int = AT_ONCE, **settings: Any) 
         while not run.notes.exists() or len({worker for _, worker, _ in read_notes(run.notes)}) < slots:
             run.check()
             time.sleep(0.5)
-        rest, before = hold(run), spent(run)
+        rest, meter = hold(run), Meter(run)
         (run.notes.parent / HOLD).unlink()
         time.sleep(SECONDS)
         hold(run)
-        cost = spent(run, before)
-        begun = [(at, epoch) for at, _, epoch in read_notes(run.notes) if at > before.seconds]
+        cost = meter.spent()
+        begun = [(at, epoch) for at, _, epoch in read_notes(run.notes) if at > meter.began]
         rate, trials = len(begun) / (begun[-1][0] - begun[0][0]), sum(epoch == 1 for _, epoch in begun)
         print(f"  {len(begun)} epochs, {rate:.0f} a second, with {trials} new trials.")
         print(f"  An epoch costs {cost.per(len(begun))}")

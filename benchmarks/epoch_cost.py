@@ -81,7 +81,7 @@ def watch(epochs: int, sleep: float = 0, slots: int = AT_ONCE, **settings: Any) 
         "concurrency": slots,
         "resources": {"gpus": 0, "cpus": AT_ONCE / slots},
     }
-    with running(["tune.sweep", "space=space.json"], 100_000, epochs, **space, **settings) as run:
+    with running(["tune.sweep", "space=space.json"], 100_000, epochs, **space | settings) as run:
         while not run.notes.exists() or len({worker for _, worker, _ in read_notes(run.notes)}) < slots:
             run.check()
             time.sleep(0.5)

@@ -24,6 +24,7 @@ from tune.trial.switches import read_switches, restore_switches
 log = logging.getLogger("tune.trial")
 
 Undo = Callable[[], object]
+_SIGNALS = signal.valid_signals()
 
 
 @contextlib.contextmanager
@@ -95,7 +96,7 @@ def _is_library(package: str) -> bool:
 
 
 def _signals() -> Undo:
-    before = {kind: signal.getsignal(kind) for kind in signal.valid_signals()}
+    before = {kind: signal.getsignal(kind) for kind in _SIGNALS}
 
     def undo() -> None:
         if signal.getsignal(signal.SIGALRM) != before[signal.SIGALRM]:

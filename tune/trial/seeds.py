@@ -24,7 +24,7 @@ def derive(*parts: int | str) -> int:
 def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
+    torch_compat.seed_all_devices(seed)
 
 
 @contextlib.contextmanager

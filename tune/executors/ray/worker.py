@@ -147,7 +147,7 @@ def _serve_trials(
     devices: Devices,
     process: WarmProcess,
 ) -> None:
-    settled_memory = None
+    settled_memory, own = None, psutil.Process()
     while job := channel.next_job():
         exited = env.host(job, channel, dist_context.rank, partial(_run, dist_context, devices, process))
         while env.sources.edited:
@@ -160,7 +160,7 @@ def _serve_trials(
             channel.send(WorkerDone(exited, reusable=False))
             continue
         healthy = devices.memory.clean_up()
-        memory, machine = psutil.Process().memory_info().rss, psutil.virtual_memory()
+        memory, machine = own.memory_info().rss, psutil.virtual_memory()
         settled_memory = settled_memory or memory
         share = memory_per_cpu() * job.threads
         leaky = leaks(memory - settled_memory, share, machine.available / machine.total)
@@ -190,8 +190,9 @@ def _run(
         exited = process.run(job, dist_context, channel)
         if job.command:
             return exited  # its GPU memory is not this process's
-        with logging_to(log, dist_context.rank):
-            devices.report_peak(dist_context.rank, channel)
+        if devices.memory.in_use:
+            with logging_to(log, dist_context.rank):
+                devices.report_peak(dist_context.rank, channel)
     return replace(exited, gpu=devices.use())
 
 

@@ -4,10 +4,11 @@ import contextlib
 import importlib
 import inspect
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -133,7 +134,7 @@ def save_compiler_state() -> Callable[[], None]:
 def _settings() -> dict[tuple[str, str], Any]:
     """Those of `torch._dynamo.config` and the like. In newer releases they end with the trial's context."""
     found: dict[tuple[str, str], Any] = {}
-    for name in [name for name in [*sys.modules] if name.endswith("config") and name.startswith("torch.")]:
+    for name in _config_modules(tuple(sys.modules)):
         entries = (
             sys.modules[name]._config if isinstance(sys.modules[name], _config_module.ConfigModule) else {}
         )
@@ -143,6 +144,11 @@ def _settings() -> dict[tuple[str, str], Any]:
             if not isinstance(entry.user_override, ContextVar)
         }
     return found
+
+
+@lru_cache(1)
+def _config_modules(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if name.endswith("config") and name.startswith("torch.")]
 
 
 def is_compile_wrapper(module: nn.Module) -> bool:
@@ -205,6 +211,12 @@ def watching_save(on_save: Callable[[Any], None]) -> AbstractContextManager[None
         torch.serialization.save(obj, f, *args, **kwargs)
 
     return patched(torch, save=save)
+
+
+def seed_all_devices(seed: int) -> None:
+    """`torch.manual_seed`, less the millisecond in which it formats the stack for each unused device."""
+    with patched(traceback, format_stack=lambda *_, **__: []):
+        torch.manual_seed(seed)
 
 
 def replacing_manual_seed(manual_seed: Callable[..., Any]) -> AbstractContextManager[None]:

@@ -1,6 +1,6 @@
 """Times sweeps here and on their peers, one after another. All parts take about an hour on two cores.
 
-python -m benchmarks.sweep_speed [four] [recipe] [hundred] [first] [scale] [race]
+python -m benchmarks.sweep_speed [four] [recipe] [hundred] [warm] [first] [scale] [race]
 """
 
 import sys
@@ -52,9 +52,18 @@ def hundred() -> None:
         for _ in range(ROUNDS)
     ]
     print(f"  {spread([here.wall / peer.wall for here, peer, _ in rounds])} of the time. The target is 1.")
-    rates = [here.warm_rate / plain.warm_rate for here, _, plain in rounds]
-    shares = [here.training_share / plain.training_share for here, _, plain in rounds]
-    print(f"  Warm, against plain processes: {spread(rates)} of the epochs a second. The target is 0.9.")
+    compare_warm([(here, plain) for here, _, plain in rounds])
+
+
+def warm() -> None:
+    """100 trials against plain processes, once"""
+    compare_warm([(run("here", HERE, 100), run("plain processes", PLAIN))])
+
+
+def compare_warm(rounds: list[tuple[Measurement, Measurement]]) -> None:
+    rates = [here.warm_rate / plain.warm_rate for here, plain in rounds]
+    shares = [here.training_share / plain.training_share for here, plain in rounds]
+    print(f"  Warm, against plain processes: {spread(rates)} of the epochs a second. The target is 0.93.")
     print(f"  By the share of the cores that goes to training: {spread(shares)}.")
 
 
@@ -86,7 +95,7 @@ def race() -> None:
         print(f"  {label}: mean {mean(bests):.4f} ({each}), after {epochs:.0f} epochs in {RACE_SECONDS} s")
 
 
-PARTS = {part.__name__: part for part in (four, recipe, hundred, first, scale, race)}
+PARTS = {part.__name__: part for part in (four, recipe, hundred, warm, first, scale, race)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:

@@ -39,6 +39,20 @@ class Slow(tune.Sampler):
             time.sleep(0.05)
         return {"x": len(sweep.trials) / 10}
 """
+BEHIND = """
+import time
+from pathlib import Path
+from ray.tune import Callback
+
+class Behind(Callback):
+    def on_trial_result(self, iteration, trials, trial, result, **info):
+        deadline = time.monotonic() + 60
+        while next(Path().rglob("journal*")).read_text().count('"event": "trained"') < 40:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        with open("seen", "a") as seen:
+            print(iteration, result["training_iteration"], file=seen)
+"""
 SPY = """
 import json
 from ray.tune import Callback
@@ -123,6 +137,14 @@ def test_a_callback_sees_one_tune_trial_for_each_of_ours_and_each_epoch_once(her
         )
         for trial in trials
     ]
+
+
+def test_a_tune_that_falls_behind_holds_up_no_training_and_catches_up_in_few_steps(here):
+    (here / "behind.py").write_text(BEHIND)
+    space = write_project(here, TRAINS, trials=1, epochs=40, asha=False, callbacks=["behind.py:Behind"])
+    assert tune.run(space).status == "completed"
+    steps, epochs = zip(*map(str.split, (here / "seen").read_text().splitlines()), strict=True)
+    assert [*map(int, epochs)] == [*range(1, 41)] and len(set(steps)) <= 3
 
 
 def test_tunes_tensorboard_and_wandb_loggers_show_each_epoch_once_across_a_promotion(here):

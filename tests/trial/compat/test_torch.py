@@ -1,6 +1,7 @@
 """What we lean on in torch."""
 
 import sys
+import traceback
 from collections import OrderedDict
 
 import pytest
@@ -106,3 +107,12 @@ def test_a_scripts_own_process_group_calls_share_one_group():
         dist.destroy_process_group()
         assert (dist.get_backend(), dist.get_world_size()) == ("gloo", 1)
     assert not dist.is_initialized()
+
+
+def test_seeding_is_torchs_own_and_reads_no_stack(monkeypatch):
+    torch.manual_seed(7)
+    expected, plain = torch.rand(3), traceback.format_stack
+    with monkeypatch.context() as patch:
+        patch.setattr(traceback, "extract_stack", None)
+        compat.seed_all_devices(7)
+    assert torch.equal(torch.rand(3), expected) and traceback.format_stack is plain

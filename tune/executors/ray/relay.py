@@ -22,12 +22,18 @@ class Relay(Trainable):
         self._mailbox = self.route.connect()
 
     def step(self) -> dict[str, Any]:
-        # Nothing is left here at a pause or at the end, since no epoch follows until Tune has read that one.
         if not self._results:
             self._mailbox.ask(self.trial_id)
             self._results.extend(self._mailbox.take())
         self._latest = self._results.popleft()
         return self._latest
+
+    def train_buffered(self, *_: Any, **__: Any) -> list[dict[str, Any]]:
+        """All the results that are there, so that a Tune which has fallen behind needs fewer calls."""
+        results = [self.train()]
+        while self._results:
+            results.append(self.train())
+        return results
 
     def get_auto_filled_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Tune's own count of the time would start again at each promotion."""
@@ -36,7 +42,6 @@ class Relay(Trainable):
         return dict(super().get_auto_filled_metrics(*args, **kwargs)) | own
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._results.clear()
         return True
 
 

@@ -53,6 +53,14 @@ def test_a_signal_lets_a_command_clean_up(run, kind):
         assert run(command) == (128 + kind, f"cleaned up\nStopped by {kind.name}.\n")
 
 
+def test_a_signal_during_an_import_gives_its_own_exit_code(here):
+    (here / "importing.py").write_text(
+        "from tune.cli.arguments import run_command\n"
+        "run_command(lambda args: exec('import signal; signal.raise_signal(signal.SIGTERM)'), None)"
+    )
+    assert subprocess.run([sys.executable, "-m", "importing"], capture_output=True).returncode == 143
+
+
 def test_under_nohup_a_hangup_is_ignored(run):
     with handling(signal.SIGHUP, signal.SIG_IGN):
         assert run(lambda args: signal.raise_signal(signal.SIGHUP) or 0) == (0, "")

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 from mlflow import MlflowClient
 
@@ -65,14 +66,20 @@ def test_ctrl_c_stops_in_mid_epoch_and_the_printed_command_carries_on(here, stor
     assert (summary(here)["status"], summary(here)["best"]["epochs"]) == ("interrupted", 2)
 
 
-def test_a_signal_that_ends_rays_node_before_the_rest_of_ray_still_closes_the_sweep(here):
+def test_a_signal_to_each_process_that_ends_rays_node_first_still_closes_the_sweep(here):
     write_project(here, STUCK_IN_EPOCH_3, trials=1)
     sweep = Command("sweep", "space=space.yaml", cwd=here)
     sweep.wait_until(lambda: len(journal(here, "trained")) == 2)
-    (raylet,) = [process for process in sweep.processes() if process.name() == "raylet"]
+    processes = sweep.processes()
+    (raylet,) = [process for process in processes if process.name() == "raylet"]
     raylet.terminate()
     sweep.process.terminate()
+    for process in processes:
+        if process.pid not in (raylet.pid, sweep.process.pid):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
     assert "Stopped by SIGTERM" in sweep.finish(143).output
+    wait_for(lambda: not sweep.processes())
     assert (summary(here)["status"], summary(here)["best"]["epochs"]) == ("interrupted", 2)
 
 
@@ -83,7 +90,7 @@ def test_two_workers_in_a_long_tmpdir_listen_on_loopback_and_stop_though_ray_doe
     (temporary := here / ("long" * 30)).mkdir()
     # As in a script of the user's that imports Ray first.
     script = "import ray, runpy, sys; del sys.argv[1:4]; runpy.run_module('tune.sweep', run_name='__main__')"
-    env = ON_THE_NETWORK | {"TMPDIR": str(temporary)}
+    env = ON_THE_NETWORK | {"TMPDIR": str(temporary), "HOME": os.devnull}  # nothing can be written there
     sweep = Command(
         "sweep", "space=space.yaml", cwd=here, env=env, prefix=[sys.executable, "-c", script], python=""
     )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NoReturn
 
-from tune.driver.signals import Signals
+from tune.driver.signals import Interrupted, Signals
 from tune.errors import InputError, SweepError, did_you_mean
 from tune.system.files import is_disk_full, is_forbidden
 from tune.system.invocation import as_typed
@@ -104,7 +104,7 @@ def run_command(command: Callable[[Args], int], usage: str | None, ends_children
 
     def interrupt() -> None:
         if running:
-            raise KeyboardInterrupt
+            raise Interrupted
 
     # A sweep has handlers of its own while it runs. These let all else clean up on its way out.
     with Signals(interrupt, lambda kind: exit_with_children(128 + kind)) as signals:

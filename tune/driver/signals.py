@@ -12,6 +12,10 @@ from typing import Any, Self
 _SAME_REQUEST_SECONDS = 0.1
 
 
+class Interrupted(KeyboardInterrupt):
+    """What a handler raises. Once a plain one has passed an `exec`, Python exits by SIGINT, caught or not."""
+
+
 def reclaim_sigterm() -> None:
     """A Ray that was imported before our settings puts a native handler in place of Python's as it starts."""
     if threading.current_thread() is threading.main_thread() and (ours := signal.getsignal(signal.SIGTERM)):

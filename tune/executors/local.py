@@ -4,6 +4,7 @@ import sys
 
 from tune.driver.reruns import AnyController
 from tune.driver.run import RunContext
+from tune.driver.signals import Interrupted
 from tune.packaging.runtime import provide
 from tune.protocol import Decision, Exited, Message
 
@@ -51,4 +52,4 @@ class LocalExecutor:
 
     def interrupt(self) -> None:
         if self._running:
-            raise KeyboardInterrupt
+            raise Interrupted

@@ -49,6 +49,8 @@ EMBEDDED_SETTINGS = {
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # Ray raises a bare Exception when its agent is late, so only the message tells that case.
 STARTUP_TIMEOUT = "timed out during startup"
+# Ray keeps the first token that a process has read.
+_TOKEN = secrets.token_hex(32)
 
 
 def ping(actor: Any) -> Any:
@@ -207,13 +209,18 @@ def memory_option(memory: int | None) -> dict[str, Any]:
     return {"_memory": memory}
 
 
-def provide_token() -> None:
-    """Makes the token file that Ray would make on its first start, and announce on the terminal from C++."""
+def provide_token() -> dict[str, str]:
+    """Makes the token file that Ray would make on its first start, and announce on the terminal from C++.
+
+    Returns the variables to start Ray with. They hold the token if the home folder is read-only.
+    """
+    path = Path.home() / ".ray" / "auth_token"
     with contextlib.suppress(OSError):
-        path = Path.home() / ".ray" / "auth_token"
         path.parent.mkdir(mode=0o700, exist_ok=True)
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(secrets.token_hex(32))
+            file.write(_TOKEN)
+    is_given = os.access(path, os.R_OK) or os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}
+    return {} if is_given else {"RAY_AUTH_TOKEN": _TOKEN}
 
 
 def last_started_cluster() -> str | None:

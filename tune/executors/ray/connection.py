@@ -94,14 +94,14 @@ def embedded(threads: int = 1, forking: bool = True, **options: Any) -> Iterator
         proxy = f"http://127.0.0.1:{closed_port.getsockname()[1]}"
         proxies = {"http_proxy": proxy, "no_proxy": "127.0.0.1,localhost"}
         before = {name: os.environ.get(name) for name in proxies}
-        compat.provide_token()
+        settings = compat.provide_token() | compat.LOOPBACK_ONLY | compat.EMBEDDED_SETTINGS
         temporary = stack.enter_context(short_path(tempfile.gettempdir(), ROOM_FOR_LOADERS))
         rays = stack.enter_context(short_path(os.environ.get("RAY_TMPDIR") or temporary, ROOM_FOR_RAY))
         folders = {"TMPDIR": temporary, "RAY_TMPDIR": rays}
         with environment(folders):
             runtime = stack.enter_context(fork_server(threads)) if forking else {}
         marks = stack.enter_context(reaping())
-        with environment({**proxies, **compat.LOOPBACK_ONLY, **marks, **folders, **compat.EMBEDDED_SETTINGS}):
+        with environment({**proxies, **marks, **folders, **settings}):
             import ray
 
             options.setdefault("num_cpus", usable_cpus())

@@ -16,6 +16,9 @@ _EARLY = ("torch", "pandas", "pyarrow")
 # Ray reads its settings on import, so these wait for the environment that it gives its first process.
 _LATE = ("ray.train.torch", "ray.tune", "tune.executors.ray.worker", "tune.executors.ray.relay")
 
+# These may go to every process of a job. The server must outlast them, to end its forks.
+_IGNORED = (signal.SIGHUP, signal.SIGTERM)
+
 Request = dict[str, Any]
 
 
@@ -84,6 +87,7 @@ def _preload(modules: tuple[str, ...]) -> None:
 
 
 def main() -> None:
+    before = {kind: signal.signal(kind, signal.SIG_IGN) for kind in _IGNORED}
     gc.disable()
     from tune.trial.compat.torch import import_compiler
 
@@ -92,6 +96,8 @@ def main() -> None:
     request = serve(socket.socket(fileno=int(sys.argv[1])))
     if request is None:
         os._exit(0)
+    for kind, handler in before.items():
+        signal.signal(kind, handler)
     _become(request)
 
 

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import requests
 
 from tests.sweeps import wait_for
 
@@ -31,12 +32,12 @@ def free_port():
 
 
 class MlflowServer:
-    def __init__(self, folder, command=None):
+    def __init__(self, folder, command=None, env=()):
         """`command` is one that takes `--port`, in place of a server on the folder's mlflow.db."""
         store = ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
         self._command = command or [sys.executable, "-m", "mlflow", "server", "--workers", "1", *store]
         self._folder, self._port, self._process = folder, free_port(), None
-        self.uri = f"http://127.0.0.1:{self._port}"
+        self.uri, self._env = f"http://127.0.0.1:{self._port}", os.environ | dict(env)
 
     def __enter__(self):
         self.start()
@@ -50,7 +51,7 @@ class MlflowServer:
         with (self._folder / "server.txt").open("a") as log:
             self._process = subprocess.Popen(
                 [*self._command, "--port", str(self._port)],
-                cwd=self._folder, env=os.environ | lean, stdout=log, stderr=log, process_group=0,
+                cwd=self._folder, env=self._env | lean, stdout=log, stderr=log, process_group=0,
             )  # fmt: skip
         wait_for(self._answers, timeout=300)
 
@@ -67,6 +68,90 @@ class MlflowServer:
         with suppress(OSError), urllib.request.urlopen(f"{self.uri}/health", timeout=5):
             return True
         return False
+
+
+class MlflowWithUsers(MlflowServer):
+    """With basic authentication. `admin` may do anything, and `ann` read what is not hers."""
+
+    PASSWORD = "secret-in-the-url"
+
+    def __init__(self, folder):
+        settings = {"default_permission": "READ", "database_uri": f"sqlite:///{folder}/users.db"}
+        settings |= {"admin_username": "admin", "auth_cache_ttl_seconds": 3600}  # hashing is slow
+        (folder / "auth.ini").write_text("[mlflow]\n" + "".join(f"{k} = {v}\n" for k, v in settings.items()))
+        env = {"MLFLOW_AUTH_CONFIG_PATH": str(folder / "auth.ini"), "MLFLOW_FLASK_SERVER_SECRET_KEY": "any"}
+        super().__init__(folder, env=env | {"MLFLOW_AUTH_ADMIN_PASSWORD": self.PASSWORD})
+        self._command += ["--app-name", "basic-auth"]
+        self.folder = folder
+
+    def __enter__(self):
+        super().__enter__()
+        self._as_admin("2.0/mlflow/users/create", username="ann", password=self.PASSWORD)
+        return self
+
+    def uri_for(self, user, through=None):
+        return (through.url if through else self.uri).replace("//", f"//{user}:{self.PASSWORD}@")
+
+    def let_ann_edit(self, kind, name):
+        grant = {"resource_type": kind, "resource_id": name, "permission": "EDIT"}
+        self._as_admin("3.0/mlflow/users/permissions/grant", username="ann", **grant)
+
+    def _as_admin(self, path, **fields):
+        requests.post(f"{self.uri_for('admin')}/api/{path}", json=fields).raise_for_status()
+
+
+class _OnAThread(ThreadingHTTPServer):
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class UnityCatalog(_OnAThread):
+    """A stand-in for Unity Catalog's open-source server: its models' API, in the schema main.default.
+
+    As there, a version keeps no tags.
+    """
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), _Catalog)
+        self.uri, self.folder, self.models = f"uc:http://127.0.0.1:{self.server_port}", folder, {}
+
+    def answer(self, method, words, body):
+        """`words` are those of the path after `models`."""
+        name = words[0] if method != "POST" else f"{body['catalog_name']}.{body['schema_name']}."
+        if not name.startswith("main.default."):
+            return 403, {"error_code": "PERMISSION_DENIED", "message": "Access denied."}
+        if method == "POST" and not words:
+            if name + body["name"] in self.models:
+                return 409, {"error_code": "ALREADY_EXISTS", "message": "Model already exists."}
+            self.models[name + body["name"]] = []
+            return 200, body
+        if (versions := self.models.get(name + body.get("model_name", ""))) is None:
+            return 404, {"error_code": "NOT_FOUND", "message": "Registered model not found."}
+        if method == "POST":
+            made = {"version": len(versions) + 1, "status": "PENDING_REGISTRATION"}
+            versions.append(body | made | {"storage_location": (self.folder / str(len(versions))).as_uri()})
+            return 200, versions[-1]
+        if len(words) < 3:
+            return 200, {"model_versions": versions} if words[1:] else {"name": name.rpartition(".")[-1]}
+        if words[-1] == "finalize":
+            versions[int(words[2]) - 1]["status"] = "READY"
+        return 200, versions[int(words[2]) - 1]
+
+
+class _Catalog(BaseHTTPRequestHandler):
+    def answer(self):
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        status, fields = self.server.answer(self.command, self.path.partition("?")[0].split("/")[5:], body)
+        self.send_response_only(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(fields).encode())
+
+    do_GET = do_POST = do_PATCH = answer
 
 
 class _Server:
@@ -144,7 +229,7 @@ class S3Server(_Server):
         return self._run([self._weed, "server", *(f"-{k}={v}" for k, v in options.items())], takes_a_file)
 
 
-class Proxy(ThreadingHTTPServer):
+class Proxy(_OnAThread):
     """Stands before a server, and delays, limits or refuses requests. A setting may change at any time.
 
     - `delay`: seconds added to every request.
@@ -166,14 +251,6 @@ class Proxy(ThreadingHTTPServer):
         self.max_bytes, self.throttle_every = max_bytes, throttle_every
         self.before = self.after = lambda method, path: None
         self.requests, self._numbers = [], itertools.count(1)
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def refusal(self, method, path, size):
         """The status that refuses this request, if any."""

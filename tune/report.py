@@ -43,13 +43,11 @@ def report(args: Args) -> int:
     if name is not None:
         check_request(record, name, tracked=tracked and bool(uri or record.config.mlflow))
     findings = present(record, view.warn)
-    uri, caught_up = catch_up(record, uri, tracked, view.warn)
-    model = (
-        register(record, uri, view.note, view.warn, name) if caught_up and not record.is_driven() else None
-    )
+    uri, has_runs, is_whole = catch_up(record, uri, tracked, view)
+    model = register(record, uri, view.note, view.warn, name) if has_runs and not record.is_driven() else None
     view.show_leaderboard(record, 10 if top is None else top)
     view.show_ending(record, uri, findings, model)
-    return 0 if caught_up and (record.state.best or record.state.status == "running") else 1
+    return 0 if is_whole and (record.state.best or record.state.status == "running") else 1
 
 
 if __name__ == "__main__":

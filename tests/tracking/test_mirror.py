@@ -1,9 +1,12 @@
 """What a record becomes in a real MLflow store."""
 
+import json
 import math
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from mlflow import MlflowClient
 
 from tests.sweeps import saved_by, simulate
@@ -11,7 +14,9 @@ from tune import InputError
 from tune.executors.simulated import Reject
 from tune.storage.events import Launched
 from tune.storage.steps import StepWriter
+from tune.tracking import backlog, mirror
 from tune.tracking.mirror import Mirror
+from tune.tracking.names import MetricNames
 from tune.tracking.store import Store
 
 PARAMS = {"x": {"choice": [0.5, 0.1, 2, 0, 0.7, 0.8, 0.9]}, "net": {"note": "n" * 9000, "sizes": [1, 2]}}
@@ -86,7 +91,9 @@ def test_a_parent_with_the_winner_and_a_child_for_each_trial(tmp_path, store):
 
 def test_an_extension_moves_the_winner_and_the_kept_checkpoints(tmp_path, store):
     first, client = mirrored(simulate(tmp_path, curve, **SWEEP), store), MlflowClient(store)
+    client.log_text(displaced := first["trials"][0]["mlflow_run_id"], "the trainable's", "own.pt")
     more = mirrored(simulate(tmp_path, curve, resume="last", **SWEEP | {"trials": 7}), store)
+    assert "own.pt" in [file.path for file in client.list_artifacts(displaced)]
     parent = client.get_run(first["mlflow_run_id"])
     assert (parent.data.tags["best.x"], parent.data.metrics["score"]) == ("0.9", 0.9)
     assert download(client, more["mlflow_run_id"], tmp_path) == "6/2"
@@ -126,6 +133,98 @@ def test_a_writer_that_fails_after_any_call_leaves_no_gap_and_no_double(tmp_path
         except ConnectionError:
             failures += 1
     assert failures > 5 and contents(client) == expected
+
+
+def counting(store, lost_after=math.inf):
+    """A store, and the sizes of the batches sent to it. The answer to one of them may be lost."""
+    store, sizes = Store(store, "test"), []
+    store.open()
+    log_batch = store.client.log_batch
+
+    def counted(run_id, metrics, *rest):
+        log_batch(run_id, metrics, *rest)
+        sizes.append(sum(metric.key in ("a", "b") for metric in metrics))
+        if sum(sizes) > lost_after:
+            raise ConnectionError
+
+    store.client.log_batch = counted
+    return store, sizes
+
+
+def test_catching_up_sends_only_the_points_that_are_missing(tmp_path, store, monkeypatch):
+    monkeypatch.setattr(backlog, "_BATCH", 20)
+    record, client = simulate(tmp_path, curve, crash_after=6, **SWEEP), MlflowClient(store)
+    StepWriter(record.folder.trial(0).steps).add((name, n, n / 2) for n in range(50) for name in "ab")
+    broken, first = counting(store, lost_after=40)
+    with pytest.raises(ConnectionError):
+        Mirror(broken, record).sync()
+
+    # While a sweep runs, a backlog waits for new trials.
+    monkeypatch.setattr(mirror, "_SECONDS_FOR_A_BACKLOG", 0)
+    (whole, rest), shown = counting(store), []
+    live = Mirror(whole, record, on_progress=shown.append)
+    assert live.sync(last=False) == [] and live.is_behind
+    assert live.sync() == [] and not live.is_behind
+    assert 40 < sum(first) == 100 - sum(rest) and shown[0] == ("points", 20, sum(rest))
+
+    record = simulate(tmp_path, curve, resume="last", **SWEEP)
+    StepWriter(record.folder.trial(0).steps).add([("a", 50, 25)])
+    for missing in 1, 0:
+        again, sizes = counting(store)
+        Mirror(again, record).sync()
+        assert sum(sizes) == missing
+    run = client.get_run(record.summary()["trials"][0]["mlflow_run_id"])
+    assert not sizes and [point.value for point in history(client, run, "a")] == [n / 2 for n in range(51)]
+
+
+@pytest.fixture(scope="module")
+def one_trial(tmp_path_factory):
+    return simulate(tmp_path_factory.mktemp("sweep"), lambda params, epoch: epoch, trials=1)
+
+
+POINTS = st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 3), st.integers(0, 2)), max_size=12)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(POINTS, st.integers(0, 15), st.sampled_from([None, 0, 9]))
+def test_no_point_is_skipped_whatever_its_step_and_time(one_trial, points, arrived, foreign_step):
+    (trial,), names, path = one_trial.state.trials, MetricNames({}), one_trial.folder.trial(0).steps
+    lines = [{"name": name, "step": step, "time": t, "value": n} for n, (name, step, t) in enumerate(points)]
+    path.write_text("".join(json.dumps(line) + "\ntorn\n" for line in lines) + '{"name": "a"')
+
+    def sent(newest):
+        unsent = backlog.Backlog(one_trial, names, newest)
+        unsent.update(trial)
+        with unsent.batch() as batch:
+            assert unsent or not batch
+        assert not unsent
+        return [(point.key, point.step, point.timestamp, point.value) for point in batch]
+
+    everything, newest = sent({}), {}
+    assert len(everything) == 3 + len(points)
+    # The trainable may also log to the run itself.
+    foreign = [] if foreign_step is None else [("a", foreign_step, 500, 0)]
+    for key, step, time, _ in everything[:arrived] + foreign:
+        newest[key] = max(newest.get(key, (step, time)), (step, time))
+    assert set(everything[arrived:]) <= set(sent(newest))
+
+
+def test_a_run_that_is_deleted_or_refuses_a_value_holds_up_no_other(tmp_path, store):
+    record, client = simulate(tmp_path, curve, crash_after=6, **SWEEP), MlflowClient(store)
+    live = Mirror(Store(store, "test"), record)
+    live.sync(last=False)
+    client.delete_run(record.mlflow_runs()["trials"]["0"])
+    simulate(tmp_path, curve, resume="last", **SWEEP)
+    record.reload()
+    assert live.sync() == []
+    assert [status for _, status, *_ in contents(client)].count("FINISHED") == 3
+
+    tags = {"tune.sweep": record.header.id, "tune.run": "5"}
+    client.log_param(client.create_run("1", tags=tags).info.run_id, "x", "another value")
+    record = simulate(tmp_path, curve, resume="last", **SWEEP | {"trials": 7})
+    ((kind, what, cause),) = Mirror(Store(store, "test"), record).sync()
+    assert (kind, what) == ("refused", "trial 5") and "Changing param values" in cause
+    assert download(client, record.mlflow_runs()["trials"]["6"], tmp_path) == "6/2"
 
 
 def test_runs_are_live_and_go_on_after_a_crash(tmp_path, store):

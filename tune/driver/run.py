@@ -127,7 +127,7 @@ def run_sweep(
                 )
             _close(context, recorder)
         findings = present(record, view.warn)
-        tracker.finish(hurried)
+        tracker.finish(view.progress, hurried)
         _write_summary(recorder, view)
         model = register(record, handle.mlflow_uri, view.note, view.warn, hurried=hurried)
         view.show_ending(record, handle.mlflow_uri, findings, model)

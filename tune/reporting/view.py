@@ -2,7 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -20,6 +21,8 @@ from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.storage.trials import TrialState
 from tune.system.redaction import redact
+
+_SECONDS_BEFORE_PROGRESS, _SECONDS_BETWEEN_LINES = 3, 10
 
 
 class _Console(Console):
@@ -117,11 +120,37 @@ class View:
                 and self._record
                 and self._record.header.kind == "sweep"
             ):
-                plain = {"redirect_stdout": False, "redirect_stderr": False}
-                self._live = Live(console=self._out, auto_refresh=False, transient=True, **plain)  # type: ignore[arg-type]
-                self._live.start()
+                self._start_live()
                 stack.callback(self.restore_cursor)
             yield
+
+    @contextlib.contextmanager
+    def progress(self, title: str) -> Iterator[Callable[[str, int, int], None]]:
+        """Yield a function that shows how many of some unit are done, once the wait has become noticeable.
+
+        A terminal gets a bar, and a log a line now and then.
+        """
+        due = time.monotonic() + _SECONDS_BEFORE_PROGRESS
+
+        def show(unit: str, done: int, total: int) -> None:
+            nonlocal due
+            if not self.verbosity or not total or time.monotonic() < due:
+                return
+            facts = f"{done:,} of {total:,} {unit}"
+            due = time.monotonic() + (0.2 if self.is_terminal else _SECONDS_BETWEEN_LINES)
+            if not self.is_terminal:
+                self.note(f"{title}: {facts}")
+                return
+            line = Table.grid(padding=(0, 2))
+            line.add_row(Text(title), ProgressBar(total=total, completed=done, width=24), Text(facts))
+            with contextlib.suppress(OSError):
+                (self._live or self._start_live()).update(line, refresh=True)
+
+        self.restore_cursor()
+        try:
+            yield show
+        finally:
+            self.restore_cursor()
 
     def refresh(self, record: Record, seconds: float) -> None:
         if self._display is not None and self._display.due:
@@ -135,6 +164,17 @@ class View:
         if live is not None:
             with contextlib.suppress(OSError):
                 live.stop()
+
+    def _start_live(self) -> Live:
+        self._live = Live(
+            console=self._out,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._live.start()
+        return self._live
 
     def _show_display(self, record: Record, seconds: float) -> None:
         if self._display is not None:

@@ -2,7 +2,9 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,20 +20,34 @@ class Step(NamedTuple):
 
 def read_steps(path: Path, offset: int = 0) -> tuple[list[Step], int]:
     """The whole lines from `offset` on, and the offset after them."""
-    try:
-        with path.open("rb") as file:
-            file.seek(offset)
-            whole = file.read().rpartition(b"\n")
-    except FileNotFoundError:
-        return [], offset
-    steps = []
-    for line in whole[0].splitlines():
+    lines = list(steps_from(path, offset))
+    return [step for step, _ in lines if step is not None], lines[-1][1] if lines else offset
+
+
+def steps_from(path: Path, offset: int = 0) -> Iterator[tuple[Step | None, int]]:
+    """Each whole line from `offset` on, with the offset after it. One that a crash has torn is None."""
+    for line in _whole_lines(path, offset):
+        offset += len(line)
         try:
             fields = json.loads(line)
-            steps.append(Step(fields["name"], fields["step"], float(fields["value"]), fields["time"]))
+            step = Step(fields["name"], fields["step"], float(fields["value"]), fields["time"])
         except (ValueError, KeyError, TypeError):
-            continue  # torn by a crash
-    return steps, offset + len(whole[0]) + len(whole[1])
+            step = None
+        yield step, offset
+
+
+def count_lines(path: Path, offset: int) -> tuple[int, int]:
+    """How many whole lines there are from `offset` on, and the offset after them."""
+    count = 0
+    for line in _whole_lines(path, offset):
+        count, offset = count + 1, offset + len(line)
+    return count, offset
+
+
+def _whole_lines(path: Path, offset: int) -> Iterator[bytes]:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(offset)
+        yield from takewhile(lambda line: line.endswith(b"\n"), file)
 
 
 class StepWriter:

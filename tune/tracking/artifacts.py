@@ -1,63 +1,98 @@
-"""Uploads a sweep's files to MLflow.
+"""Which of a sweep's files belong on which MLflow run.
 
 Checkpoints go only at its end, since until then better trials may replace them.
 """
 
+import json
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
-
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from tune.storage.frozen import needed_by
-from tune.storage.layout import TrialFolder
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
 from tune.system.redaction import redact
 from tune.tracking.runs import Run, Runs
+from tune.tracking.uploads import FileSet, Source
 
-_UPLOADED = "tune.uploaded"
+# Set on a trial's run last, so a run that has it is complete up to that point.
+SYNCED = "tune.synced"
 _CHECKPOINTS = "tune.checkpoints"
-_REST = "tune.rest_of_model"
 _LONGEST_LOG = 2**21
 
 
-def sync_parent(runs: Runs, run: Run, record: Record) -> None:
-    state, mark = record.state, str(len(record.header.launches))
-    if run.tags.get(_UPLOADED) != mark:
-        for path in (record.folder.space, record.folder.header):
-            runs.client.log_artifact(run.id, str(path))
-        runs.log(run, [], {}, {_UPLOADED: mark})
-    best = _winner(record)
-    if state.status != "running":
-        found = record.checkpoints(best) if best else {}
-        whose = f"{best.number}/{len(best.epochs)}" if best and "best" in found else None
-        _sync_checkpoints(runs, run, {name: found[name] for name in found if name == "best"}, whose)
-        if best is not None:
-            runs.client.log_dict(run.id, best.params, "best_params.json")
+def of_sweep(record: Record) -> Iterator[FileSet]:
+    folder, launches = record.folder, len(record.header.launches)
+    yield FileSet("space", "tune.uploaded", str(launches), lambda: _by_name([folder.space, folder.header]))
+    if record.state.status == "running":
+        return
+    if folder.description.exists():
+        files = [folder.report, folder.table, folder.best_space, folder.next_space]
+        written = [path for path in files if path.exists()]
+        times = str([path.stat().st_mtime_ns for path in written])
+        yield FileSet(
+            "report", "tune.presented", f"{zlib.crc32(times.encode()):08x}", lambda: _by_name(written)
+        )
+    best, mark, found = _winner(record), None, {}
+    if best is not None:
+        text = json.dumps(best.params, indent=2)
+        yield FileSet("params", "tune.params", str(best.number), lambda: {"best_params.json": lambda: text})
+        if checkpoint := record.checkpoints(best).get("best"):
+            mark, found = f"{best.number}/{len(best.epochs)}", {"best.pt": checkpoint}
+    yield FileSet("checkpoints", _CHECKPOINTS, mark, lambda: found, replaces=["best.pt"])
 
 
-def sync_rest_of_model(runs: Runs, run: Run, record: Record) -> None:
-    """Uploads what makes the winner's `best.pt` whole: its adapter, or else its frozen weights."""
+def rest_of_model(record: Record, runs: Runs, parent: Run) -> Iterator[FileSet]:
+    """What makes the winner's `best.pt` whole: its adapter, or else its frozen weights."""
     if (best := _winner(record)) is None or record.state.status == "running":
         return
     folder = record.folder.trial(best.number)
+
+    def files() -> dict[str, Source]:
+        if folder.adapter.exists():
+            return _tree(folder.adapter, "adapter")
+        there = {Path(stored.path).stem for stored in runs.artifacts(parent).list_artifacts("frozen")}
+        return _by_name([record.frozen.file(digest) for digest in needed_by(folder) - there], "frozen/")
+
     mark = (
         f"{best.number}/{len(best.epochs)}/{folder.adapter.exists()}" if folder.frozen_list.exists() else None
     )
-    if run.tags.get(_REST) == mark:
-        return
-    repository = get_artifact_repository(run.artifact_uri, runs.client.tracking_uri)
-    if any(stored.path == "adapter" for stored in repository.list_artifacts()):
-        repository.delete_artifacts("adapter")
-    if folder.adapter.exists():
-        repository.log_artifacts(str(folder.adapter), "adapter")
-    else:
-        there = {Path(stored.path).stem for stored in repository.list_artifacts("frozen")}
-        for digest in sorted(needed_by(folder) - there):
-            repository.log_artifact(str(record.frozen.file(digest)), "frozen")
-    runs.log(run, [], {}, {_REST: mark})
+    yield FileSet("model", "tune.rest_of_model", mark, files, replaces=["adapter"])
+
+
+def of_trial(record: Record, trial: TrialState, mark: str) -> Iterator[FileSet]:
+    """Its log and its own files, then its checkpoints."""
+    folder = record.folder.trial(trial.number)
+
+    def files() -> dict[str, Source]:
+        found = {} if record.config.command else _tree(folder.files, "files")
+        if folder.log.exists():
+            found["log.txt"] = lambda: redact(_tail(folder.log))
+        return found
+
+    yield FileSet("files", SYNCED, mark, files)
+    if record.state.status != "running":
+        yield _checkpoints(record, trial)
+
+
+def _checkpoints(record: Record, trial: TrialState) -> FileSet:
+    # An interrupted trial's checkpoint is for resuming, which needs only the sweep folder.
+    is_wanted = trial.finished or trial is record.state.best
+    if record.config.command:  # Its files hold its checkpoints, so they come and go as those do.
+        files = record.folder.trial(trial.number).files
+        mark = f"{trial.status}/{len(trial.epochs)}" if is_wanted and files.is_dir() else None
+        return FileSet(
+            "checkpoints",
+            _CHECKPOINTS,
+            mark,
+            lambda: _tree(files, "files") if mark else {},
+            replaces=["files"],
+        )
+    found = {f"{name}.pt": path for name, path in record.checkpoints(trial).items() if is_wanted}
+    ours = [f"{name}.pt" for name in {"best", *trial.trainings[0].checkpoint_epochs}]
+    return FileSet(
+        "checkpoints", _CHECKPOINTS, str(len(trial.epochs)) if found else None, lambda: found, replaces=ours
+    )
 
 
 def _winner(record: Record) -> TrialState | None:
@@ -65,62 +100,14 @@ def _winner(record: Record) -> TrialState | None:
     return state.best or (state.trials[0] if record.header.kind == "single" and state.trials else None)
 
 
-def upload_trial_files(runs: Runs, run: Run, folder: TrialFolder, with_files: bool = True) -> None:
-    # Not through the client, which would first fetch the whole run.
-    repository = get_artifact_repository(run.artifact_uri, runs.client.tracking_uri)
-    if folder.log.exists():
-        with TemporaryDirectory() as scratch:
-            Path(scratch, "log.txt").write_text(redact(_tail(folder.log)), encoding="utf-8")
-            repository.log_artifacts(scratch)
-    if with_files and folder.files.is_dir():
-        repository.log_artifacts(str(folder.files), "files")
+def _by_name(paths: list[Path], prefix: str = "") -> dict[str, Source]:
+    return {prefix + path.name: path for path in paths}
 
 
-def sync_trial_checkpoints(runs: Runs, run: Run, record: Record, trial: TrialState) -> None:
-    if record.state.status != "running" and record.config.command:
-        files = record.folder.trial(trial.number).files
-        is_kept = files.is_dir() and (trial.finished or trial is record.state.best)
-        _sync_files(runs, run, files, f"{trial.status}/{len(trial.epochs)}" if is_kept else None)
-    elif record.state.status != "running":
-        # An interrupted trial's checkpoint is for resuming, which needs only the sweep folder.
-        found = record.checkpoints(trial) if trial.finished or trial is record.state.best else {}
-        _sync_checkpoints(runs, run, found, str(len(trial.epochs)) if found else None)
-
-
-def _sync_files(runs: Runs, run: Run, files: Path, mark: str | None) -> None:
-    """A command's files hold its checkpoints, so they come and go as those do."""
-    if run.tags.get(_CHECKPOINTS) == mark:
-        return
-    repository = get_artifact_repository(run.artifact_uri, runs.client.tracking_uri)
-    if any(stored.path == "files" for stored in repository.list_artifacts()):
-        repository.delete_artifacts("files")
-    if mark:
-        repository.log_artifacts(str(files), "files")
-    runs.log(run, [], {}, {_CHECKPOINTS: mark})
-
-
-def _sync_checkpoints(runs: Runs, run: Run, wanted: dict[str, Path], mark: str | None) -> None:
-    if run.tags.get(_CHECKPOINTS) == mark:
-        return
-    repository = get_artifact_repository(run.artifact_uri, runs.client.tracking_uri)
-    for name, path in wanted.items():
-        with _named(path, f"{name}.pt") as named:
-            repository.log_artifact(str(named))
-    for stored in repository.list_artifacts():
-        if stored.path.endswith(".pt") and stored.path.removesuffix(".pt") not in wanted:
-            repository.delete_artifacts(stored.path)
-    runs.log(run, [], {}, {_CHECKPOINTS: mark})
-
-
-@contextmanager
-def _named(path: Path, name: str) -> Iterator[Path]:
-    """Yield a link to `path` that is called `name`.
-
-    An artifact takes its file's name, and after a crash a checkpoint is still named for its epoch.
-    """
-    with TemporaryDirectory() as scratch:
-        Path(scratch, name).symlink_to(path)
-        yield Path(scratch, name)
+def _tree(folder: Path, name: str) -> dict[str, Source]:
+    return {
+        f"{name}/{path.relative_to(folder).as_posix()}": path for path in folder.rglob("*") if path.is_file()
+    }
 
 
 def _tail(log: Path) -> str:

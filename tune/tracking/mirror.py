@@ -1,6 +1,10 @@
 """Copies a sweep's record into MLflow. A sync can be repeated after a crash, and adds nothing twice."""
 
 import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from mlflow.entities import Metric
@@ -9,11 +13,15 @@ from tune.space import flatten
 from tune.storage.explanations import why_infeasible, why_stopped
 from tune.storage.record import Record
 from tune.storage.remote.paths import uri_of
-from tune.storage.steps import read_steps
-from tune.storage.trials import Training, TrialState
+from tune.storage.trials import TrialState
 from tune.tracking import artifacts, leaderboard
-from tune.tracking.runs import PARENT, Run, Runs, milliseconds
+from tune.tracking.artifacts import SYNCED
+from tune.tracking.backlog import Backlog, metric
+from tune.tracking.failures import explain, is_refusal
+from tune.tracking.runs import PARENT, Run, Runs, name_of
+from tune.tracking.status import Problem, Progress
 from tune.tracking.store import Store
+from tune.tracking.uploads import FileSet, Uploads
 from tune.tracking.views import UiViews
 
 # KILLED looks like FAILED in the UI, so a trial that ASHA stopped is FINISHED, with a tag.
@@ -28,61 +36,133 @@ _STATUS = {
     "failed": "FAILED",
     "interrupted": "KILLED",
 }
-# Set last, so a run that has it is complete up to that point.
-_SYNCED = "tune.synced"
+# While a sweep runs, a backlog gets so long before new trials and epochs have their turn.
+_SECONDS_FOR_A_BACKLOG = 3
 
 
 class Mirror:
-    """Keeps one sweep's MLflow runs up to date with its record."""
+    """Keeps one sweep's MLflow runs up to date with its record.
 
-    def __init__(self, store: Store, record: Record) -> None:
+    A call that raised may still have had its effect. So go on with a new mirror, which asks what is there.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        record: Record,
+        uploads: Uploads | None = None,
+        on_progress: Callable[[Progress], None] = lambda progress: None,
+    ) -> None:
         self._record, self._runs = record, Runs(store, record)
         self._views = UiViews(self._runs, record, store.open())
-        # By trial number and repeat.
-        self._epochs_sent: dict[tuple[int, int], int] = {}
-        self._steps_sent: dict[tuple[int, int], int] = {}
+        self._uploads, self._on_progress = uploads or Uploads(), on_progress
         self._leads_sent = 0
-        # By trial number, how far its run is up to date.
+        # All by trial number. `_shown` is how far its run's tags and status are up to date.
         self._shown: dict[int, str] = {}
+        self._backlogs: dict[int, Backlog] = {}
+        self._has_params: set[int] = set()
+        # Both of the latest sync.
+        self._points = Progress("points", 0, 0)
+        self._refusals: dict[str, Problem] = {}
 
-    def sync(self, last: bool = True) -> None:
-        """`last` says that the driver has written all its files."""
+    @property
+    def is_behind(self) -> bool:
+        """Whether the latest sync has left points for the next."""
+        return any(self._backlogs.get(trial.number) for trial, _ in self._children())
+
+    def sync(self, last: bool = True) -> list[Problem]:
+        """Send what is missing, and return what failed by itself.
+
+        `last` says that the driver has written all its files. Only then is everything waited for.
+        """
         record, state = self._record, self._record.state
         name = f"{record.config.name} {record.folder.path.name}"
-        parent = self._runs.get(PARENT, name, record.header.launches[0].time)
+        parent, self._refusals = self._runs.get(PARENT, name, record.header.launches[0].time), {}
         if parent.deleted:
-            return
-        children, front = [], [trial.number for trial in state.front] if state.objective.others else []
-        for trial in state.trials:
-            if trial.attempts:
-                run = self._runs.get(str(trial.number), _run_name(trial), trial.attempts[0].began)
-                if not run.deleted:
-                    self._sync_trial(trial, run, trial.number in front)
-                    children.append((trial, run))
-        self._sync_parent(parent, front)
+            return []
+        front = [trial.number for trial in state.front] if state.objective.others else []
+        changed = [trial for trial in state.trials if self._has_changed(trial, trial.number in front)]
+        for trial in changed:
+            self._backlog(trial).update(trial)
+        self._points = Progress("points", 0, sum(map(len, self._backlogs.values())))
+        for trial in changed:
+            with self._by_itself(str(trial.number)):
+                self._sync_trial(trial, trial.number in front)
+        with self._by_itself(PARENT):
+            self._sync_parent(parent, front)
+            self._views.sync_description(parent)
         self._runs.note(with_ids=True)
-        self._views.sync_view(parent)
-        # Last, so that a store that refuses files still gets every number.
-        artifacts.sync_parent(self._runs, parent, record)
-        for trial, run in children:
-            self._finish_trial(trial, run)
-        self._views.sync_report(parent)
+        with self._by_itself("view", "the saved view"):
+            self._views.sync_view(parent)
+        self._uploads.retry(at_once=last)
+        self._sync_files(parent, last)
+        self._send_backlogs(math.inf if last else time.monotonic() + _SECONDS_FOR_A_BACKLOG)
         if last:
-            artifacts.sync_rest_of_model(self._runs, parent, record)
+            self._finish_uploads(parent)
+        return [*self._refusals.values(), *self._uploads.problems]
 
-    def _sync_trial(self, trial: TrialState, run: Run, on_front: bool) -> None:
+    @contextmanager
+    def _by_itself(self, role: str, what: str | None = None) -> Iterator[None]:
+        """Note a refusal, and go on with the other runs."""
+        try:
+            yield
+        except Exception as error:
+            if not is_refusal(error):
+                raise
+            if not self._runs.check_deleted(role):
+                self._refusals[role] = Problem("refused", what or name_of(role), explain(error))
+
+    def _children(self) -> Iterator[tuple[TrialState, Run]]:
+        """The trials whose runs take more."""
+        for trial in self._record.state.trials:
+            run = self._runs.find(role := str(trial.number))
+            if trial.attempts and run is not None and not run.deleted and role not in self._refusals:
+                yield trial, run
+
+    def _stage(self, trial: TrialState, on_front: bool) -> tuple[bool, str, str]:
+        """Whether the trial's score is shown, the stage that it is at, and that with its epochs."""
         state = self._record.state
         scored = trial.finished or (state.status != "running" and (on_front or trial is state.best))
         stage = f"{trial.status}/{len(trial.attempts)}/{scored}"
-        mark = f"{stage}/{trial.total_epochs}" + "/front" * on_front
-        shown = self._shown.setdefault(trial.number, run.tags.get(_SYNCED, ""))
-        if shown == mark and trial.status != "running" and run.status == _STATUS[trial.status]:
-            return
-        first = (trial.number, 0) not in self._epochs_sent
-        metrics = [metric for training in trial.trainings for metric in self._new_metrics(trial, training)]
+        return scored, stage, f"{stage}/{trial.total_epochs}" + "/front" * on_front
+
+    def _has_changed(self, trial: TrialState, on_front: bool) -> bool:
+        if not trial.attempts or (run := self._runs.find(str(trial.number))) is None:
+            return bool(trial.attempts)
+        shown = self._shown.setdefault(trial.number, run.tags.get(SYNCED, ""))
+        is_same = shown == self._stage(trial, on_front)[-1] and run.status == _STATUS[trial.status]
+        return not run.deleted and (trial.status == "running" or not is_same)
+
+    def _backlog(self, trial: TrialState) -> Backlog:
+        if trial.number not in self._backlogs:
+            run = self._runs.find(str(trial.number))
+            self._backlogs[trial.number] = Backlog(
+                self._record, self._runs.metric_names, run.newest if run else {}
+            )
+        return self._backlogs[trial.number]
+
+    def _send_batch(self, backlog: Backlog, send: Callable[[list[Metric]], None]) -> None:
+        before = len(backlog)
+        with backlog.batch() as points:
+            send(points)
+        if before:
+            self._points = self._points._replace(done=self._points.done + before - len(backlog))
+            self._on_progress(self._points)
+
+    def _send_backlogs(self, deadline: float) -> None:
+        for trial, run in self._children():
+            with self._by_itself(str(trial.number)):
+                while (backlog := self._backlogs.get(trial.number)) and time.monotonic() < deadline:
+                    self._send_batch(backlog, partial(self._runs.log, run, params={}, tags={}))
+
+    def _sync_trial(self, trial: TrialState, on_front: bool) -> None:
+        """Bring a run's tags and status up to date, and send the first of its backlog."""
+        state, shown = self._record.state, self._shown.get(trial.number, "")
+        scored, stage, mark = self._stage(trial, on_front)
+        run, results = self._runs.get(str(trial.number), _run_name(trial), trial.attempts[0].began), []
         if scored and trial.point:
             last = [done for training in trial.trainings for done in training.epochs[-1:]][-1]
-            metrics += [_metric(*pair, last.time, trial.total_epochs) for pair in self._results(trial)]
+            results = [metric(*pair, last.time, trial.total_epochs) for pair in self._results(trial)]
         is_rejected = trial.status == "rejected"
         tags = {
             "trial": trial.number,
@@ -96,22 +176,41 @@ class Mirror:
             "traceback": trial.traceback and trial.traceback[-5000:],
             "group": self._record.config.group,
         }
-        self._runs.log(run, metrics, flatten(trial.params) if first else {}, tags)
+        params = {} if trial.number in self._has_params else flatten(trial.params)
+        self._send_batch(
+            self._backlog(trial), lambda points: self._runs.log(run, points + results, params, tags)
+        )
+        self._has_params.add(trial.number)
         if run.status != _STATUS[trial.status] or (trial.finished and not shown.startswith(stage)):
             self._runs.set_status(run, _STATUS[trial.status], trial.attempts[-1].ended or state.latest)
         self._shown[trial.number] = mark
 
-    def _finish_trial(self, trial: TrialState, run: Run) -> None:
-        """Upload a trial's files and mark its run as synced.
+    def _sync_files(self, parent: Run, last: bool) -> None:
+        record = self._record
+        self._upload(parent, artifacts.of_sweep(record))
+        for trial, run in self._children():
+            # Each call costs the store milliseconds, so a running or paused trial's files wait.
+            if trial.status not in ("running", "waiting") and not self._backlogs.get(trial.number):
+                self._upload(run, artifacts.of_trial(record, trial, self._shown[trial.number]))
+        if last:
+            self._upload(parent, artifacts.rest_of_model(record, self._runs, parent))
 
-        Each call costs the store milliseconds, so this waits until the trial is neither running nor paused.
-        """
-        if trial.status not in ("running", "waiting"):
-            if run.tags.get(_SYNCED) != self._shown[trial.number]:
-                folder = self._record.folder.trial(trial.number)
-                artifacts.upload_trial_files(self._runs, run, folder, not self._record.config.command)
-                self._runs.log(run, [], {}, {_SYNCED: self._shown[trial.number]})
-            artifacts.sync_trial_checkpoints(self._runs, run, self._record, trial)
+    def _upload(self, run: Run, file_sets: Iterable[FileSet]) -> None:
+        with self._by_itself(run.role):
+            for wanted in file_sets:
+                self._uploads.sync(self._runs, run, wanted)
+
+    def _finish_uploads(self, parent: Run) -> None:
+        delayed = 0
+        while True:
+            self._uploads.wait(0.5)
+            self._sync_files(parent, last=True)
+            if not self._uploads.is_busy:
+                return
+            self._on_progress(self._uploads.progress)
+            before, delayed = delayed, sum(problem.kind == "delayed" for problem in self._uploads.problems)
+            if delayed > before:  # This raises if the store is gone, so that not every file waits for it.
+                self._runs.check_deleted(PARENT)
 
     def _results(self, trial: TrialState) -> list[tuple[str, float]]:
         """The table of runs shows each metric's last value, so those of the scored epoch get own names."""
@@ -121,42 +220,18 @@ class Mirror:
             results += _scores(trial.score, trial.best_epoch)
         return results + ([] if trial.spread is None else [(names.scored("spread"), trial.spread)])
 
-    def _new_metrics(self, trial: TrialState, training: Training) -> list[Metric]:
-        names, key = self._runs.metric_names, (trial.number, training.repeat)
-        epochs = training.epochs[self._epochs_sent.get(key, 0) :]
-        self._epochs_sent[key] = len(training.epochs)
-        prefix = f"repeat_{training.repeat}/" if training.repeat else ""
-        names.reserve(
-            [self._record.config.metric, *(prefix + name for done in epochs for name in done.values)]
-        )
-        metrics = [
-            _metric(names.of("epoch", prefix + name), value, done.time, done.epoch)
-            for done in epochs
-            for name, value in done.values.items()
-        ]
-        # Step metrics wait for the sweep's first epoch, whose names come first.
-        if trial.status != "running" or any(other.epochs for other in self._record.state.trials):
-            path = self._record.folder_of(trial, training).steps
-            steps, self._steps_sent[key] = read_steps(path, self._steps_sent.get(key, 0))
-            metrics += [
-                _metric(names.of("step", prefix + step.name), step.value, step.time, step.step)
-                for step in steps
-            ]
-        return metrics
-
     def _sync_parent(self, run: Run, front: list[int]) -> None:
         record, state, config = self._record, self._record.state, self._record.config
         stage = f"{state.status}/{len(record.header.launches)}"
         mark = f"{stage}/{len(state.leads)}"
-        if run.tags.get(_SYNCED) == mark:
+        if run.tags.get(SYNCED) == mark:
             return
         metrics = [
-            _metric(*pair, lead.time, step)
+            metric(*pair, lead.time, step)
             for step, lead in enumerate(state.leads[self._leads_sent :], self._leads_sent + 1)
             if lead is not None
             for pair in _scores(lead.score, lead.best_epoch)
         ]
-        self._leads_sent = len(state.leads)
         best, launch = state.best, record.header.launches[-1]
         # Tags, because an extended sweep can have a new winner, and MLflow's parameters cannot change.
         tags: dict[str, Any] = dict.fromkeys(key for key in run.tags if key.startswith("best."))
@@ -177,9 +252,10 @@ class Mirror:
             {"metric": config.metric, "mode": config.mode, "epochs": config.written_epochs},
             tags,
         )
-        if not run.tags.get(_SYNCED, "").startswith(stage):
+        self._leads_sent = len(state.leads)
+        if not run.tags.get(SYNCED, "").startswith(stage):
             self._runs.set_status(run, _STATUS[state.status], state.latest)
-        self._runs.log(run, [], {}, {_SYNCED: mark})
+        self._runs.log(run, [], {}, {SYNCED: mark})
 
 
 def _run_name(trial: TrialState) -> str:
@@ -188,9 +264,3 @@ def _run_name(trial: TrialState) -> str:
 
 def _scores(score: float, best_epoch: int) -> list[tuple[str, float]]:
     return [("score", score), ("best_epoch", best_epoch)]
-
-
-def _metric(name: str, value: float, time: float, step: int) -> Metric:
-    """A metric point with the record's own time, by which MLflow recognises a point that it already has."""
-    # Infinity would be stored as 1.8e308, and flatten the chart.
-    return Metric(name, value if math.isfinite(value) else math.nan, milliseconds(time), step)

@@ -55,6 +55,10 @@ class MetricNames:
             )
         return self.given[entry]
 
+    def known(self, kind: str, name: str) -> str | None:
+        """Its name in MLflow, if it has been given one."""
+        return self.given.get(f"{kind} {name}")
+
     def scored(self, name: str) -> str:
         """For a trial's value of something at its scored epoch."""
         return self.of("epoch", f"score_{name}")

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import mlflow
+from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_TIMEOUT
 from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
@@ -23,7 +24,9 @@ from tune.protocol import Job
 from tune.scoring import RunningScore
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
-from tune.system.redaction import redact
+from tune.tracking.failures import explain
+from tune.tracking.registry_check import ensure_model
+from tune.tracking.uploads import seconds_to_store
 from tune.trial.capturing import Call
 from tune.trial.exporting import export
 
@@ -38,21 +41,28 @@ def register(record: Record, uri: str, name: str) -> str:
     if "run_id" not in record.mlflow_runs():
         raise ValueError("the sweep is not in MLflow yet")
     mlflow.set_tracking_uri(uri)
-    source = f"{record.header.id}/{kept.trial.number}/{kept.seed}/{kept.trial.best_epoch}"
-    # The name is safe in a query, since a space allows only letters, digits and _.- in it.
-    for registered in mlflow.search_model_versions(filter_string=f"name = '{name}'"):
-        if registered.tags.get(_SOURCE) == source:
-            return f"models:/{name}/{registered.version}"
     runs, client = record.mlflow_runs(), mlflow.MlflowClient()
+    run = client.get_run(runs["run_id"]).info
+    checkpoint = f"{record.header.id}/{kept.trial.number}/{kept.seed}/{kept.trial.best_epoch}"
+    # A run's artifacts, and not MLflow 3's logged models, which a 2.x server does not have.
+    path = f"models/{name}/trial-{kept.trial.number}-seed-{kept.seed}-epoch-{kept.trial.best_epoch}"
+    # The name is safe in a query, since a space allows only letters, digits and _.- in it.
+    for found in mlflow.search_model_versions(filter_string=f"name = '{name}'"):
+        # Unity Catalog's search gives no tags, and its open-source server keeps none.
+        if (found.run_id, found.status) == (run.run_id, "READY") and (
+            str(found.source).endswith(path)
+            or client.get_model_version(name, found.version).tags.get(_SOURCE) == checkpoint
+        ):
+            return f"models:/{name}/{found.version}"
     with TemporaryDirectory() as scratch:
         _save(record, kept, folder := Path(scratch, "model"))
-        # Not by `log_model`, which would start the run again, and change its end time and status.
-        logged = client.create_logged_model(runs["experiment_id"], "model", source_run_id=runs["run_id"])
-        client.log_model_artifacts(logged.model_id, str(folder))
-    client.finalize_logged_model(logged.model_id, "READY")
-    client.log_outputs(runs["run_id"], [mlflow.entities.LoggedModelOutput(logged.model_id, step=0)])
-    tags = {_SOURCE: source, "trial": str(kept.trial.number)}
-    return f"models:/{name}/{mlflow.register_model(logged.model_uri, name, tags=tags).version}"
+        size = sum(file.stat().st_size for file in folder.rglob("*"))
+        MLFLOW_HTTP_REQUEST_TIMEOUT.set(MLFLOW_HTTP_REQUEST_TIMEOUT.get() + seconds_to_store(size))
+        client.log_artifacts(run.run_id, str(folder), path)
+    ensure_model(client, name)
+    tags = {_SOURCE: checkpoint, "trial": str(kept.trial.number)}
+    made = client.create_model_version(name, f"{run.artifact_uri.rstrip('/')}/{path}", run.run_id, tags)
+    return f"models:/{name}/{made.version}"
 
 
 def _save(record: Record, kept: Checkpoint, folder: Path) -> None:
@@ -86,7 +96,7 @@ def main() -> None:
         result = {"model": register(Record.as_it_stands(request["folder"]), request["uri"], request["name"])}
     except (Exception, SystemExit) as error:
         print(traceback.format_exc(), file=sys.stderr, flush=True)
-        result = {"error": redact(str(error).strip() or type(error).__name__).splitlines()[0][:300]}
+        result = {"error": explain(error)}
     print(json.dumps(result), file=reply, flush=True)
     os._exit(0)
 

@@ -1,11 +1,13 @@
 """Finds a sweep's runs in MLflow, and creates those that are missing. A trial never gets two."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from tune.storage.record import Record
 from tune.system.files import replace_text
@@ -13,6 +15,8 @@ from tune.tracking import names
 from tune.tracking.store import Store
 
 PARENT = "sweep"
+# By a metric's name, the step and the timestamp of its last point.
+Newest = dict[str, tuple[int, int]]
 
 
 @dataclass
@@ -24,6 +28,12 @@ class Run:
     tags: dict[str, str]
     status: str = "RUNNING"
     deleted: bool = False
+    # As of when the run was found.
+    newest: Newest = field(default_factory=dict)
+
+    @property
+    def role(self) -> str:
+        return self.tags["tune.run"]
 
 
 class Runs:
@@ -35,7 +45,7 @@ class Runs:
         self._noted = record.mlflow_runs()
         self.metric_names = names.MetricNames(dict(self._noted.get("metric_names", {})))
         # Ask MLflow, not `mlflow.json`: a crash may have come between creating a run and saving its id.
-        self._runs = {run.tags["tune.run"]: run for run in self._search()}
+        self._runs = {run.role: run for run in self._search()}
 
     def get(self, role: str, name: str, began: float) -> Run:
         """`role` is a trial's number, or PARENT."""
@@ -46,6 +56,9 @@ class Runs:
             made = self.client.create_run(self._experiment, milliseconds(began), tags, run_name=name)
             self._runs[role] = Run(made.info.run_id, made.info.artifact_uri, tags)
         return self._runs[role]
+
+    def find(self, role: str) -> Run | None:
+        return self._runs.get(role)
 
     def log(self, run: Run, metrics: list[Metric], params: dict[str, Any], tags: dict[str, Any]) -> None:
         self.note()  # first, so that a metric keeps its name after a crash
@@ -70,6 +83,16 @@ class Runs:
         else:
             self.client.set_terminated(run.id, status, milliseconds(ended))
 
+    def artifacts(self, run: Run) -> ArtifactRepository:
+        """Not the client, which would first fetch the whole run."""
+        return get_artifact_repository(run.artifact_uri, self.client.tracking_uri)
+
+    def check_deleted(self, role: str) -> bool:
+        """Ask whether somebody has deleted a run, which then refuses every write."""
+        if (run := self._runs.get(role)) is not None:
+            run.deleted = self.client.get_run(run.id).info.lifecycle_stage != "active"
+        return run is not None and run.deleted
+
     def note(self, with_ids: bool = False) -> None:
         """Keeps `mlflow.json` current, for the summary and for the next writer."""
         notes = self._noted | {"metric_names": dict(self.metric_names.given)}
@@ -89,9 +112,21 @@ class Runs:
             page = search(page_token=page.token)
             found += page
         return [
-            Run(info.run_id, info.artifact_uri, tags, info.status, deleted=info.lifecycle_stage != "active")
-            for info, tags in ((run.info, run.data.tags) for run in found)
+            Run(
+                run.info.run_id,
+                run.info.artifact_uri,
+                run.data.tags,
+                run.info.status,
+                deleted=run.info.lifecycle_stage != "active",
+                newest={point.key: (point.step, point.timestamp) for point in run.data.to_proto().metrics},
+            )
+            for run in found
         ]
+
+
+def name_of(role: str) -> str:
+    """What a message calls a run."""
+    return "the sweep's run" if role == PARENT else f"trial {role}"
 
 
 def milliseconds(time: float) -> int:

@@ -9,14 +9,15 @@ from mlflow.exceptions import MlflowException
 
 from tune.errors import InputError
 from tune.storage.locks import holding
-from tune.system.mlflow_settings import sqlite_file
+from tune.system.mlflow_settings import first_contact, sqlite_file
 from tune.tracking.address import is_server
+from tune.tracking.failures import explain, is_slow
 
-_FIX = "\n  Correct mlflow.uri or MLFLOW_TRACKING_URI, or write mlflow=false to run without it."
+_FIX = ".\n  Correct mlflow.uri or MLFLOW_TRACKING_URI, or write mlflow=false to run without it."
 
 
 class Unreachable(Exception):
-    """The store could not be opened. `slow` is true if it only timed out."""
+    """The store could not be opened. `slow` is true if it only timed out or limits the rate."""
 
     def __init__(self, message: str, slow: bool) -> None:
         super().__init__(message)
@@ -33,15 +34,21 @@ class Store:
         self._file = sqlite_file(uri)
         self.experiment_id: str | None = None
 
+    def check(self) -> None:
+        """Open the store before training, with no long wait for one that is not there."""
+        try:
+            first_contact(self.open)
+        except InputError:
+            raise
+        except Exception as error:
+            raise Unreachable(explain(error) + _FIX, slow=is_slow(error)) from None
+
     def open(self) -> str:
         """Returns the experiment's id."""
         if self.experiment_id is None:
-            try:
-                with self._setup_lock():
-                    self.client = MlflowClient(self.uri)
-                    experiment = self._experiment()
-            except Exception as error:
-                raise Unreachable(explain(error) + _FIX, slow="Read timed out" in str(error)) from None
+            with self._setup_lock():
+                self.client = MlflowClient(self.uri)
+                experiment = self._experiment()
             self._check(experiment)
             self.experiment_id = experiment.experiment_id
         return str(self.experiment_id)
@@ -77,15 +84,3 @@ class Store:
                 f"the experiment {self._name} was made through a server, and takes files only from it.\n"
                 f"  Write that server's address as mlflow.uri, or {other_name}"
             )
-
-
-def explain(error: Exception) -> str:
-    text = str(error)
-    if "Read timed out" in text:
-        return "it is slow to answer."
-    if any(
-        sign in text
-        for sign in ("Connection refused", "NameResolutionError", "ConnectTimeout", "Connection aborted")
-    ):
-        return "nothing answers there."
-    return (text.strip() or type(error).__name__).splitlines()[0][:300]

@@ -1,4 +1,4 @@
-"""Sets up a sweep's pages in MLflow's UI: the saved view, the description and the report's files."""
+"""Sets up a sweep's pages in MLflow's UI: the saved view and the description."""
 
 import zlib
 
@@ -6,13 +6,12 @@ from tune.storage.record import Record
 from tune.tracking import leaderboard, names
 from tune.tracking.runs import Run, Runs
 
-_PRESENTED = "tune.presented"
 _DESCRIPTION = "mlflow.note.content"
 _DESCRIBED = "tune.described"
 
 
 class UiViews:
-    """Keeps the saved view, the parent run's description and the report's artifacts up to date."""
+    """Keeps the saved view and the parent run's description up to date."""
 
     def __init__(self, runs: Runs, record: Record, experiment_id: str) -> None:
         self._runs, self._record, self._experiment = runs, record, experiment_id
@@ -32,7 +31,7 @@ class UiViews:
             client.set_experiment_tag(self._experiment, key, view)
         self._view, self._seen = view, seen
 
-    def sync_report(self, parent: Run) -> None:
+    def sync_description(self, parent: Run) -> None:
         folder = self._record.folder
         if self._record.state.status == "running" or not folder.description.exists():
             return
@@ -40,12 +39,6 @@ class UiViews:
         if parent.tags.get(_DESCRIBED) in (None, _mark(parent.tags.get(_DESCRIPTION, ""))):
             text = names.text(folder.description.read_text(encoding="utf-8"))
             self._runs.log(parent, [], {}, {_DESCRIPTION: text, _DESCRIBED: _mark(text)})
-        files = [folder.report, folder.table, folder.best_space, folder.next_space]
-        written = {path: path.stat().st_mtime_ns for path in files if path.exists()}
-        if parent.tags.get(_PRESENTED) != (mark := _mark(str([*written.values()]))):
-            for path in written:
-                self._runs.client.log_artifact(parent.id, str(path))
-            self._runs.log(parent, [], {}, {_PRESENTED: mark})
 
 
 def _mark(text: str) -> str:

@@ -19,11 +19,11 @@ from typing import Any
 
 from tune.protocol import RunAddress
 from tune.system.environment import environment
-from tune.system.mlflow_settings import client_environment, sqlite_file
+from tune.system.mlflow_settings import NO_TELEMETRY, first_contact, one_try, sqlite_file
 from tune.system.redaction import redact_uri
 
 _WRITING = ("log_", "set_tag", "delete_tag")
-_STORE_ERRORS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE")
+_STORE_ERRORS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED", "RESOURCE_EXHAUSTED")
 _Waiting = Callable[[], contextlib.AbstractContextManager[None]]
 
 
@@ -70,9 +70,12 @@ class _Redirect:
 
     def leave(self) -> None:
         if self.run is not None:
-            for status in ["FINISHED"] * self.nested + ["RUNNING"]:  # the sweep says how its trial ended
-                with contextlib.suppress(Exception):
-                    _plain["end_run"](status)
+            for _ in range(self.nested):
+                with contextlib.suppress(Exception), environment(one_try() if self.dropping else {}):
+                    _plain["end_run"]()
+            # The sweep says how its trial ended, so this only has to make the run inactive here.
+            with contextlib.suppress(Exception), environment(one_try()):
+                _plain["end_run"]("RUNNING")
 
 
 _current: _Redirect | None = None
@@ -96,7 +99,7 @@ def redirecting(
     if "mlflow" in sys.modules:
         _redirect(sys.modules["mlflow"])
     sys.meta_path.insert(0, watcher)
-    with environment({name: value for name, value in client_environment().items() if name not in os.environ}):
+    with environment({name: value for name, value in NO_TELEMETRY.items() if name not in os.environ}):
         try:
             yield
         finally:
@@ -231,7 +234,7 @@ def _find_run(mlflow: Any, address: RunAddress) -> str:
         raise FileNotFoundError(file)
     mlflow.set_tracking_uri(address.uri)
     client, deadline = mlflow.MlflowClient(), time.monotonic() + address.patience
-    experiment = client.get_experiment_by_name(address.experiment).experiment_id
+    experiment = first_contact(lambda: client.get_experiment_by_name(address.experiment)).experiment_id
     _plain["set_experiment"](experiment_id=experiment)
     ours = f"tags.`tune.sweep` = '{address.sweep}' and tags.`tune.run` = '{address.trial}'"
     # Once it has a status, it has its parameters.

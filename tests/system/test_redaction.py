@@ -14,6 +14,9 @@ from tune.config import load_space
 from tune.driver.setup import Request, open_sweep
 from tune.errors import InputError
 from tune.system.redaction import hide_passwords, names_a_secret, redact, redact_log, redact_uri
+from tune.tracking import names
+from tune.tracking.mirror import Mirror
+from tune.tracking.store import Store
 
 
 @pytest.mark.parametrize(
@@ -142,12 +145,22 @@ def test_results_and_the_printed_commands_are_the_same_with_any_password(here, m
     assert [name for name, text in texts_in(record.folder.path).items() if b"***" in text] == []
 
 
-def test_a_credential_among_the_parameters_is_warned_of_and_not_shown(here, monkeypatch, capsys):
+def test_a_tag_that_is_read_back_stays_as_it_is(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "completed")
+    assert [names.text("completed", tag) for tag in ("tune.synced", "note")] == ["completed", "***"]
+
+
+def test_a_credential_among_the_parameters_is_warned_of_and_not_shown(here, monkeypatch, capsys, store):
     monkeypatch.setenv("OPENAI_KEY", "made-up-1")
     params = {"x": {"uniform": [0, 1]}, "data": {"choice": ["mysql://a:made/up@db", "made-up-1"]}}
     (warning,) = [text for text in load_space(space_in(here, params=params)).warnings if "credential" in text]
     assert "params.data" in warning
     record, _ = launch(here, lambda params, epoch, seed: params["x"], params=params)
+    Mirror(Store(store, "test"), record).sync()
+    assert {"space.yaml", "best.yaml", "best_params.json"} < texts_in(here / "mlruns").keys()
     assert "made" not in "".join(capsys.readouterr())
     needed = {"space.yaml", "best.yaml", "next.yaml", "journal.jsonl", "summary.json"}
     assert {name for name, text in texts_in(record.folder.path).items() if b"made" in text} == needed
+    assert not any(
+        b"made" in text for text in [*texts_in(here / "mlruns").values(), (here / "mlflow.db").read_bytes()]
+    )

@@ -14,7 +14,7 @@ from tune.space.scales import Steps
 from tune.space.tree import Choice, Distribution, Range
 from tune.space.values import MISSING, is_number
 from tune.space.writing import brief
-from tune.system.redaction import redact
+from tune.system.redaction import redact_data
 
 _LOWER_IS_BETTER = {
     "loss",
@@ -52,17 +52,16 @@ def lint(config: SweepConfig, diagnostics: Diagnostics) -> None:
     _stopping(config, diagnostics)
     _first_trials(config, diagnostics)
     _command(config, diagnostics)
-    _credentials(config, diagnostics)
+    for keys in credentials_in(config):
+        what = "this holds a credential, and the sweep's folder records it as it is"
+        diagnostics.warn(keys, what, "Have your code read it from the environment.")
 
 
-def _credentials(config: SweepConfig, diagnostics: Diagnostics) -> None:
-    """A resume needs these values as they are, so they cannot be hidden."""
+def credentials_in(config: SweepConfig) -> list[Keys]:
+    """Where the space has a credential that a resume needs, so that its folder cannot hide it."""
     given: dict[Keys, object] = {("command",): config.command}
     given |= {("params", name): value for name, value in config.params.to_data().items()}
-    for keys, value in given.items():
-        if redact(text := json.dumps(value, default=str)) != text:
-            what = "this holds a credential, and the sweep's folder records it as it is"
-            diagnostics.warn(keys, what, "Have your code read it from the environment.")
+    return [keys for keys, value in given.items() if redact_data(value) != value]
 
 
 def _command(config: SweepConfig, diagnostics: Diagnostics) -> None:

@@ -12,7 +12,7 @@ from tune.storage.explanations import why_infeasible, why_stopped
 from tune.storage.record import Record
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
-from tune.system.redaction import redact
+from tune.system.redaction import redact_data
 
 
 def leaders(state: SweepState, count: int) -> dict[str, list[TrialState]]:
@@ -82,9 +82,8 @@ def as_csv(record: Record) -> str:
 
 
 def _cell(value: Any) -> str:
+    value = redact_data(value)
     if not isinstance(value, str):
-        text = json.dumps(value, ensure_ascii=False)
-        return redact(text) if isinstance(value, list | dict) else text
-    value = redact(value)
+        return json.dumps(value, ensure_ascii=False)
     # A spreadsheet would run text that starts like a formula. The apostrophe makes it show it instead.
     return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value

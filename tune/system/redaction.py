@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 HIDDEN = "***"
@@ -63,6 +64,15 @@ def redact(text: str, uri: str | None = None) -> str:
         uri: One that the text is about. A library that misreads its password may quote a part of it.
     """
     return _hidden(text, _credentials_in(text, _secrets(uri)))
+
+
+def redact_data(value: Any) -> Any:
+    """`redact` for each text in nested lists and dicts. Keys and numbers stay."""
+    if isinstance(value, dict):
+        return {key: redact_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(redact_data, value))
+    return redact(value) if isinstance(value, str) else value
 
 
 def hide_passwords(text: str) -> str:

@@ -6,12 +6,14 @@ Checkpoints go only at its end, since until then better trials may replace them.
 import json
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+from tune.config.lint import credentials_in
 from tune.storage.frozen import needed_by
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
-from tune.system.redaction import redact
+from tune.system.redaction import redact, redact_data
 from tune.tracking.runs import Run, Runs
 from tune.tracking.uploads import FileSet, Source
 
@@ -23,7 +25,9 @@ _LONGEST_LOG = 2**21
 
 def of_sweep(record: Record) -> Iterator[FileSet]:
     folder, launches = record.folder, len(record.header.launches)
-    yield FileSet("space", "tune.uploaded", str(launches), lambda: _by_name([folder.space, folder.header]))
+    yield FileSet(
+        "space", "tune.uploaded", str(launches), lambda: _shown(record, [folder.space, folder.header])
+    )
     if record.state.status == "running":
         return
     if folder.description.exists():
@@ -31,11 +35,11 @@ def of_sweep(record: Record) -> Iterator[FileSet]:
         written = [path for path in files if path.exists()]
         times = str([path.stat().st_mtime_ns for path in written])
         yield FileSet(
-            "report", "tune.presented", f"{zlib.crc32(times.encode()):08x}", lambda: _by_name(written)
+            "report", "tune.presented", f"{zlib.crc32(times.encode()):08x}", lambda: _shown(record, written)
         )
     best, mark, found = _winner(record), None, {}
     if best is not None:
-        text = json.dumps(best.params, indent=2)
+        text = json.dumps(redact_data(best.params), indent=2)
         yield FileSet("params", "tune.params", str(best.number), lambda: {"best_params.json": lambda: text})
         if checkpoint := record.checkpoints(best).get("best"):
             mark, found = f"{best.number}/{len(best.epochs)}", {"best.pt": checkpoint}
@@ -93,6 +97,13 @@ def _checkpoints(record: Record, trial: TrialState) -> FileSet:
     return FileSet(
         "checkpoints", _CHECKPOINTS, str(len(trial.epochs)) if found else None, lambda: found, replaces=ours
     )
+
+
+def _shown(record: Record, paths: list[Path]) -> dict[str, Source]:
+    """Of a space that holds a credential, MLflow gets a copy without it."""
+    spaces = [path for path in paths if path.suffix == ".yaml"] if credentials_in(record.config) else []
+    copies = {path.name: partial(redact, path.read_text(encoding="utf-8")) for path in spaces}
+    return {**_by_name(paths), **copies}
 
 
 def _winner(record: Record) -> TrialState | None:

@@ -5,10 +5,11 @@ import json
 import re
 from typing import Any
 
-from tune.system.redaction import redact
+from tune.system.redaction import redact_data
 
 _LONGEST_NAME = 230
 _LONGEST_VALUE = 5900
+_READ_BACK = ("tune.", "not_uploaded.", "not_deleted.")
 
 
 def _cleaned(name: str) -> str:
@@ -27,8 +28,10 @@ def key(name: str) -> str:
     return name if _cleaned(name) == name else _fingerprinted(name)
 
 
-def text(value: Any) -> str:
-    whole = redact(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+def text(value: Any, name: str = "") -> str:
+    """A value that MLflow accepts, with credentials hidden unless it is of a tag that we read back."""
+    value = value if name.startswith(_READ_BACK) else redact_data(value)
+    whole = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     whole = whole.encode(errors="backslashreplace").decode().replace("\0", "\\0")
     return (
         whole if len(whole) <= _LONGEST_VALUE else f"{whole[:_LONGEST_VALUE]}... (whole in the sweep folder)"

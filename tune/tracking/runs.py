@@ -62,7 +62,7 @@ class Runs:
 
     def log(self, run: Run, metrics: list[Metric], params: dict[str, Any], tags: dict[str, Any]) -> None:
         self.note()  # first, so that a metric keeps its name after a crash
-        texts = {names.key(key): names.text(value) for key, value in tags.items() if value is not None}
+        texts = {names.key(key): names.text(value, key) for key, value in tags.items() if value is not None}
         changed = {key: value for key, value in texts.items() if run.tags.get(key) != value}
         if metrics or params or changed:
             self.client.log_batch(

@@ -8,6 +8,7 @@ from mlflow import MlflowClient
 
 from tests.browsing import Tab
 from tests.launches import launch
+from tests.reporting.test_html import HARD_TO_READ
 from tests.servers import MlflowServer
 from tune.cli.arguments import Args
 from tune.report import report
@@ -18,17 +19,26 @@ SWEEP = {"params": PARAMS, "metric": "acc", "sampler": "grid", "name": "demo"}
 
 
 def run_names(page, count):
-    page.wait_for_selector(f".ag-row[row-index='{count - 1}'] a")
-    rows = [page.locator(f".ag-row[row-index='{index}'] a").first for index in range(count)]
-    return [row.inner_text() for row in rows]
+    """Those of the trials, which follow the sweep's own run."""
+    page.wait_for_selector(f".ag-row[row-index='{count}'] a")
+    rows = [page.locator(f".ag-row[row-index='{index}'] a").first for index in range(count + 1)]
+    assert rows[0].inner_text().startswith("demo 2")
+    return [row.inner_text() for row in rows[1:]]
+
+
+def headings(page):
+    page.wait_for_selector(".ag-row[row-index='1'] a")
+    return {text.strip() for text in page.locator(".ag-header-cell").all_inner_texts()}
 
 
 def printed(capsys):
-    return re.search(r"Browse +(.*)\nthen open +(\S+)", capsys.readouterr().out).groups()
+    return re.search(
+        r"Browse +(.*)\nthen open +(\S+)\n.*Override saved view", capsys.readouterr().out
+    ).groups()
 
 
 def test_the_printed_command_and_link_open_the_leaderboard_and_the_report(here, store, capsys, browser):
-    record, _ = launch(here, lambda p, epoch, seed: p["x"], mlflow={"uri": store}, **SWEEP)
+    launch(here, lambda p, epoch, seed: p["x"], mlflow={"uri": store}, **SWEEP)
     command, link = printed(capsys)
     # Here all tie, which MLflow's own order would give to the newest.
     launch(here, lambda p, epoch, seed: 1, mlflow={"uri": store}, mode="min", **SWEEP)
@@ -42,22 +52,25 @@ def test_the_printed_command_and_link_open_the_leaderboard_and_the_report(here, 
         page = tab.page
         page.goto(link.replace(LOCAL_UI, server.uri))
         assert run_names(page, 4) == ["trial 2", "trial 0 (defaults)", "trial 3", "trial 1"]
-        assert {"score", "x", "note"} <= {
-            text.strip() for text in page.locator(".ag-header-cell").all_inner_texts()
-        }
+        assert {"score", "x", "note"} <= headings(page)
+        page.click("text=Override saved view")
+        page.reload()
+        assert {"score", "x", "note"} <= headings(page)
         assert "<script>alert(1)</script>" in page.inner_text(".ag-center-cols-container")
         page.goto(f"{page.url}&compareRunsMode=CHART")
         page.wait_for_selector("text=Parallel Coordinates")
         page.wait_for_selector(".js-plotly-plot .scatterlayer .trace")
 
-        parent = f"{server.uri}/#/experiments/1/runs/{record.mlflow_runs()['run_id']}"
-        page.goto(parent)
+        page.click(".ag-row[row-index='0'] a")
         page.wait_for_selector("strong:has-text('Best of 4: trial 2, acc 4.0000')")
-        page.goto(f"{parent}/artifacts/report.html")
+        assert link.endswith(page.get_attribute("a:text('Open the leaderboard')", "href"))
+        # A click would open a second tab, which loads all of MLflow again.
+        page.goto(f"{server.uri}/" + page.get_attribute("a:text('Open the report')", "href"))
         inside = page.frame_locator("iframe")
         inside.locator("th:nth-child(2) button").click()
         assert inside.locator("h1").inner_text().startswith("Trial 2 wins")
         assert inside.locator("#leaderboard td:nth-child(2)").all_text_contents() == ["0", "1", "2", "3"]
+        assert inside.locator("html").evaluate(HARD_TO_READ) == []
         assert all(r.url.startswith("blob:") for r in tab.requests if r.frame is not page.main_frame)
         # MLflow's own page has errors: it asks its server for things that only a hosted one has.
         assert not [error for error in tab.errors if not error.startswith(server.uri)]

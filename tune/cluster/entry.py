@@ -27,7 +27,7 @@ from tune.storage.record import Record
 from tune.system.files import replace_text, replacing
 from tune.system.import_path import make_importable
 
-_LOCATION_LINE = re.compile(r"(Checkpoint|Report|Browse|then open|Resume)  ")
+_LOCATION_LINE = re.compile(r"(Checkpoint|Report|Browse|then open|In MLflow|Resume)  ")
 
 
 class _JobView(View):

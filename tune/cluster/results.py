@@ -64,7 +64,7 @@ def browse(head: Head, job: str, view: View) -> None:
     with head.tunnel(server.port or 80) as (url, tunnel), contextlib.suppress(KeyboardInterrupt):
         if not _is_healthy(url):
             raise SweepError(f"MLflow does not answer on {head.login}. Start it with: ray up {head.cluster}")
-        view.say([f"MLflow is at {url}{page} until you press Ctrl-C."])
+        view.say([f"MLflow is at {url}{page} until you press Ctrl-C.", *[leaderboard.ADVICE] * bool(page)])
         if view.is_terminal:
             webbrowser.open(url + page)
         tunnel.read()

@@ -171,6 +171,8 @@ def ending(
         places["Browse"] = server if is_server(mlflow_uri) else browse_command(mlflow_uri)
         if not is_server(mlflow_uri):
             places["then open"] = f"{LOCAL_UI}/{page}"
+        if not single:
+            places["In MLflow"] = leaderboard.ADVICE
     if (((findings and findings.owed) or is_lost) and state.status != "running") or _is_cut_short(record):
         places["Resume"] = resume_command(record)
     return lines + [f"{label:<11} {place}" for label, place in places.items()]

@@ -14,6 +14,13 @@ from tune.storage.trials import TrialState
 from tune.tracking import names
 
 ORDER = "tune.score_order"
+# The sweep's own run has this order, which sorts before every trial's.
+FIRST = "0"
+ADVICE = (
+    "The first row is the sweep's own run, which links to the report. "
+    'Click "Override saved view", or a reload drops the columns.'
+)
+_CLASSIC_PAGES = "workflowType=machine_learning"
 # An experiment's tag may be as short as 5,000 characters.
 _LONGEST_VIEW = 5000
 _MOST_COLUMNS, _MOST_SCATTERS = 12, 4
@@ -24,8 +31,13 @@ def view_key(sweep_id: str) -> str:
 
 
 def page(sweep_id: str, experiment_id: str) -> str:
-    query = f"workflowType=machine_learning&viewStateShareKey={view_key(sweep_id)}"
-    return f"#/experiments/{experiment_id}/runs?{query}"
+    return f"#/experiments/{experiment_id}/runs?{_CLASSIC_PAGES}&viewStateShareKey={view_key(sweep_id)}"
+
+
+def links(sweep_id: str, experiment_id: str, run_id: str) -> str:
+    """Markdown that leads from the sweep's own run to its report and to its leaderboard."""
+    report = f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/report.html?{_CLASSIC_PAGES}"
+    return f"[Open the report]({report}) · [Open the leaderboard]({page(sweep_id, experiment_id)})"
 
 
 def order_of(trial: TrialState, on_front: bool) -> str:
@@ -42,7 +54,7 @@ def _sortable(cost: float) -> str:
     return f"{bits ^ (2**64 - 1 if cost < 0 else 2**63):016x}"
 
 
-def saved_view(record: Record, parent_id: str, metric: str, further: Sequence[str] = ()) -> str:
+def saved_view(record: Record, metric: str, further: Sequence[str] = ()) -> str:
     """`metric` is the sweep's, and `further` the results to show beside the score, as MLflow names them."""
     name = f"{record.config.name} {record.folder.path.name}"
     paths = dict.fromkeys(path for trial in record.state.trials[:100] for path in _columns(record, trial))
@@ -52,7 +64,7 @@ def saved_view(record: Record, parent_id: str, metric: str, further: Sequence[st
         if axis.key == axis.path and axis.low < axis.high and names.key(axis.path) in paths
     ]
     for most in range(_MOST_COLUMNS, -1, -1):
-        view = _view(record, parent_id, metric, further[:most], [*paths][:most], everywhere[:most])
+        view = _view(record, metric, further[:most], [*paths][:most], everywhere[:most])
         # With a name, it is also listed in the UI's menu of views.
         named = {"name": name, "createdAt": round(1000 * record.header.launches[0].time)}
         if len(text := json.dumps(named | {"state": json.dumps(view)})) <= _LONGEST_VIEW:
@@ -71,7 +83,7 @@ def _columns(record: Record, trial: TrialState) -> Iterator[str]:
 
 
 def _view(
-    record: Record, parent: str, metric: str, further: Sequence[str], paths: list[str], everywhere: list[str]
+    record: Record, metric: str, further: Sequence[str], paths: list[str], everywhere: list[str]
 ) -> dict[str, Any]:
     score = {"type": "METRIC", "key": "score"}
     against = further[record.state.objective.repeats > 1 :]  # all but the spread
@@ -89,10 +101,11 @@ def _view(
     columns = [*(f"metrics.`{key}`" for key in ("score", *further)), *(f"params.`{path}`" for path in paths)]
     columns += ["tags.`front`"] * bool(record.config.other_objectives)
     return {
-        "searchFilter": f"tags.mlflow.parentRunId = '{parent}'",
+        "searchFilter": f"tags.`tune.sweep` = '{record.header.id}'",
         "orderByKey": f"tags.`{ORDER}`",
         "orderByAsc": True,
         "selectedColumns": [*columns, "tags.`status`", "tags.`stopped`"],
+        "columnWidths": {"tags.`stopped`": 720},
         "runsHiddenMode": "SHOW_ALL",
         "compareRunSections": [
             {"uuid": "sweep", "name": "Sweep", "display": True, "isReordered": True, "columns": 2}

@@ -25,8 +25,9 @@ class UiViews:
             return
         metrics, objective = self._runs.metric_names, state.objective
         further = [*map(metrics.scored, ["spread"] * (objective.repeats > 1) + objective.names[1:])]
-        view = leaderboard.saved_view(record, parent.id, metrics.of("epoch", objective.metric), further)
+        view = leaderboard.saved_view(record, metrics.of("epoch", objective.metric), further)
         if view != self._view:
+            self._runs.log(parent, [], {}, {leaderboard.ORDER: leaderboard.FIRST})
             key = f"mlflow.sharedViewState.{leaderboard.view_key(record.header.id)}"
             client.set_experiment_tag(self._experiment, key, view)
         self._view, self._seen = view, seen
@@ -37,7 +38,8 @@ class UiViews:
             return
         # A description that the user has edited in the UI stays theirs.
         if parent.tags.get(_DESCRIBED) in (None, _mark(parent.tags.get(_DESCRIPTION, ""))):
-            text = names.text(folder.description.read_text(encoding="utf-8"))
+            links = leaderboard.links(self._record.header.id, self._experiment, parent.id)
+            text = names.text(f"{links}\n\n{folder.description.read_text(encoding='utf-8')}")
             self._runs.log(parent, [], {}, {_DESCRIPTION: text, _DESCRIBED: _mark(text)})
 
 

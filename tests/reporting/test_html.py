@@ -15,6 +15,7 @@ from tests.launches import launch
 from tests.sweeps import simulate
 from tune.cli.arguments import Args
 from tune.report import report
+from tune.storage.explanations import why_stopped
 from tune.storage.locks import holding
 from tune.storage.record import Record
 
@@ -24,6 +25,27 @@ PARAMS = {
     "lr": {"loguniform": [1e-4, 1], "default": 1e-4},
     "optimizer": {"choice": [{"type": "SGD", "momentum": {"uniform": [0, 1]}}, {"type": "Adam"}]},
 }
+NOT_DIMMED = """marks => marks.filter((mark) => {
+  const style = getComputedStyle(mark);
+  return style.opacity * style.strokeOpacity > 0.7;
+}).map((mark) => Number(mark.dataset.trial))"""
+HARD_TO_READ = """page => {
+  const faults = page.scrollWidth > page.clientWidth ? ["the page is too wide"] : [];
+  for (const plot of page.querySelectorAll(".plot")) {
+    const left = plot.getBoundingClientRect().left - plot.scrollLeft, seen = [];
+    for (const label of plot.querySelectorAll("text:not(:empty)")) {
+      const box = label.getBoundingClientRect(), text = label.textContent;
+      if (box.height < 12) faults.push(`${text} is too small`);
+      if (box.left < left - 1 || box.right > left + plot.scrollWidth + 1) faults.push(`${text} is cut off`);
+      for (const other of seen)
+        if (box.left < other.right && other.left < box.right && Math.abs(box.top - other.top) < 10)
+          faults.push(`${text} overlaps another label`);
+      seen.push(box);
+    }
+    if (!plot.querySelector(".columns") && plot.scrollWidth > plot.clientWidth) faults.push("it scrolls");
+  }
+  return faults;
+}"""
 
 
 def curve(params, epoch, seed=0):
@@ -92,7 +114,7 @@ def test_the_answer_comes_first_and_every_chart_has_its_trials(record, opened):
         t.number for t in state.trials if t.params["optimizer"]["type"] == "SGD"
     }
     decades = [
-        chart(page, "lr").get_by_text(text, exact=True).get_attribute("x")
+        chart(page, "lr").get_by_text(text, exact=True).get_attribute("x").rstrip("%")
         for text in ("0.001", "0.01", "0.1")
     ]
     assert float(decades[1]) == pytest.approx((float(decades[0]) + float(decades[2])) / 2, abs=0.2)
@@ -116,10 +138,98 @@ def test_the_leaderboard_sorts_by_value_and_filters(record, opened):
     for expected in by_lr, by_lr[::-1]:
         page.get_by_role("button", name=re.compile("^lr")).click()
         assert column(page, "trial") == expected
+    page.get_by_role("button", name=re.compile("^score")).click()
+    assert column(page, "trial")[0] == str(record.state.best.number)
     page.fill("#filter", "DIVERGED")
-    assert column(page, "status") == ["diverged"] * sum(trial.status == "diverged" for trial in trials)
-    chart(page, "lr").locator(".winner").dispatch_event("mouseover")
+    diverged = sum(trial.status == "diverged" for trial in trials)
+    assert column(page, "status") == ["diverged"] * diverged
+    for text, found, count in [
+        ("DIVERGED", None, f"{diverged} of 40 trials"),
+        ("trial 9", {"9"}, "1 of 40 trials"),
+        (" Trials 3, 12", {"3", "12"}, "2 of 40 trials"),
+        ("trial 40", set(), "0 of 40 trials"),
+        ("", {*by_lr}, "40 trials"),
+    ]:
+        page.fill("#filter", text)
+        assert found in (None, {*column(page, "trial")}) and page.inner_text("#count") == count
+    chart(page, "lr").locator(".winner").dispatch_event("pointerover")
     assert f"trial: {record.state.best.number}\n" in page.inner_text("#tip")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("mode", "sign"), [("min", 1), ("max", -1)])
+def test_a_score_off_the_scale_is_an_arrow_and_the_first_click_puts_the_best_on_top(here, opened, mode, sign):
+    costs, other = [3, 1, 2, 1, 4, 2.5, 900, 3.5], {"min": "max", "max": "min"}[mode]
+    settings = {"params": {"i": {"choice": [*range(8)]}}, "sampler": "grid", "trials": 8, "asha": False}
+    record, _ = launch(
+        here,
+        lambda p, epoch, seed: {"acc": sign * costs[p["i"]], "size": -sign * (p["i"] == 5)},
+        **settings | {"metric": "acc", "mode": mode, "objectives": {"acc": mode, "size": other}},
+    )
+    page = opened(record.folder.report)
+    for title in "Learning curves", "Best score against time", "i", "acc against size":
+        assert drawn(page, title, ".arrow") == {6}
+        assert drawn(page, title, ":not(.beyond)") == {*range(8)} - {6}
+        arrow, worst = (chart(page, title).locator(f"[data-trial='{n}']").last.bounding_box() for n in (6, 4))
+        assert sign * (worst["y"] + worst["height"] / 2 - arrow["y"] - arrow["height"] / 2) > 8
+    assert "hollow arrow" in page.inner_text("#course")
+    page.get_by_role("button", name=re.compile("^acc")).click()
+    assert column(page, "trial") == [*"13250746"]
+    page.get_by_role("button", name=re.compile("^size")).click()
+    assert column(page, "trial")[-1] == "5"
+
+
+@pytest.mark.slow
+def test_a_click_or_the_keyboard_pins_a_trial_and_dims_the_rest(record, opened):
+    page, order = opened(record.folder.report), [trial.number for trial in record.state.leaderboard]
+
+    def bright():
+        page.mouse.move(0, 0)
+        return {*page.locator("[data-trial]:not(.bar)").evaluate_all(NOT_DIMMED)}
+
+    chart(page, "Timeline of the slots").scroll_into_view_if_needed()
+    bar = chart(page, "Timeline of the slots").locator(".winner").last.bounding_box()
+    page.mouse.click(bar["x"] + bar["width"] / 2, bar["y"] + bar["height"] / 2)
+    assert bright() == {order[0]} and page.inner_text("#pin div").startswith(f"Trial {order[0]} is pinned")
+    page.get_by_role("button", name="Unpin").click()
+    assert bright() == {*order} and page.is_hidden("#pin")
+    page.locator("#leaderboard th button").last.focus()
+    for key in "Tab", "ArrowDown", "Enter":
+        page.keyboard.press(key)
+    assert bright() == {order[1]}
+    page.keyboard.press("ArrowDown")
+    assert bright() == {order[2]} and page.inner_text("[aria-pressed=true]") == str(order[2])
+    page.keyboard.press("Escape")
+    assert bright() == {*order}
+    stopped = next(trial for trial in record.state.trials if trial.was_stopped)
+    page.fill("#filter", f"trial {stopped.number}")
+    page.keyboard.press("Enter")
+    assert bright() == {stopped.number} and why_stopped(stopped) in page.inner_text("#pin")
+    page.click(f"tr[data-trial='{stopped.number}'] td:nth-child(3)")
+    assert bright() == {*order}
+
+
+@pytest.mark.slow
+def test_the_page_can_be_read_at_every_width_and_in_both_themes(record, opened):
+    page = opened(record.folder.report)
+    assert "The last axis is the trial's rank by score" in page.inner_text("#parameters")
+    for width in 390, 600, 900, 1400:
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.locator("html").evaluate(HARD_TO_READ) == [], width
+
+    def is_dark():
+        ink, paper = page.evaluate(
+            "(({color, backgroundColor}) => [color, backgroundColor])(getComputedStyle(document.body))"
+        )
+        ink, paper = (int(re.findall(r"\d+", colour)[1]) for colour in (ink, paper))
+        assert abs(ink - paper) > 180
+        return paper < ink
+
+    assert not is_dark()
+    page.emulate_media(color_scheme="dark")
+    assert is_dark()
+    page.click("text=Light theme")
+    assert not is_dark()
 
 
 @pytest.mark.slow

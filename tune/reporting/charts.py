@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from tune.analysis.dimensions import Dimension
 from tune.analysis.findings import Findings
 from tune.reporting import formatting
-from tune.reporting.drawing import Label, Mark, Plot, Point, Ruler, score_ruler
+from tune.reporting.drawing import LETTER_WIDTH, Label, Mark, Plot, Point, Ruler, score_ruler
 from tune.scoring import Objective
 from tune.storage.events import Launched, Trained
 from tune.storage.journal import Journal
@@ -49,8 +49,7 @@ def curves(record: Record) -> Plot:
     last = max([config.epochs, *(trial.epoch for trial, _, _ in lines)])  # a resume may have shortened it
     plot = Plot("Learning curves", Ruler(1, last, whole=True), scores).frame("epoch")
     for rung in config.rungs:
-        plot.marks.append(Mark(f"M{plot.across(rung)} 16V{plot.floor + 16}", "rung"))
-        plot.labels.append(Label(plot.across(rung), 11, "rung"))
+        plot.upright(rung, "rung")
     for trial, style, points in lines:
         plot.line(points, style, trial.number)
         if trial.status == "diverged":
@@ -144,11 +143,11 @@ def trade_offs(record: Record) -> list[Plot]:
         plot = Plot(f"{objective.metric} against {name}", Ruler(low, high, log=0 < low < high / 30), scores)
         plots.append(plot.frame(name + ", log scale" * plot.x.log))
         for bound in upright:
-            plot.marks.append(Mark(f"M{plot.across(bound)} 16V{plot.floor + 16}", "rung"))
+            plot.upright(bound, "rung")
             plot.labels.append(Label(plot.across(bound), 11, "limit"))
         for bound in level:
-            plot.marks.append(Mark(f"M{plot.left} {plot.up(bound)}H{plot.width - 12}", "rung"))
-            plot.labels.append(Label(plot.width - 12, plot.up(bound) - 4, "limit", "end"))
+            plot.marks.append(Mark(f"M0 {plot.up(bound)}H100", "rung"))
+            plot.labels.append(Label(100, plot.up(bound) - 4, "limit", "end"))
         if [*objective.others] == [name]:
             corners = (corner for one, after in pairwise(front) for corner in (one, (one[0], after[1])))
             plot.line([*corners, *front[-1:]], "lead")
@@ -170,7 +169,7 @@ def by_importance(findings: Findings) -> list[Dimension]:
 def panels(findings: Findings) -> list[Plot]:
     plots, scores, trials = [], _scores(findings.record), styled(findings.record.state)
     for dimension in by_importance(findings)[:MOST_PANELS]:
-        plot = Plot(dimension.label, _ruler(dimension), scores, width=370, height=240)
+        plot = Plot(dimension.label, _ruler(dimension), scores, height=240)
         plots.append(plot.frame("log scale" if plot.x.log else ""))
         for trial, style in trials:
             if (value := dimension.values.get(trial.number)) is not None:
@@ -199,16 +198,16 @@ def parallel(findings: Findings) -> Plot:
     shown = set(by_importance(findings)[:MOST_AXES])
     axes = [(d.label, _ruler(d), d.values) for d in findings.dimensions if d in shown]
     axes.append(("rank", Ruler(0, 1, names=["worst", "best"]), findings.normalized_ranks))
-    plot = Plot("Parallel coordinates", Ruler(-0.25, len(axes) - 0.75), Ruler(0, 1), 1140, 330, left=20)
-    for index, (label, ruler, _) in enumerate(axes):
-        x = plot.across(index)
-        plot.marks.append(Mark(f"M{x} 22V{plot.floor}", "axis"))
-        plot.labels.append(
-            Label(x, plot.floor + 26, formatting.value(label, 150 // len(axes)), style="strong")
-        )
+    names = [formatting.value(label, 60) for label, _, _ in axes]
+    plot = Plot("Parallel coordinates", Ruler(-0.5, len(axes) - 0.5), Ruler(0, 1), columns=names)
+    for index, (_, ruler, _) in enumerate(axes):
+        plot.upright(index, "axis")
         plot.labels += [
-            Label(x - 6, plot.up(ruler.fraction(v)) + 4, text, "end") for v, text in ruler.ticks()
+            Label(plot.across(index), plot.up(ruler.fraction(value)) + 4, text, "end")
+            for value, text in ruler.ticks()
         ]
+    plot.left = 8 + LETTER_WIDTH * max(len(label.text) for label in plot.labels) / 2
+    plot.column_width = max(80, 2 * plot.left)
     for trial, style in styled(findings.record.state):
         if trial.number in findings.normalized_ranks:
             points = [
@@ -225,7 +224,7 @@ def timeline(record: Record, elapsed: dict[float, float]) -> Plot:
     state, (ruler, unit, name) = record.state, _time_of_trials(record.state, elapsed)
     slots: Sequence[int] = sorted({attempt.slot for trial in state.trials for attempt in trial.attempts})
     rows = Ruler(-0.5, len(slots) - 0.5, names=[f"slot {slot}" for slot in reversed(slots)])
-    plot = Plot("Timeline of the slots", ruler, rows, 1140, 76 + min(420, 26 * max(1, len(slots))))
+    plot = Plot("Timeline of the slots", ruler, rows, 80 + min(420, 26 * max(1, len(slots))))
     plot.frame(name)
     height = 0.7 * (plot.floor - 22) / max(1, len(slots))
     for trial, style in styled(state):
@@ -234,7 +233,7 @@ def timeline(record: Record, elapsed: dict[float, float]) -> Plot:
                 plot.across(elapsed[t] / unit) for t in (attempt.began, attempt.ended or state.latest)
             )
             top = plot.up(len(slots) - 1 - slots.index(attempt.slot)) - height / 2
-            width = max(0.6, ended - began - 1)
-            path = f"M{began} {top:.1f}h{width:.1f}v{height:.1f}h-{width:.1f}z"
+            width = max(0.06, ended - began - 0.15)
+            path = f"M{began} {top:.1f}h{width:.2f}v{height:.1f}h-{width:.2f}z"
             plot.marks.append(Mark(path, f"bar {style}", trial.number))
     return plot

@@ -58,7 +58,7 @@ def as_html(sweeps: Sequence[Findings]) -> str:
     ruler, unit, name = charts.time_ruler(0, max(record.state.seconds for record in records))
     # Each sweep's last score counts many times, so that none is left out as an outlier.
     scores = [score for lead in leads for _, score in lead + lead[-1:] * sum(map(len, leads))]
-    plot = Plot("Best score against time", ruler, score_ruler(scores, config.mode), 1140, 380).frame(name)
+    plot = Plot("Best score against time", ruler, score_ruler(scores, config.mode), 380).frame(name)
     styles = [f"lead hue{index % _HUES}" for index in range(len(records))]
     for lead, style in zip(leads, styles, strict=True):
         plot.line([(seconds / unit, score) for seconds, score in lead], style)

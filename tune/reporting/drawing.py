@@ -1,13 +1,22 @@
-"""Builds plots out of paths and labels, which `plot.html` writes out as SVG."""
+"""Builds plots out of paths and labels, which `plot.html` writes out as SVG.
+
+A plot is as wide as its place on the page, while its text and its dots keep their size. So positions
+across are percentages, and positions down are pixels.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from tune.reporting import formatting
 
 Point = tuple[float, float]
+
+LETTER_WIDTH = 7.5
+_TOP = 22
+_CROSS, _ARROW_UP, _ARROW_DOWN = "M-3-3l6 6m0-6l-6 6", "M-4.5 3h9L0-5z", "M-4.5-3h9L0 5z"
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,10 @@ class Ruler:
         turn = math.log if self.log else lambda number: number / 2  # halved, so that no difference overflows
         span, inside = turn(self.high) - turn(self.low), min(max(value, self.low), self.high)
         return (turn(inside) - turn(self.low)) / span if span else 0.5
+
+    def side(self, value: float) -> int:
+        """-1 below the low end, 1 above the high end, and 0 between them."""
+        return (value > self.high) - (value < self.low)
 
     def ticks(self) -> list[tuple[float, str]]:
         if self.names:
@@ -51,6 +64,8 @@ class Mark(NamedTuple):
     path: str
     style: str
     trial: int | None = None
+    # A symbol is drawn around this position, in pixels, so that it is never stretched.
+    at: Point | None = None
 
 
 class Label(NamedTuple):
@@ -60,7 +75,6 @@ class Label(NamedTuple):
     y: float
     text: str
     anchor: str = "middle"
-    style: str = ""
 
 
 @dataclass
@@ -70,41 +84,77 @@ class Plot:
     title: str
     x: Ruler
     y: Ruler
-    width: int = 560
     height: int = 300
-    left: int = 56
+    # The pixels to its left, for labels.
+    left: float = 0
+    # For parallel coordinates: the name of each axis, and the fewest pixels between two.
+    columns: Sequence[str] = ()
+    column_width: float = 0
     marks: list[Mark] = field(default_factory=list)
     labels: list[Label] = field(default_factory=list)
 
     @property
     def floor(self) -> float:
-        return self.height - 54
+        return self.height - (8 if self.columns else 58)
+
+    @property
+    def leaves_out(self) -> bool:
+        """Whether some value lies off the scale."""
+        return any(mark.style.startswith("beyond") for mark in self.marks)
 
     def across(self, value: float) -> float:
-        return round(self.left + 8 + self.x.fraction(value) * (self.width - self.left - 30), 1)
+        margin = 0 if self.columns else 2
+        return round(margin + self.x.fraction(value) * (100 - 2 * margin), 2)
 
     def up(self, value: float) -> float:
-        return round(self.floor - self.y.fraction(value) * (self.floor - 22), 1)
+        """What is off the scale lies a step beyond its end."""
+        return round(self.floor - self.y.fraction(value) * (self.floor - _TOP) - 10 * self.y.side(value), 1)
 
     def frame(self, x_name: str = "") -> "Plot":
         for value, text in self.y.ticks():
-            self.marks.append(Mark(f"M{self.left} {self.up(value)}H{self.width - 12}", "grid"))
-            self.labels.append(Label(self.left - 6, self.up(value) + 4, text, "end"))
-        self.marks.append(Mark(f"M{self.left} {self.floor + 16}H{self.width - 12}", "axis"))
-        for value, text in self.x.ticks():
-            self.marks.append(Mark(f"M{self.across(value)} {self.floor + 16}v4", "axis"))
-            self.labels.append(Label(self.across(value), self.floor + 32, text))
-        self.labels.append(Label((self.width + self.left) / 2, self.height - 6, x_name))
+            self.marks.append(Mark(f"M0 {self.up(value)}H100", "grid"))
+            self.labels.append(Label(0, self.up(value) + 4, text, "end"))
+            self.left = max(self.left, 8 + LETTER_WIDTH * len(text))
+        self.marks.append(Mark(f"M0 {self.floor + 20}H100", "axis"))
+        ticks = self.x.ticks()
+        # Labels that would touch on a phone take turns on two lines.
+        crowded = len(ticks) * max((len(text) + 1 for _, text in ticks), default=0) > 36
+        for index, (value, text) in enumerate(ticks):
+            second_line = crowded and index % 2
+            self.marks.append(Mark(f"M{self.across(value)} {self.floor + 20}v4", "axis"))
+            if not (second_line and x_name):
+                self.labels.append(Label(self.across(value), self.floor + 36 + 16 * second_line, text))
+        self.labels.append(Label(50, self.height - 5, x_name))
         return self
 
+    def upright(self, x: float, style: str) -> None:
+        self.marks.append(Mark(f"M{self.across(x)} 16V{min(self.floor + 20, self.height - 8)}", style))
+
     def line(self, points: Iterable[Point], style: str, trial: int | None = None) -> None:
-        if path := "L".join(f"{self.across(x)} {self.up(y)}" for x, y in points):
-            # A line of no length has round ends, and so is a dot.
-            self.marks.append(Mark(f"M{path}h0", style if "L" in path else f"dot {style}", trial))
+        """Draw a line, or a dot for a single point. What is off the scale is dotted, and has arrows."""
+        runs = [(side, [*run]) for side, run in groupby(points, key=lambda point: self.y.side(point[1]))]
+        for index, (side, run) in enumerate(runs):
+            if not side:
+                # A line of no length has round ends, and so is a dot.
+                is_dot = len(run) == 1 and len(runs) == 1
+                self.marks.append(Mark(f"{self._path(run)}h0", f"dot {style}" if is_dot else style, trial))
+                continue
+            before = runs[index - 1][1][-1:] if index else []
+            after = runs[index + 1][1][:1] if runs[index + 1 :] else []
+            ends = [*dict.fromkeys([run[0], run[-1]])]
+            if len(whole := before + ends + after) > 1:
+                self.marks.append(Mark(self._path(whole), f"beyond {style}", trial))
+            arrow = _ARROW_UP if side > 0 else _ARROW_DOWN
+            self.marks += [
+                Mark(arrow, f"beyond arrow {style}", trial, (self.across(x), self.up(y))) for x, y in ends
+            ]
 
     def cross(self, x: float, style: str, trial: int) -> None:
         """Draw a cross below the lowest score, for a trial that has no score."""
-        self.marks.append(Mark(f"M{self.across(x) - 3:.1f} {self.floor + 6}l6 6m0-6l-6 6", style, trial))
+        self.marks.append(Mark(_CROSS, style, trial, (self.across(x), self.floor + 12)))
+
+    def _path(self, points: Iterable[Point]) -> str:
+        return "M" + "L".join(f"{self.across(x)} {self.up(y)}" for x, y in points)
 
 
 def score_ruler(scores: Sequence[float], mode: str) -> Ruler:

@@ -16,10 +16,7 @@ from tune.tracking import names
 ORDER = "tune.score_order"
 # The sweep's own run has this order, which sorts before every trial's.
 FIRST = "0"
-ADVICE = (
-    "The first row is the sweep's own run, which links to the report. "
-    'Click "Override saved view", or a reload drops the columns.'
-)
+ADVICE = 'The first row leads to the report. Click "Override saved view" to keep the columns on a reload.'
 _CLASSIC_PAGES = "workflowType=machine_learning"
 # An experiment's tag may be as short as 5,000 characters.
 _LONGEST_VIEW = 5000

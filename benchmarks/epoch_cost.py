@@ -13,6 +13,7 @@ import psutil
 from benchmarks.sweeps import AT_ONCE
 from benchmarks.sweeps.measuring import Running, memory_of, running
 from benchmarks.sweeps.notes import HOLD, read_notes
+from tune.storage.record import Record
 
 # By a word of their command lines. All others are Ray's own.
 ROLES = {
@@ -23,6 +24,7 @@ ROLES = {
     "tune.tracking.writer": "MLflow writer",
 }
 RAYS_OWN = "Ray's own"
+FOLDERS = "sweeps/*/2*"
 SECONDS = 15
 # Longer than the MLflow writer's longest pause.
 SECONDS_OF_REST = 5
@@ -95,6 +97,8 @@ def watch(epochs: int, sleep: float = 0, slots: int = AT_ONCE, **settings: Any) 
         print(f"  {len(begun)} epochs, {rate:.0f} a second, with {trials} new trials.")
         print(f"  An epoch costs {cost.per(len(begun))}")
         print(f"  A second of rest costs {rest.per(rest.seconds)}")
+        recorded = sum(trial.total_epochs for trial in Record(next(run.notes.parent.glob(FOLDERS))).state.trials)
+        print(f"  In all, {len(read_notes(run.notes))} epochs were trained, and {recorded} recorded.")
         print(f"  Memory: {memory_of(run.process) / 2**30:.1f} GB")
 
 

@@ -31,6 +31,8 @@ from tune.search import outcome
 from tune.search.plugins import LoadedPlugin
 
 _SECONDS_BETWEEN_TICKS = 0.1
+# A free slot mostly waits for the sampler, whose answer sends no message.
+_SECONDS_WHILE_IDLE = 0.02
 
 
 @dataclass
@@ -81,7 +83,7 @@ class Experiment:
                 if any(map(self._needs_tune, self._links.values())):
                     return None
                 dispatcher.tick()
-                dispatcher.changed.wait(_SECONDS_BETWEEN_TICKS)
+                dispatcher.changed.wait(_SECONDS_WHILE_IDLE if dispatcher.pool.idle() else _SECONDS_BETWEEN_TICKS)
 
     def on_trial_add(self, trial: Trial) -> None:
         with self.dispatcher.changed:

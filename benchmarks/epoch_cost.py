@@ -26,6 +26,8 @@ ROLES = {
 RAYS_OWN = "Ray's own"
 FOLDERS = "sweeps/*/2*"
 SECONDS = 15
+# The share of a core that the driver may use. Nearer to all of it, workers queue for their decisions.
+BUSY = 0.5
 # Longer than the MLflow writer's longest pause.
 SECONDS_OF_REST = 5
 JUDGED = {"type": "ray.tune.schedulers.FIFOScheduler"}
@@ -96,8 +98,12 @@ def watch(epochs: int, sleep: float = 0, slots: int = AT_ONCE, **settings: Any) 
         rate, trials = len(begun) / (begun[-1][0] - begun[0][0]), sum(epoch == 1 for _, epoch in begun)
         print(f"  {len(begun)} epochs, {rate:.0f} a second, with {trials} new trials.")
         print(f"  An epoch costs {cost.per(len(begun))}")
+        served = BUSY * len(begun) / cost.cpu["driver"]
+        print(f"  So a driver that is {BUSY:.0%} busy serves {served:.0f} slots whose epochs take 1 s.")
         print(f"  A second of rest costs {rest.per(rest.seconds)}")
-        recorded = sum(trial.total_epochs for trial in Record(next(run.notes.parent.glob(FOLDERS))).state.trials)
+        recorded = sum(
+            trial.total_epochs for trial in Record(next(run.notes.parent.glob(FOLDERS))).state.trials
+        )
         print(f"  In all, {len(read_notes(run.notes))} epochs were trained, and {recorded} recorded.")
         print(f"  Memory: {memory_of(run.process) / 2**30:.1f} GB")
 

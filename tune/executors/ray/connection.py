@@ -68,7 +68,7 @@ def connect(threads: int, keep: bool = False) -> Iterator[Cluster]:
         elif job := job_to_run_on():
             yield stack.enter_context(_in_job(job, scratch, threads))
         elif address := _running_cluster():
-            # Each slot has four more processes on the head, which would cost it 15 s and 1 GB unless forked.
+            # Each slot has more processes on the head, each of which would be slow and large unless forked.
             ours = (
                 Path(sys.prefix) == Path(_NODES_ENVIRONMENT).expanduser() and compat.launcher_file().exists()
             )

@@ -74,7 +74,6 @@ class Pool:
         self._counted_at = time.monotonic()
 
     def __enter__(self) -> Self:
-        self.route = self._serving.enter_context(self._mailbox.serving(self._cluster.spread))
         # Ray's count lags a little behind what has just been freed.
         deadline = time.monotonic() + _SECONDS_FOR_A_TRUE_COUNT
         while self._plan.slots and not self._plan.fits_in(ray.available_resources()):
@@ -82,6 +81,7 @@ class Pool:
                 self._say_waiting(_BUSY)
                 break
             time.sleep(0.05)
+        self.route = self._serving.enter_context(self._mailbox.serving(self._cluster.spread))
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -83,7 +83,9 @@ class Experiment:
                 if any(map(self._needs_tune, self._links.values())):
                     return None
                 dispatcher.tick()
-                dispatcher.changed.wait(_SECONDS_WHILE_IDLE if dispatcher.pool.idle() else _SECONDS_BETWEEN_TICKS)
+                dispatcher.changed.wait(
+                    _SECONDS_WHILE_IDLE if dispatcher.pool.idle() else _SECONDS_BETWEEN_TICKS
+                )
 
     def on_trial_add(self, trial: Trial) -> None:
         with self.dispatcher.changed:

@@ -1,6 +1,6 @@
 """Starts an embedded Ray's processes as forks of one that has already imported Ray Train and torch.
 
-Each TorchTrainer needs half a dozen processes, and each of those would spend 2 to 5 seconds on the
+Each TorchTrainer needs several processes, and each of those would spend 2 to 5 seconds on the
 same imports. Ray's `py_executable` lets `client.py` stand in for Python and ask `server.py` for a fork.
 """
 

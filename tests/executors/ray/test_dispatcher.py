@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from tests.sweeps import space_in
+from tests.sweeps import space_in, wait_for
 from tune.config import SweepConfig
 from tune.executors.ray import dispatcher
 from tune.executors.ray.dispatcher import Dispatcher
@@ -74,6 +74,7 @@ class Sweep:
             Pool(self.slots), self.controller, threading.RLock(), now=lambda: self.now
         )
         self.dispatcher.on_epoch = lambda job: True
+        self.dispatcher.in_background = lambda work: work()
         self.trials = self.controller.record.state.trials
 
     def hear(self, slot, number, content):
@@ -242,6 +243,7 @@ def test_a_trial_that_the_end_of_its_slurm_job_cuts_short_is_neither_failed_nor_
 
     sweep, asked = Sweep(epochs=2, asha=False), []
     sweep.dispatcher = Dispatcher(Pool(sweep.slots), sweep.controller, threading.RLock(), find_the_job_ending)
+    sweep.dispatcher.in_background = lambda work: work()
     sweep.dispatcher.start_job()
     for epoch in 1, 2:
         sweep.epoch(0, 0, 1, epoch)
@@ -250,6 +252,27 @@ def test_a_trial_that_the_end_of_its_slurm_job_cuts_short_is_neither_failed_nor_
     sweep.dispatcher.start_job()
     sweep.hear(0, 1, ending)
     assert sweep.statuses() == [("completed", 2), ("running", 0)]
+
+
+@pytest.mark.parametrize("silent", ["Slurm", "a node"])
+def test_only_its_own_slot_waits_while_the_cause_of_a_failure_is_looked_into(silent):
+    def ask():
+        assert answers.wait(30)
+
+    sweep, answers = Sweep(size=2, asha=False), threading.Event()
+    asks_slurm = ask if silent == "Slurm" else lambda: None
+    sweep.dispatcher = Dispatcher(Pool(sweep.slots), sweep.controller, threading.RLock(), asks_slurm)
+    sweep.slots[0].death = lambda: ask() or DIED
+    for _ in range(2):
+        sweep.dispatcher.start_job()
+    sweep.hear(0, 0, WorkerDone(Exited("raised", error="connection reset"), reusable=False))
+    sweep.epoch(0, 0, 1)
+    sweep.epoch(1, 1, 1)
+    assert sweep.statuses() == [("running", 0), ("running", 1)]
+    answers.set()
+    wait_for(lambda: sweep.trials[0].status != "running")
+    with sweep.dispatcher.changed:
+        assert sweep.statuses() == [("interrupted", 0), ("running", 1)]
 
 
 REJECTED = WorkerDone(Exited("rejected", error="too wide"), reusable=True)

@@ -17,6 +17,7 @@ from tune.protocol import (
     Halt,
     Job,
     Overdue,
+    Progress,
     Reply,
     Waited,
     Waiting,
@@ -30,6 +31,12 @@ _SECONDS_FOR_STACK_DUMP = 0.5
 # How long a trial that was stopped by request, or rejected by one rank, may take to leave its slot.
 SECONDS_TO_LEAVE = 10.0
 _SECONDS_BETWEEN_LOOKS = 0.5
+
+_Content = Progress | WorkerDone | WorkerLost
+
+
+def _on_a_thread(work: Callable[[], None]) -> None:
+    threading.Thread(target=work, daemon=True).start()
 
 
 @dataclass
@@ -51,6 +58,8 @@ class _Assignment:
     waiting_since: float = 0.0
     # An `Overdue` for it is on its way.
     overdue: bool = False
+    # The messages that have come since one whose cause is being looked into.
+    held: list[FromSlot] | None = None
 
     def is_cut_short_by(self, content: object) -> bool:
         if isinstance(content, WorkerDone):
@@ -77,6 +86,7 @@ class Dispatcher:
 
     `on_epoch` is told of each recorded epoch. It returns True if it will see to it that `decide` is called.
     `before_early_end` is called before a job's failure or early return is recorded, and may abort the sweep.
+    It is called without the lock.
     `now` is the clock for the time limits.
     """
 
@@ -92,6 +102,7 @@ class Dispatcher:
         self.pool, self.controller = pool, controller
         self.changed = threading.Condition(lock)
         self.on_epoch: Callable[[Job], bool] = lambda job: False
+        self.in_background: Callable[[Callable[[], None]], None] = _on_a_thread
         self.error: Exception | None = None
         self._assignments: dict[int, _Assignment] = {}
         self._next_look = 0.0
@@ -143,6 +154,8 @@ class Dispatcher:
             elif (assignment := self._assignments.get(message.slot)) is None:
                 if isinstance(message.content, WorkerLost) and message.number is None:
                     self.pool.on_lost(message.slot)
+            elif assignment.held is not None:
+                assignment.held.append(message)
             elif message.number in (None, assignment.job.number):  # else it is late, and of an earlier job
                 self._deliver(assignment, message)
 
@@ -157,7 +170,7 @@ class Dispatcher:
                 self.controller.take_requests()
             controller, soon_free = self.controller, sum(one.leaving for one in self._assignments.values())
             self.pool.adjust(controller.num_ready(), soon_free, controller.fresh_workers_wanted())
-            for assignment in [*self._assignments.values()]:
+            for assignment in [one for one in self._assignments.values() if one.held is None]:
                 number = assignment.job.number
                 if (requested := controller.is_to_stop(number)) and assignment.leave_by == math.inf:
                     assignment.leave_by = self._now() + SECONDS_TO_LEAVE
@@ -181,7 +194,7 @@ class Dispatcher:
                 self.changed.notify_all()
 
     def _deliver(self, assignment: _Assignment, message: FromSlot) -> None:
-        slot, number, content = assignment.slot, assignment.job.number, message.content
+        content = message.content
         if isinstance(content, Overdue):
             assignment.overdue = False
             if not assignment.is_late_at(content.time):
@@ -194,16 +207,30 @@ class Dispatcher:
                 content.last or content.epoch >= assignment.job.running_score.objective.epochs
             )
         if assignment.is_cut_short_by(content):
+            assignment.held = []
+            self.in_background(lambda: self._inquire(assignment, content))
+        else:
+            self._act(assignment, content)
+
+    def _inquire(self, assignment: _Assignment, content: _Content) -> None:
+        """Finds out what has cut a job short. That takes the network, so only its own slot waits."""
+        try:
             self._before_early_end()
-            if self.aborted:
-                return
-        if (
-            isinstance(content, WorkerDone)
-            and not content.reusable
-            and content.exited.error
-            and slot.size > 1
-        ):
-            content = slot.death() or content  # the error may be only the echo of another rank's death
+            is_broken = isinstance(content, WorkerDone) and content.exited.error and not content.reusable
+            if is_broken and assignment.slot.size > 1 and not self.aborted:
+                content = assignment.slot.death() or content  # the error may be the echo of a rank's death
+        except Exception as error:
+            self.error = self.error or error
+        with self.guarded():
+            self.changed.notify_all()
+            held, assignment.held = assignment.held or [], None
+            if not self.aborted:
+                self._act(assignment, content)
+            for message in held:
+                self.on_message(message)
+
+    def _act(self, assignment: _Assignment, content: _Content) -> None:
+        slot, number = assignment.slot, assignment.job.number
         if isinstance(content, WorkerLost):
             del self._assignments[slot.number]
             slot.kill()

@@ -144,6 +144,19 @@ def test_a_bucket_that_cannot_be_written_fails_before_training_and_can_still_be_
 
 
 @slow
+def test_a_winner_that_was_cut_short_in_the_bucket_is_trained_again(s3, bucket, move):
+    record = simulate(bucket, curve, trials=2)
+    uri, best = uri_of(record.folder.path), record.checkpoints(record.state.best)["best"]
+    with s3.files.open_output_stream(uri_of(best)[5:]) as file:
+        file.write(best.read_bytes()[:10])
+    move()
+    simulate(bucket, curve, trials=2, resume=uri)
+    move()
+    assert saved_by(tune.load(uri).best.checkpoint) == saved_by(best)
+    assert not [name for name in stored(s3, uri) if "epochs/" in name or "repair" in name]
+
+
+@slow
 def test_a_report_replaces_the_one_in_the_bucket(s3, bucket, move):
     uri = uri_of(simulate(bucket, curve).folder.path)
     with s3.files.open_output_stream(f"{uri[5:]}/report.html") as old:

@@ -13,6 +13,7 @@ from tests.sweeps import saved_by, simulate
 from tune import InputError
 from tune.executors.simulated import Reject
 from tune.storage.events import Launched
+from tune.storage.record import Record
 from tune.storage.steps import StepWriter
 from tune.tracking import backlog, mirror
 from tune.tracking.mirror import Mirror
@@ -99,6 +100,10 @@ def test_an_extension_moves_the_winner_and_the_kept_checkpoints(tmp_path, store)
     assert download(client, more["mlflow_run_id"], tmp_path) == "6/2"
     with_checkpoint = [name.split()[-1] for name, *_, files in contents(client) if "best.pt" in files]
     assert sorted(with_checkpoint) == ["5", "6", "parent"]
+
+    record = Record(next(tmp_path.glob("*/*/sweep.json")).parent)
+    record.checkpoints(record.state.best)["best"].unlink()
+    assert download(client, mirrored(record, store)["best"]["mlflow_run_id"], tmp_path) == "6/2"
 
 
 def test_a_writer_that_fails_after_any_call_leaves_no_gap_and_no_double(tmp_path, store):

@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 
 import tune
 from tests.servers import MlflowWithUsers, Proxy, UnityCatalog, free_port
-from tests.sweeps import Command, journal, newest, simulate, summary, wait_for, write_project
+from tests.sweeps import Command, journal, newest, saved_by, simulate, summary, wait_for, write_project
 from tune.cli.arguments import Args
 from tune.report import report
 from tune.storage.record import Record
@@ -190,7 +190,7 @@ def test_without_the_right_to_delete_the_new_winner_arrives(here, server, client
     record = rising(here, trials=2, resume="last")
     ((kind, what, cause),), runs = Mirror(store, record).sync(), record.mlflow_runs()
     assert (kind, cause) == ("undeleted", "this user lacks the right (403)") and ".pt of trial 0" in what
-    assert Path(client.download_artifacts(runs["run_id"], "best.pt", str(here))).read_text() == "1/1"
+    assert saved_by(client.download_artifacts(runs["run_id"], "best.pt", str(here))) == "1/1"
     assert "best.pt" in json.loads(client.get_run(runs["trials"]["0"]).data.tags["not_deleted.checkpoints"])
 
     assert Mirror(Store(server.uri_for("admin"), "shared"), record).sync() == []

@@ -75,7 +75,8 @@ def of_trial(record: Record, trial: TrialState, mark: str) -> Iterator[FileSet]:
         return found
 
     yield FileSet("files", SYNCED, mark, files)
-    if record.state.status != "running":
+    # If the winner's checkpoint was lost here, MLflow's copy may be the only one.
+    if record.state.status != "running" and not (trial is _winner(record) and record.lost_epochs(trial)):
         yield _checkpoints(record, trial)
 
 

@@ -32,7 +32,7 @@ class Ordeal:
     def __init__(self, folder, workers, seed):
         self.folder, self.workers, self.random = folder, workers, random.Random(seed)
         self.seen, self.requests, self.processes_left = [], [], 0
-        self.here = folder / "faults"
+        self.here, self.budget = folder / "faults", []
 
     def run(self, faults, in_the_reruns=()):
         """Returns what the faults cost, and how often each feature came up."""
@@ -43,10 +43,9 @@ class Ordeal:
                 trials = self._suffer(faults, in_the_reruns)
                 suffered, peace = self.here, self.folder / "peace"
                 costs = counts.costs(suffered, MlflowClient(self.server.uri), self.seen, self.requests)
-                self.here, self.sweep = (
-                    peace,
-                    Command("sweep", "space=space.yaml", f"trials={trials}", cwd=peace),
-                )
+                # It gets its budget by steering too, since a search may plan by the one it is launched with.
+                self.here, self.budget = peace, [f"trials={trials}"]
+                self.sweep = Command("sweep", "space=space.yaml", "trials=10000", cwd=peace)
                 self._await_the_end()
             finally:
                 self.sweep.process.kill()
@@ -59,7 +58,9 @@ class Ordeal:
         (self.here / "slow").touch()
         self._launch()
         self._strike(faults)
-        self._wait_until((self.here / "steered").exists)
+        self._wait_until(
+            lambda: any(event["origin"] == "sampled" for event in journal(self.here, "proposed"))
+        )
         self._await_a_moment_of_training()
         self.sweep.process.terminate()
         self._count_leftovers(self.sweep.finish(143))
@@ -90,7 +91,8 @@ class Ordeal:
     def _steer_if_due(self):
         if (self.here / "to-steer").exists() and not (self.here / "steered").exists():
             trials = Record(newest(self.here)).state.trials
-            self._steer(project.ADDED, *[f"stop={trial.number}" for trial in trials if trial.paused][-1:])
+            stops = [f"stop={trial.number}" for trial in trials if trial.paused][-1:]
+            self._steer(project.ADDED, *stops, *self.budget)
             wait_for(lambda: any(event["key"] == "add" for event in journal(self.here, "steered")))
             (self.here / "steered").touch()
 

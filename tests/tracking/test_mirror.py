@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
 from tests.sweeps import saved_by, simulate
 from tune import InputError
@@ -230,6 +231,16 @@ def test_a_run_that_is_deleted_or_refuses_a_value_holds_up_no_other(tmp_path, st
     ((kind, what, cause),) = Mirror(Store(store, "test"), record).sync()
     assert (kind, what) == ("refused", "trial 5") and "Changing param values" in cause
     assert download(client, record.mlflow_runs()["trials"]["6"], tmp_path) == "6/2"
+
+
+def test_a_store_that_takes_no_files_gets_every_number(tmp_path, store, monkeypatch):
+    monkeypatch.setattr(backlog, "_BATCH", 2)
+    record, client = simulate(tmp_path, curve, **SWEEP | {"trials": 1}), MlflowClient(store)
+    client.create_experiment("test", "unknown://bucket")
+    with pytest.raises(MlflowException, match="unknown://bucket"):
+        Mirror(Store(store, "test"), record).sync()
+    run = client.get_run(record.mlflow_runs()["trials"]["0"])
+    assert run.info.status == "FINISHED" and len(history(client, run, "val/acc")) == 3
 
 
 def test_runs_are_live_and_go_on_after_a_crash(tmp_path, store):

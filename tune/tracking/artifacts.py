@@ -6,6 +6,7 @@ Checkpoints go only at its end, since until then better trials may replace them.
 import json
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -55,7 +56,9 @@ def rest_of_model(record: Record, runs: Runs, parent: Run) -> Iterator[FileSet]:
     def files() -> dict[str, Source]:
         if folder.adapter.exists():
             return _tree(folder.adapter, "adapter")
-        there = {Path(stored.path).stem for stored in runs.artifacts(parent).list_artifacts("frozen")}
+        there = set()
+        with suppress(Exception):  # Then all are uploaded, and each says what is wrong.
+            there = {Path(stored.path).stem for stored in runs.artifacts(parent).list_artifacts("frozen")}
         return _by_name([record.frozen.file(digest) for digest in needed_by(folder) - there], "frozen/")
 
     mark = (

@@ -94,9 +94,10 @@ class Mirror:
         self._runs.note(with_ids=True)
         with self._by_itself("view", "the saved view"):
             self._views.sync_view(parent)
+        self._send_backlogs(math.inf if last else time.monotonic() + _SECONDS_FOR_A_BACKLOG)
+        # Last, so that a store that takes no files still gets every number.
         self._uploads.retry(at_once=last)
         self._sync_files(parent, last)
-        self._send_backlogs(math.inf if last else time.monotonic() + _SECONDS_FOR_A_BACKLOG)
         if last:
             self._finish_uploads(parent)
         return [*self._refusals.values(), *self._uploads.problems]
@@ -176,6 +177,10 @@ class Mirror:
             "traceback": trial.traceback and trial.traceback[-5000:],
             "group": self._record.config.group,
         }
+        if any(result.key in run.newest for result in results):
+            # One point that the store has already makes it search for each of the batch.
+            self._runs.log(run, results, {}, {})
+            results = []
         params = {} if trial.number in self._has_params else flatten(trial.params)
         self._send_batch(
             self._backlog(trial), lambda points: self._runs.log(run, points + results, params, tags)
@@ -196,7 +201,7 @@ class Mirror:
             self._upload(parent, artifacts.rest_of_model(record, self._runs, parent))
 
     def _upload(self, run: Run, file_sets: Iterable[FileSet]) -> None:
-        with self._by_itself(run.role):
+        with self._by_itself(run.role, f"the files of {name_of(run.role)}"):
             for wanted in file_sets:
                 self._uploads.sync(self._runs, run, wanted)
 

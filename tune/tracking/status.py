@@ -2,6 +2,9 @@
 
 from typing import Literal, NamedTuple
 
+_VERBS = {"refused": "refused", "delayed": "did not take", "undeleted": "could not delete the outdated"}
+_MOST_NAMED = 3
+
 
 class Progress(NamedTuple):
     """How much of what MLflow lacked has been sent."""
@@ -18,3 +21,19 @@ class Problem(NamedTuple):
     kind: Literal["refused", "delayed", "undeleted"]
     what: str
     cause: str
+
+
+def sentences(problems: list[Problem]) -> dict[tuple[str, str], str]:
+    """One for each kind of problem and cause."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for problem in problems:
+        groups.setdefault((problem.kind, problem.cause), []).append(problem.what)
+    return {
+        (kind, cause): f"MLflow {_VERBS[kind]} {_few(groups[kind, cause])}: {cause}."
+        for kind, cause in groups
+    }
+
+
+def _few(things: list[str]) -> str:
+    more = len(things) - _MOST_NAMED
+    return ", ".join(things[:_MOST_NAMED]) + f" and {more} more" * (more > 0)

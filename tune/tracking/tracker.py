@@ -21,13 +21,12 @@ from tune.system.invocation import command_words
 from tune.system.mlflow_settings import client_environment
 from tune.system.redaction import redact, redact_uri
 from tune.tracking.address import experiment_name
-from tune.tracking.status import Problem, Progress
+from tune.tracking.status import Problem, Progress, sentences
 
 _SECONDS_TO_ANSWER = 45
 _SECONDS_WHEN_HURRIED = 6
 # What the end of a sweep waits longer for each that has arrived.
 _SECONDS_EARNED = {"points": 0.002, "files": 0.2}
-_MOST_NAMED = 3
 
 # Given a title, it yields a function that takes the fields of a `Progress`.
 ProgressDisplay = Callable[[str], contextlib.AbstractContextManager[Callable[[str, int, int], None]]]
@@ -114,7 +113,7 @@ class Tracker:
                 ):
                     break
                 show(*self._progress)
-        for text in _sentences(self._problems).values():
+        for text in sentences(self._problems).values():
             self._warn(text)
         if not self.up_to_date:
             command = shlex.join([*command_words("report"), f"sweep={self._record.folder.path}"])
@@ -159,7 +158,7 @@ class Tracker:
             self.finished = status == "finished"
             if self._failure:
                 self._warn_of_delay(self._failure)
-            for (kind, cause), text in _sentences(self._problems).items():
+            for (kind, cause), text in sentences(self._problems).items():
                 if kind == "delayed":
                     self._warn_of_delay(cause)
                 elif kind == "refused" and self._trains:
@@ -173,19 +172,3 @@ class Tracker:
         if topic not in self._warned and not self._finishing:
             self._warned.add(topic)
             self._warn(text)
-
-
-def _sentences(problems: list[Problem]) -> dict[tuple[str, str], str]:
-    """One for each kind of problem and cause."""
-    groups: dict[tuple[str, str], list[str]] = {}
-    for problem in problems:
-        groups.setdefault((problem.kind, problem.cause), []).append(problem.what)
-    return {key: _sentence(*key, sorted(things)) for key, things in groups.items()}
-
-
-def _sentence(kind: str, cause: str, things: list[str]) -> str:
-    more = len(things) - _MOST_NAMED
-    named = ", ".join(things[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
-    if kind == "undeleted":
-        return f"MLflow keeps outdated files, which could not be deleted: {cause}. They are {named}."
-    return f"MLflow {'refused' if kind == 'refused' else 'did not take'} {named}: {cause}."

@@ -4,6 +4,7 @@ python -m tests.faults.suite 50 [SEED]
 """
 
 import contextlib
+import math
 import os
 import random
 import shutil
@@ -161,14 +162,19 @@ class Ordeal:
             process.kill()
 
 
+def draw(kinds, count, rng):
+    """Without replacement, so that the rare kinds are not left to chance."""
+    rounds = math.ceil(count / sum(kinds.values()))
+    return rng.sample([*Counter(kinds).elements()] * rounds, count)
+
+
 def main(count, seed=0):
     rng, total, features, kinds = random.Random(seed), Counter(), Counter(), Counter()
     began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="faults-"))
     print(f"The sweeps are in {folder}, which is removed if nothing is wrong.", flush=True)
     for workers in (1, 2):
         own = (count + workers - 1) // 2
-        early = rng.choices([*IN_THE_SEARCH], [*IN_THE_SEARCH.values()], k=own - own // 5)
-        late = rng.choices([*IN_THE_RERUNS], [*IN_THE_RERUNS.values()], k=own // 5)
+        early, late = draw(IN_THE_SEARCH, own - own // 5, rng), draw(IN_THE_RERUNS, own // 5, rng)
         kinds.update("one DDP rank" if (fault, workers) == ("worker", 2) else fault for fault in early + late)
         costs, covered = Ordeal(folder / str(workers), workers, seed).run(early, late)
         total.update(costs)

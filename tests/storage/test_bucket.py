@@ -260,9 +260,9 @@ def test_no_wait_for_the_driver_or_the_bucket_counts_against_a_trial(
             time.sleep(limit + 1)
             gate.set()
 
-    def start_together(pool, fresh_first):
+    def start_together(pool, **wish):
         slots = pool._in_service()
-        return idle(pool, fresh_first) if all(slot.ready for slot in slots) else None
+        return idle(pool, **wish) if all(slot.ready for slot in slots) else None
 
     idle = Pool.idle
     monkeypatch.setattr(Pool, "idle", start_together)

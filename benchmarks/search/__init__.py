@@ -1,1 +1,1 @@
-"""Recorded learning curves, and their replay. `python -m benchmarks.search_speed` reports on it."""
+"""The replay of learning curves through this project and its peers, for `benchmarks.public_search`."""

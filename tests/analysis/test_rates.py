@@ -18,3 +18,9 @@ def test_a_sampler_that_gathers_its_trials_does_not_mislead():
     assert inside["hit: the planted parameter ranks first"] == 1
     assert inside["false alarm: a bound is flagged, with the optimum inside"] == 0
     assert list(answer_rates.rates(answer_rates.optimum_beyond, range(4)).values()) == [1]
+
+
+@pytest.mark.slow
+def test_the_audit_reaches_slow_starters_that_the_default_sampler_has_avoided():
+    # On these seeds, a sample that is spread evenly has no slow starter that ends well.
+    assert list(answer_rates.rates(answer_rates.slow_starters, [7, 9]).values()) == [1, 0]

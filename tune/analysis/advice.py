@@ -16,7 +16,7 @@ NOISY_FIT = 0.3
 # How near to a bound, as a share of the range: the best trials' median, and the fitted curve's peak.
 _CROWD, _PEAK = 0.2, 0.1
 _IDLE_SHARE, _IDLE_FIT, _IDLE_TRIALS = 0.01, 0.5, 20
-_FEWEST_DIVERGED, _CHANCE = 3, 0.05
+_FEWEST_DIVERGED, _CHANCE = 2, 0.05
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Audit:
 
 
 def wanted_for_audit(config: SweepConfig, state: SweepState) -> list[Rerun]:
-    """The stopped trials to train again, spread evenly from the worst start to the best.
+    """The stopped trials to train again, spread from the worst start to the best.
 
     A random sample would often have no slow starter.
     """
@@ -43,9 +43,14 @@ def wanted_for_audit(config: SweepConfig, state: SweepState) -> list[Rerun]:
     ranks = normalized_ranks(state)
     stopped = [trial.number for trial in state.finished if trial.was_stopped and not trial.stop_requested]
     stopped.sort(key=lambda number: (ranks.get(number, 0), number))
+    if stopped and config.sampler.type == "auto":
+        # Its better starts are mostly near copies of the winner, so the steps grow from the worst start on.
+        steps = 2 ** (len(stopped).bit_length() + 1)
+        stopped = [stopped[len(stopped) * step**2 // steps**2] for step in range(steps)]
     # Places 0, 4, 2, 6, 1, ... of 8, so that a larger sample contains a smaller one.
     places = sorted(range(len(stopped)), key=lambda place: f"{place:032b}"[::-1])
-    return [Rerun("audit", stopped[place], config.seed) for place in places[: config.audit.trials]]
+    sample = [*dict.fromkeys(stopped[place] for place in places)][: config.audit.trials]
+    return [Rerun("audit", number, config.seed) for number in sample]
 
 
 def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialState]) -> Audit | None:

@@ -101,7 +101,7 @@ def test_two_workers_in_a_long_tmpdir_listen_on_loopback_and_stop_though_ray_doe
 
     (head,) = [process for process in sweep.processes() if process.name() == "gcs_server"]
     head.suspend()
-    time.sleep(5.5)  # by now the driver asks it for the nodes
+    time.sleep(6.5)  # by now the driver asks it for the nodes
     os.killpg(sweep.process.pid, signal.SIGHUP)
     assert "Stopped by SIGHUP" in sweep.finish(129, timeout=50).output
     assert (summary(here)["status"], summary(here)["best"]["epochs"]) == ("interrupted", 2)

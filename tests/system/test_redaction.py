@@ -164,3 +164,11 @@ def test_a_credential_among_the_parameters_is_warned_of_and_not_shown(here, monk
     assert not any(
         b"made" in text for text in [*texts_in(here / "mlruns").values(), (here / "mlflow.db").read_bytes()]
     )
+
+
+def test_a_name_that_only_may_be_a_credentials_is_warned_of_and_not_refused(here, monkeypatch):
+    monkeypatch.setenv("S3_KEY", "data/train.tar")
+    params = {"x": {"uniform": [0, 1]}, "data": "${env:S3_KEY}"}
+    config = load_space(space_in(here, params=params, runtime={"env": {"LABEL_KEY": "y"}}))
+    first, second = [text for text in config.warnings if "credential" in text]
+    assert "params.data" in first and "runtime.env.LABEL_KEY" in second

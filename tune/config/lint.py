@@ -14,7 +14,7 @@ from tune.space.scales import Steps
 from tune.space.tree import Choice, Distribution, Range
 from tune.space.values import MISSING, is_number
 from tune.space.writing import brief
-from tune.system.redaction import redact_data
+from tune.system.redaction import names_a_secret, redact_data
 
 _LOWER_IS_BETTER = {
     "loss",
@@ -53,7 +53,7 @@ def lint(config: SweepConfig, diagnostics: Diagnostics) -> None:
     _first_trials(config, diagnostics)
     _command(config, diagnostics)
     for keys in credentials_in(config):
-        what = "this holds a credential, and the sweep's folder records it as it is"
+        what = "this seems to hold a credential, and the sweep's folder records it as it is"
         diagnostics.warn(keys, what, "Have your code read it from the environment.")
 
 
@@ -61,7 +61,9 @@ def credentials_in(config: SweepConfig) -> list[Keys]:
     """Where the space has a credential that a resume needs, so that its folder cannot hide it."""
     given: dict[Keys, object] = {("command",): config.command}
     given |= {("params", name): value for name, value in config.params.to_data().items()}
-    return [keys for keys, value in given.items() if redact_data(value) != value]
+    named = [name for name in (config.runtime.env if config.runtime else ()) if names_a_secret(name)]
+    held = [keys for keys, value in given.items() if redact_data(value) != value]
+    return held + [("runtime", "env", name) for name in named]
 
 
 def _command(config: SweepConfig, diagnostics: Diagnostics) -> None:

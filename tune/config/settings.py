@@ -21,7 +21,7 @@ from pydantic import WithJsonSchema as Schema
 from tune.config.command import RUNNER, check_pattern, split
 from tune.space.values import is_number
 from tune.space.writing import brief
-from tune.system.redaction import hide_passwords, names_a_secret
+from tune.system.redaction import hide_passwords, surely_names_a_secret
 
 SAMPLER_OPTIONS = {
     **dict.fromkeys(
@@ -171,7 +171,7 @@ class Plugin(Section):
         if not is_import_path(self.type):
             raise ValueError(f"{brief(self.type)} names no class\nWrite package.module.Name or file.py:Name.")
         for name, value in self.options.items():
-            is_secret = names_a_secret(name) and not name.endswith(("file", "path"))
+            is_secret = surely_names_a_secret(name) and not name.endswith(("file", "path"))
             if isinstance(value, str) and (is_secret or hide_passwords(value) != value):
                 raise ValueError(
                     f"{name} looks like a credential, and everything in a space is recorded\n"
@@ -318,7 +318,7 @@ class Runtime(Section):
         for name, value in env.items():
             if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
                 raise ValueError(f"{brief(name)} cannot be set as an environment variable")
-            if names_a_secret(name) or hide_passwords(value) != value:
+            if surely_names_a_secret(name) or hide_passwords(value) != value:
                 raise ValueError(
                     f"{name} looks like a credential, and everything in a space is recorded\n"
                     "Set it on each machine, before Ray starts there."

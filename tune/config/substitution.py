@@ -13,7 +13,7 @@ from tune.space.grammar import kind_of
 from tune.space.scalars import Unclear
 from tune.space.tree import as_text
 from tune.space.values import MISSING, look_up
-from tune.system.redaction import names_a_secret
+from tune.system.redaction import surely_names_a_secret
 
 _ANY = re.compile(r"\$\{([^${}]*)\}")
 _ENVIRONMENT = re.compile(r"env:(\w+)(?:,(.*))?")
@@ -118,7 +118,7 @@ def _value(name: str, keys: Keys, document: Table, typed: bool) -> Any:
 
 
 def _environment(name: str, fallback: str | None, keys: Keys) -> str:
-    if names_a_secret(name) and keys != ("mlflow", "uri"):
+    if surely_names_a_secret(name) and keys != ("mlflow", "uri"):
         what = f"{name} looks like a credential, and everything in a space is recorded"
         raise Unclear(what, f'Read it in the trainable: os.environ["{name}"]')
     value = os.environ.get(name, fallback and fallback.strip())

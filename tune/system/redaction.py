@@ -17,9 +17,10 @@ from urllib.parse import quote, unquote
 
 HIDDEN = "***"
 
-_SECRET_NAME = re.compile(
-    r"(?i:(PASSWORD|PASSWD|PASSPHRASE|SECRET|(API|ACCESS|PRIVATE)_?KEY)($|_)"
-    r"|(^|_)(TOKEN|CREDENTIALS?)($|_)|(AUTH|API|ACCESS)TOKEN$)"
+# A space that would record one of these is refused. The list cannot grow, or spaces that work would not.
+_SURE_NAME = re.compile(r"(^|_)(PASSWORD|PASSWD|SECRET|TOKEN|CREDENTIALS?|(API|ACCESS)_?KEY)($|_)", re.I)
+_LIKELY_NAME = re.compile(
+    r"(?i:(PASSWORD|PASSWD|PASSPHRASE|SECRET|(API|ACCESS|PRIVATE)_?KEY)($|_)|(AUTH|API|ACCESS)TOKEN$)"
     # In lower case these are ordinary arguments, such as sort_key.
     r"|((?<!PUBLIC)(?<!CACHE)(?<!SORT)_KEY|_PASS|SSHPASS|_PWD|_PAT|_CONNECTION_STRING|_WEBHOOK(_URL)?)$"
 )
@@ -52,8 +53,12 @@ _IN_TEXT = _password_patterns(r"\S", r"(?:[^\s&'\"]|['\"](?=\w))")
 _IN_ONE_URI = (*_password_patterns(".", "[^&]"), re.compile(r"(?<![\w+])https?://([^/:]+)@"))
 
 
+def surely_names_a_secret(variable: str) -> bool:
+    return _SURE_NAME.search(variable) is not None
+
+
 def names_a_secret(variable: str) -> bool:
-    return _SECRET_NAME.search(variable) is not None
+    return surely_names_a_secret(variable) or _LIKELY_NAME.search(variable) is not None
 
 
 def redact(text: str, uri: str | None = None) -> str:

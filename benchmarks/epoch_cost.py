@@ -101,6 +101,7 @@ def watch(epochs: int, sleep: float = 0, slots: int = AT_ONCE, **settings: Any) 
         served = BUSY * len(begun) / cost.cpu["driver"]
         print(f"  So a driver that is {BUSY:.0%} busy serves {served:.0f} slots whose epochs take 1 s.")
         print(f"  A second of rest costs {rest.per(rest.seconds)}")
+        # The resume check trains an epoch that is not recorded.
         recorded = sum(
             trial.total_epochs for trial in Record(next(run.notes.parent.glob(FOLDERS))).state.trials
         )

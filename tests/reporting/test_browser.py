@@ -53,6 +53,7 @@ def test_the_printed_command_and_link_open_the_leaderboard_and_the_report(here, 
         page.goto(link.replace(LOCAL_UI, server.uri))
         assert run_names(page, 4) == ["trial 2", "trial 0 (defaults)", "trial 3", "trial 1"]
         assert {"score", "x", "note"} <= headings(page)
+        assert page.locator(".ag-header-cell:has-text('stopped')").bounding_box()["width"] > 600
         page.click("text=Override saved view")
         page.reload()
         assert {"score", "x", "note"} <= headings(page)

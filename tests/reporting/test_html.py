@@ -236,6 +236,7 @@ def test_the_page_can_be_read_at_every_width_and_in_both_themes(record, opened):
 def test_the_users_text_stays_text_in_the_page_and_the_csv(record, opened):
     page = opened(record.folder.report)
     assert set(column(page, "<b>text</b>")) == set(TEXTS)
+    assert "<b>text</b>" in page.locator(".columns b").all_text_contents()
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
     with page.expect_download() as download:
         page.click("#export")

@@ -42,7 +42,7 @@ class Ruler:
 
     def ticks(self) -> list[tuple[float, str]]:
         if self.names:
-            room, every = max(6, 48 // len(self.names)), math.ceil(len(self.names) / 8)
+            room, every = max(9, 48 // len(self.names)), math.ceil(len(self.names) / 8)
             return [(at, formatting.value(self.names[at], room)) for at in range(0, len(self.names), every)]
         if self.log and self.high / self.low >= 5:
             decades = range(math.floor(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)

@@ -97,11 +97,14 @@ def _view(
     ]
     columns = [*(f"metrics.`{key}`" for key in ("score", *further)), *(f"params.`{path}`" for path in paths)]
     columns += ["tags.`front`"] * bool(record.config.other_objectives)
+    columns += ["tags.`status`", "tags.`stopped`"]
     return {
         "searchFilter": f"tags.`tune.sweep` = '{record.header.id}'",
         "orderByKey": f"tags.`{ORDER}`",
         "orderByAsc": True,
-        "selectedColumns": [*columns, "tags.`status`", "tags.`stopped`"],
+        "selectedColumns": columns,
+        # Room for the whole sentence. MLflow gives widths only to the columns that have an order.
+        "columnOrder": columns,
         "columnWidths": {"tags.`stopped`": 720},
         "runsHiddenMode": "SHOW_ALL",
         "compareRunSections": [

@@ -243,6 +243,27 @@ def test_a_store_that_takes_no_files_gets_every_number(tmp_path, store, monkeypa
     assert run.info.status == "FINISHED" and len(history(client, run, "val/acc")) == 3
 
 
+def test_a_new_winners_adapter_replaces_the_old_one(tmp_path, store):
+    client = MlflowClient(store)
+    for trials, names in (5, ["weights", "old/card"]), (7, ["weights"]):
+        record = simulate(
+            tmp_path, curve, resume=None if trials == 5 else "last", **SWEEP | {"trials": trials}
+        )
+        folder = record.folder.trial(record.state.best.number)
+        folder.frozen_list.touch()
+        for name in names:
+            (folder.adapter / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder.adapter / name).write_text(str(trials))
+        parent = mirrored(record, store)["mlflow_run_id"]
+        there = Path(client.download_artifacts(parent, "adapter", str(tmp_path / str(trials))))
+        found = {
+            path.relative_to(there).as_posix(): path.read_text()
+            for path in there.rglob("*")
+            if path.is_file()
+        }
+        assert found == dict.fromkeys(names, str(trials))
+
+
 def test_runs_are_live_and_go_on_after_a_crash(tmp_path, store):
     record, client = simulate(tmp_path, curve, crash_after=6, **SWEEP), MlflowClient(store)
     record.reload()

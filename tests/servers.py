@@ -242,7 +242,7 @@ class Proxy(_OnAThread):
     `requests` lists those that were answered.
     """
 
-    request_queue_size = 128
+    request_queue_size, refusal_body = 128, b""
 
     def __init__(self, url, *, delay=0, bytes_per_second=math.inf, max_bytes=math.inf, throttle_every=None):
         super().__init__(("127.0.0.1", 0), _Forward)
@@ -286,11 +286,8 @@ class _Forward(BaseHTTPRequestHandler):
             size = body.tell()
             body.seek(0)
             time.sleep(proxy.delay)
-            status, headers, answer = (
-                proxy.refusal(self.command, self.path, size),
-                [("Content-Length", "0")],
-                b"",
-            )
+            status, answer = proxy.refusal(self.command, self.path, size), proxy.refusal_body
+            headers = [("Content-Length", str(len(answer)))]
             if not status:
                 status, headers, answer = self._ask_server(body if size else b"")
                 proxy.after(self.command, self.path)

@@ -103,8 +103,19 @@ def test_an_extension_moves_the_winner_and_the_kept_checkpoints(tmp_path, store)
     assert sorted(with_checkpoint) == ["5", "6", "parent"]
 
     record = Record(next(tmp_path.glob("*/*/sweep.json")).parent)
-    record.checkpoints(record.state.best)["best"].unlink()
-    assert download(client, mirrored(record, store)["best"]["mlflow_run_id"], tmp_path) == "6/2"
+    before = contents(client)
+    for checkpoint in [*record.folder.path.rglob("*.pt")]:
+        checkpoint.unlink()
+    assert download(client, mirrored(record, store)["mlflow_run_id"], tmp_path) == "6/2"
+    assert contents(client) == before
+
+
+def test_the_log_says_why_a_trial_stopped_though_the_driver_died_before_it_added_that(tmp_path, store):
+    record, client = simulate(tmp_path, curve, **SWEEP), MlflowClient(store)
+    record.folder.trial(1).log.write_text("epoch 1")
+    run = client.get_run(mirrored(record, store)["trials"][1]["mlflow_run_id"])
+    log = Path(client.download_artifacts(run.info.run_id, "log.txt", str(tmp_path)))
+    assert log.read_text().splitlines() == ["epoch 1", run.data.tags["stopped"]]
 
 
 def test_a_writer_that_fails_after_any_call_leaves_no_gap_and_no_double(tmp_path, store):

@@ -1,5 +1,6 @@
 """The writer, against stores that are new, wrong, frozen or gone, and servers that limit or refuse."""
 
+import itertools
 import json
 import signal
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.exceptions import RestException
 
 import tune
 from tests.servers import MlflowWithUsers, Proxy, UnityCatalog, free_port
@@ -18,10 +20,12 @@ from tests.sweeps import Command, journal, newest, saved_by, simulate, summary, 
 from tune.cli.arguments import Args
 from tune.report import report
 from tune.storage.record import Record
+from tune.system.mlflow_settings import first_contact
+from tune.tracking.failures import explain
 from tune.tracking.mirror import Mirror
 from tune.tracking.registry_check import check_registry
 from tune.tracking.registry_process import register
-from tune.tracking.store import Store
+from tune.tracking.store import Store, Unreachable
 
 pytestmark = pytest.mark.slow
 
@@ -156,6 +160,34 @@ def test_a_refused_file_is_named_and_the_others_arrive(here, server, proxy, clie
     proxy.max_bytes, proxy.throttle_every, proxy.requests = 10_000_000, None, []
     assert Mirror(Store(uri, "refused"), record).sync() == [] and uploaded(proxy) == ["large.bin"]
     assert "not_uploaded.files" not in client.get_run(runs["trials"]["0"]).data.tags
+
+
+def test_a_gateways_refusal_in_json_holds_up_no_other_run(here, server, proxy, client):
+    record, batches = rising(here, name="gateway", trials=2), itertools.count()
+    proxy.refusal_body = b'{"message": "Request size limit exceeded"}'
+    proxy.before = lambda method, path: path.endswith("log-batch") and next(batches) == 0 and 413
+    store = Store(server.uri_for("ann", proxy), "gateway")
+    with pytest.raises(RestException) as caught:
+        Mirror(store, record).sync()
+    assert explain(caught.value) == "a gateway answers: Request size limit exceeded"
+    runs = record.mlflow_runs()
+    assert "best.pt" in files_of(client, runs["trials"]["1"]) & files_of(client, runs["run_id"])
+
+    assert Mirror(store, record).sync() == []
+    assert [run.info.status for run in client.search_runs([runs["experiment_id"]])] == ["FINISHED"] * 3
+
+
+def test_a_wrong_password_is_told_from_an_absent_server(server):
+    with pytest.raises(Unreachable, match="401") as caught:
+        Store(server.uri_for("ann").replace(server.PASSWORD, "wrong"), "any").check()
+    assert caught.value.kind == "denied"
+
+
+def test_a_trainables_first_call_waits_for_a_slow_answer(server, proxy, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+    asked, slow = itertools.count(), MlflowClient(server.uri_for("admin", proxy))
+    proxy.before = lambda method, path: next(asked) == 0 and time.sleep(1.1)
+    assert first_contact(lambda: slow.get_experiment("0"), patient=True).name == "Default"
 
 
 def test_a_slow_upload_holds_up_nothing_and_gets_time_for_its_size(here, server, proxy, client, monkeypatch):

@@ -31,8 +31,7 @@ class Repair:
             results = [trial for trial in state.trials if trial.status == "completed"]
         else:
             results = state.front if state.objective.others else state.leaders(1)
-        kept = (trial for trial in results if not trial.finished or self._recorder.keeps(trial))
-        return next(filter(self._record.lost_epochs, kept), None)
+        return next(filter(self._record.lost_epochs, filter(self._record.keeps, results)), None)
 
     def in_scratch(self, job: Job) -> Job:
         """Makes a trial's job from the start into one that changes nothing of the trial's."""

@@ -135,6 +135,12 @@ class Record:
         training, going_on = trial.trainings[repeat], trial.status in ("running", "waiting")
         return checkpoints.existing(self.folder_of(trial, training), training, going_on)
 
+    def keeps(self, trial: TrialState) -> bool:
+        """Whether the trial is among those that keep their checkpoints."""
+        if not trial.finished or self.header.kind == "single" or trial.number in self.state.kept_front:
+            return True
+        return any(trial is other for other in self.state.ranked[: self.config.checkpoints.keep])
+
     def lost_epochs(self, trial: TrialState) -> frozenset[int]:
         """The epochs of its first training whose named checkpoints were written, and are not there whole."""
         training, found = trial.trainings[0], self.checkpoints(trial)

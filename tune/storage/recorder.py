@@ -51,13 +51,6 @@ class Recorder:
         for partial in self.record.folder.frozen.glob(f".*{PARTIAL_SUFFIX}"):
             partial.unlink(missing_ok=True)
 
-    def keeps(self, trial: TrialState) -> bool:
-        """Whether a finished trial is among those that keep their checkpoints."""
-        state = self.record.state
-        best = state.ranked[: self.record.config.checkpoints.keep]
-        single = self.record.header.kind == "single"
-        return single or trial.number in state.kept_front or any(trial is other for other in best)
-
     def _apply(self, event: Event) -> None:
         self.record.state.apply(event)
         self._follow(event)
@@ -67,7 +60,7 @@ class Recorder:
         """The trials that the latest end may have pushed out of those."""
         state, keep = self.record.state, self.record.config.checkpoints.keep
         pushed = state.ranked[keep : keep + 1] + [state.trials[number] for number in state.left_front]
-        return [trial for trial in pushed if not self.keeps(trial)]
+        return [trial for trial in pushed if not self.record.keeps(trial)]
 
     def _follow(self, event: Event) -> None:
         record, state, folder = self.record, self.record.state, self.record.folder
@@ -109,7 +102,7 @@ class Recorder:
             shutil.rmtree(folder.files, ignore_errors=True)
 
     def _put_away(self, trial: TrialState, write_metrics: bool) -> None:
-        kept = not trial.finished or self.keeps(trial)
+        kept = self.record.keeps(trial)
         may_go_on = not trial.finished or trial.status == "failed"
         for training in trial.trainings:
             folder = self.record.folder_of(trial, training)

@@ -34,13 +34,16 @@ def one_try() -> Environment:
     return {_TIMEOUT: os.environ.get(_TIMEOUT, "10"), _RETRIES: "0", **_QUIET}
 
 
-def first_contact(call: Callable[[], T]) -> T:
-    """Make a first call to a store. It fails at once where nothing answers, but waits for a busy server."""
+def first_contact(call: Callable[[], T], patient: bool = False) -> T:
+    """Make a first call to a store. It fails at once where nothing answers, but waits for a busy server.
+
+    If `patient`, it also waits for one that has taken the request and is slow to answer.
+    """
     try:
         with environment(one_try()):
             return call()
     except Exception as error:
-        if not is_busy(error):
+        if not (is_busy(error) or (patient and timed_out(error))):
             raise
     return call()
 
@@ -48,6 +51,10 @@ def first_contact(call: Callable[[], T]) -> T:
 def is_busy(error: BaseException) -> bool:
     """Whether the server answered with a status that asks for a retry."""
     return status_of(error) in (408, 429, 500, 502, 503, 504)
+
+
+def timed_out(error: BaseException) -> bool:
+    return "Read timed out" in str(error)
 
 
 def status_of(error: Any) -> int | None:

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from tune.config.lint import credentials_in
+from tune.storage.explanations import why_stopped
 from tune.storage.frozen import needed_by
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
@@ -24,7 +25,7 @@ _CHECKPOINTS = "tune.checkpoints"
 _LONGEST_LOG = 2**21
 
 
-def of_sweep(record: Record) -> Iterator[FileSet]:
+def of_sweep(record: Record, parent: Run) -> Iterator[FileSet]:
     folder, launches = record.folder, len(record.header.launches)
     yield FileSet(
         "space", "tune.uploaded", str(launches), lambda: _shown(record, [folder.space, folder.header])
@@ -43,13 +44,18 @@ def of_sweep(record: Record) -> Iterator[FileSet]:
         text = json.dumps(redact_data(best.params), indent=2)
         yield FileSet("params", "tune.params", str(best.number), lambda: {"best_params.json": lambda: text})
         if checkpoint := record.checkpoints(best).get("best"):
-            mark, found = f"{best.number}/{len(best.epochs)}", {"best.pt": checkpoint}
-    yield FileSet("checkpoints", _CHECKPOINTS, mark, lambda: found, replaces=["best.pt"])
+            mark, found = _mark_of(best), {"best.pt": checkpoint}
+    if not _has_the_only_copy(record, parent):
+        yield FileSet("checkpoints", _CHECKPOINTS, mark, lambda: found, replaces=["best.pt"])
 
 
 def rest_of_model(record: Record, runs: Runs, parent: Run) -> Iterator[FileSet]:
     """What makes the winner's `best.pt` whole: its adapter, or else its frozen weights."""
-    if (best := _winner(record)) is None or record.state.status == "running":
+    if (
+        (best := _winner(record)) is None
+        or record.state.status == "running"
+        or _has_the_only_copy(record, parent)
+    ):
         return
     folder = record.folder.trial(best.number)
 
@@ -61,9 +67,7 @@ def rest_of_model(record: Record, runs: Runs, parent: Run) -> Iterator[FileSet]:
             there = {Path(stored.path).stem for stored in runs.artifacts(parent).list_artifacts("frozen")}
         return _by_name([record.frozen.file(digest) for digest in needed_by(folder) - there], "frozen/")
 
-    mark = (
-        f"{best.number}/{len(best.epochs)}/{folder.adapter.exists()}" if folder.frozen_list.exists() else None
-    )
+    mark = f"{_mark_of(best)}/{folder.adapter.exists()}" if folder.frozen_list.exists() else None
     yield FileSet("model", "tune.rest_of_model", mark, files, replaces=["adapter"])
 
 
@@ -73,14 +77,29 @@ def of_trial(record: Record, trial: TrialState, mark: str) -> Iterator[FileSet]:
 
     def files() -> dict[str, Source]:
         found = {} if record.config.command else _tree(folder.files, "files")
-        if folder.log.exists():
-            found["log.txt"] = lambda: redact(_tail(folder.log))
+        if folder.log.exists() or why_stopped(trial):
+            found["log.txt"] = lambda: redact(_log_text(folder.log, why_stopped(trial)))
         return found
 
     yield FileSet("files", SYNCED, mark, files)
-    # If the winner's checkpoint was lost here, MLflow's copy may be the only one.
-    if record.state.status != "running" and not (trial is _winner(record) and record.lost_epochs(trial)):
+    if record.state.status != "running" and not _has_lost(record, trial):
         yield _checkpoints(record, trial)
+
+
+def _has_lost(record: Record, trial: TrialState) -> bool:
+    """Whether the folder lacks checkpoints that no better trial displaced. Then MLflow's copies must stay."""
+    if record.config.command:
+        return record.keeps(trial) and not record.folder.trial(trial.number).files.is_dir()
+    return record.keeps(trial) and bool(record.lost_epochs(trial))
+
+
+def _has_the_only_copy(record: Record, parent: Run) -> bool:
+    best = _winner(record)
+    return best is not None and parent.tags.get(_CHECKPOINTS) == _mark_of(best) and _has_lost(record, best)
+
+
+def _mark_of(winner: TrialState) -> str:
+    return f"{winner.number}/{len(winner.epochs)}"
 
 
 def _checkpoints(record: Record, trial: TrialState) -> FileSet:
@@ -125,7 +144,10 @@ def _tree(folder: Path, name: str) -> dict[str, Source]:
     }
 
 
-def _tail(log: Path) -> str:
-    with log.open("rb") as file:
+def _log_text(log: Path, stopped: str | None) -> str:
+    """The driver adds the sentence on a stop after it has recorded the stop, so the file may lack it."""
+    text = ""
+    with suppress(FileNotFoundError), log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _LONGEST_LOG))
-        return file.read().decode(errors="replace")
+        text = file.read().decode(errors="replace")
+    return f"{text}\n{stopped}\n".lstrip("\n") if stopped and stopped not in text else text

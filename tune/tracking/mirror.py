@@ -17,7 +17,7 @@ from tune.storage.trials import TrialState
 from tune.tracking import artifacts, leaderboard
 from tune.tracking.artifacts import SYNCED
 from tune.tracking.backlog import Backlog, metric
-from tune.tracking.failures import explain, is_refusal
+from tune.tracking.failures import explain, is_gateways, is_refusal
 from tune.tracking.runs import PARENT, Run, Runs, name_of
 from tune.tracking.status import Problem, Progress
 from tune.tracking.store import Store
@@ -64,6 +64,7 @@ class Mirror:
         # Both of the latest sync.
         self._points = Progress("points", 0, 0)
         self._refusals: dict[str, Problem] = {}
+        self._deferred: Exception | None = None
 
     @property
     def is_behind(self) -> bool:
@@ -100,6 +101,8 @@ class Mirror:
         self._sync_files(parent, last)
         if last:
             self._finish_uploads(parent)
+        if self._deferred:
+            raise self._deferred
         return [*self._refusals.values(), *self._uploads.problems]
 
     @contextmanager
@@ -108,7 +111,9 @@ class Mirror:
         try:
             yield
         except Exception as error:
-            if not is_refusal(error):
+            if is_gateways(error):  # It may be a refusal, or the call may have had its effect.
+                self._deferred = error
+            elif not is_refusal(error):
                 raise
             if not self._runs.check_deleted(role):
                 self._refusals[role] = Problem("refused", what or name_of(role), explain(error))
@@ -192,7 +197,7 @@ class Mirror:
 
     def _sync_files(self, parent: Run, last: bool) -> None:
         record = self._record
-        self._upload(parent, artifacts.of_sweep(record))
+        self._upload(parent, artifacts.of_sweep(record, parent))
         for trial, run in self._children():
             # Each call costs the store milliseconds, so a running or paused trial's files wait.
             if trial.status not in ("running", "waiting") and not self._backlogs.get(trial.number):

@@ -9,7 +9,7 @@ from mlflow.exceptions import MlflowException
 from tune.errors import InputError
 from tune.system.mlflow_settings import first_contact
 from tune.tracking.address import is_server
-from tune.tracking.failures import explain, is_refusal, is_slow
+from tune.tracking.failures import explain, is_refusal
 from tune.tracking.store import Unreachable
 
 
@@ -36,7 +36,7 @@ def check_registry(tracking_uri: str, name: str) -> None:
         problem = f"mlflow.register_as: the registry does not take the model {name}: {explain(error)}.\n  "
         if not is_refusal(error):
             fix = "Correct MLFLOW_REGISTRY_URI, or remove mlflow.register_as."
-            raise Unreachable(problem + fix, is_slow(error)) from None
+            raise Unreachable(problem + fix, error) from None
         needs = (
             "USE CATALOG, USE SCHEMA and CREATE MODEL"
             if is_catalog

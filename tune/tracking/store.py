@@ -11,17 +11,17 @@ from tune.errors import InputError
 from tune.storage.locks import holding
 from tune.system.mlflow_settings import first_contact, sqlite_file
 from tune.tracking.address import is_server
-from tune.tracking.failures import explain, is_slow
+from tune.tracking.failures import explain, is_refusal, is_slow
 
 _FIX = ".\n  Correct mlflow.uri or MLFLOW_TRACKING_URI, or write mlflow=false to run without it."
 
 
 class Unreachable(Exception):
-    """The store could not be opened. `slow` is true if it only timed out or limits the rate."""
+    """The store could not be opened: it is `slow` or limits the rate, has `denied` it, or is `absent`."""
 
-    def __init__(self, message: str, slow: bool) -> None:
+    def __init__(self, message: str, error: Exception) -> None:
         super().__init__(message)
-        self.slow = slow
+        self.kind = "slow" if is_slow(error) else "denied" if is_refusal(error) else "absent"
 
 
 class Store:
@@ -41,7 +41,7 @@ class Store:
         except InputError:
             raise
         except Exception as error:
-            raise Unreachable(explain(error) + _FIX, slow=is_slow(error)) from None
+            raise Unreachable(explain(error) + _FIX, error) from None
 
     def open(self) -> str:
         """Returns the experiment's id."""

@@ -150,13 +150,13 @@ class Tracker:
             before, self._progress = self._progress, Progress(*progress)
             arrived = self._progress.done - before.done * (before.unit == self._progress.unit)
             self._earned += max(0, arrived) * _SECONDS_EARNED[self._progress.unit]
-        elif status == "refused" or (status == "absent" and self._must_answer):
+        elif status == "refused" or (status in ("absent", "denied") and self._must_answer):
             self._error = f"mlflow: {redact_uri(str(self._uri))}: {detail}"
         else:
             self._failure = detail.partition("\n")[0].rstrip(".")
             self._problems = [Problem(kind, what, redact(cause, self._uri)) for kind, what, cause in problems]
             self.finished = status == "finished"
-            if self._failure:
+            if self._failure and status != "denied":  # The first sync names a refusal.
                 self._warn_of_delay(self._failure)
             for (kind, cause), text in sentences(self._problems).items():
                 if kind == "delayed":

@@ -55,7 +55,7 @@ class Writer:
         except InputError as error:
             return self._reply("refused", str(error))
         except Unreachable as error:
-            self._reply("slow" if error.slow else "absent", str(error))
+            self._reply(error.kind, str(error))
         if folder := self._requests.get().get("folder"):
             record = Record(folder)
             with holding(record.folder.lock("mlflow"), patience=60):

@@ -234,7 +234,8 @@ def _find_run(mlflow: Any, address: RunAddress) -> str:
         raise FileNotFoundError(file)
     mlflow.set_tracking_uri(address.uri)
     client, deadline = mlflow.MlflowClient(), time.monotonic() + address.patience
-    experiment = first_contact(lambda: client.get_experiment_by_name(address.experiment)).experiment_id
+    named = functools.partial(client.get_experiment_by_name, address.experiment)
+    experiment = first_contact(named, patient=True).experiment_id
     _plain["set_experiment"](experiment_id=experiment)
     ours = f"tags.`tune.sweep` = '{address.sweep}' and tags.`tune.run` = '{address.trial}'"
     # Once it has a status, it has its parameters.

@@ -10,7 +10,7 @@ from importlib import import_module
 import pytest
 
 from tests.launches import launch
-from tests.sweeps import newest, write_project
+from tests.sweeps import Command, journal, newest, summary, write_project
 from tune.cli.arguments import run_command
 from tune.driver.signals import Signals
 
@@ -59,6 +59,38 @@ def test_a_signal_during_an_import_gives_its_own_exit_code(here):
         "run_command(lambda args: exec('import signal; signal.raise_signal(signal.SIGTERM)'), None)"
     )
     assert subprocess.run([sys.executable, "-m", "importing"], capture_output=True).returncode == 143
+
+
+def test_a_command_ends_its_own_children_but_not_those_that_the_shell_left_it(here):
+    (here / "ending.py").write_text(
+        "import subprocess, sys\nfrom tune.cli.arguments import run_command\nsys.modules['ray'] = sys\n"
+        "def command(args):\n subprocess.Popen(['sleep', '60'])\n print('summary')\n return 0\n"
+        "run_command(command, None, ends_children=True)"
+    )
+    # The reader gets to its end only once the command's own child has closed the pipe.
+    script = 'exec "$0" -m ending > >(sort)'
+    ended = subprocess.run(["bash", "-c", script, sys.executable], capture_output=True, timeout=30)
+    assert ended.stdout == b"summary\n"
+
+
+LOADING = """
+    def train(params, trial):
+        loader = torch.utils.data.DataLoader(torch.ones(4), num_workers=2, persistent_workers=True)
+        for epoch in trial.epochs():
+            for _ in loader:
+                time.sleep(60 * (epoch == 2))
+            trial.report({"score": epoch})
+    """
+
+
+@pytest.mark.slow
+def test_a_signal_to_the_group_ends_a_single_run_whose_loader_has_workers(here):
+    write_project(here, LOADING)
+    single = Command("train", "space=space.yaml", cwd=here)
+    single.wait_until(lambda: journal(here, "trained"))
+    os.killpg(single.process.pid, signal.SIGHUP)
+    assert "Traceback" not in single.finish(129).output
+    assert [trial["status"] for trial in summary(here)["trials"]] == ["interrupted"]
 
 
 def test_under_nohup_a_hangup_is_ignored(run):

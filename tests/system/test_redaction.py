@@ -15,6 +15,7 @@ from tune.driver.setup import Request, open_sweep
 from tune.errors import InputError
 from tune.system.redaction import hide_passwords, names_a_secret, redact, redact_log, redact_uri
 from tune.tracking import names
+from tune.tracking.address import tracking_uri
 from tune.tracking.mirror import Mirror
 from tune.tracking.store import Store
 
@@ -46,6 +47,11 @@ def test_a_password_is_hidden_in_a_uri_and_in_text_around_it(uri, shown):
     assert redact_uri(uri) == redact_uri(shown) == shown
     for hide in (redact, hide_passwords):
         assert hide(f"no '{uri}' for me@home") == f"no '{shown}' for me@home"
+
+
+@pytest.mark.parametrize("start", ["https://ann:1234,a", "https://ann:2024#a", "redis://:7/a"])
+def test_a_password_may_begin_with_digits(start):
+    assert redact_uri(f"{start}@host/") == f"{start.rpartition(':')[0]}:***@host/"
 
 
 def test_a_web_addresss_user_with_no_password_is_a_token():
@@ -135,6 +141,15 @@ def test_a_store_is_found_again_whatever_the_environment_calls_a_password(here, 
             assert handle.mlflow_uri == uri
 
 
+def test_a_server_whose_name_format_1_took_for_a_password_is_found_again(here, monkeypatch):
+    config = load_space(space_in(here, mlflow={"uri": "postgresql://***:***@db/***"}))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := "postgresql://mlflow:mlflow@db/mlflow")
+    assert tracking_uri(config) == uri
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri.replace("@db", "@other"))
+    with pytest.raises(InputError, match="is not stored"):
+        tracking_uri(config)
+
+
 def test_results_and_the_printed_commands_are_the_same_with_any_password(here, monkeypatch, capsys):
     for number, word in enumerate(["123456", "sweeps", "resume", "script", "trials", here.name]):
         monkeypatch.setenv(f"PASSWORD_{number}", word)
@@ -172,3 +187,13 @@ def test_a_name_that_only_may_be_a_credentials_is_warned_of_and_not_refused(here
     config = load_space(space_in(here, params=params, runtime={"env": {"LABEL_KEY": "y"}}))
     first, second = [text for text in config.warnings if "credential" in text]
     assert "params.data" in first and "runtime.env.LABEL_KEY" in second
+
+
+def test_a_value_that_only_may_be_a_credential_is_warned_of_and_not_refused(here):
+    runtime = {
+        "pip": ["p @ https://a.example/p.whl?sig=abc"],
+        "env": {"DATA": "https://a.example/?key=train"},
+    }
+    warnings = load_space(space_in(here, runtime=runtime)).warnings
+    first, second = [text for text in warnings if "credential" in text]
+    assert "runtime.pip" in first + second and "runtime.env.DATA" in first + second

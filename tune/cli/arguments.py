@@ -13,7 +13,7 @@ from tune.driver.signals import Interrupted, Signals
 from tune.errors import InputError, SweepError, did_you_mean
 from tune.system.files import is_disk_full, is_forbidden
 from tune.system.invocation import as_typed
-from tune.system.process import exit_with_children
+from tune.system.process import exit_with_children, spare_present_children
 from tune.system.redaction import redact
 from tune.system.sources import is_users
 
@@ -100,6 +100,7 @@ def run_command(command: Callable[[Args], int], usage: str | None, ends_children
     if {"--help", "-h"} & set(words):
         print(as_typed(usage or "").strip())
         sys.exit(0)
+    spare_present_children()
     stderr, running = sys.stderr, True
 
     def interrupt() -> None:

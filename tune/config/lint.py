@@ -61,9 +61,10 @@ def credentials_in(config: SweepConfig) -> list[Keys]:
     """Where the space has a credential that a resume needs, so that its folder cannot hide it."""
     given: dict[Keys, object] = {("command",): config.command}
     given |= {("params", name): value for name, value in config.params.to_data().items()}
-    named = [name for name in (config.runtime.env if config.runtime else ()) if names_a_secret(name)]
-    held = [keys for keys, value in given.items() if redact_data(value) != value]
-    return held + [("runtime", "env", name) for name in named]
+    pip, env = (config.runtime.pip, config.runtime.env) if config.runtime else ([], {})
+    given |= {("runtime", "pip"): pip} | {("runtime", "env", name): value for name, value in env.items()}
+    named = [("runtime", "env", name) for name in env if names_a_secret(name)]
+    return [keys for keys, value in given.items() if keys in named or redact_data(value) != value]
 
 
 def _command(config: SweepConfig, diagnostics: Diagnostics) -> None:

@@ -21,7 +21,7 @@ from pydantic import WithJsonSchema as Schema
 from tune.config.command import RUNNER, check_pattern, split
 from tune.space.values import is_number
 from tune.space.writing import brief
-from tune.system.redaction import hide_passwords, surely_names_a_secret
+from tune.system.redaction import hide_passwords, surely_holds_a_password, surely_names_a_secret
 
 SAMPLER_OPTIONS = {
     **dict.fromkeys(
@@ -308,7 +308,7 @@ class Runtime(Section):
     @field_validator("pip")
     @classmethod
     def _only_requirements(cls, pip: list[str]) -> list[str]:
-        if any(line.startswith("-") or hide_passwords(line) != line for line in pip):
+        if any(line.startswith("-") or surely_holds_a_password(line) for line in pip):
             raise ValueError("this takes packages, with no options or passwords\nPut those in pip.conf.")
         return pip
 
@@ -318,7 +318,7 @@ class Runtime(Section):
         for name, value in env.items():
             if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
                 raise ValueError(f"{brief(name)} cannot be set as an environment variable")
-            if surely_names_a_secret(name) or hide_passwords(value) != value:
+            if surely_names_a_secret(name) or surely_holds_a_password(value):
                 raise ValueError(
                     f"{name} looks like a credential, and everything in a space is recorded\n"
                     "Set it on each machine, before Ray starts there."

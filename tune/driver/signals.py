@@ -58,11 +58,13 @@ class Signals:
 
     def _handle(self, kind: int, _frame: FrameType | None) -> None:
         if os.getpid() != self._process:  # a trainable's fork, such as a pool's worker, has no sweep to close
-            signal.signal(kind, signal.SIG_DFL)
+            signal.signal(kind, signal.default_int_handler if kind == signal.SIGINT else signal.SIG_DFL)
             signal.raise_signal(kind)
         self.count += 1
         if self.received is None:
             self.received, self._first_at = kind, time.monotonic()
+            # A signal to the group also ends a DataLoader's workers, for which torch's handler would raise.
+            self._before[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, lambda *_: None)
             self._on_first()
         elif kind == signal.SIGHUP or (self._patient and kind == signal.SIGTERM):
             return

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from tune.storage.checkpoints import is_whole
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.system.files import replace_text
 
@@ -27,7 +28,7 @@ class FrozenFolder:
         return self.path / f"{digest}.pt"
 
     def missing(self, digests: Iterable[str]) -> set[str]:
-        return {digest for digest in digests if not self.file(digest).exists()}
+        return {digest for digest in digests if not is_whole(self.file(digest))}
 
     def fetch(self, digest: str) -> Path:
         return self.file(digest)

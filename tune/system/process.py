@@ -10,10 +10,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
+import psutil
+
 _LONGEST_SOCKET_PATH = 103
 # How far below their temporary folder the sockets of Ray lie, and those of a DataLoader's workers.
 ROOM_FOR_RAY, ROOM_FOR_LOADERS = 70, 36
 _temporary_folders: list[str] = []
+_inherited: set[psutil.Process] = set()
 
 
 def collect_rarely() -> None:
@@ -55,16 +58,27 @@ def remove_at_exit(folder: str) -> None:
     _temporary_folders.append(folder)
 
 
+def spare_present_children() -> None:
+    """A shell that ends in `exec` leaves its children to us, such as the `tee` that gets our output."""
+    _inherited.update(psutil.Process().children())
+
+
+def _started_here() -> list[psutil.Process]:
+    spared = set(_inherited)
+    for child in _inherited:
+        with suppress(psutil.Error):
+            spared.update(child.children(recursive=True))
+    return [child for child in psutil.Process().children(recursive=True) if child not in spared]
+
+
 def exit_with_children(code: int) -> NoReturn:
     """Ends this process and all that it started. Ray's own shutdown takes seconds, and saves nothing."""
-    import psutil
-
     for stream in (sys.__stdout__, sys.__stderr__):
         with suppress(OSError, RuntimeError, AttributeError):
             stream.flush()  # type: ignore[union-attr]
     children: list[psutil.Process] = []
     # Frozen first, so that none starts another behind our back.
-    while fresh := [child for child in psutil.Process().children(recursive=True) if child not in children]:
+    while fresh := [child for child in _started_here() if child not in children]:
         children += fresh
         for child in fresh:
             with suppress(psutil.Error):

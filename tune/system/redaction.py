@@ -17,7 +17,10 @@ from urllib.parse import quote, unquote
 
 HIDDEN = "***"
 
-# A space that would record one of these is refused. The list cannot grow, or spaces that work would not.
+# A space that would record one of these two is refused. They cannot grow, or spaces that work would not.
+_SURE_PASSWORD = re.compile(
+    r"://[^\s/:@]*:[^\s/]+@|[?&](password|pwd|token|secret|access_token|api_?key)=[^\s&'\"]", re.I
+)
 _SURE_NAME = re.compile(r"(^|_)(PASSWORD|PASSWD|SECRET|TOKEN|CREDENTIALS?|(API|ACCESS)_?KEY)($|_)", re.I)
 _LIKELY_NAME = re.compile(
     r"(?i:(PASSWORD|PASSWD|PASSPHRASE|SECRET|(API|ACCESS|PRIVATE)_?KEY)($|_)|(AUTH|API|ACCESS)TOKEN$)"
@@ -37,24 +40,28 @@ _BLOCK_BYTES = 2**20
 Span = tuple[int, int]
 
 
-def _password_patterns(in_user: str, in_query: str) -> tuple[re.Pattern[str], ...]:
+def _password_patterns(in_user: str, in_query: str, after_port: str) -> tuple[re.Pattern[str], ...]:
     password = rf"({in_user}{{1,4096}})@"
     return (
         # In http://host:5000/a@b the digits are a port. To SQLAlchemy they would begin a password.
-        re.compile(rf"{_USER}(?!\d+[/?#,\"'\s]){password}"),
+        re.compile(rf"{_USER}(?!(?<!//:)\d+{after_port}){password}"),
         re.compile(rf"(?:postgres|mysql|mariadb|mssql|oracle)[\w+]{{0,40}}{_USER}{password}"),
         re.compile(rf"{_QUERY_NAME}({in_query}+)"),
     )
 
 
 # In running text a space ends a URI, and so does a closing quote.
-_IN_TEXT = _password_patterns(r"\S", r"(?:[^\s&'\"]|['\"](?=\w))")
+_IN_TEXT = _password_patterns(r"\S", r"(?:[^\s&'\"]|['\"](?=\w))", r"[/?#,\"'\s]")
 # A web address's user with no password is a token.
-_IN_ONE_URI = (*_password_patterns(".", "[^&]"), re.compile(r"(?<![\w+])https?://([^/:]+)@"))
+_IN_ONE_URI = (*_password_patterns(".", "[^&]", "/"), re.compile(r"(?<![\w+])https?://([^/:]+)@"))
 
 
 def surely_names_a_secret(variable: str) -> bool:
     return _SURE_NAME.search(variable) is not None
+
+
+def surely_holds_a_password(text: str) -> bool:
+    return _SURE_PASSWORD.search(text) is not None
 
 
 def names_a_secret(variable: str) -> bool:

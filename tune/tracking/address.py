@@ -1,6 +1,7 @@
 """Decides which MLflow store and experiment a sweep goes to, and how to browse it."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -59,7 +60,9 @@ def tracking_uri(
         used = None  # the project has moved, or an earlier release took a part of the path for a password
     uri = config.mlflow.uri or used or from_environment or default
     if HIDDEN in uri:
-        if not from_environment or redact_uri(from_environment) != uri:
+        # Format 1 also hid a host or a database whose name was some password's value.
+        pattern = ".+".join(map(re.escape, uri.split(HIDDEN)))
+        if not from_environment or not re.fullmatch(pattern, from_environment):
             raise InputError(
                 f"mlflow.uri: the password in {uri} is not stored with the sweep.\n"
                 "  Give the whole URI in MLFLOW_TRACKING_URI or as mlflow.uri=..., or write mlflow=false"

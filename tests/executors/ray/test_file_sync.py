@@ -204,16 +204,17 @@ def test_a_full_disk_on_the_drivers_node_is_recognised(file_server, here):
 def test_frozen_weights_are_listed_first_sent_once_and_fetched_on_demand(file_server, here):
     link = Link(file_server, here)
     link.frozen.path.mkdir()
-    link.frozen.file("old").write_text("old")
+    torch.save("old", link.frozen.file("old"))
+    link.frozen.file("new").write_text("cut short")
     with link.sync.syncing():
         store = link.sync.job.frozen
         link.local.frozen_list.write_text("old\nnew\n")
         assert store.missing(["old", "new"]) == {"new"}
         assert link.home.frozen_list.read_text() == "old\nnew\n"  # so the driver keeps "old" from now on
         store.file("new").parent.mkdir()
-        store.file("new").write_text("new")
+        torch.save("new", store.file("new"))
         link.train(1, score=1)
-        assert store.missing(["old", "new"]) == set() and not link.frozen.file("new").exists()
+        assert store.missing(["old", "new"]) == set() and link.frozen.missing(["new"])
         link.train(2, score=2)
         link.open.set()
         link.sync.decision()
@@ -223,7 +224,7 @@ def test_frozen_weights_are_listed_first_sent_once_and_fetched_on_demand(file_se
     with again.sync.syncing():
         store = again.sync.job.frozen
         assert again.local.frozen_list.read_text() == "old\nnew\n"
-        assert store.fetch("new").read_text() == "new" and not store.fetch("other").exists()
+        assert torch.load(store.fetch("new")) == "new" and not store.fetch("other").exists()
         assert store.missing(["new", "other"]) == {"other"}
     assert not again.written
 

@@ -1,6 +1,7 @@
 """The stock set-ups of Optuna, Ray Tune and Syne Tune, with their own samplers, pruners and schedulers."""
 
 import itertools
+import logging
 from collections.abc import Iterator
 from datetime import datetime
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from benchmarks.search.replay import Epoch
 from benchmarks.tables import Rows, Task
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
+logging.getLogger("syne_tune").setLevel(logging.ERROR)
 
 
 def _costs(task: Task, row: int) -> Iterator[tuple[int, float]]:

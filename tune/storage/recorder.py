@@ -57,7 +57,7 @@ class Recorder:
         self._listener(event)
 
     def _displaced(self) -> list[TrialState]:
-        """The trials that the latest end may have pushed out of those."""
+        """The trials that the latest end may have pushed out of those that keep their checkpoints."""
         state, keep = self.record.state, self.record.config.checkpoints.keep
         pushed = state.ranked[keep : keep + 1] + [state.trials[number] for number in state.left_front]
         return [trial for trial in pushed if not self.record.keeps(trial)]

@@ -88,9 +88,11 @@ def of_trial(record: Record, trial: TrialState, mark: str) -> Iterator[FileSet]:
 
 def _has_lost(record: Record, trial: TrialState) -> bool:
     """Whether the folder lacks checkpoints that no better trial displaced. Then MLflow's copies must stay."""
+    if not record.keeps(trial):
+        return False
     if record.config.command:
-        return record.keeps(trial) and not record.folder.trial(trial.number).files.is_dir()
-    return record.keeps(trial) and bool(record.lost_epochs(trial))
+        return not record.folder.trial(trial.number).files.is_dir()
+    return bool(record.lost_epochs(trial))
 
 
 def _has_the_only_copy(record: Record, parent: Run) -> bool:

@@ -214,7 +214,7 @@ def test_frozen_weights_are_listed_first_sent_once_and_fetched_on_demand(file_se
         store.file("new").parent.mkdir()
         torch.save("new", store.file("new"))
         link.train(1, score=1)
-        assert store.missing(["old", "new"]) == set() and link.frozen.missing(["new"])
+        assert store.missing(["old", "new"]) == set() and link.frozen.file("new").read_bytes() == b"cut short"
         link.train(2, score=2)
         link.open.set()
         link.sync.decision()

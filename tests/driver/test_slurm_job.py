@@ -1,9 +1,11 @@
 """A launch inside a Slurm job, with a formula for the workers and a script for `scontrol`."""
 
+import importlib
 import json
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -164,6 +166,16 @@ def test_a_job_that_gets_no_further_is_not_requeued_for_ever(queue, here, capsys
 def test_a_command_that_would_start_anew_is_not_requeued(queue, here, capsys):
     launch(here, lambda: queue.set(left=60), resume=None)
     assert not queue.requeued and "without resume=last" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("where", "requeued"), [("script", ["7"]), ("terminal", []), ("notebook", [])])
+def test_only_a_jobs_script_is_requeued_whatever_it_has_imported(queue, here, monkeypatch, where, requeued):
+    importlib.import_module("ipykernel")
+    monkeypatch.setattr(os, "isatty", lambda descriptor: (where, descriptor) == ("terminal", 0))
+    if where == "notebook":
+        monkeypatch.setattr("IPython.get_ipython", lambda: SimpleNamespace(kernel=None))
+    assert launch(here, lambda: queue.set(left=60))[0] == 143
+    assert queue.requeued == requeued
 
 
 def test_each_job_resumes_its_own_sweep(queue, here):

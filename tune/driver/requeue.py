@@ -3,13 +3,13 @@
 import contextlib
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Literal
 
 from tune.errors import SweepError
+from tune.reporting.notebook import in_notebook
 from tune.system.slurm import JobStatus, SlurmJob
 
 Cause = Literal["time", "preempted", "ended"]
@@ -100,7 +100,7 @@ class JobWatch:
             if self.job_is_ending or self.cause not in ("time", "preempted"):
                 return False
             refusal = why_not_requeue(status, self.cause, job.restarts, resumes, stuck)
-            if refusal is None and (os.isatty(0) or "ipykernel" in sys.modules):
+            if refusal is None and (os.isatty(0) or in_notebook()):
                 refusal = "the sweep was started by hand, and not by the job's script"
             if refusal is None:
                 # Said first, since Slurm may end this process at once.

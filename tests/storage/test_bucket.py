@@ -318,7 +318,7 @@ def test_the_bucket_is_a_true_state_after_every_request(s3, bucket, proxy, here,
             (folder.files / "note.txt").write_text("")
             record.folder.frozen.mkdir(exist_ok=True)
             for digest in record.frozen.missing(digests):
-                record.frozen.file(digest).write_text(digest)
+                torch.save(digest, record.frozen.file(digest))
 
     def after_write(recorder):
         record = recorder.record

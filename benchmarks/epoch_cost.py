@@ -3,6 +3,7 @@
 python -m benchmarks.epoch_cost [plain] [judged] [short] [sixteen]
 """
 
+import contextlib
 import sys
 import time
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any
 import psutil
 
 from benchmarks.sweeps import AT_ONCE
-from benchmarks.sweeps.measuring import Running, memory_of, running
+from benchmarks.sweeps.measuring import Running, memory_of, processes_of, running
 from benchmarks.sweeps.notes import HOLD, read_notes
 from tune.storage.record import Record
 
@@ -49,20 +50,28 @@ class Meter:
     """Counts the CPU time of a command's processes from now on."""
 
     def __init__(self, run: Running) -> None:
-        self._root = psutil.Process(run.process.pid)
+        self._run = run
         self.began, self._before = time.time(), self._read()
 
     def spent(self) -> Spent:
         cpu = dict.fromkeys([*ROLES.values(), RAYS_OWN], 0.0)
+        root = psutil.Process(self._run.process.pid)
+        ours = {root, *root.children(recursive=True)}
         for process, seconds in self._read().items():
-            command = " ".join(process.cmdline())
+            command = " ".join(process.cmdline()) if process in ours else ""
             role = next((role for word, role in ROLES.items() if word in command), RAYS_OWN)
+            if process not in ours:  # a template and its attempts
+                role = "workers"
             cpu[role] += seconds - self._before.get(process, 0)
         return Spent(cpu, time.time() - self.began)
 
     def _read(self) -> dict[psutil.Process, float]:
         """A process's time includes that of its children that have ended."""
-        return {one: sum(one.cpu_times()[:4]) for one in [self._root, *self._root.children(recursive=True)]}
+        times = {}
+        for process in processes_of(self._run.process):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                times[process] = sum(process.cpu_times()[:4])
+        return times
 
 
 def hold(run: Running) -> Spent:

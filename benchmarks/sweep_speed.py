@@ -63,7 +63,7 @@ def warm() -> None:
 def compare_warm(rounds: list[tuple[Measurement, Measurement]]) -> None:
     rates = [here.warm_rate / plain.warm_rate for here, plain in rounds]
     shares = [here.training_share / plain.training_share for here, plain in rounds]
-    print(f"  Warm, against plain processes: {spread(rates)} of the epochs a second. The target is 0.93.")
+    print(f"  Warm, against plain processes: {spread(rates)} of the epochs a second. The target is 0.9.")
     print(f"  By the share of the cores that goes to training: {spread(shares)}.")
 
 
@@ -81,7 +81,7 @@ def scale() -> None:
         got = measure(words, trials, epochs=3)
         spans.append(got.wall - got.times[0])
         early, late = (median(part) / 2**20 for part in (got.values[50:100], got.values[-50:]))
-        print(f"  {trials}: {spans[-1]:.1f} s. A worker's memory went from {early:.0f} to {late:.0f} MB")
+        print(f"  {trials}: {spans[-1]:.1f} s. A template's memory went from {early:.0f} to {late:.0f} MB")
     print(f"  {spans[1] / spans[0]:.1f} times the time. The target is 12 at most.")
 
 

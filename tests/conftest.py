@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import sys
 from importlib.util import find_spec
@@ -55,7 +56,7 @@ def pytest_pycollect_makemodule(module_path, parent):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"shared_ray", "empty_store"} & set(item.fixturenames):
+        if {"shared_ray", "empty_store", "python"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
     # Files are dealt to the test processes in this order, so the long ones must not come last.
     slow = {item.path for item in items if item.get_closest_marker("slow")}
@@ -92,6 +93,15 @@ def shared_ray():
 
     with embedded(num_cpus=8):
         yield
+
+
+@pytest.fixture(scope="session")
+def python():
+    """The words that start a template as a fork of a process which has imported torch."""
+    from tune.executors.ray.forking import fork_server
+
+    with fork_server(threads=1) as runtime:
+        yield shlex.split(runtime["py_executable"]) if runtime else None
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,13 @@
 """Runs a trainable in this process, or on real gloo or NCCL ranks, with no Ray and no sweep folder."""
 
 import multiprocessing
+import multiprocessing.forkserver
 import os
 import pickle
+import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -13,6 +16,7 @@ import torch.distributed as dist
 from tune.protocol import CONTINUE, STOP, EpochDone, Exited, Job, StepsLogged, Warned
 from tune.scoring import Objective, RunningScore
 from tune.storage.layout import TrialFolder
+from tune.system.environment import environment
 from tune.trial import DistContext, attempt
 
 # The function under test, where `attempt` can import it.
@@ -119,6 +123,8 @@ def new_processes():
     """A multiprocessing context whose processes are forks of one that has only done the slow imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
+    with environment({"PYTHONHASHSEED": "0"}):
+        multiprocessing.forkserver.ensure_running()
     return context
 
 
@@ -139,7 +145,15 @@ def _device_of(rank, kind):
 def _run_on_rank(train, run, dist_context):
     global current
     current = train
-    attempt(run.job, dist_context, run)
+    had_group = dist.is_initialized()
+    # An attempt expects a process of its own, and the tests share one.
+    with mock.patch.dict(os.environ):
+        attempt(run.job, dist_context, run)
+    if dist.is_initialized() and not had_group:
+        dist.destroy_process_group()
+    if accelerate := sys.modules.get("accelerate.state"):
+        accelerate.AcceleratorState._reset_state(reset_partial_state=True)
+        accelerate.GradientState._reset_state()
     return run
 
 

@@ -9,14 +9,10 @@ import psutil
 import pytest
 
 import tune
-from tests.harness import Run
+from tests.forks import attempts
 from tests.sweeps import Command, journal, newest, simulate, wait_for
 from tests.test_docs import blocks
 from tune.packaging.cells import as_trainable
-from tune.protocol import Job
-from tune.scoring import Objective, RunningScore
-from tune.trial import DistContext
-from tune.trial.reuse import WarmProcess
 
 RAYLETS = """
 import os, psutil
@@ -105,20 +101,10 @@ def cells(monkeypatch, request):
     return run
 
 
-def run_warm(trainable, folder, times):
-    process, runs = WarmProcess("score"), []
-    with process.watching():
-        for number in range(times):
-            job = Job(trainable, {}, RunningScore(Objective("score", "max", 2, ())), folder, folder, number)
-            runs.append(run := Run(job))
-            run.messages.insert(0, process.run(job, DistContext(), run))
-    return runs
-
-
-def test_trials_get_the_variables_of_that_moment_and_not_each_others_changes(cells, tmp_path, capsys):
+def test_trials_get_the_variables_of_that_moment_and_not_each_others_changes(cells, tmp_path, python):
     main = cells(
-        "import functools, torch\nPASSWORD = 'not needed'\nseen, STEP = [], 1\n"
-        "@functools.cache\ndef data():\n    print('loading')\n    return torch.ones(1)",
+        "import tune, torch\nPASSWORD = 'not needed'\nseen, STEP = [], 1\n"
+        "@tune.cache\ndef data():\n    print('loading')\n    return torch.ones(1)",
         "def train(params, trial, first=STEP):\n    for epoch in trial.epochs():\n"
         "        seen.append(epoch)\n"
         "        trial.report({'score': first + STEP * len(seen) + data()})",
@@ -126,21 +112,22 @@ def test_trials_get_the_variables_of_that_moment_and_not_each_others_changes(cel
     )
     trainable, folder = as_trainable(main.train, tmp_path)
     main.STEP = 1000
-    assert [run.curve("score") for run in run_warm(trainable, tmp_path, 2)] == [[12, 22]] * 2
-    assert capsys.readouterr().out.count("loading") == 1 and main.seen == []
+    with attempts(trainable, tmp_path, python) as run:
+        assert [run(epochs=2).curve("score") for _ in range(2)] == [[12, 22]] * 2
+    assert (
+        sum(log.read_text().count("loading") for log in tmp_path.glob("*/log.txt")) == 1 and main.seen == []
+    )
     assert not any(b"not needed" in path.read_bytes() for path in folder.glob("*.*"))
 
 
-def test_a_model_from_a_cell_that_a_trial_trains_ends_the_reuse_and_a_traceback_shows_the_cell(
-    cells, tmp_path
-):
+def test_a_traceback_shows_the_cell(cells, tmp_path, python):
     main = cells(
         "import torch\nmodel = torch.nn.Linear(1, 1)\n",
         "x = 1\n\nclass Trainer:\n    def __call__(self, params, trial):\n        model.weight.data += 1\n"
         "        raise ValueError(f'{self} has failed')\n",
     )
-    (run,) = run_warm(as_trainable(main.Trainer(), tmp_path)[0], tmp_path, 1)
-    assert run.exited.left_changed == ("model in cells.py",)
+    with attempts(as_trainable(main.Trainer(), tmp_path)[0], tmp_path, python) as attempt:
+        run = attempt()
     assert "in __call__\n    raise ValueError(f'{self} has failed')" in run.exited.traceback
 
 

@@ -1,6 +1,5 @@
 """A hand-written loop on scikit-learn's 1,797 handwritten digits. Copy it and make it yours."""
 
-from functools import cache
 from typing import Any
 
 import torch
@@ -8,10 +7,10 @@ from sklearn.datasets import load_digits
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset, random_split
 
-from tune import Trial
+import tune
 
 
-@cache  # workers stay warm, so this runs once in each, not once in each trial
+@tune.cache  # computed once, and not once in each trial
 def splits() -> dict[str, Dataset]:
     pixels, labels = load_digits(return_X_y=True)
     digits = TensorDataset(torch.tensor((pixels - 5) / 8, dtype=torch.float32), torch.tensor(labels))
@@ -23,7 +22,7 @@ def network(width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(64, width), nn.ReLU(), nn.Linear(width, 10))
 
 
-def train(params: dict[str, Any], trial: Trial) -> None:
+def train(params: dict[str, Any], trial: tune.Trial) -> None:
     model = trial.prepare(network(params["width"]))
     optimizer = torch.optim.SGD(model.parameters(), lr=params["lr"], momentum=params["momentum"])
     trial.keep(model=model, optimizer=optimizer)
@@ -46,7 +45,7 @@ def train(params: dict[str, Any], trial: Trial) -> None:
 
 
 @torch.no_grad()
-def score(model: nn.Module, split: str, trial: Trial) -> None:
+def score(model: nn.Module, split: str, trial: tune.Trial) -> None:
     model.eval()
     for pixels, labels in trial.shard(DataLoader(splits()[split], 512), even=False):
         correct = model(pixels.to(trial.device)).argmax(1).cpu() == labels

@@ -4,11 +4,12 @@ import gzip
 import hashlib
 import os
 import urllib.request
-from functools import cache
 from pathlib import Path
 
 import torch
 from filelock import FileLock
+
+import tune
 
 CLASSES = ["T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Boot"]
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
@@ -22,7 +23,6 @@ SHA256 = {
 }
 
 
-@cache
 def split(name: str) -> tuple[torch.Tensor, torch.Tensor]:
     """Byte images of shape (n, 1, 28, 28), and labels: 55,000 to train, 5,000 to validate, 10,000 to test."""
     prefix = "t10k" if name == "test" else "train"
@@ -32,7 +32,7 @@ def split(name: str) -> tuple[torch.Tensor, torch.Tensor]:
     return images[rows], labels[rows]
 
 
-@cache
+@tune.cache
 def _tensor(name: str, header: int) -> torch.Tensor:
     packaged = DEBIAN_FOLDER / f"{name}.gz"
     path = packaged if packaged.exists() else download(name)

@@ -6,7 +6,6 @@ The task: which package of Python's standard library is this docstring from? Rep
 import ast
 import random
 import sysconfig
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ PACKAGES = ["asyncio", "email", "http", "importlib", "logging", "multiprocessing
 DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-@cache
+@tune.cache
 def sentences() -> dict[str, list[tuple[str, int]]]:
     """Up to 150 docstrings from each package. No text occurs twice, so none is in two splits."""
     labelled: dict[str, int] = {}
@@ -35,7 +34,7 @@ def sentences() -> dict[str, list[tuple[str, int]]]:
     return {"val": rows[:160], "test": rows[160:320], "train": rows[320:]}
 
 
-@cache
+@tune.cache
 def tokens(pretrained: str, split: str) -> StackDataset:
     texts, labels = zip(*sentences()[split], strict=True)
     tokenizer = AutoTokenizer.from_pretrained(pretrained)

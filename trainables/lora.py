@@ -3,7 +3,6 @@
 The task: write docstrings as Python's standard library does. Replace `tokens` with your own texts.
 """
 
-from functools import cache
 from typing import Any
 
 import torch
@@ -17,12 +16,12 @@ from trainables.finetune import sentences
 LENGTH = 32
 
 
-@cache  # once for each worker. What get_peft_model changes in it is put back after each trial
+@tune.cache  # loaded once. Each trial gets a copy, which shares its memory
 def base(pretrained: str) -> Any:
     return AutoModelForCausalLM.from_pretrained(pretrained)
 
 
-@cache
+@tune.cache
 def tokens(pretrained: str, split: str) -> Any:
     """Rows of equal length, cut from the split's texts."""
     tokenizer = AutoTokenizer.from_pretrained(pretrained)

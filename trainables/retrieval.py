@@ -1,6 +1,6 @@
 """Two towers: given the top half of a Fashion-MNIST photograph, find its bottom half among all others."""
 
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from trainables import fashion_data
 Pair = tuple[torch.Tensor, torch.Tensor]
 
 
-@cache
+@tune.cache
 def halves(split: str, count: int) -> TensorDataset:
     """Two rows between the halves are left out, so that edges cannot simply be matched."""
     images, labels = (tensor[:count] for tensor in fashion_data.split(split))

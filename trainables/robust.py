@@ -1,6 +1,6 @@
 """Adversarial training on Fashion-MNIST, scored on clean images and under a PGD attack."""
 
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from tune.loop.stock import PGD
 EPSILON = 0.1
 
 
-@cache
+@tune.cache
 def clothes(split: str, count: int) -> StackDataset:
     images, labels = (tensor[:count] for tensor in fashion_data.split(split))
     return StackDataset(image=images / 255, label=labels)  # type: ignore[arg-type]

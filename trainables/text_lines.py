@@ -1,7 +1,6 @@
 """Reads a line of digits with CTC. The lines are composed from real handwritten digits."""
 
 import random
-from functools import cache
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ CLASSES = ["", *"0123456789"]  # class 0 is CTC's blank, and pads the targets
 LONGEST, WIDTH = 6, 64
 
 
-@cache
+@tune.cache
 def lines(split: str, count: int) -> TensorDataset:
     """Three to six digits with gaps between them. No handwritten digit is in two splits."""
     digits, draw = Digits()[split], random.Random(split)

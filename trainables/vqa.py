@@ -4,7 +4,6 @@ A scene is four real handwritten digits in a square. The questions and their ans
 """
 
 import random
-from functools import cache
 from typing import Any
 
 import torch
@@ -38,7 +37,7 @@ def soft_label(answer: str, draw: random.Random) -> torch.Tensor:
     return torch.tensor([min(votes.count(choice) / 3, 1.0) for choice in ANSWERS])
 
 
-@cache
+@tune.cache
 def questions(split: str, count: int) -> TensorDataset:
     source, draw, rows = Digits()[split], random.Random(split), []
     for _ in range(count):

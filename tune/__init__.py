@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tune.search.samplers.base import Sampler
     from tune.search.schedulers.base import Scheduler
     from tune.trial import Trial
+    from tune.trial.caching import cache
     from tune.trial.snapshot import read_checkpoint
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Sampler",
     "Scheduler",
     "Trial",
+    "cache",
     "fit",
     "load",
     "read_checkpoint",
@@ -31,6 +33,7 @@ __all__ = [
 # Imported on first use, so that reading a space file pays for neither torch nor Ray.
 _HOMES = {
     "run": "tune.api",
+    "cache": "tune.trial.caching",
     "fit": "tune.loop",
     "load": "tune.results",
     "Result": "tune.results",

@@ -6,8 +6,7 @@ usage: python -m tune.check space=FILE [key=value ...]
   sweep=FOLDER  in place of that, the space of a sweep, or of the last
   samples=N     how many sample trials to show (5)
   json=true     print only a JSON list of the samples' params
-  run=true      also train one epoch on each branch, here, test a resume and a warm worker, and estimate
-                the sweep's time
+  run=true      also train one epoch on each branch, here, test a resume, and estimate the sweep's time
   schema=true   print only the JSON Schema of space files, for editors
 
 Any other word overrides a key of the space file: trials=50 'params.lr={loguniform: [1e-5, 1e-2]}'

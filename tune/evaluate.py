@@ -24,6 +24,7 @@ from pathlib import Path
 
 from tune.cli.arguments import Args, run_command
 from tune.errors import InputError, SweepError
+from tune.system.hash_seed import restart_with_hash_seed
 
 
 def evaluate_command(args: Args) -> int:
@@ -78,4 +79,5 @@ def evaluate_command(args: Args) -> int:
 
 
 if __name__ == "__main__":
+    restart_with_hash_seed()
     run_command(evaluate_command, __doc__)

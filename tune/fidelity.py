@@ -1,6 +1,7 @@
 """Decides whether an epoch that was trained again is the epoch that was trained first. Pure arithmetic."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -14,12 +15,10 @@ _SMALLEST_AMID_NOISE, _TIMES_THE_NOISE = 0.01, 5
 # The distances between a few numbers vary far more by chance than those between many.
 _MOST_REPEATS, _MOST_REPEATS_OF_FEW, _FEW = 4, 6, 8
 _MOST_NAMED = 4
-_FALLBACKS = {
-    "resume": "A resume is not faithful: {}. So promoted and interrupted trials train again from the start. "
-    "To save that time, put all that changes in training in trial.keep or trial.state.",
-    "warm": "Workers cannot be reused: {}. So each trial gets a fresh worker, which takes some seconds. "
-    "To save them, make or copy inside train() whatever a trial changes.",
-}
+_ADVICE = (
+    "To save that time, put all that changes in training in trial.keep or trial.state. "
+    "If what is lost does not matter, write checkpoints.trust=true."
+)
 
 
 @dataclass(frozen=True)
@@ -29,16 +28,10 @@ class Comparison:
     same: bool
     # Why not, as a clause.
     reason: str | None = None
-    # Variables that a resume does not bring back, but that each epoch sets anew.
-    harmless: tuple[str, ...] = ()
 
 
 def compare(first: Observed, repeats: Sequence[Observed]) -> Comparison | None:
     """None if it takes one more repeat to tell a difference from the noise of training."""
-    again = repeats[0]
-    lasting = {v.path for v in again.lost if again.variables.get(v.path) != first.variables.get(v.path)}
-    if suspects := [v.path for v in again.lost if v.decides or (v.path in lasting and v.surely_state)]:
-        return Comparison(False, lacks(suspects))
     samples = [one.weights for one in repeats]
     weights = _differs(first.weights, samples, first.update, exact_after=2)
     # A metric such as accuracy can agree by chance, also where the weights do not.
@@ -51,31 +44,31 @@ def compare(first: Observed, repeats: Sequence[Observed]) -> Comparison | None:
     }
     if weights or any(values.values()):
         what = "gave other weights" if weights else f"gave another {next(n for n in values if values[n])}"
-        hint = f", perhaps since {lacks(sorted(lasting))}" if lasting else ""
-        return Comparison(False, f"epoch {first.epoch} {what}{hint}")
+        return Comparison(False, f"epoch {first.epoch} {what}")
     if weights is None or None in values.values():
         return None
-    return Comparison(True, harmless=tuple(variable.path for variable in again.lost))
+    return Comparison(True)
 
 
-def fallback_warning(shortcut: str, reason: str) -> str:
-    return _FALLBACKS[shortcut].format(reason.splitlines()[0].rstrip("."))
+def resume_warning(reason: str, subject: str = "promoted and interrupted trials train") -> str:
+    cause = reason.splitlines()[0].rstrip(".")
+    return f"A resume would not be exact: {cause}. So {subject} again from the start. {_ADVICE}"
 
 
-def left_changed(names: Sequence[str]) -> str:
-    return f"a trial changed {', '.join(names[:_MOST_NAMED])}, which the next one would see"
+def lacks(names: Sequence[str]) -> str:
+    return f"the checkpoint lacks {', '.join(names[:_MOST_NAMED])}" + " and more" * (len(names) > _MOST_NAMED)
 
 
-def lacks(paths: Sequence[str]) -> str:
-    names = [*dict.fromkeys(map(variable_in, paths))]
-    return f"the checkpoint lacks {', '.join(names[:_MOST_NAMED])}" + (
-        " and more" * (len(names) > _MOST_NAMED)
-    )
-
-
-def variable_in(path: str) -> str:
-    """A path up to its first index or remark."""
-    return path.partition("[")[0].partition(" ")[0]
+def names_in(paths: Sequence[str]) -> list[str]:
+    """What the user calls these values: each path up to an index or a remark. Many in one variable are it."""
+    by_variable: dict[str, dict[str, None]] = {}
+    for name in filter(None, (re.split(r"[\[ ]", path)[0].lstrip(".") for path in paths)):
+        by_variable.setdefault(name.partition(".")[0], {})[name] = None
+    found = []
+    for variable, names in by_variable.items():
+        outer = [name for name in names if not any(name.startswith(f"{other}.") for other in names)]
+        found += [variable] if len(outer) > 2 and variable != "self" else outer
+    return found
 
 
 def distance(first: Sequence[float], second: Sequence[float]) -> float:

@@ -1,6 +1,7 @@
 """The typed messages between the driver and the workers. Plain data, with no torch and no Ray."""
 
 import socket
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,11 +26,16 @@ class RunAddress:
     uri: str = field(repr=False)
     experiment: str
     sweep: str
-    trial: int
+    role: str
     # How long the run may take to appear.
     patience: float = 15
     # The driver's, which alone may open an SQLite store.
     host: str = field(default_factory=socket.gethostname)
+
+
+def run_role(trial: int, version: int) -> str:
+    """The tag `tune.run` of a trial's MLflow run. MLflow cannot delete a curve, so each version has a run."""
+    return f"{trial}.{version}" if version else str(trial)
 
 
 class FrozenStore(Protocol):
@@ -71,6 +77,7 @@ class Job:
     number: int = 0
     repeat: int = 0
     seed: int = 0
+    hash_seed: int = 0
     threads: int = 1
     # False leaves RANK and torchrun's other variables unset on one worker.
     torchrun: bool = True
@@ -81,8 +88,10 @@ class Job:
     whole_checkpoints: bool = False
     # Epochs between the checkpoint and this one are trained again, but not recorded again.
     recorded_epochs: int = 0
-    # Those of them whose checkpoints were lost, and are written again.
-    rewrite: frozenset[int] = frozenset()
+    # The job trains from the start, and reports those epochs too. They will replace the recorded ones.
+    replaces: bool = False
+    # Tells this training's checkpoints from those of the one that it replaces.
+    version: int = 0
     # The worker waits for the scheduler's decision at each rung.
     judged: bool = False
     # The scheduler is likely to pause the trial at a rung, so each rung needs a checkpoint.
@@ -98,11 +107,10 @@ class Job:
     # For the resume check. A job from the start saves a reference checkpoint at this epoch or the first
     # one after it that suits, and describes the next epoch. A resumed job describes its first epoch.
     observe_from: int | None = None
-    # The job is there only to be observed, or to rewrite. It records nothing, and is halted afterwards.
+    # The job is there only to be observed. It records nothing, and is halted afterwards.
     scratch: bool = False
-    # A resume is given up if the loop has lost variables other than these. None compares no variables.
-    harmless: frozenset[str] | None = None
-    resume_checked: bool = False
+    # Checkpoints hold the digests of the loop's variables, and a resume that has lost one is given up.
+    compares_variables: bool = False
     # False once the kept weights have proved to say nothing about whether an epoch has trained.
     watch_weights: bool = True
     # The sweep will vary the seed, so a trainable that sets its own is warned.
@@ -131,31 +139,12 @@ class EpochDone:
 
 
 @dataclass(frozen=True)
-class Rewritten:
-    """A recorded epoch has been trained again, and its new checkpoint is on disk."""
-
-    epoch: int
-    # The metric this time, if the epoch reports it.
-    value: float | None
-
-
-@dataclass(frozen=True)
 class ReferenceSaved:
     """The reference checkpoint is on disk. The worker waits until the trial's files have been copied too."""
 
     epoch: int
-
-
-@dataclass(frozen=True)
-class LostVariable:
-    """A variable of the loop that differs, after a resume, from what it was when the checkpoint was taken."""
-
-    path: str
-    # A condition in the loop tests it.
-    decides: bool
-    # False for most attributes of an object, such as a meter's total or a timing.
-    surely_state: bool
-    attribute: bool
+    # The paths of the loop's variables that training had changed by then.
+    changed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -167,9 +156,6 @@ class Observed:
     # A sample of the weights after it, and how far they are from those before it.
     weights: list[float]
     update: float
-    # The digests of the variables that training has changed.
-    variables: dict[str, str]
-    lost: tuple[LostVariable, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -181,9 +167,10 @@ class StepsLogged:
 
 @dataclass(frozen=True)
 class Warned:
-    """A warning for the user."""
+    """A warning for the user. Of those with one topic, or else with one text, only the first is shown."""
 
     text: str
+    topic: str | None = None
 
 
 @dataclass(frozen=True)
@@ -194,8 +181,8 @@ class GpuUse:
     peak: int
     total: int
     # On the worker's node.
-    cpus_per_gpu: float
-    cluster_gpus: float
+    cpus_per_gpu: float = 1.0
+    cluster_gpus: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -212,9 +199,9 @@ class Waited:
 
 @dataclass(frozen=True)
 class Exited:
-    """One rank has left the trainable."""
+    """One rank has left the trainable. Its process has "died" by itself, or was "killed" by the driver."""
 
-    how: Literal["returned", "halted", "raised", "rejected", "disk full", "not kept"]
+    how: Literal["returned", "halted", "raised", "rejected", "disk full", "not kept", "died", "killed"]
     rank: int = 0
     # Or why it rejected its configuration.
     error: str | None = None
@@ -226,20 +213,22 @@ class Exited:
     values: dict[str, float] = field(default_factory=dict)
     # With "not kept": the variables for whose lack the resume was given up.
     lost: tuple[str, ...] = ()
-    # The process had run a trial before.
-    used: bool = False
-    # What the trial has changed in its process, and could not be put back.
-    left_changed: tuple[str, ...] = ()
+    # The files outside its own folder that it gave to `torch.save`.
+    saved_to: tuple[str, ...] = ()
     # The seeds that the trainable set itself, by file and line.
     seeds: dict[str, int] = field(default_factory=dict)
     gpu: GpuUse | None = None
     # A command ran to its end, and never printed the metric.
     no_metric: bool = False
+    # The names that it printed values for instead.
+    printed: tuple[str, ...] = ()
     # It returned None before any loop, report or optimizer step. In a sweep, that is a rejection.
     did_nothing: bool = False
+    # Of several ranks' errors, the first is the cause of the others.
+    time: float = field(default_factory=time.time, compare=False)
 
 
-Progress = EpochDone | Rewritten | StepsLogged | Warned | ReferenceSaved | Observed | Waiting | Waited
+Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed | Waiting | Waited
 Message = Progress | Exited
 
 
@@ -293,11 +282,18 @@ class Halt:
 
 
 @dataclass(frozen=True)
+class Kill:
+    """Job `number` is to end at once. That costs its process, and not the worker."""
+
+    number: int
+
+
+@dataclass(frozen=True)
 class Quit:
     """The worker is to leave its loop, so that its TorchTrainer ends."""
 
 
-ToWorker = Job | Reply | Halt | Quit
+ToWorker = Job | Reply | Halt | Kill | Quit
 
 
 @dataclass(frozen=True)
@@ -314,10 +310,9 @@ class WorkerReady:
 
 @dataclass(frozen=True)
 class WorkerDone:
-    """A worker has left its job, and has cleaned up."""
+    """A worker has left its job."""
 
     exited: Exited
-    reusable: bool
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from tune.cli.arguments import Args, run_command
 from tune.errors import InputError
+from tune.system.hash_seed import restart_with_hash_seed
 
 
 def train(args: Args) -> int:
@@ -50,7 +51,7 @@ def train(args: Args) -> int:
     if code == 0 and (test or export):
         trial, checkpoint = find_checkpoint(handle.record)
         if test:
-            view.say(of_values(evaluate(handle.record, trial, checkpoint, device)))
+            view.say(of_values(evaluate(handle.record, trial, checkpoint, device, has_trained=alone)))
         if export:
             export_weights(checkpoint, Path(export))
             view.say([f"Weights     {export}"])
@@ -58,4 +59,5 @@ def train(args: Args) -> int:
 
 
 if __name__ == "__main__":
+    restart_with_hash_seed()
     run_command(train, __doc__, ends_children=True)

@@ -1,6 +1,6 @@
 """A trial whose epochs only sleep, for `params["seconds"]`. It keeps a checkpoint.
 
-It notes its worker and the epoch as each begins, and begins none while the file `HOLD` exists.
+It notes its template and the epoch as each begins, and begins none while the file `HOLD` exists.
 """
 
 import os
@@ -19,7 +19,7 @@ def train(params: dict[str, Any], trial: Any) -> None:
     for epoch in trial.epochs():
         while HOLD.exists():
             time.sleep(0.2)
-        note(os.getpid(), epoch)
+        note(os.getppid(), epoch)
         time.sleep(params["seconds"])
         with torch.no_grad():
             model.bias.add_(1)  # an epoch that changes no weight is not judged

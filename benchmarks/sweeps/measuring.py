@@ -17,6 +17,7 @@ import psutil
 from benchmarks.sweeps import AT_ONCE, FACTOR, LOG_SCALE, RANGES
 from benchmarks.sweeps.notes import read_notes
 
+ROOT = Path(__file__).parents[2]
 HERE = ["tune.sweep", "space=space.json", "sampler=tpe"]
 
 
@@ -48,10 +49,16 @@ class Measurement:
         return max(value for at, value in zip(self.times, self.values, strict=True) if at <= seconds)
 
 
+def processes_of(run: subprocess.Popen[bytes]) -> list[psutil.Process]:
+    """All that started after it. Its templates are nobody's children, so nothing else may start meanwhile."""
+    began = psutil.Process(run.pid).create_time()
+    return [one for one in psutil.process_iter(["create_time"]) if one.info["create_time"] >= began]
+
+
 def memory_of(run: subprocess.Popen[bytes]) -> int:
     """The sum over the command's processes, with shared pages counted once."""
-    root, total = psutil.Process(run.pid), 0
-    for process in [root, *root.children(recursive=True)]:
+    total = 0
+    for process in processes_of(run):
         with contextlib.suppress(psutil.Error):
             total += process.memory_full_info().pss
     return total
@@ -83,7 +90,9 @@ class Running:
 
 
 @contextlib.contextmanager
-def running(words: list[str], trials: int, epochs: int, seed: int = 0, **settings: Any) -> Iterator[Running]:
+def running(
+    words: list[str], trials: int, epochs: int, seed: int = 0, root: Path = ROOT, **settings: Any
+) -> Iterator[Running]:
     """Starts the command in an empty folder, and ends it with all its processes. `settings` are a space's."""
     config = {
         "trainable": "benchmarks.sweeps.workload",
@@ -105,7 +114,7 @@ def running(words: list[str], trials: int, epochs: int, seed: int = 0, **setting
             "BENCHMARK_TRIALS": str(trials),
             "BENCHMARK_MOST_EPOCHS": str(epochs),
             "BENCHMARK_SEED": str(seed),
-            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "PYTHONPATH": str(root),
             "RAY_ADDRESS": "local",
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "OMP_NUM_THREADS": "1",
@@ -131,10 +140,11 @@ def measure(
     seed: int = 0,
     seconds: float | None = None,
     memory: bool = False,
+    root: Path = ROOT,
 ) -> Measurement:
     """With `seconds`, the command is ended then, with all its processes. Watching `memory` slows it."""
     began = time.time()
-    with running(words, trials, epochs, seed) as run:
+    with running(words, trials, epochs, seed, root) as run:
         peak = _peak_memory(run.process) if memory else 0
         with contextlib.suppress(subprocess.TimeoutExpired):
             if run.process.wait(seconds):

@@ -1,5 +1,6 @@
-"""A trial that trains nothing, but keeps a checkpoint. It notes its worker's memory in place of a score."""
+"""A trial that trains nothing, but keeps a checkpoint. It notes its template's memory in place of a score."""
 
+import os
 import random
 from typing import Any
 
@@ -14,4 +15,4 @@ def train(params: dict[str, Any], trial: Any) -> None:
     trial.keep(model=model, optimizer=torch.optim.SGD(model.parameters(), **params))
     for _ in trial.epochs():
         trial.report({"accuracy": random.Random(trial.number).random()})
-        note(psutil.Process().memory_info().rss)
+        note(psutil.Process(os.getppid()).memory_info().rss)

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import torch
 from torch import nn
 
+import tune
 from benchmarks.sweeps import RANGES
 from benchmarks.sweeps.notes import note
 from trainables.fashion_data import split
@@ -15,7 +15,7 @@ from trainables.fashion_data import split
 BATCH = 128
 
 
-@cache
+@tune.cache
 def rows(name: str) -> tuple[torch.Tensor, torch.Tensor]:
     images, labels = split(name)
     return images.flatten(1) / 255, labels

@@ -19,7 +19,7 @@ def test_the_defaults(here):
         "asha": {"grace": 1, "factor": 3, "promote": True, "pool": 2},
         "resources": {"workers": 1, "cpus": 1, "gpus": "auto"},
         "limits": {},
-        "checkpoints": {"keep": 3, "every": 1, "whole": False},
+        "checkpoints": {"keep": 3, "every": 1, "whole": False, "trust": False},
         "mlflow": {},
         "params": {"x": {"uniform": [0, 1]}},
     }

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from tune.fidelity import compare
-from tune.protocol import LostVariable, Observed
+from tune.protocol import Observed
 
-EPOCH = Observed(2, {"loss": 0.5}, [1.0, 2.0], update=1.0, variables={"step": "8"})
+EPOCH = Observed(2, {"loss": 0.5}, [1.0, 2.0], update=1.0)
 
 
 def decide(first, repeat):
@@ -58,19 +58,3 @@ def test_noise_of_any_size_raises_no_alarm_and_hides_no_larger_difference(size, 
     shift = 0.05 + 50 * noise
     for _ in range(20):
         assert not decide(noisy(rng, size, noise), lambda: noisy(rng, size, noise, shift))[0].same
-
-
-@pytest.mark.parametrize(
-    ("decides", "state", "at_the_end", "same"),
-    [
-        (False, True, "4", False),
-        (False, True, "8", True),
-        (True, True, "8", False),
-        (False, False, "4", True),
-    ],
-)
-def test_a_lost_variable_counts_if_it_stays_wrong_or_decides_something(decides, state, at_the_end, same):
-    lost = LostVariable("step", decides, surely_state=state, attribute=not state)
-    comparison = compare(EPOCH, [replace(EPOCH, variables={"step": at_the_end}, lost=(lost,))])
-    expected = (None, ("step",)) if same else ("the checkpoint lacks step", ())
-    assert (comparison.reason, comparison.harmless) == expected

@@ -1,15 +1,17 @@
-"""Real sweeps: what the checks cost, and what a sweep does when a shortcut fails."""
+"""Real training: what the resume check costs, and what a sweep does when a resume would not be exact."""
 
 import os
 import sys
-from collections import Counter
 
 import pytest
+import torch
 
 import tune
+from tests.forks import sweep_in_forks
 from tests.sweeps import journal, newest, write_project
+from tune.storage.steps import read_steps
 
-pytestmark = pytest.mark.usefixtures("shared_ray", "here")
+pytestmark = pytest.mark.usefixtures("here")
 
 LOOP = """
     def train(params, trial):
@@ -32,10 +34,24 @@ LOOP = """
 FALLING = [{"x": x / 10} for x in range(9, 0, -1)]
 
 
-def sweep(here, code=LOOP, params=None, set_up="", epoch="", end="", **settings):
+@pytest.fixture
+def sweep(here, python, request):
+    """Only several slots or ranks need Ray."""
+
+    def run(code=LOOP, **settings):
+        space = project(here, code, **settings)
+        if settings.keys() & {"concurrency", "resources", "mlflow"}:
+            request.getfixturevalue("shared_ray")
+            return tune.run(space)
+        return sweep_in_forks(python, space)
+
+    return run
+
+
+def project(here, code=LOOP, params=None, set_up="", epoch="", end="", **settings):
     code = code.replace("# set-up", set_up).replace("# epoch", epoch).replace("# end", end)
     settings = {"trials": 9, "epochs": 9, "concurrency": 1, "first_trials": FALLING} | settings
-    return tune.run(write_project(here, code, params, **settings))
+    return write_project(here, code, params, **settings)
 
 
 def extra_epochs(here, result):
@@ -43,7 +59,7 @@ def extra_epochs(here, result):
 
 
 def findings(here):
-    return [(event["shortcut"], event["passed"]) for event in journal(here, "checked")]
+    return [(event["number"], event["passed"]) for event in journal(here, "checked")]
 
 
 @pytest.mark.parametrize(
@@ -58,11 +74,11 @@ def findings(here):
     ],
     ids=["baseline", "grace", "no trial goes straight on", "three slots", "two ranks", "no promotion"],
 )
-def test_the_check_costs_an_epoch_or_two_and_leaves_no_trace(here, capfd, settings, cost):
-    result = sweep(here, **settings)
+def test_the_check_costs_an_epoch_or_two_and_leaves_no_trace(sweep, here, capfd, settings, cost):
+    result = sweep(**settings)
     # With several slots, a trial may happen to pass its rung at once.
     assert extra_epochs(here, result) in ({1, 2} if "concurrency" in settings else {cost})
-    assert findings(here) == [("resume", True)] * bool(cost) and capfd.readouterr().err == ""
+    assert findings(here) == [(None, True)] * bool(cost) and capfd.readouterr().err == ""
     for trial in result.trials:
         assert (trial.folder / "files/trained").read_text().split() == [
             str(n + 1) for n in range(trial.epochs)
@@ -71,41 +87,71 @@ def test_the_check_costs_an_epoch_or_two_and_leaves_no_trace(here, capfd, settin
 
 
 @pytest.mark.parametrize("noise", [1e-6, 1])
-def test_training_that_is_not_deterministic_raises_no_alarm(here, capfd, noise):
+def test_training_that_is_not_deterministic_raises_no_alarm(sweep, here, capfd, noise):
     unseeded = f"x += {noise} * torch.tensor([*os.urandom(32)]).view(8, 4) / 255"
-    sweep(here, epoch=unseeded)
-    assert findings(here) == [("resume", True)] and capfd.readouterr().err == ""
+    sweep(epoch=unseeded)
+    assert findings(here) == [(None, True)] and capfd.readouterr().err == ""
 
 
-def test_amid_noise_a_lost_counter_is_still_named_once_and_a_resume_remembers(here, capfd):
-    lossy = {"set_up": "steps = 0", "epoch": "steps += 1; x += steps * os.urandom(1)[0] / 255"}
-    sweep(here, **lossy)
+def test_amid_noise_a_lost_counter_is_still_named_once_and_a_resume_remembers(sweep, python, here, capfd):
+    result = sweep(set_up="steps = 0", epoch="steps += 1; x += steps * os.urandom(1)[0] / 255")
     (warning,) = capfd.readouterr().err.splitlines()
-    assert "the checkpoint lacks steps" in warning and "train again from the start" in warning
-    tune.run(resume="last", trials=18)
-    assert findings(here) == [("resume", False)] and capfd.readouterr().err == ""
+    assert "the checkpoint lacks steps" in warning and "checkpoints.trust=true" in warning
+    assert "from epoch 2" not in "".join(log.read_text() for log in result.folder.glob("trials/*/log.txt"))
+    sweep_in_forks(python, resume="last", trials=18)
+    assert findings(here) == [(0, False)] and capfd.readouterr().err == ""
 
-    (here / "train.py").write_text((here / "train.py").read_text().replace("steps * ", ""))
-    tune.run(resume="last", trials=45, sampler="random")
-    assert findings(here) == [("resume", False), ("resume", True)]
+    (here / "train.py").write_text((here / "train.py").read_text().replace("steps += 1; ", ""))
+    sweep_in_forks(python, resume="last", trials=45, sampler="random")
+    assert findings(here) == [(0, False), (None, True)]
 
 
-def test_ranks_that_keep_different_states_are_found_out(here):
+def test_the_user_can_vouch_for_the_checkpoint(sweep, here, capfd):
+    result = sweep(set_up="steps = 0", epoch="steps += 1", checkpoints={"trust": True})
+    assert findings(here) == [] and extra_epochs(here, result) == 0 and capfd.readouterr().err == ""
+
+
+def test_state_that_no_variable_leads_to_is_found_by_the_measured_check(sweep, here, capfd):
+    sweep(epoch="os.environ['N'] = os.environ.get('N', '') + '.'; x *= len(os.environ['N'])")
+    assert findings(here) == [(None, False)] and "epoch 2 gave other weights" in capfd.readouterr().err
+
+
+def test_ranks_that_keep_different_states_are_found_out(sweep, here, capfd):
     own = "rng = torch.Generator().manual_seed(trial.rank); trial.keep(rng=rng)"
-    sweep(here, set_up=own, epoch="x += torch.rand(8, 4, generator=rng)", resources={"workers": 2})
-    assert findings(here) == [("resume", False)]
+    sweep(set_up=own, epoch="x += torch.rand(8, 4, generator=rng)", resources={"workers": 2})
+    assert findings(here) == [(0, False)] and "lacks rng" in capfd.readouterr().err
 
 
-def test_a_branch_that_the_check_did_not_take_is_caught_at_its_own_promotion(here, capfd):
-    result = sweep(here, set_up="n = 0", epoch="n += trial.number == 2; x *= 1 + n; trial.report({'n': n})")
-    assert findings(here) == [("resume", True), ("resume", False)]
-    assert result.trials[2].curves["n"] == {1: 1, 2: 2, 3: 3} and "lacks n" in capfd.readouterr().err
+@pytest.mark.parametrize("lossy", [0, 2])
+def test_a_branch_that_loses_state_starts_again_and_the_others_do_not(sweep, here, capfd, lossy):
+    epoch = f"n += trial.number == {lossy}; x *= 1 + n; trial.report({{'n': n}})"
+    result = sweep(set_up="n = 0", epoch=epoch)
+    assert set(findings(here)) == {(None, True), (lossy, False)} and "lacks n" in capfd.readouterr().err
+    assert all(n == epoch for epoch, n in result.trials[lossy].curves["n"].items())
+    assert any("from epoch 2" in (trial.folder / "log.txt").read_text() for trial in result.trials[1:3])
+
+
+def test_a_training_that_starts_again_replaces_its_curve_checkpoint_and_files_together(sweep, here):
+    noise = (
+        "steps += 1; luck = os.urandom(1)[0]; model.bias.data.fill_(luck); model.bias.requires_grad_(False)"
+    )
+    notes = "trial.report({'luck': luck}); print(luck, file=open(trial.folder / 'luck', 'a'))"
+    result = sweep(set_up="steps = 0", epoch=f"{noise}; {notes}; trial.log({{'step': luck}}, epoch)")
+    assert journal(here, "replaced")
+    for trial in result.trials:
+        luck = [*trial.curves["luck"].values()]
+        assert [*map(float, (trial.folder / "files/luck").read_text().split())] == luck
+        assert [step.value for step in read_steps(trial.folder / "steps.jsonl")[0]] == luck
+        assert (
+            not trial.checkpoint
+            or torch.load(trial.checkpoint)["model"]["bias"] == luck[trial.best_epoch - 1]
+        )
 
 
 @pytest.mark.parametrize("place", ["set_up", "epoch", "end"])
-def test_a_promotion_that_fails_trains_again_from_the_start(here, capfd, place):
+def test_a_promotion_that_fails_trains_again_from_the_start(sweep, here, capfd, place):
     fail = "assert began == 1 or trial.number != 2, 'resumed'"
-    result = sweep(here, LOOP.replace("model = ", "began = trial.epoch; model = ", 1), **{place: fail})
+    result = sweep(LOOP.replace("model = ", "began = trial.epoch; model = ", 1), **{place: fail})
     assert [(trial.status, trial.epochs) for trial in result.trials[:3]] == [
         ("completed", 9),
         ("stopped", 3),
@@ -116,38 +162,19 @@ def test_a_promotion_that_fails_trains_again_from_the_start(here, capfd, place):
     assert "failed from its checkpoint and passed from the start (AssertionError: resumed)" in warning
 
 
-@pytest.mark.parametrize("place", ["set_up", "end"])
-def test_a_failure_that_a_fresh_worker_cures_ends_the_reuse_of_workers(here, capfd, place):
-    once = {place: "torch.set_num_interop_threads(1)"}
-    result = sweep(here, **once, trials=4, first_trials=[], epochs=2, asha=False, concurrency=2)
-    assert [(trial.status, trial.epochs) for trial in result.trials] == [("completed", 2)] * 4
-    (warning,) = capfd.readouterr().err.splitlines()
-    assert "passed in a fresh one" in warning and "cannot set number of interop threads" in warning
-    assert findings(here) == [("warm", False)]
+def test_a_failure_before_any_parameter_is_read_needs_no_probes(sweep):
+    result = sweep(set_up="1 / 0", first_trials=[])
+    assert (result.status, [trial.status for trial in result.trials]) == ("failed", ["failed"] * 3)
 
 
-def test_a_failure_of_the_trials_own_is_tried_again_only_the_first_time(here, capfd):
-    result = sweep(here, epoch="1 / (trial.number % 2 == 0)", trials=6, first_trials=[], epochs=1)
-    assert [trial.status for trial in result.trials] == ["completed", "failed"] * 3
-    assert Counter(event["number"] for event in journal(here, "started")) == {
-        0: 1,
-        1: 2,
-        2: 1,
-        3: 1,
-        4: 1,
-        5: 1,
-    }
-    assert findings(here) == [] and capfd.readouterr().err == ""
-
-
-def test_an_interrupted_trial_that_has_lost_a_counter_starts_again(here):
+def test_an_interrupted_trial_that_has_lost_a_counter_starts_again(sweep, here):
     die = "trial.epoch == 3 and not Path('died').exists() and (Path('died').touch() or os._exit(1))"
     epoch = f"{die}; steps += 1; x *= steps; trial.report({{'steps': steps}})"
-    result = sweep(here, set_up="steps = 0", epoch=epoch, trials=1, first_trials=[], epochs=4, asha=False)
+    result = sweep(set_up="steps = 0", epoch=epoch, trials=1, first_trials=[], epochs=4, asha=False)
     assert result.best.curves["steps"] == {1: 1, 2: 2, 3: 3, 4: 4}
 
 
-def test_a_launch_runs_one_version_of_the_code(here):
+def test_a_launch_runs_one_version_of_the_code(shared_ray, here):
     code = """
         import inspect, early
         VERSION = 1
@@ -174,7 +201,7 @@ def test_a_launch_runs_one_version_of_the_code(here):
     assert result.best.curves == {"score": {1: 1, 2: 1, 3: 1}, "here": {1: 1, 2: 1, 3: 1}}
 
 
-def test_logging_and_signals_work_in_a_worker_as_in_a_script(here, capfd):
+def test_logging_and_signals_work_in_a_worker_as_in_a_script(python, here, capfd):
     code = """
         import logging
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
@@ -194,23 +221,23 @@ def test_logging_and_signals_work_in_a_worker_as_in_a_script(here, capfd):
                 for _ in range(600):
                     time.sleep(0.1)
             except TimeoutError:
-                trial.report({"score": params["x"] * 0, "pid": os.getpid()})
+                trial.report({"score": params["x"] * 0, "pid": os.getppid()})
         """
-    trials = tune.run(write_project(here, code, trials=2, concurrency=1)).trials
+    trials = sweep_in_forks(python, write_project(here, code, trials=2, concurrency=1)).trials
     assert trials[0].curves == trials[1].curves and capfd.readouterr().err == ""
     for trial in trials:
         assert {path.read_text() for path in trial.folder.glob("files/*")} == {f"trial {trial.number}\n"}
         assert "with no handler" in (trial.folder / "log.txt").read_text()
 
 
-def test_a_module_that_is_imported_late_and_sets_a_switch_does_so_in_every_trial(here):
+def test_a_module_that_is_imported_late_and_sets_a_switch_does_so_in_every_trial(python, here):
     code = """
         def train(params, trial):
             import doubles
-            trial.report({"score": torch.empty(1).element_size(), "pid": os.getpid()})
+            trial.report({"score": torch.empty(1).element_size(), "pid": os.getppid()})
         """
     (here / "doubles.py").write_text("import torch\ntorch.set_default_dtype(torch.float64)")
-    first, second = tune.run(write_project(here, code, trials=2, concurrency=1)).trials
+    first, second = sweep_in_forks(python, write_project(here, code, trials=2, concurrency=1)).trials
     assert first.curves == second.curves and first.score == 8
 
 
@@ -223,7 +250,7 @@ def test_a_module_that_is_imported_late_and_sets_a_switch_does_so_in_every_trial
     ],
 )
 def test_confirm_names_a_seed_that_it_cannot_vary_and_claims_nothing_of_the_noise(
-    here, capfd, seeding, warned
+    sweep, here, capfd, seeding, warned
 ):
     settings = {
         "trials": 2,
@@ -232,7 +259,7 @@ def test_confirm_names_a_seed_that_it_cannot_vary_and_claims_nothing_of_the_nois
         "asha": False,
         "confirm": {"top": 2, "seeds": 2},
     }
-    sweep(here, set_up=seeding, **settings)
+    sweep(set_up=seeding, **settings)
     out, err = capfd.readouterr()
     for text in (out, (newest(here) / "report.md").read_text()):
         assert ("confirm cannot vary it" in text, "Its lead of" in text) == (warned, not warned)
@@ -240,20 +267,20 @@ def test_confirm_names_a_seed_that_it_cannot_vary_and_claims_nothing_of_the_nois
     assert ("set by train.py:10," in err) == ("trial.seed" not in seeding)
 
 
-def test_no_trial_is_stopped_before_it_has_trained(here):
+def test_no_trial_is_stopped_before_it_has_trained(sweep, here):
     warming_up = "if epoch <= 2: trial.report({'score': params['x']}); continue"
-    result = sweep(here, epoch=warming_up, trials=6, first_trials=FALLING[:6], asha={"grace": 1, "factor": 4})
+    result = sweep(epoch=warming_up, trials=6, first_trials=FALLING[:6], asha={"grace": 1, "factor": 4})
     assert min(trial.epochs for trial in result.trials) == 3
     assert "stopped" in {trial.status for trial in result.trials}
 
 
-def test_weights_that_never_change_do_not_turn_asha_off(here, capfd):
-    result = sweep(here, LOOP.replace("optimizer.step()", "pass"))
+def test_weights_that_never_change_do_not_turn_asha_off(sweep, here, capfd):
+    result = sweep(LOOP.replace("optimizer.step()", "pass"))
     assert [trial.epochs for trial in result.trials][::8] == [9, 1]
     assert "never changed in trial 0" in capfd.readouterr().err
 
 
-def test_a_sweep_leaves_the_callers_process_as_it_was(here, store):
+def test_a_sweep_leaves_the_callers_process_as_it_was(sweep, here, store):
     import mlflow
 
     def seen():
@@ -261,7 +288,6 @@ def test_a_sweep_leaves_the_callers_process_as_it_was(here, store):
 
     before = seen()
     sweep(
-        here,
         end="import mlflow; mlflow.log_metric('mine', 1)",
         trials=1,
         first_trials=[],

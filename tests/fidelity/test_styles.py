@@ -1,4 +1,4 @@
-"""For each style of loop, a trial that was promoted in a used worker has the curve that it has alone."""
+"""For each style of loop, a trial that was promoted, after other trials, has the curve that it has alone."""
 
 import multiprocessing
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import tune
+from tests.forks import sweep_in_forks
 from tests.harness import new_processes
 from tests.sweeps import journal
 
@@ -51,8 +52,8 @@ def alone(sweep, number, folder):
 
 
 @pytest.mark.parametrize("style", STYLES, ids=lambda path: path.stem)
-def test_a_promoted_trial_has_the_curve_that_it_has_alone(shared_ray, here, capfd, style):
-    result = tune.run(SWEEP | {"trainable": str(style)})
+def test_a_promoted_trial_has_the_curve_that_it_has_alone(python, here, capfd, style):
+    result = sweep_in_forks(python, SWEEP | {"trainable": str(style)})
     warnings = capfd.readouterr().err.splitlines()
 
     assert [trial.status for trial in result.trials] == ["completed", "stopped", "stopped"]
@@ -67,10 +68,21 @@ def test_a_promoted_trial_has_the_curve_that_it_has_alone(shared_ray, here, capf
             }
         assert trial.curves == curves
 
-    keeps = re.match(r'"""Keeps: ([^.]*)', style.read_text())[1]
-    given_up = [event["shortcut"] for event in journal(here, "checked") if not event["passed"]]
-    assert sorted(given_up) == [shortcut for shortcut in ("resume", "warm") if shortcut not in keeps]
-    assert len(warnings) == len(given_up), warnings
-    if "warm" in keeps and "resume" in keeps:
-        assert {event["slot"] for event in journal(here, "started")} == {0}
+    source = style.read_text()
+    resumes = {"Resumes": True, "Restarts": False}[re.match(r'"""(\w+)', source)[1]]
+    assert resumes == all(event["passed"] for event in journal(here, "checked")), warnings
+    expected = ["A resume would not be exact"] * (not resumes)
+    expected += ["write tune.cache"] * ("from functools import cache" in source)
+    expected += ["each trial imports it again"] * ("Its import is not shared." in source)
+    expected += ["tune.cache cannot store"] * ("It cannot be stored." in source)
+    assert all(any(part in warning for warning in warnings) for part in expected), warnings
+    assert all(any(part in warning for part in expected) for warning in warnings), warnings
+    if resumes:
         assert "from epoch 3" in (result.best.folder / "log.txt").read_text()
+
+
+def test_a_real_slot_promotes_a_trial_in_the_same_way(shared_ray, here, capfd):
+    result = tune.run(SWEEP | {"trainable": str(STYLES[0].with_name("loader_workers.py"))})
+    assert capfd.readouterr().err == "" and {event["slot"] for event in journal(here, "started")} == {0}
+    assert "from epoch 3" in (result.best.folder / "log.txt").read_text()
+    assert result.best.curves == alone(result.folder, result.best.number, here).curves

@@ -8,14 +8,13 @@ import pytest
 import torch
 from torch import nn
 
+from tests.forks import attempts
 from tests.frameworks.pausing import evaluated
-from tests.harness import Run, resume, run_trial
+from tests.harness import resume, run_trial
 from tune import read_checkpoint
-from tune.protocol import Job
-from tune.scoring import Objective, RunningScore
 from tune.storage.frozen import FrozenFolder
-from tune.trial import DistContext, adapters
-from tune.trial.reuse import WarmProcess
+from tune.trial import adapters
+from tune.worker.messages import Placement
 
 ROWS = torch.arange(32).reshape(4, 8)
 
@@ -120,7 +119,7 @@ def test_a_resume_notices_that_the_frozen_weights_have_changed(tmp_path, job):
 
 
 BASE = """
-import functools, torch
+import tune, torch
 from peft import *
 from transformers import GPT2Config, GPT2LMHeadModel
 
@@ -132,7 +131,7 @@ def load():
         sizes = {"vocab_size": 3000, "n_positions": 16, "n_embd": 16, "n_layer": 1, "n_head": 2}
         return GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
 
-@functools.cache
+@tune.cache
 def base():
     print("loading the base")
     return load()
@@ -170,32 +169,25 @@ def train(params, trial):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_one_cached_base_serves_every_kind_of_adapter_and_each_loads_in_peft(tmp_path, device, capsys):
+def test_one_cached_base_serves_every_kind_of_adapter_and_each_loads_in_peft(tmp_path, device):
     from peft import PeftModel
 
+    pytest.importorskip("cloudpickle")
     (tmp_path / "adapted.py").write_text(BASE)
     exec(BASE, plain := {})
-    process, trainable = WarmProcess("score"), str(tmp_path / "adapted.py")
-
-    def run_warm(name, **params):
-        score, frozen = RunningScore(Objective("score", "min", 2, ())), FrozenFolder(tmp_path / "frozen")
-        run = Run(Job(trainable, params, score, tmp_path / name, tmp_path, frozen=frozen))
-        exited = process.run(run.job, DistContext(torch.device(device)), run)
-        assert exited.error is None, exited.traceback
-        return run, exited.left_changed
-
-    with process.watching():
-        runs = [run_warm(kind, kind=kind) for kind in plain["CONFIGS"]]
-        again, _ = run_warm("again", kind="lora")
-        thawed, left_changed = run_warm("thawed", kind="lora", thaw=True)
-    assert capsys.readouterr().out.count("loading the base") == 1
-    assert again.curve("score") == pytest.approx(runs[0][0].curve("score"), rel=1e-6)
-    assert left_changed == ("the cached base()",) and "wte.weight is trained but" in thawed.warnings[0]
+    with attempts(tmp_path / "adapted.py", tmp_path, placement=Placement((device,))) as run:
+        frozen = FrozenFolder(tmp_path / "frozen")
+        runs = [run({"kind": kind}, epochs=2, frozen=frozen) for kind in plain["CONFIGS"]]
+        thawed = run({"kind": "lora", "thaw": True}, epochs=2, frozen=frozen)
+        again = run({"kind": "lora"}, epochs=2, frozen=frozen)
+    assert sum(log.read_text().count("loading the base") for log in tmp_path.glob("*/log.txt")) == 1
+    assert again.curve("score") == pytest.approx(runs[0].curve("score"), rel=1e-6)
+    assert "wte.weight is trained but" in thawed.warnings[0]
 
     base_bytes = sum(weight.nbytes for weight in plain["load"]().parameters())
     assert sum(torch.load(path).nbytes for path in tmp_path.glob("frozen/*")) <= base_bytes
-    for run, changed in runs:
-        assert not changed and not run.warnings and run.path(2).stat().st_size < base_bytes / 8
+    for run in runs:
+        assert not run.warnings and run.path(2).stat().st_size < base_bytes / 8
         stored = read_checkpoint(run.path(2))
         adapters.write(stored["trial"]["adapters"]["model"], stored["model"], run.job.folder / "adapter")
         loaded = PeftModel.from_pretrained(plain["load"](), run.job.folder / "adapter", torch_device="cpu")

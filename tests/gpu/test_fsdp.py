@@ -14,7 +14,6 @@ from tests.frameworks.pausing import assert_equal, evaluated
 from tests.harness import resume, run_trial
 from tune import read_checkpoint
 from tune.storage.frozen import FrozenFolder
-from tune.trial.originals import Original
 
 pytestmark = pytest.mark.slow
 
@@ -164,21 +163,6 @@ def test_shards_that_are_kept_as_plain_tensors_get_a_warning(tmp_path, device):
         fail_on_one_rank, tmp_path, {"how": "own shards"}, workers=2, device=device
     ).warnings
     assert "The tensors in trial.state differ between the workers" in warning
-
-
-def test_a_cached_model_is_put_back_from_being_sharded(tmp_path, device):
-    model, scores = nn.Sequential(nn.Linear(2, 2)).to(device), []
-    original = Original({"model": model})
-
-    def shard_it(params, trial):
-        fully_shard(model, mesh=init_device_mesh(device, (1,)))
-        scores.append(model(torch.ones(2, device=device)).sum().item())
-
-    for _ in range(2):
-        run_trial(shard_it, tmp_path, device=device)
-        original.restore()
-        assert type(model) is nn.Sequential and original.changed({"model": model}) == []
-    assert scores[0] == scores[1]
 
 
 class DeepSpeedEngine(nn.Linear):

@@ -6,7 +6,7 @@ import torch.distributed as dist
 from torch import nn
 
 from tests.harness import run_trial
-from tune.trial import DistContext, distributed
+from tune.trial import distributed
 
 ROWS = torch.linspace(-1, 1, 16)[:, None]
 
@@ -22,10 +22,9 @@ class Line(nn.Module):
 
 @pytest.fixture(params=["on Ray", "outside Ray"])
 def worker(request, device):
-    """Ray gives a lone worker a gloo group. Outside it there is none until the trainable asks for one."""
+    """In a sweep a lone worker has a group. Outside it there is none until the trainable asks for one."""
     if request.param == "on Ray":
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-        DistContext.join(torch.device(device))
+        distributed.start_group(cuda=device == "cuda")
     yield
     if dist.is_initialized():
         dist.destroy_process_group()
@@ -137,14 +136,13 @@ def test_a_torchrun_script_finds_a_group_for_ddp_fsdp_and_both_kinds_of_tensor(t
     assert run_trial(train, tmp_path, device=device).curve("score") == [1]
 
 
-@pytest.mark.parametrize(("kind", "replaced"), [("cuda", True), ("cpu", False)])
-def test_only_a_gpu_worker_replaces_the_group_that_ray_gave_it(monkeypatch, kind, replaced):
+@pytest.mark.parametrize(("kind", "both"), [("cuda", True), ("cpu", False)])
+def test_only_a_gpu_workers_group_has_both_backends(monkeypatch, kind, both):
     monkeypatch.setattr(dist, "is_nccl_available", lambda: True)
     monkeypatch.setattr(distributed, "_BOTH_BACKENDS", "cpu:gloo")  # the half that every machine has
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    distributed.start_group(cuda=kind == "cuda")
     try:
-        DistContext.join(torch.device(kind))
         dist.all_reduce(torch.ones(1))
-        assert dist.get_backend() == ("cpu:gloo" if replaced else "gloo")
+        assert dist.get_backend() == ("cpu:gloo" if both else "gloo")
     finally:
         dist.destroy_process_group()

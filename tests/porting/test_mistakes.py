@@ -19,6 +19,7 @@ from tests.sweeps import newest, write_project
 from tune.check import check
 from tune.cli.arguments import Args
 from tune.config import load_space
+from tune.driver.trainable_checks import TrainableChecks
 from tune.errors import InputError, SweepError
 from tune.evaluate import evaluate_command
 from tune.init import init
@@ -144,9 +145,12 @@ def test_a_file_that_two_trials_save_gets_a_warning(here):
         torch.save({}, "snapshot.pt")
         torch.save({}, trial.folder / "own.pt")
 
-    first, again, second = (run_trial(train, here / str(number), number=number) for number in (0, 0, 1))
-    (warning,) = second.warnings
-    assert not first.warnings and not again.warnings and "Several trials write snapshot.pt" in warning
+    warnings = []
+    checks = TrainableChecks(load_space("lr.yaml"), warnings.append)
+    for number in (0, 0, 1):
+        assert not warnings
+        checks.after_attempt(number, [run_trial(train, here / str(number), number=number).exited])
+    assert len(warnings) == 1 and "Several trials write snapshot.pt" in warnings[0]
 
 
 def test_exit_0_completes_the_trial_with_its_checkpoint(tmp_path):
@@ -192,10 +196,7 @@ def test_a_scripts_own_process_group_is_harmless_alone(tmp_path):
 
 def test_a_group_that_is_started_on_import_is_there_for_the_trial(tmp_path):
     code = "import torch.distributed as dist; dist.init_process_group('nccl')\n"
-    try:
-        run = run_script(tmp_path, code + TRAIN.replace("1", "dist.get_world_size()"))
-    finally:
-        dist.destroy_process_group()
+    run = run_script(tmp_path, code + TRAIN.replace("1", "dist.get_world_size()"))
     assert run.curve("score") == [1]
 
 

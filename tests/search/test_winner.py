@@ -98,7 +98,7 @@ def test_a_metric_that_is_never_reported_ends_the_sweep_after_one_trial(tmp_path
 
 def test_the_first_few_trials_failing_alike_end_the_sweep(tmp_path):
     record = simulate(tmp_path, lambda p, epoch: {}[p["x"]], trials=50)
-    assert (record.state.status, len(record.state.trials)) == ("failed", 3)
+    assert (record.state.status, len(record.state.trials)) == ("failed", 6)  # with three probes
     assert "    Traceback ..." in ending(record, None)
 
 

@@ -65,7 +65,7 @@ def test_any_changed_byte_is_named_with_its_line(record):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("sweep.json", '{"format": 4}', "has format 4, and this version reads up to format 3"),
+        ("sweep.json", '{"format": 5}', "has format 5, and this version reads up to format 4"),
         ("sweep.json", '{"form', "sweep.json is damaged"),
         ("sweep.json", None, "is not a sweep's folder"),
         ("space.yaml", "trials: [", "space.yaml is damaged"),

@@ -49,9 +49,7 @@ def test_a_killed_sweep_of_format_1_promotes_a_trial_from_its_stored_checkpoint(
 def test_a_killed_sweep_of_format_2_opens_and_promotes_from_its_stored_checkpoint(shared_ray, here):
     folder = shutil.copytree(FORMAT_1.with_name("format-2-killed"), here / "moved")
     record = Record.as_it_stands(folder)
-    assert record.state.checks["resume"].passed and record.config.callbacks[0].type.endswith(
-        "CSVLoggerCallback"
-    )
+    assert record.state.resume_check.passed and record.config.callbacks[0].type.endswith("CSVLoggerCallback")
     before = [trial.curves for trial in tune.load(folder).trials]
 
     result = tune.run(resume=folder)

@@ -238,18 +238,6 @@ def test_sparse_checkpoints_still_cover_the_best_the_named_and_the_last(tmp_path
     assert run.epochs[4].saved == ("fifth",)
 
 
-def test_a_trial_leaves_no_trace_on_the_next(tmp_path):
-    def careless(params, trial):
-        torch.set_default_dtype(torch.float64)
-        torch.set_grad_enabled(False)
-        torch.manual_seed(123)
-
-    before = run_trial(noisy, tmp_path / "a")
-    run_trial(careless, tmp_path / "b")
-    assert run_trial(noisy, tmp_path / "c", number=7).curve("score") == before.curve("score")
-    assert run_trial(noisy, tmp_path / "d", seed=1).curve("score") != before.curve("score")
-
-
 def test_evaluation_loads_the_checkpoint_and_trains_nothing(tmp_path):
     def train(params, trial):
         value = counter(trial)

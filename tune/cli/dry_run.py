@@ -3,7 +3,7 @@
 import math
 import random
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 from itertools import chain, islice, takewhile
@@ -15,20 +15,22 @@ from tune.cli.plan import duration, expected_epochs, lengths, summary
 from tune.config import SweepConfig
 from tune.errors import did_you_mean
 from tune.executors.simulated import controller_in_memory
-from tune.fidelity import Comparison, fallback_warning
+from tune.fidelity import Comparison, resume_warning
 from tune.packaging.runtime import provide
-from tune.protocol import threads_for
+from tune.protocol import Job, threads_for
+from tune.scoring import RunningScore
 from tune.search.outcome import report_with
 from tune.search.proposer import planned_trials
 from tune.space import Axis, SearchSpace
 from tune.space.tree import Choice, Fixed
 from tune.space.values import is_number
 from tune.storage.record import objective_of
+from tune.system.hash_seed import chosen_hash_seed
 from tune.system.limits import usable_cpus
 from tune.system.redaction import redact
 
 if TYPE_CHECKING:
-    from tune.trial import DryRun, DryRunner
+    from tune.worker.dry_run import DryRun, DryRunner
 
 _MOST_RUNS = 20
 
@@ -73,7 +75,7 @@ def dry_run_branches(config: SweepConfig) -> bool:
         from tune.executors.ray.callbacks import load_callbacks
 
         load_callbacks(config, Path.cwd())
-    from tune.trial import DryRunner
+    from tune.worker.dry_run import DryRunner
 
     print("\nOne epoch on each branch, on one worker", flush=True)
     if config.command:
@@ -81,19 +83,25 @@ def dry_run_branches(config: SweepConfig) -> bool:
 
         return dry_run_command(config, islice(_allowed_branches(config), _MOST_RUNS))
     with tempfile.TemporaryDirectory() as scratch:
-        objective, threads = (
-            replace(objective_of(config), rungs=()),
-            threads_for(config.resources.cpus),
+        job = Job(
+            config.trainable,
+            {},
+            RunningScore(replace(objective_of(config), rungs=())),
+            Path(scratch),
+            Path.cwd(),
+            seed=config.seed,
+            hash_seed=chosen_hash_seed(),
+            threads=threads_for(config.resources.cpus),
+            torchrun=config.torchrun,
         )
-        runner = DryRunner(config.trainable, objective, config.seed, threads, Path(scratch), config.torchrun)
-        return _run_branches(config, runner)
+        runner = DryRunner(job)
+        with runner.launcher:
+            return _run_branches(config, runner)
 
 
 def _run_branches(config: SweepConfig, runner: "DryRunner") -> bool:
-    branches, promotes = (
-        _allowed_branches(config),
-        config.may_pause,
-    )
+    branches, promotes = _allowed_branches(config), config.may_pause and not config.checkpoints.trust
+    resume: Comparison | None = None
     runs: list[DryRun] = []
     faults = []
 
@@ -102,10 +110,10 @@ def _run_branches(config: SweepConfig, runner: "DryRunner") -> bool:
         return takewhile(lambda _: not runs, config.rules.draws(random.Random(config.seed)))
 
     for params in islice(chain(branches, replacements()), _MOST_RUNS):
-        if runs:
+        if runs or not promotes:
             run = runner.first_epoch(params)
         else:
-            run, shortcuts = runner.check_shortcuts(params, warm=config.warm, resume=promotes)
+            run, resume = runner.check_resume(params)
         if run.rejected:
             print(redact(f"  {'rejected':<13} {summary(config, params)}\n      {run.error}"), flush=True)
             continue
@@ -126,21 +134,18 @@ def _run_branches(config: SweepConfig, runner: "DryRunner") -> bool:
     if not runs:
         print("\nThe trainable rejected every configuration that was tried.")
     elif not faults:
-        print(redact("\n".join(["", *_describe_shortcuts(shortcuts, promotes)])))
+        warnings = dict.fromkeys(f"Warning: {text}" for run in runs for text in run.warnings)
+        print(redact("\n".join(["", *warnings, *([_describe_resume(resume)] if promotes else [])])))
         print(f"\n{_estimate(config, runs)}")
     return bool(runs) and not faults
 
 
-def _describe_shortcuts(found: Mapping[str, Comparison], promotes: bool) -> Iterator[str]:
-    passed = {
-        "warm": "Warm workers  ok: a second run in one process gave the same epoch.",
-        "resume": "Promotion     ok: an epoch from the checkpoint was the same as one trained straight on.",
-    }
-    for shortcut, comparison in found.items():
-        reason = str(comparison.reason)
-        yield passed[shortcut] if comparison.same else f"Warning: {fallback_warning(shortcut, reason)}"
-    if promotes and "resume" not in found:
-        yield "Promotion     not checked: the trial had no checkpoint to go on from, or no second epoch."
+def _describe_resume(found: Comparison | None) -> str:
+    if found is None:
+        return "Promotion     not checked: the trial had no checkpoint to go on from, or no second epoch."
+    if found.reason:
+        return f"Warning: {resume_warning(found.reason)}"
+    return "Promotion     ok: an epoch from the checkpoint was the same as one trained straight on."
 
 
 def _judge(run: "DryRun", metric: str) -> tuple[str | None, list[str]]:
@@ -169,7 +174,7 @@ def _further(run: "DryRun", config: SweepConfig) -> Iterator[str]:
 
 
 def _estimate(config: SweepConfig, runs: list["DryRun"]) -> str:
-    # The first set-up pays for imports and data, which a warm worker does only once.
+    # The first set-up pays for imports and data, which a warm slot does only once.
     first, *later = (run.setup_seconds for run in runs)
     setup = fmean(later or [0]) if config.warm else first
     epoch = fmean(run.seconds for run in runs)

@@ -13,6 +13,7 @@ from tune.protocol import STOP, Decision, EpochDone, Job, Message, Warned, threa
 from tune.scoring import RunningScore
 from tune.storage.record import objective_of
 from tune.storage.trials import trial_objective
+from tune.system.hash_seed import chosen_hash_seed
 from tune.system.redaction import redact
 from tune.trial import DistContext, attempt
 from tune.trial.command.reading import Evaluation
@@ -64,6 +65,7 @@ def dry_run_command(config: SweepConfig, branches: Iterable[dict[str, Any]]) -> 
                 Path.cwd(),
                 number=number,
                 seed=config.seed,
+                hash_seed=chosen_hash_seed(),
                 threads=threads_for(config.resources.cpus),
                 judged=True,
                 options={"on_read": channel.on_read},

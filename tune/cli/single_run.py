@@ -25,6 +25,7 @@ def single_request(args: Args) -> Request:
         record = Record.as_it_stands(sweep_folder(sweep, next(outputs, None)))
         data = record.config.to_data() | {"trainable": record.find_trainable()[0]}
         source = freeze_params(data, record.pick(number).params)
+        request = replace(request, hash_seed=record.header.hash_seed)
     elif number is not None:
         raise InputError(f"trial={number} needs sweep=FOLDER, the sweep that it belongs to.")
     if config is not None:

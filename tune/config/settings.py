@@ -275,6 +275,7 @@ class Checkpoints(Section):
     whole: bool = _key(
         "Stores large frozen weights in every checkpoint, and not once for the sweep.", True, False
     )
+    trust: bool = _key("Vouches that checkpoints are complete, so resumes are not checked.", True, False)
 
 
 class Confirm(Section):
@@ -374,7 +375,9 @@ class Settings(Section):
     resources: Resources = _key("What each trial gets.", {"workers": 1, "cpus": 2}, Resources())
     runtime: Runtime | None = _key("What the trainable needs besides its code.", {"pip": ["timm"]}, None)
     concurrency: Count | None = _key("Trials at once. By default, as many as fit.", 2, None)
-    warm: bool = _key("false gives every trial new processes.", False, True)
+    warm: bool = _key(
+        "false runs each attempt in a new TorchTrainer's own worker, for code that calls Ray.", False, True
+    )
     torchrun: bool = _key(
         "false leaves RANK and torchrun's other variables unset on one worker.", False, True
     )

@@ -1,6 +1,5 @@
 """The controller: it starts jobs, asks the scheduler about them, and records how each trial ends."""
 
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,22 +8,22 @@ from dataclasses import replace
 from tune.config import SweepConfig
 from tune.driver.gpu_advice import GpuAdvice
 from tune.driver.jobs import JobBuilder, JobSettings
-from tune.driver.repair import REPAIR, Repair
 from tune.driver.resume_check import CHECK, ResumeCheck
-from tune.driver.shortcuts import Retries, Shortcuts
+from tune.driver.resuming import Resuming
+from tune.driver.retraining import REPAIR, Retraining, as_event, loss_warning, repair_due
 from tune.driver.trainable_checks import TrainableChecks
-from tune.fidelity import lacks
-from tune.protocol import CONTINUE, Decision, EpochDone, Exited, Job, Progress, Rewritten, StepsLogged, Warned
+from tune.protocol import CONTINUE, Decision, EpochDone, Exited, Job, Progress, StepsLogged, Warned
 from tune.search import outcome, stop_reasons
 from tune.search.algorithms import Algorithms
+from tune.search.early_failures import EarlyFailures
 from tune.search.queue import NewTrials, Queue, TrialSource
 from tune.search.stop_reasons import StopReason
-from tune.storage import checkpoints, inbox
-from tune.storage.events import Closed, Ended, Launched, Proposed, Started, Steered, Trained
+from tune.storage import inbox
+from tune.storage.events import Closed, Ended, Launched, Proposed, Started, Steered
 from tune.storage.explanations import BY_REQUEST
 from tune.storage.recorder import Recorder
 from tune.storage.steps import StepWriter
-from tune.storage.trials import TrialState
+from tune.storage.trials import Training, TrialState
 
 # How often a trial's workers may die without an epoch in between.
 MOST_LOSSES = 3
@@ -50,7 +49,7 @@ class Controller:
         warn: Shows a warning to the user.
         retry_failed: Whether the parameters of failed trials are run again.
         source: Gives new trials in place of the sampler. Their failures then never end the sweep.
-        shortcuts: What is known of warm workers and resuming, if another controller keeps that.
+        search_resuming: For the reruns, what the search knows of resumes.
     """
 
     def __init__(
@@ -60,23 +59,22 @@ class Controller:
         warn: Callable[[str], None],
         retry_failed: bool = False,
         source: TrialSource | None = None,
-        shortcuts: Shortcuts | None = None,
+        search_resuming: Resuming | None = None,
     ) -> None:
         self.record = recorder.record
         self.stop_reason: StopReason | None = None
-        self.shortcuts = shortcuts or Shortcuts(recorder, warn)
+        self._checks = TrainableChecks(self.config, warn)
+        self.resuming = Resuming(recorder, self._checks.say, search_resuming)
         self.algorithms = Algorithms(self.record, settings.workdir)
-        self._recorder, self._fails_fast = recorder, source is None
+        self._recorder, self._is_search = recorder, source is None
+        self._failures = EarlyFailures(self.record)
         if source is None:
-            source = NewTrials(self.record, self.algorithms, retry_failed)
+            source = NewTrials(self.record, self.algorithms, retry_failed, self._failures.probes)
         self.queue = Queue(self.record, self.algorithms, source)
         self._single = self.record.header.kind == "single"
-        self._checks = TrainableChecks(self.config, warn)
-        self._gpu_advice = GpuAdvice(self.config, warn, wanted=self._fails_fast and not self._single)
-        self._retries = Retries(self.shortcuts)
-        self._resume_check = ResumeCheck(self.record.folder, self.shortcuts)
-        self._repair = Repair(recorder, self._checks.say)
-        self._jobs = JobBuilder(self.record, settings, self.shortcuts, self._resume_check, self._checks)
+        self._gpu_advice = GpuAdvice(self.config, warn, wanted=self._is_search and not self._single)
+        self._resume_check = ResumeCheck(self.record.folder, self.resuming)
+        self._jobs = JobBuilder(self.record, settings, self.resuming, self._resume_check, self._checks)
         self._began = time.monotonic() - self.record.state.seconds
         self.running: dict[int, Job] = {}
         # The jobs whose workers wait for an answer, and those of them that stand at a rung.
@@ -84,7 +82,7 @@ class Controller:
         self._at_rung: set[int] = set()
         self._steps: dict[int, StepWriter] = {}
         self._losses: Counter[int] = Counter()
-        self._first_ended: list[TrialState] = []
+        self._retrainings: dict[int, Retraining] = {}
         self._begun_in_this_launch: set[int] = set()
 
     @property
@@ -103,7 +101,8 @@ class Controller:
             self._settle(trial)
         self.take_requests()
         self._stop_paused()
-        self._first_ended.clear()
+        self._failures.reset()
+        self.stop_reason = self.stop_reason or self.resuming.endless_restart()
 
     def take_requests(self) -> None:
         """Records what `tune.steer` has left in the folder, and acts on it."""
@@ -123,12 +122,17 @@ class Controller:
         """Whether `tune.steer` has asked for a running job's end."""
         return _is_trial(number) and self.record.state.trials[number].stop_requested
 
+    def is_to_halt(self, number: int) -> bool:
+        """Whether a running job is to end after its present epoch. A repair outlasts the budget."""
+        return (self.stop_reason is not None and number != REPAIR) or self.is_to_stop(number)
+
     def close(self) -> None:
         """Stops the trials that are still paused, unless the sweep was cut short, and records its end."""
         self._checks.name_unread()
         self._gpu_advice.close()
         self._resume_check.clear()
-        self._repair.clear()
+        if repair := self._retrainings.pop(REPAIR, None):
+            repair.discard()
         trials = self.record.state.trials
         if self.stop_reason is None and self.queue.set_aside:
             self.stop_reason = stop_reasons.unresumable([trials[number] for number in self.queue.set_aside])
@@ -155,21 +159,12 @@ class Controller:
             self.queue.source.admit_no_more()
         return (0 if self.stop_reason else len(self.queue)) or int(self._repair_due() is not None)
 
-    def fresh_workers_wanted(self) -> int:
-        """How many of the jobs that could start now need a worker that has run no trial."""
-        return len(self._retries.fresh - self.running.keys()) if self.shortcuts.warm else sys.maxsize
-
-    def start(self, slot: int, used: bool = False) -> Job | None:
-        """The next job for a slot, which is `used` if it has run a trial before."""
-        # Nothing overtakes a job that waits for a fresh worker, so the order does not depend on its start.
-        if not self.num_ready() or (used and self.fresh_workers_wanted()):
+    def start(self, slot: int) -> Job | None:
+        """The next job for a slot."""
+        if not self.num_ready():
             return None
         if winner := self._repair_due():
-            self.running[REPAIR] = self._repair.in_scratch(
-                self._jobs.build(winner, True, winner.trainings[0])
-            )
-            self._repair.announce(self.running[REPAIR])
-            return self.running[REPAIR]
+            return self._start_repair(winner)
         if job := self._resume_check_job():
             self.running[CHECK] = job
             return job
@@ -177,46 +172,40 @@ class Controller:
         turn = self.queue.take(promote=not self._resume_check.under_way)
         if turn is None:
             # The space may have run out just now, which makes room for promotions.
-            return self.start(slot, used) if had_more and not self.queue.source else None
-        from_start = not isinstance(turn, Proposed) and self._must_start_again(turn.number)
-        repeat = 0 if isinstance(turn, Proposed) else self.record.state.trials[turn.number].repeats_done
-        started = Started(turn.number, slot, from_start, repeat)
+            return self.start(slot) if had_more and not self.queue.source else None
+        known = None if isinstance(turn, Proposed) else self.record.state.trials[turn.number]
+        from_start = known is not None and self.resuming.starts_again(known)
+        if known and not known.between_repeats and (lost := loss_warning(self.record, known, known.training)):
+            self._checks.say(lost)
+        started = Started(turn.number, slot, from_start, known.repeats_done if known else 0)
         self._recorder.write(*([started] if isinstance(turn, TrialState) else [turn, started]))
         trial = self.record.state.trials[turn.number]
-        self._steps[trial.number] = StepWriter(self.record.folder_of(trial).steps)
+        if from_start and trial.training.epochs:
+            self._retrain(trial.number, trial, trial.training)
+        else:
+            self._steps[trial.number] = StepWriter(self.record.folder_of(trial).steps)
         job = self.running[trial.number] = self._jobs.build(trial, from_start)
-        self._repair.announce(job)
         if not trial.epochs:
             self._begun_in_this_launch.add(trial.number)
-        if from_start and job.observe_from is not None:
+        if job.replaces and job.observe_from is not None and not self.resuming.lost_names:
             self._resume_check.expect_reference(trial.number)
         return job
 
     def on_message(self, number: int, message: Progress) -> None:
         """Records what the worker of a running job has sent."""
-        if number == REPAIR or isinstance(message, Rewritten):
-            self._repair.on_message(self.running[number], message)
-        elif number == CHECK or not isinstance(message, Warned | StepsLogged | EpochDone):
+        if number == CHECK or not isinstance(message, Warned | StepsLogged | EpochDone):
             if self._resume_check.on_message(self.running[number], message):
                 self._waiting.add(number)
         elif isinstance(message, Warned):
-            self._checks.say(message.text)
+            self._checks.say(message.text, message.topic)
         elif isinstance(message, StepsLogged):
             self._steps[number].add(message.points)
+        elif retraining := self._retrainings.get(number):
+            retraining.add(message)
+            if retraining.has_caught_up and number != REPAIR:
+                self._replace(number)
         else:
-            trial = self.record.state.trials[number]
-            recorded = {name: value for name, value in vars(message).items() if name != "checkpoint_seconds"}
-            self._recorder.write(Trained(number, **recorded, repeat=trial.training.repeat))
-            self._losses.pop(number, None)
-            self._retries.on_success(number)
-            self._checks.after_epoch(trial)
-            self._checks.after_checkpoint(
-                message, self.record.folder_of(trial).epoch_checkpoint(message.epoch)
-            )
-            self.check_budget()
-            if trial.pending_rung is not None and not outcome.settled(trial) and not self._single:
-                self._waiting.add(number)
-                self._at_rung.add(number)
+            self._record_epoch(self.record.state.trials[number], message)
 
     def is_waiting(self, number: int) -> bool:
         """Whether the job's worker waits for `decide`."""
@@ -231,43 +220,53 @@ class Controller:
         return self._ask_scheduler(self.record.state.trials[number])
 
     def on_trial_exit(self, number: int, exits: Sequence[Exited]) -> None:
-        """For when every rank has left the trainable, or one of them with an error."""
-        job, broken = self._leave(number), next((e for e in exits if e.error), None)
-        self.shortcuts.on_exit(exits)
+        """For when every rank has left the trainable or been killed. `exits` has the former, in order."""
+        if died := next((exited for exited in exits if exited.how == "died"), None):
+            return self.on_worker_lost(number, str(died.error))  # the others' errors follow from that
+        broken = next((exited for exited in exits if exited.error), None)
+        if number == REPAIR:
+            return self._end_repair(broken)
+        # Trained again, a command that is not deterministic may end before its recorded epochs do.
+        is_over = exits[0].how == "returned" and not broken
+        if is_over and (retraining := self._retrainings.get(number)) and retraining.training.epochs:
+            self._replace(number)
+        job = self._leave(number)
         self._gpu_advice.on_exit(number, exits[0])
+        self._checks.after_attempt(number if job.rerun_of is None else job.rerun_of, exits)
         if broken and broken.how == "disk full":
             self.stop_reason = DISK_FULL
         elif number == CHECK:
-            self._on_resume_check_exit(broken)
-        elif number == REPAIR:
-            self._end_repair(job, broken.error if broken else None)
+            self._on_resume_check_exit(broken or exits[0])
         elif reason := self._rejection(exits):
-            self._retries.forget(number)
+            self.resuming.forget(number)
             self._end(Ended(number, "rejected", reason))
         elif broken and not self.is_to_stop(number):
-            self._on_error(job, broken)
+            self._on_error(job, broken, exits)
         elif exits[0].how == "not kept" and not self.is_to_stop(number):
-            self.shortcuts.fail("resume", lacks(exits[0].lost))
-            self._recorder.write(Ended(number, "interrupted", f"{lacks(exits[0].lost)}, so it starts again"))
+            self.resuming.on_lost_state(number, exits[0].lost)
+            self._recorder.write(Ended(number, "interrupted"))
         else:
             trial = self.record.state.trials[number]
             ended = self._ending_of(trial)
-            if exits[0].how == "returned" and not broken:
-                self._retries.on_success(number)
-                # Trained again, a loop that is not deterministic may break before its recorded epochs end.
+            if is_over:
+                self.resuming.on_success(number)
                 ended = ended or (None if self.stop_reason else Ended(number, "completed"))
             self._end(replace(ended, seeds=exits[0].seeds) if ended else Ended(number, "interrupted"))
             if ended:
                 self._checks.after_trial(trial, exits)
+        return None
 
     def on_worker_lost(self, number: int, cause: str) -> None:
-        """The job's workers died. It continues from its checkpoint in another slot, but not for ever."""
+        """The job's process or its workers died. It is started again, but not for ever."""
         job = self._leave(number)
         self._losses[number] += 1
         if _is_trial(number) and (ended := self._ending_of(self.record.state.trials[number])):
             self._end(ended)
         elif self._losses[number] >= MOST_LOSSES:
-            self._fail(job, f"{cause}, {MOST_LOSSES} times in a row")
+            cause = f"{cause}, {MOST_LOSSES} times in a row"
+            if job.replaces and _is_trial(number):
+                cause += f".\n{self.resuming.advice(self.record.state.trials[number])}"
+            self._fail(job, cause)
         elif _is_trial(number):
             self._recorder.write(Ended(number, "interrupted", cause))
 
@@ -275,11 +274,33 @@ class Controller:
         """Ends a job that must not be tried again, such as one past its time limit."""
         self._fail(self._leave(number), cause)
 
+    def _record_epoch(self, trial: TrialState, done: EpochDone) -> None:
+        number = trial.number
+        self._recorder.write(as_event(number, done, trial.training.repeat))
+        self._losses.pop(number, None)
+        self.resuming.on_success(number)
+        self._failures.on_epoch(trial)
+        self._checks.after_epoch(trial)
+        self._checks.after_checkpoint(done, self.record.folder_of(trial).epoch_checkpoint(done.epoch))
+        self.check_budget()
+        if trial.pending_rung is not None and not outcome.settled(trial) and not self._single:
+            self._waiting.add(number)
+            self._at_rung.add(number)
+
+    def _retrain(self, number: int, trial: TrialState, training: Training) -> None:
+        retraining = self._retrainings[number] = Retraining(self._recorder, trial, training)
+        self._steps[number] = StepWriter(retraining.folder.new_steps)
+
+    def _replace(self, number: int) -> None:
+        retraining = self._retrainings.pop(number)
+        retraining.replace()
+        self._steps[number] = StepWriter(retraining.folder.steps)
+
     def _ask_scheduler(self, trial: TrialState) -> Decision:
         decision = self.algorithms.scheduler.on_epoch(trial, self.queue.sweep)
         if trial.stop_requested:
             decision = Decision("stop", BY_REQUEST)
-        elif trial.is_baseline:
+        elif trial.is_unjudged:
             return CONTINUE
         if decision.action != "pause":  # a paused trial has no decision yet
             self._recorder.write(outcome.as_event(trial, decision))
@@ -297,7 +318,7 @@ class Controller:
         if trial.undecided:
             self._ask_scheduler(trial)
         if (trial.stop_requested or not trial.paused) and (ended := self._ending_of(trial)):
-            self._retries.forget(trial.number)
+            self.resuming.forget(trial.number)
             self.queue.set_aside.discard(trial.number)
             self._end(ended)
 
@@ -325,14 +346,16 @@ class Controller:
     def _leave(self, number: int) -> Job:
         self.decide(number)  # its worker may have died while it waited
         self._resume_check.on_exit(number)
+        if (retraining := self._retrainings.pop(number, None)) and number == REPAIR:
+            retraining.discard()
         return self.running.pop(number)
 
     def _fail(self, job: Job, cause: str) -> None:
-        self._retries.forget(job.number)
+        self.resuming.forget(job.number)
         if job.number == CHECK:
             self._resume_check.give_up(cause)
         elif job.number == REPAIR:
-            self._end_repair(job, cause)
+            self.stop_reason = stop_reasons.unrepaired(job.rerun_of or 0, cause)
         else:
             self._end(Ended(job.number, "failed", cause))
 
@@ -341,48 +364,61 @@ class Controller:
         is_over = not self.running and (
             not self.stop_reason.immediate if self.stop_reason else not self.queue
         )
-        return self._repair.due() if is_over and self._fails_fast else None
+        return repair_due(self.record) if is_over and self._is_search else None
 
-    def _end_repair(self, job: Job, error: str | None) -> None:
-        self._losses.pop(REPAIR, None)
-        self.stop_reason = self._repair.on_exit(job, error) or self.stop_reason
+    def _start_repair(self, trial: TrialState) -> Job:
+        training = trial.trainings[0]
+        self._checks.say(loss_warning(self.record, trial, training) or "")
+        self._retrain(REPAIR, trial, training)
+        job = self.running[REPAIR] = replace(
+            self._jobs.build(trial, True, training),
+            number=REPAIR,
+            rerun_of=trial.number,
+            last_epoch=len(training.epochs),
+            observe_from=None,
+        )
+        return job
 
-    def _on_error(self, job: Job, broken: Exited) -> None:
+    def _end_repair(self, broken: Exited | None) -> None:
+        """It replaces the old training only now, since the code after its loop may write files too."""
+        new = self._retrainings[REPAIR].training
+        if (
+            broken
+            or new.divergence
+            or not (new.running_score.is_whole or self._single)
+            or not new.needed_epochs
+        ):
+            cause = broken.error if broken else "this time it diverged, or gave no score or no checkpoint"
+            self._fail(self._leave(REPAIR), str(cause))
+        else:
+            self._replace(REPAIR)
+            self._losses.pop(self._leave(REPAIR).number, None)
+
+    def _on_error(self, job: Job, broken: Exited, exits: Sequence[Exited]) -> None:
         number, trial = job.number, self.record.state.trials[job.number]
         ended = self._ending_of(trial)
+        self.resuming.forget(number)
         # A set-up that worked before mostly fails for a cause outside the trial, such as missing data.
         outside = broken.in_setup and bool(trial.training.resume_epoch)
         resumed = bool(job.checkpoint) and (bool(trial.paused_at) or not outside)
         if ended and ended.status == "diverged":
             self._end(ended)
-        elif not self._single and (plan := self._retries.on_failure(number, broken, resumed, bool(ended))):
-            self._recorder.write(Ended(number, "interrupted", f"{plan}: {broken.error}", broken.traceback))
-        elif outside:
-            self.queue.set_aside.add(number)  # its checkpoint is worth keeping
-            self._end(Ended(number, "interrupted", broken.error, broken.traceback))
+        elif resumed and not self._single:
+            self.resuming.retry(number, str(broken.error))
+            plan = f"it is tried again from the start: {broken.error}"
+            self._recorder.write(Ended(number, "interrupted", plan, broken.traceback))
         else:
-            if broken.no_metric and not self._single:
-                self._give_up_if_none_has_scored(number)
-            self._end(Ended(number, "failed", broken.error, broken.traceback))
-
-    def _give_up_if_none_has_scored(self, number: int) -> None:
-        trials = self.record.state.trials
-        if self._fails_fast and not any(trial.trainings[0].running_score.is_whole for trial in trials):
-            self.stop_reason = StopReason(
-                "failed", f"Trial {number} ended with no score, so others would too."
+            if outside:
+                self.queue.set_aside.add(number)  # its checkpoint is worth keeping
+            self._end(
+                Ended(number, "interrupted" if outside else "failed", broken.error, broken.traceback), exits
             )
 
-    def _end(self, ended: Ended) -> None:
-        state = self.record.state
-        trial = state.trials[ended.number]
-        if (
-            ended.status == "completed"
-            and not trial.training.running_score.is_whole
-            and not self._single
-            and trial.origin != "test"
-        ):
+    def _end(self, ended: Ended, exits: Sequence[Exited] = ()) -> None:
+        trial = self.record.state.trials[ended.number]
+        is_unscored = not (trial.training.running_score.is_whole or self._single or trial.origin == "test")
+        if lacks_metric := ended.status == "completed" and is_unscored:
             ended = Ended(trial.number, "failed", outcome.missing_metric(trial))
-            self._give_up_if_none_has_scored(trial.number)
         self._recorder.write(ended)
         self._steps.pop(trial.number, None)
         if trial.finished:
@@ -391,35 +427,21 @@ class Controller:
             self._stop_paused()
         elif ended.status == "completed" and not trial.finished:
             self._settle(trial)
-        elif trial.status == "rejected" or trial.stop_requested:
-            return
-        elif self._fails_fast and len(self._first_ended) < stop_reasons.MOST_FAILURES_WITH_PROMOTION:
-            self._first_ended.append(trial)
-            if self.num_ready():
-                self.stop_reason = stop_reasons.fail_fast(self._first_ended, state)
-
-    def _must_start_again(self, number: int) -> bool:
-        trial, faithful = self.record.state.trials[number], self.shortcuts.resume
-        if trial.between_repeats:
-            return False
-        if (
-            trial.training.resume_epoch
-            and not checkpoints.way_back(self.record.folder_of(trial), trial.training)[0]
-        ):
-            return True
-        if self._single or not trial.training.resume_epoch:
-            return number in self._retries.fresh or (trial.paused and not self._single)
-        if self.config.command:
-            return True
-        if trial.paused and (faithful is None or not trial.can_pause):
-            return True
-        loop_is_over = not trial.paused and self._ending_of(trial) is not None
-        return faithful is False or loop_is_over or number in self._retries.from_start
+        elif lacks_metric or any(exited.no_metric for exited in exits):
+            names = [
+                *(n for done in trial.epochs for n in done.values),
+                *(n for e in exits for n in e.printed),
+            ]
+            self._failures.on_no_score(trial, names)
+        elif not (trial.status == "rejected" or trial.stop_requested):
+            self._failures.on_end(trial, self._checks.read_a_parameter(trial, exits))
+        if self._is_search and not self._single and self.num_ready() and self._repair_due() is None:
+            self.stop_reason = self._failures.verdict()
 
     def _resume_check_job(self) -> Job | None:
         """The resume check's next run, once a promotion depends on it."""
         check, trials = self._resume_check, self.record.state.trials
-        if self.shortcuts.resume is not None or CHECK in self.running:
+        if self.resuming.is_exact is not None or CHECK in self.running:
             return None
         if (promotion := self.queue.next_promotion()) is None:
             return None
@@ -433,13 +455,15 @@ class Controller:
             return None  # its next training resumes nothing
         if trial.number in self._begun_in_this_launch or check.under_way or not trial.can_pause:
             return None
+        if self.resuming.lost_names:
+            return None  # it would most likely lose them too
         job = self._jobs.build(trial, from_start=True)
         return None if job.observe_from is None else check.straight_job(job)
 
-    def _on_resume_check_exit(self, broken: Exited | None) -> None:
-        if broken is None:
-            self._retries.on_success(CHECK)
-            if self.stop_reason is None:
-                self._resume_check.decide()
-        elif not self._retries.on_failure(CHECK, broken, resumed=False):
-            self._resume_check.give_up(str(broken.error))
+    def _on_resume_check_exit(self, exited: Exited) -> None:
+        if exited.error:
+            self._resume_check.give_up(exited.error)
+        elif exited.how == "not kept":
+            self._resume_check.on_lost_state(exited.lost)
+        elif self.stop_reason is None:
+            self._resume_check.decide()

@@ -1,4 +1,4 @@
-"""Runs a trainable on one of its kept checkpoints, in this process."""
+"""Runs a trainable on one of its kept checkpoints."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -77,10 +77,12 @@ def evaluate(
     torchrun: bool = True,
     warn: Callable[[str], None] = lambda text: None,
     repeat: int = 0,
+    has_trained: bool = False,
 ) -> dict[str, float]:
+    """With `has_trained`, the trainable has run in this process, so the evaluation gets one of its own."""
     provide(record.config.runtime)
-    from tune.trial import DistContext, attempt
     from tune.trial.devices import choose_device
+    from tune.worker.local import local_runner
 
     trainable, workdir = record.find_trainable()
     job = Job(
@@ -92,6 +94,7 @@ def evaluate(
         number=trial.number,
         repeat=repeat,
         seed=seed_of(record.config, trial, repeat),
+        hash_seed=record.header.hash_seed,
         threads=threads_for(record.config.resources.cpus),
         torchrun=torchrun and record.config.torchrun,
         checkpoint=checkpoint,
@@ -99,11 +102,14 @@ def evaluate(
         evaluating=True,
         options=options or {},
     )
-    exited = attempt(job, DistContext(choose_device(device)), _Unrecorded(warn))
+    with local_runner(job, choose_device(device), is_used=has_trained) as run:
+        exited = run(job, _Unrecorded(warn))
     if exited.how == "rejected":
         raise SweepError(f"The trainable rejected trial {trial.number}: {exited.error}")
     if exited.error:
-        raise SweepError(f"The evaluation of trial {trial.number} failed.\n{exited.traceback}")
+        raise SweepError(
+            f"The evaluation of trial {trial.number} failed.\n{exited.traceback or exited.error}"
+        )
     return exited.values
 
 

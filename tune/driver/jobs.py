@@ -9,9 +9,10 @@ from typing import Any
 
 from tune.config import SweepConfig
 from tune.driver.resume_check import ResumeCheck
-from tune.driver.shortcuts import Shortcuts
+from tune.driver.resuming import Resuming
 from tune.driver.trainable_checks import TrainableChecks
-from tune.protocol import Command, Job, RunAddress, threads_for
+from tune.protocol import Command, Job, RunAddress, run_role, threads_for
+from tune.scoring import RunningScore
 from tune.search import outcome
 from tune.storage import checkpoints
 from tune.storage.provenance import code_of
@@ -52,16 +53,17 @@ class JobBuilder:
 
     record: Record
     settings: JobSettings
-    shortcuts: Shortcuts
+    resuming: Resuming
     resume_check: ResumeCheck
     checks: TrainableChecks
 
     def build(self, trial: TrialState, from_start: bool, training: Training | None = None) -> Job:
-        """The job for one of the trial's trainings, by default the latest."""
+        """The job for one of the trial's trainings, by default the latest. A restart is recorded before."""
         config, training = self.record.config, training or trial.training
         folder, in_a_sweep = self.record.folder_of(trial, training), self.record.header.kind == "sweep"
-        start, lost = checkpoints.way_back(folder, training)
-        checkpoint = folder.epoch_checkpoint(start) if start and not from_start else None
+        start = None if from_start else checkpoints.way_back(folder, training)
+        checkpoint = folder.epoch_checkpoint(start) if start else None
+        running_score, version = training.running_score, training.next_version or training.version
         spent = sum(done.seconds for done in training.epochs[:start]) if checkpoint else 0.0
         may_pause = in_a_sweep and config.may_pause and not training.repeat
         observed = may_pause and not checkpoint and self.resume_check.needs_reference
@@ -70,12 +72,15 @@ class JobBuilder:
         return Job(
             trainable=config.trainable,
             params=trial.params,
-            running_score=copy.deepcopy(training.running_score),
+            running_score=RunningScore(running_score.objective)
+            if from_start
+            else copy.deepcopy(running_score),
             folder=folder.path,
             workdir=self.settings.workdir,
             number=trial.number,
             repeat=training.repeat,
             seed=seed_of(config, trial, training.repeat),
+            hash_seed=self.record.header.hash_seed,
             threads=threads_for(config.resources.cpus),
             torchrun=config.torchrun,
             checkpoint_every=config.checkpoints.every,
@@ -83,18 +88,18 @@ class JobBuilder:
             frozen=self.record.frozen,
             whole_checkpoints=config.checkpoints.whole,
             recorded_epochs=len(training.epochs),
-            rewrite=lost,
+            replaces=training.next_version is not None,
+            version=version,
             judged=in_a_sweep,
-            can_pause=in_a_sweep and config.pauses_at_rungs and not trial.is_baseline,
+            can_pause=in_a_sweep and config.pauses_at_rungs and not trial.is_unjudged,
             options=self.settings.options,
             seconds_left=None if config.limits.trial_time is None else config.limits.trial_time - spent,
             # A run has room for one training's parameters and steps.
-            mlflow=None if training.repeat else self._run_address(trial),
+            mlflow=None if training.repeat else self._run_address(run_role(trial.number, version)),
             last_epoch=len(training.epochs) if outcome.settled(trial) or trial.undecided else None,
             # With a first rung after epoch 1, every trial trains the epoch before it straight on.
             observe_from=max(1, config.decision_epochs[0] - 1) if observed else None,
-            harmless=self.shortcuts.harmless if in_a_sweep else None,
-            resume_checked=self.shortcuts.resume is True,
+            compares_variables=not self.resuming.is_trusted,
             watch_weights=self.checks.weights_tell(self.record.state),
             varies_seed=in_a_sweep and (config.confirm is not None or trial.objective.repeats > 1),
             command=command_of(config),
@@ -109,10 +114,10 @@ class JobBuilder:
                     f"{name} has changed since this launch began. New trials run the new version."
                 )
 
-    def _run_address(self, trial: TrialState) -> RunAddress | None:
+    def _run_address(self, role: str) -> RunAddress | None:
         if not (uri := self.settings.mlflow_uri):
             return None
-        address = RunAddress(uri, experiment_name(self.record.config), self.record.header.id, trial.number)
+        address = RunAddress(uri, experiment_name(self.record.config), self.record.header.id, role)
         # MLflow hears of a trial only once the bucket has, which may be behind by a large upload.
         return (
             replace(address, patience=_SECONDS_FOR_A_BUCKET) if uri_of(self.record.folder.path) else address

@@ -66,7 +66,7 @@ class SearchThenReruns:
     ) -> None:
         self._search, self._recorder = search, recorder
         self.record = search.record
-        self.shortcuts, self.algorithms = search.shortcuts, search.algorithms
+        self.resuming, self.algorithms = search.resuming, search.algorithms
         self._reruns = reruns = Reruns(self.record)
         if retry_failed:
             reruns.void = {run.number for run in reruns.state.finished if run.status == "failed"}
@@ -76,7 +76,7 @@ class SearchThenReruns:
             JobSettings(settings.workdir),
             warn,
             source=OwedReruns(self.record, reruns),
-            shortcuts=search.shortcuts,
+            search_resuming=search.resuming,
         )
         self._active = search
 
@@ -104,6 +104,9 @@ class SearchThenReruns:
 
     def is_to_stop(self, number: int) -> bool:
         return self._active.is_to_stop(number)
+
+    def is_to_halt(self, number: int) -> bool:
+        return self._active.is_to_halt(number)
 
     def close(self) -> None:
         if self._active is self._search:
@@ -136,17 +139,14 @@ class SearchThenReruns:
         # Trials that are still paused are stopped when the search is closed, and may then be audited.
         return len(owed(self.record, self._reruns)) or bool(audit and self._search.queue.paused)
 
-    def fresh_workers_wanted(self) -> int:
-        return self._active.fresh_workers_wanted()
-
-    def start(self, slot: int, used: bool = False) -> Job | None:
+    def start(self, slot: int) -> Job | None:
         if self._active is self._search:
-            if (job := self._search.start(slot, used)) or self._search.num_ready():
+            if (job := self._search.start(slot)) or self._search.num_ready():
                 return job
             if self._search.running or not self.num_ready():
                 return None
             self._begin_reruns()
-        job = self._sequel.start(slot, used)
+        job = self._sequel.start(slot)
         return job and self._as_rerun(job)
 
     def on_message(self, number: int, message: Progress) -> None:

@@ -2,10 +2,11 @@
 
 import math
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 
-from tune.driver.shortcuts import Shortcuts
-from tune.fidelity import compare
+from tune.driver.resuming import Resuming
+from tune.fidelity import compare, names_in
 from tune.protocol import Job, Observed, Progress, ReferenceSaved
 from tune.scoring import RunningScore
 from tune.storage.layout import SweepFolder, TrialFolder
@@ -17,8 +18,8 @@ CHECK = -1
 class ResumeCheck:
     """Holds the reference epoch, makes the jobs that repeat it, and records the result."""
 
-    def __init__(self, folder: SweepFolder, shortcuts: Shortcuts) -> None:
-        self._folder, self._shortcuts = folder.resume_check, shortcuts
+    def __init__(self, folder: SweepFolder, resuming: Resuming) -> None:
+        self._folder, self._resuming = folder.resume_check, resuming
         # The reference's checkpoint and files; and the folder in which the check's jobs run.
         self._start, self._run = TrialFolder(self._folder / "start"), TrialFolder(self._folder / "run")
         # The running job that is to give the reference.
@@ -30,12 +31,12 @@ class ResumeCheck:
 
     @property
     def needs_reference(self) -> bool:
-        return self._shortcuts.resume is None and self._trial is None
+        return self._resuming.is_exact is None and self._trial is None
 
     @property
     def under_way(self) -> bool:
         """Promotions wait meanwhile, since each would have to train again from the start."""
-        return self._shortcuts.resume is None and (self._source is not None or self._reference is not None)
+        return self._resuming.is_exact is None and (self._source is not None or self._reference is not None)
 
     @property
     def reference_trial(self) -> int | None:
@@ -59,7 +60,7 @@ class ResumeCheck:
     def on_message(self, job: Job, message: Progress) -> bool | None:
         """Returns True to a worker that waits."""
         if isinstance(message, ReferenceSaved):
-            self._take_reference(job)
+            self._take_reference(job, message)
             return True
         self._described |= isinstance(message, Observed) and job.scratch
         if isinstance(message, Observed) and job.scratch and job.checkpoint:
@@ -80,22 +81,28 @@ class ResumeCheck:
         if self._reference is None or not self._described:
             self.give_up("the loop ended before the epoch that was to be compared")
         elif self._repeats and (comparison := compare(self._reference, self._repeats)):
-            if comparison.same:
-                self._shortcuts.trust_resume(comparison.harmless)
-            else:
-                self._shortcuts.fail("resume", str(comparison.reason))
+            self._resuming.on_checked(comparison.reason)
             self.clear()
 
     def give_up(self, cause: str) -> None:
-        self._shortcuts.fail("resume", f"its check failed ({cause})")
+        self._resuming.on_checked(f"its check failed ({cause})")
+        self.clear()
+
+    def on_lost_state(self, paths: Sequence[str]) -> None:
+        """The reference's trial cannot resume. That says nothing of others, so the check starts over."""
+        assert self._trial is not None
+        self._resuming.on_lost_state(self._trial, paths)
+        self._source = self._trial = self._reference = None
+        self._repeats.clear()
         self.clear()
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _take_reference(self, job: Job) -> None:
-        folder = TrialFolder(job.folder)
-        if not self.needs_reference:
+    def _take_reference(self, job: Job, saved: ReferenceSaved) -> None:
+        folder = TrialFolder(job.folder, job.version)
+        # A trial that changes what another has lost would fail before the comparison, as that one did.
+        if not self.needs_reference or self._resuming.lost_names.intersection(names_in(saved.changed)):
             folder.reference_checkpoint.unlink()
             return
         self._source, self._trial = job.number, job.number if job.rerun_of is None else job.rerun_of
@@ -116,7 +123,8 @@ class ResumeCheck:
             folder=self._run.path,
             running_score=RunningScore(objective),
             recorded_epochs=objective.epochs,
-            rewrite=frozenset(),
+            replaces=False,
+            version=0,
             last_epoch=None,
             mlflow=None,
             scratch=True,

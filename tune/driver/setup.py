@@ -24,6 +24,7 @@ from tune.storage.remote.download import sweeps_under
 from tune.storage.remote.paths import local_path, uri_of
 from tune.storage.remote.recorder import RecorderMaker, driving
 from tune.system.files import replace_text, sync_folder
+from tune.system.hash_seed import chosen_hash_seed
 from tune.system.redaction import redact_uri
 from tune.system.slurm import current_job, leave_to_first_task
 from tune.tracking.address import choose_store
@@ -40,6 +41,8 @@ class Request:
     words: Sequence[str] = ()
     overrides: Mapping[str, Any] = field(default_factory=dict)
     resume: str | Path | None = None
+    # That of the sweep whose trial is trained again.
+    hash_seed: int | None = None
     # Turns the space that was read into the one to run.
     shape: Callable[[SweepConfig], SweepConfig] = lambda config: config
 
@@ -100,7 +103,8 @@ def open_sweep(request: Request) -> Iterator[SweepHandle]:
         folder.journal.touch()
         _write_space(folder, config)
         write_history(folder, history)
-        write_header(folder, Header(id=identity, kind=request.kind, launches=[launch]))
+        hash_seed = chosen_hash_seed() if request.hash_seed is None else request.hash_seed
+        write_header(folder, Header(id=identity, kind=request.kind, hash_seed=hash_seed, launches=[launch]))
         record = Record(folder.path)
         notes = ["There is nothing to resume, so this is a new start."] if request.resume else []
         try:

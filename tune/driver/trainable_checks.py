@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from tune.config import SweepConfig
@@ -29,10 +29,12 @@ class TrainableChecks:
         self._read: set[str] = set()
         self._timed: deque[EpochDone] = deque(maxlen=_TIMED_EPOCHS)
         self._said_slow = False
+        # Each file that torch.save has written outside a trial's folder, and the first trial that did.
+        self._savers: dict[str, int] = {}
 
-    def say(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
+    def say(self, text: str, topic: str | None = None) -> None:
+        if (topic or text) not in self._said:
+            self._said.add(topic or text)
             self._warn(text)
 
     def after_epoch(self, trial: TrialState) -> None:
@@ -70,10 +72,24 @@ class TrainableChecks:
                 "on a faster disk."
             )
 
+    def after_attempt(self, number: int, exits: Sequence[Exited]) -> None:
+        """Warns of a file that two trials write. A script that also resumes from it would spoil the sweep."""
+        for file in (file for exited in exits for file in exited.saved_to):
+            if self._savers.setdefault(file, number) != number:
+                self.say(
+                    f"Several trials write {file}. They overwrite each other, and one that loads it starts "
+                    "from another's weights. Remove the save and the load, or use trial.folder."
+                )
+
+    def read_a_parameter(self, trial: TrialState, exits: Sequence[Exited]) -> bool:
+        """Whether it has read any that is searched. If that is not known, it is taken to have."""
+        searched = self._config.params.searched(trial.params)
+        return not exits or any(not _is_among(path, exited.unread) for exited in exits for path in searched)
+
     def after_trial(self, trial: TrialState, exits: Sequence[Exited]) -> None:
         unread = set.intersection(*(set(exited.unread) for exited in exits))
         for path in self._config.params.searched(trial.params):
-            if not any(path == other or path.startswith((f"{other}.", f"{other}[")) for other in unread):
+            if not _is_among(path, unread):
                 self._read.add(path)
             elif trial.status == "completed" or path in self._unread:
                 self._unread[path] = self._unread.get(path, 0) + 1
@@ -101,3 +117,7 @@ class TrainableChecks:
         for path, count in self._unread.items():
             if count >= trials and path not in self._read:
                 self.say(f"params.{path} is searched, but the loop never reads it.")
+
+
+def _is_among(path: str, paths: Iterable[str]) -> bool:
+    return any(path == other or path.startswith((f"{other}.", f"{other}[")) for other in paths)

@@ -1,7 +1,5 @@
 """The executor for `tune.train` on one worker: no Ray and no thread, so a debugger works."""
 
-import sys
-
 from tune.driver.reruns import AnyController
 from tune.driver.run import RunContext
 from tune.driver.signals import Interrupted
@@ -9,7 +7,9 @@ from tune.packaging.runtime import provide
 from tune.protocol import Decision, Exited, Message
 
 
-class _DirectChannel:
+class DirectChannel:
+    """Passes a job's messages straight to the controller."""
+
     def __init__(self, controller: AnyController, number: int) -> None:
         self._controller, self._number = controller, number
 
@@ -24,11 +24,11 @@ class _DirectChannel:
 
     def halted(self) -> bool:
         self._controller.check_budget()
-        return self._controller.stop_reason is not None
+        return self._controller.is_to_halt(self._number)
 
 
 class LocalExecutor:
-    """Runs jobs one after another in the calling thread."""
+    """Runs jobs one after another in the calling thread. Only the first runs in this process."""
 
     def __init__(self, device: str | None = None) -> None:
         self._device = device
@@ -38,15 +38,17 @@ class LocalExecutor:
         self._running = True
         try:
             provide(context.controller.config.runtime)
-            from tune.trial import DistContext, attempt
             from tune.trial.devices import choose_device
+            from tune.worker.local import local_runner
 
-            dist_context = DistContext(choose_device(self._device))
+            device, controller = choose_device(self._device), context.controller
             context.begin()
-            context.view.note(f"Running in this process, on {dist_context.device}.")
-            del sys.argv[1:]
-            while job := context.controller.start(slot=0):
-                attempt(job, dist_context, _DirectChannel(context.controller, job.number), reraise=True)
+            context.view.note(f"Running in this process, on {device}.")
+            if job := controller.start(slot=0):
+                with local_runner(job, device, reraise=True) as run:
+                    while job:
+                        run(job, DirectChannel(controller, job.number))
+                        job = controller.start(slot=0)
         finally:
             self._running = False
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tune.config import SweepConfig
 from tune.driver.controller import Controller
 from tune.driver.jobs import JobSettings
-from tune.protocol import EpochDone, Exited, Job, Rewritten
+from tune.protocol import EpochDone, Exited, Job
 from tune.scoring import Objective
 from tune.storage.events import Event
 from tune.storage.header import Header
@@ -74,14 +74,14 @@ class SimulatedExecutor:
                     yield values[controller.config.metric]
 
     def _start(self, controller: "AnyController") -> Job | None:
-        controller.shortcuts.assume_faithful()  # a formula has no state that a resume could lose
+        controller.resuming.assume_exact()  # a formula has no state that a resume could lose
         return controller.start(slot=0)
 
     def _run_job(self, controller: "AnyController", job: Job) -> Iterator[dict[str, float] | None]:
         """Yields an epoch's values before it reports them, and None after."""
         objective, exited = job.running_score.objective, Exited("returned")
-        folder, last = TrialFolder(job.folder), job.recorded_epochs if job.scratch else objective.epochs
-        for epoch in [*sorted(job.rewrite), *range(job.recorded_epochs + 1, last + 1)]:
+        folder, first = TrialFolder(job.folder, job.version), 1 if job.replaces else job.recorded_epochs + 1
+        for epoch in range(first, (job.last_epoch or objective.epochs) + 1):
             try:
                 result = self._curve(job, epoch)
             except Reject as reason:
@@ -100,21 +100,17 @@ class SimulatedExecutor:
             if job.evaluating:
                 exited = Exited("returned", values=values)
                 break
-            if epoch in job.rewrite:
-                _write(
-                    folder.rewritten_checkpoint(epoch),
-                    f"{job.rerun_of if job.scratch else job.number}/{epoch}",
-                )
-                controller.on_message(job.number, Rewritten(epoch, values.get(objective.metric)))
-                continue
             yield values
             if self._checkpoints:
-                _write(folder.epoch_checkpoint(epoch), f"{job.number}/{epoch}")
+                _write(
+                    folder.epoch_checkpoint(epoch),
+                    f"{job.rerun_of if job.number < 0 else job.number}/{epoch}",
+                )
             done = EpochDone(epoch, values, 0.01, self._checkpoints, resumable=self._resumable)
             controller.on_message(job.number, done)
             decision = controller.decide(job.number)
             yield None
-            halted = controller.stop_reason or controller.is_to_stop(job.number)
+            halted = controller.is_to_halt(job.number)
             if decision.action != "continue" or objective.divergence(values) or halted:
                 break
         controller.on_trial_exit(job.number, [exited])

@@ -18,6 +18,7 @@ from tune.frameworks.weights import Weights, as_state_dict, copied, load, weight
 from tune.trial import Trial
 from tune.trial.frozen import has_large_frozen_part
 from tune.trial.fsdp import is_sharded, refuse_unsupported
+from tune.trial.trial import mark_as_restored
 
 __all__ = ["TrialCallback", "trainer_options"]
 
@@ -229,6 +230,7 @@ class TrialCallback(Callback):
             lightning_loop.resume(trainer, state)
             self._validation_names, self._resuming = set(state.get("validation_names", ())), True
         self._started, self._begun_at_step = True, trainer.global_step
+        mark_as_restored(self._trial, trainer, trainer.datamodule, *trainer.callbacks, *trainer.loggers)
         next(self._epochs)
 
     def _end_epoch_if_due(self, trainer: Trainer, mid_epoch: bool) -> None:

@@ -16,6 +16,7 @@ from tune.frameworks.epochs import take_epochs
 from tune.frameworks.weights import Weights, as_state_dict, copied, differing, load, without_frozen
 from tune.trial import Trial
 from tune.trial.fsdp import refusal
+from tune.trial.trial import mark_as_restored
 
 __all__ = ["TrialCallback"]
 
@@ -139,6 +140,7 @@ class TrialCallback(TrainerCallback):
         control = tell_callbacks(*event)
         # Once more, since a callback may give itself its first values when training begins.
         transformers_state.restore_callbacks(trainer, trial.state)
+        mark_as_restored(trial, trainer, trainer.args, *trainer.callback_handler.callbacks)
         self._next_epoch()
         return control
 

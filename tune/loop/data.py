@@ -88,6 +88,6 @@ def _is_indexed(source: Any) -> bool:
 
 
 def _make(spec: Any, where: str) -> Any:
-    # A cached dataset draws random numbers only the first time. The model's weights must not depend on that.
+    # The model's weights must not depend on whether making the data draws random numbers.
     with torch.random.fork_rng(devices=[]):
         return Component(spec, DATA, where).make()

@@ -9,7 +9,7 @@ from tune.analysis.findings import Findings
 from tune.reporting import formatting
 from tune.reporting.drawing import LETTER_WIDTH, Label, Mark, Plot, Point, Ruler, score_ruler
 from tune.scoring import Objective
-from tune.storage.events import Launched, Trained
+from tune.storage.events import Launched, Replaced, Trained
 from tune.storage.journal import Journal
 from tune.storage.record import Record
 from tune.storage.state import SweepState
@@ -77,6 +77,8 @@ def clock(record: Record) -> dict[float, float]:
         if latest is not None and not isinstance(event, Launched):
             seconds += max(0.0, event.time - latest)
         latest, elapsed[event.time] = event.time, seconds
+        if isinstance(event, Replaced):
+            elapsed |= {done.time: seconds - (event.time - done.time) for done in event.epochs}
     return elapsed
 
 

@@ -119,10 +119,12 @@ def of_values(values: Mapping[str, float]) -> list[str]:
 
 
 def is_news(record: Record, event: Ended) -> bool:
-    """That a waiting trial is never promoted is not."""
+    """That a waiting trial is never promoted is not. Nor is a resume that is given up."""
     trial = record.state.trials[event.number]
     if trial.stop_requested:
         return True
+    if event.status == "interrupted" and not event.error and trial.number in record.state.lost_state:
+        return False
     return not (event.status == "stopped" and trial.paused_at[-1:] == [trial.decisions[-1].rung])
 
 

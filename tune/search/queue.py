@@ -34,10 +34,12 @@ class TrialSource(Protocol):
 
 
 class NewTrials:
-    """A search's new trials: those added by hand, the retries of failed ones, and then the sampler's."""
+    """A search's new trials: those added by hand, the retries of failed ones, probes, and the sampler's."""
 
-    def __init__(self, record: Record, algorithms: Algorithms, retry_failed: bool) -> None:
-        self._record, self._algorithms = record, algorithms
+    def __init__(
+        self, record: Record, algorithms: Algorithms, retry_failed: bool, probes: list[Params]
+    ) -> None:
+        self._record, self._algorithms, self._probes = record, algorithms, probes
         self._single = record.header.kind == "single"
         trials = record.state.trials
         retried = {trial.retry_of for trial in trials}
@@ -58,6 +60,9 @@ class NewTrials:
             # In a sweep a failed trial has lost its checkpoints, so its retry is a new trial.
             number = len(self._record.state.trials)
             return failed if self._single else Proposed(number, failed.params, "retry", failed.number)
+        if self._probes and self._new:
+            self._new -= 1
+            return Proposed(len(self._record.state.trials), self._probes.pop(0), "probe")
         try:
             proposed = self._sampled() if self._new else None
         except NotYet:

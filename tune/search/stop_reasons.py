@@ -4,15 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tune.config import SweepConfig
-from tune.search.outcome import cause_of
 from tune.storage.events import SweepStatus
 from tune.storage.explanations import why_infeasible
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
-
-FAILURES_TO_GIVE_UP = 3
-# Only the leaders get past the first rung, and they are much alike, so their failures say less.
-MOST_FAILURES_WITH_PROMOTION = 10
 
 
 @dataclass(frozen=True)
@@ -58,20 +53,6 @@ def no_winner(state: SweepState) -> StopReason:
     return StopReason("failed", f"No trial met the constraints. {near}")
 
 
-def fail_fast(first_ended: Sequence[TrialState], state: SweepState) -> StopReason | None:
-    """Given the first trials that ended in this launch, sees whether all broke in the same way."""
-    waited = [len(trial.epochs) for trial in state.trials if trial.paused_at]
-    enough = MOST_FAILURES_WITH_PROMOTION if waited else FAILURES_TO_GIVE_UP
-    if len(first_ended) != enough or any(trial.status == "diverged" for trial in first_ended):
-        return None
-    causes = {trial.error and cause_of(trial.error) for trial in first_ended}
-    if len(causes) > 1 or None in causes or max(waited, default=0) > max(len(t.epochs) for t in first_ended):
-        return None
-    return StopReason(
-        "failed", f"The first {enough} trials{' to end' * bool(waited)} all failed in the same way."
-    )
-
-
 def unresumable(trials: Sequence[TrialState]) -> StopReason:
     reason = "Some trials could not be resumed. Fix the error, then resume again."
     if any(trial.paused_at for trial in trials):
@@ -79,3 +60,7 @@ def unresumable(trials: Sequence[TrialState]) -> StopReason:
             " A promotion runs a trial's set-up again. If yours cannot do that, write asha.promote=false."
         )
     return StopReason("failed", reason)
+
+
+def unrepaired(number: int, cause: str) -> StopReason:
+    return StopReason("failed", f"The lost checkpoint of trial {number} could not be trained again: {cause}")

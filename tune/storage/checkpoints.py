@@ -5,7 +5,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from tune.storage.layout import TrialFolder
+from tune.storage.layout import TrialFolder, is_working_checkpoint
 from tune.storage.trials import Training
 from tune.system.files import PARTIAL_SUFFIX, replacing, sync_folder
 
@@ -32,17 +32,16 @@ def existing(folder: TrialFolder, training: Training, going_on: bool) -> dict[st
     return found
 
 
-def way_back(folder: TrialFolder, training: Training) -> tuple[int | None, frozenset[int]]:
-    """For a trial that goes on: the epoch to start after, and the later ones whose checkpoints are lost."""
-    needed = training.needed_epochs
-    lost = frozenset(epoch for epoch in needed if not is_whole(folder.epoch_checkpoint(epoch)))
-    return max((epoch for epoch in needed if all(epoch < other for other in lost)), default=None), lost
+def way_back(folder: TrialFolder, training: Training) -> int | None:
+    """The latest epoch that a training can go on from. None also if a named checkpoint is lost."""
+    whole = {epoch for epoch in training.needed_epochs if is_whole(folder.epoch_checkpoint(epoch))}
+    named = training.needed_epochs.intersection(training.checkpoint_epochs.values())
+    return max(whole, default=None) if named <= whole else None
 
 
 def trial_of(checkpoint: Path) -> TrialFolder:
     """The folder of the trial that one of `existing` belongs to."""
-    outer = TrialFolder(checkpoint.parent.parent)
-    return outer if outer.working_checkpoints == checkpoint.parent else TrialFolder(checkpoint.parent)
+    return TrialFolder(checkpoint.parents[is_working_checkpoint(checkpoint)])
 
 
 def drop_superseded(folder: TrialFolder, training: Training) -> None:
@@ -63,11 +62,6 @@ def publish(folder: TrialFolder, training: Training, resumable: bool) -> None:
             numbered.parent.mkdir(exist_ok=True)
             _link(named, numbered)
     _keep_only(folder, {*map(folder.epoch_checkpoint, training.needed_epochs if resumable else ())})
-
-
-def replace_lost(folder: TrialFolder, epoch: int) -> None:
-    folder.rewritten_checkpoint(epoch).replace(folder.epoch_checkpoint(epoch))
-    sync_folder(folder.working_checkpoints)
 
 
 def withdraw(folder: TrialFolder, training: Training) -> None:

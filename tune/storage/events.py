@@ -19,8 +19,9 @@ Status = Literal[
     "interrupted",
 ]
 SweepStatus = Literal["running", "completed", "failed", "interrupted"]
-Shortcut = Literal["resume", "warm"]
-Origin = Literal["defaults", "listed", "learnt", "added", "sampled", "retry", "confirm", "audit", "test"]
+Origin = Literal[
+    "defaults", "listed", "learnt", "added", "sampled", "probe", "retry", "confirm", "audit", "test"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +60,7 @@ class Started(Event):
 
     number: int
     slot: int
-    # It has a checkpoint, but trains its recorded epochs again.
+    # It has had an attempt before, and does not go on from a checkpoint.
     from_start: bool = False
     repeat: int = 0
 
@@ -85,8 +86,25 @@ class Trained(Event):
 
 
 @dataclass(frozen=True)
+class Restarted(Event):
+    """A trial began to train its recorded epochs again, from the start. They stand until `Replaced`."""
+
+    number: int
+    repeat: int = 0
+
+
+@dataclass(frozen=True)
+class Replaced(Event):
+    """That training has come as far as the recorded one, or has ended, and takes its place."""
+
+    number: int
+    repeat: int
+    epochs: tuple[Trained, ...]
+
+
+@dataclass(frozen=True)
 class Retrained(Event):
-    """An epoch whose checkpoint was lost has a new one. What was recorded of the epoch stays."""
+    """Only format 3 has it: a lost checkpoint was written anew, and what was recorded of its epoch stayed."""
 
     number: int
     epoch: int
@@ -121,15 +139,17 @@ class Ended(Event):
 
 @dataclass(frozen=True)
 class Checked(Event):
-    """Whether a shortcut gives the results that a trial has alone. It holds until the code changes."""
+    """Whether a resume gives the results that a trial has alone. It holds until the code changes."""
 
-    shortcut: Shortcut
+    # Formats 2 and 3 also have findings on "warm", the reuse of processes.
+    shortcut: str
     passed: bool
     # An index into the header's launches.
     launch: int
     reason: str | None = None
-    # The loop's variables that a resume does not bring back, and need not.
-    harmless: list[str] = field(default_factory=list)
+    # For a finding on one trial: its number, and the names of the variables that a resume loses.
+    number: int | None = None
+    lost: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -163,12 +183,16 @@ STORED: dict[str, tuple[type[Event], tuple[str, ...]]] = {
             *("whole", "did_train", "weights_finite", "repeat"),
         ),
     ),
+    "restarted": (Restarted, ("number", "repeat")),
+    "replaced": (Replaced, ("number", "repeat", "epochs")),
     "retrained": (Retrained, ("number", "epoch", "value", "repeat")),
     "judged": (Decided, ("number", "rung", "go_on", "score", "cutoff", "reason")),
     "ended": (Ended, ("number", "status", "error", "traceback", "seeds")),
-    "checked": (Checked, ("shortcut", "passed", "launch", "reason", "harmless")),
+    "checked": (Checked, ("shortcut", "passed", "launch", "reason", "number", "lost")),
     "steered": (Steered, ("request", "key", "value")),
     "closed": (Closed, ("status", "reason")),
 }
 # The stored fields whose attribute has another name.
 ATTRIBUTES = {"go_on": "continues", "whole": "resumable", "did_train": "trained"}
+# The stored fields that nothing reads any more.
+RETIRED = {"harmless"}

@@ -53,7 +53,7 @@ def drop_unused(sweep: SweepFolder) -> None:
     places = sweep.trials, SweepFolder(sweep.reruns).trials, sweep.resume_check
     trials = [TrialFolder(path) for place in places for path in place.glob("*")]
     trials += [TrialFolder(path) for trial in trials for path in trial.repeats.glob("*")]
-    needed = set().union(*map(needed_by, [*trials, sweep.repair]))
+    needed = set().union(*map(needed_by, trials))
     for path in stored:
         if path.stem not in needed:
             path.unlink(missing_ok=True)

@@ -42,6 +42,8 @@ class Header(BaseModel):
     format: int = Field(default=FORMAT, ge=1)
     id: str
     kind: Kind
+    # PYTHONHASHSEED, for every process that runs the trainable.
+    hash_seed: int = 0
     launches: list[Launch]
 
 

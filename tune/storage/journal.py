@@ -6,9 +6,10 @@ import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tune.errors import InputError
-from tune.storage.events import ATTRIBUTES, STORED, Event, Trained
+from tune.storage.events import ATTRIBUTES, RETIRED, STORED, Event, Replaced, Trained
 from tune.storage.upgrade import newer_release
 
 _NAMES = {kind: name for name, (kind, _) in STORED.items()}
@@ -30,12 +31,7 @@ def storable_values(values: Mapping[str, float]) -> dict[str, float | str]:
 
 
 def encode(event: Event) -> bytes:
-    name = _NAMES[type(event)]
-    fields = {"event": name, "time": event.time}
-    fields |= {field: getattr(event, ATTRIBUTES.get(field, field)) for field in STORED[name][1]}
-    if isinstance(event, Trained):
-        fields["values"] = storable_values(event.values)
-    body = json.dumps(fields).encode()[:-1]
+    body = json.dumps({"event": _NAMES[type(event)], "time": event.time} | _fields_of(event)).encode()[:-1]
     return body + _CHECKSUM % zlib.crc32(body)
 
 
@@ -45,16 +41,32 @@ def decode(line: bytes) -> Event | None:
     if not body or line != body + _CHECKSUM % zlib.crc32(body):
         return None
     fields = json.loads(body + b"}")
-    name = fields.pop("event")
+    return _event_from(fields.pop("event"), fields)
+
+
+def _fields_of(event: Event) -> dict[str, Any]:
+    fields = {field: getattr(event, ATTRIBUTES.get(field, field)) for field in STORED[_NAMES[type(event)]][1]}
+    if isinstance(event, Trained):
+        fields["values"] = storable_values(event.values)
+    elif isinstance(event, Replaced):
+        fields["epochs"] = [{"time": epoch.time} | _fields_of(epoch) for epoch in event.epochs]
+    return fields
+
+
+def _event_from(name: str, fields: dict[str, Any]) -> Event:
     if name not in STORED:
         raise _Unknown(f"the event {name}")
     kind, known = STORED[name]
-    if unknown := fields.keys() - {"time", *known}:
+    if unknown := fields.keys() - {"time", *known, *RETIRED}:
         raise _Unknown(f"the field {min(unknown)}")
     if kind is Trained:
         fields["values"] = {name: float(value) for name, value in fields["values"].items()}
         fields["saved"] = tuple(fields["saved"])
-    return kind(**{ATTRIBUTES.get(field, field): value for field, value in fields.items()})
+    elif kind is Replaced:
+        fields["epochs"] = tuple(_event_from("trained", epoch) for epoch in fields["epochs"])
+    return kind(
+        **{ATTRIBUTES.get(field, field): value for field, value in fields.items() if field not in RETIRED}
+    )
 
 
 class Journal:

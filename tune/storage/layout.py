@@ -1,18 +1,24 @@
 """Where things are in a sweep folder. `docs/sweep-folder.md` describes each file."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-FORMAT = 3
+FORMAT = 4
 HEAD_RESULTS = "warmsweep-results"
 
 
 @dataclass(frozen=True)
 class TrialFolder:
-    """The paths inside one trial's folder."""
+    """The paths inside one trial's folder.
+
+    Each time that a trial trains again from its start, that training gets a new `version`. It is in the
+    names of its files, so that the journal alone says which ones count, also after a crash.
+    """
 
     path: Path
+    version: int = 0
 
     @property
     def log(self) -> Path:
@@ -32,8 +38,13 @@ class TrialFolder:
 
     @property
     def earlier_files(self) -> Path:
-        """Where `files` waits while the trial is trained again from the start."""
-        return self.path / "earlier-files"
+        """Where this version's `files` wait while the trial is trained again from the start."""
+        return self.path / self._versioned("earlier-files")
+
+    @property
+    def new_steps(self) -> Path:
+        """This version's `steps`, until it has replaced the one before."""
+        return self.path / f"steps-{self.version}.jsonl"
 
     @property
     def frozen_list(self) -> Path:
@@ -50,7 +61,7 @@ class TrialFolder:
 
     @property
     def working_checkpoints(self) -> Path:
-        return self.path / "epochs"
+        return self.path / self._versioned("epochs")
 
     @property
     def repeats(self) -> Path:
@@ -63,12 +74,21 @@ class TrialFolder:
     def epoch_checkpoint(self, epoch: int) -> Path:
         return self.working_checkpoints / f"{epoch:04d}.pt"
 
-    def rewritten_checkpoint(self, epoch: int) -> Path:
-        """It takes a lost one's place only once the journal says so."""
-        return self.working_checkpoints / f"again-{epoch:04d}.pt"
-
     def checkpoint(self, name: str = "best") -> Path:
         return self.path / f"{name}.pt"
+
+    def of_all_versions(self) -> list[Path]:
+        """Those of the paths with a version in their names that are there."""
+        return [
+            path for name in ("epochs*/", "earlier-files*/", "steps-*.jsonl") for path in self.path.glob(name)
+        ]
+
+    def _versioned(self, name: str) -> str:
+        return f"{name}-{self.version}" if self.version else name
+
+
+def is_working_checkpoint(path: Path) -> bool:
+    return re.fullmatch(r"epochs(-\d+)?", path.parent.name) is not None
 
 
 @dataclass(frozen=True)
@@ -137,11 +157,6 @@ class SweepFolder:
     def resume_check(self) -> Path:
         """Scratch, which is removed once the check is made."""
         return self.path / ".check"
-
-    @property
-    def repair(self) -> TrialFolder:
-        """Scratch, while a trial is trained again for a lost checkpoint."""
-        return TrialFolder(self.path / ".repair")
 
     @property
     def requests(self) -> Path:

@@ -129,7 +129,13 @@ class Record:
 
     def folder_of(self, trial: TrialState, training: Training | None = None) -> TrialFolder:
         """The folder of one of a trial's trainings, by default the latest."""
-        return self.folder.trial(trial.number).repeat((training or trial.training).repeat)
+        training = training or trial.training
+        return TrialFolder(self.folder.trial(trial.number).repeat(training.repeat).path, training.version)
+
+    def files_of(self, trial: TrialState) -> Path:
+        """The files of its recorded first training. A crash may have left them set aside."""
+        folder = self.folder_of(trial, trial.trainings[0])
+        return folder.earlier_files if folder.earlier_files.exists() else folder.files
 
     def checkpoints(self, trial: TrialState, repeat: int = 0) -> dict[str, Path]:
         training, going_on = trial.trainings[repeat], trial.status in ("running", "waiting")

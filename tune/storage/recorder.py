@@ -1,5 +1,6 @@
 """Writes a sweep folder. First the journal, then the files that follow from it."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -8,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from tune.storage import checkpoints, frozen
-from tune.storage.events import Closed, Ended, Event, Launched, Retrained, Started, Trained
+from tune.storage.events import Closed, Ended, Event, Launched, Replaced, Restarted, Started, Trained
 from tune.storage.explanations import why_stopped
 from tune.storage.journal import storable_values
 from tune.storage.layout import TrialFolder
@@ -47,7 +48,7 @@ class Recorder:
     def tidy(self) -> None:
         """Finishes whatever a crash left half done. No trial may be running."""
         for trial in self.record.state.trials:
-            self._put_away(trial, write_metrics=not trial.finished)
+            self.put_away(trial, write_metrics=not trial.finished)
         for partial in self.record.folder.frozen.glob(f".*{PARTIAL_SUFFIX}"):
             partial.unlink(missing_ok=True)
 
@@ -73,27 +74,31 @@ class Recorder:
                 own.path.mkdir(parents=True, exist_ok=True)
                 own.metrics.unlink(missing_ok=True)
                 checkpoints.withdraw(own, state.trials[number].training)
-                if from_start:
-                    _set_files_aside(own)
+                if from_start and not state.trials[number].training.epochs:
+                    shutil.rmtree(own.files, ignore_errors=True)
+            case Restarted(number, repeat):
+                training = state.trials[number].trainings[repeat]
+                own = record.folder_of(state.trials[number], training)
+                _set_aside(own, training)
+                TrialFolder(own.path, state.trials[number].restarts).new_steps.touch()
+            case Replaced(number, repeat):
+                trial = state.trials[number]
+                _keep_one_version(record.folder_of(trial, trial.trainings[repeat]))
+                if trial.status != "running":
+                    self.put_away(trial)
             case Trained(number):
-                own = record.folder_of(state.trials[number])
-                shutil.rmtree(own.earlier_files, ignore_errors=True)
-                checkpoints.drop_superseded(own, state.trials[number].training)
-            case Retrained(number, epoch, _, repeat):
-                checkpoints.replace_lost(folder.trial(number).repeat(repeat), epoch)
-                if state.trials[number].status != "running":
-                    self._put_away(state.trials[number], write_metrics=False)
-            case Ended(number, status):
-                if status not in ("interrupted", "failed"):
-                    shutil.rmtree(record.folder_of(state.trials[number]).earlier_files, ignore_errors=True)
-                self._put_away(state.trials[number], write_metrics=True)
+                checkpoints.drop_superseded(
+                    record.folder_of(state.trials[number]), state.trials[number].training
+                )
+            case Ended(number):
+                self.put_away(state.trials[number])
                 for displaced in self._displaced():
                     for training in displaced.trainings:
                         self._discard(record.folder_of(displaced, training), training)
                 frozen.drop_unused(folder)
             case Closed():
                 for trial in state.unfinished.values():
-                    self._put_away(trial, write_metrics=True)
+                    self.put_away(trial)
                 frozen.drop_unused(folder)
 
     def _discard(self, folder: TrialFolder, training: Training) -> None:
@@ -101,16 +106,15 @@ class Recorder:
         if self.record.config.command:  # its checkpoints are among its files
             shutil.rmtree(folder.files, ignore_errors=True)
 
-    def _put_away(self, trial: TrialState, write_metrics: bool) -> None:
+    def put_away(self, trial: TrialState, write_metrics: bool = True) -> None:
+        """Brings the files of a trial that is not running in line with the record."""
         kept = self.record.keeps(trial)
         may_go_on = not trial.finished or trial.status == "failed"
         for training in trial.trainings:
             folder = self.record.folder_of(trial, training)
             if write_metrics:
                 redact_log(folder.log)  # a worker that was killed has not done so
-            if folder.earlier_files.exists():  # it was not trained again as far as it had come
-                shutil.rmtree(folder.files, ignore_errors=True)
-                folder.earlier_files.rename(folder.files)
+            _keep_one_version(folder)
             if kept:
                 checkpoints.publish(folder, training, resumable=may_go_on and not training.complete)
             else:
@@ -135,7 +139,25 @@ def _log_once(log: Path, sentence: str) -> None:
             file.write(b"\n" * (end[-1:] not in b"\n") + f"{now} ".encode() + line)
 
 
-def _set_files_aside(folder: TrialFolder) -> None:
+def _set_aside(folder: TrialFolder, training: Training) -> None:
     """A trial that starts again must find its folder as empty as it did the first time."""
-    if folder.files.exists():
-        folder.files.rename(folder.earlier_files)
+    checkpoints.publish(folder, training, resumable=True)
+    checkpoints.withdraw(folder, training)
+    folder.files.mkdir(parents=True, exist_ok=True)
+    folder.files.rename(folder.earlier_files)
+
+
+def _keep_one_version(folder: TrialFolder) -> None:
+    """Puts the files of the recorded training in their places, and removes those of any other."""
+    if folder.earlier_files.exists():  # it was not trained again as far as it had come
+        shutil.rmtree(folder.files, ignore_errors=True)
+        folder.earlier_files.rename(folder.files)
+        with contextlib.suppress(OSError):
+            folder.files.rmdir()
+    if folder.new_steps.exists():
+        folder.new_steps.replace(folder.steps)
+        if not folder.steps.stat().st_size:
+            folder.steps.unlink()
+    for path in folder.of_all_versions():
+        if path != folder.working_checkpoints:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()

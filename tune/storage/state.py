@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tune.front import beats, front_of, spread
 from tune.scoring import Objective, Point, RunningScore
 from tune.storage import events
-from tune.storage.events import Checked, Decided, Event, Shortcut, Steered, SweepStatus, Trained
+from tune.storage.events import Checked, Decided, Event, Steered, SweepStatus, Trained
 from tune.storage.trials import WITHOUT_RESULT, Attempt, Training, TrialState, trial_objective
 
 
@@ -76,8 +76,10 @@ class SweepState:
     left_front: set[int] = field(default_factory=set)
     # The lead after each end of a trial or of a launch.
     leads: list[Lead | None] = field(default_factory=list)
-    # The latest finding on each shortcut.
-    checks: dict[Shortcut, Checked] = field(default_factory=dict)
+    launches: int = 0
+    # The latest finding on all resumes, and by number, on those of single trials.
+    resume_check: Checked | None = None
+    lost_state: dict[int, Checked] = field(default_factory=dict)
     # For each rung, the results there in order, with their trials' numbers.
     rung_points: dict[int, list[tuple[Point, int]]] = field(default_factory=lambda: defaultdict(list))
     # In the order of their arrival: each trial's result at rungs that lie well apart, and at its end.
@@ -131,7 +133,7 @@ class SweepState:
             return self._steer(event)
         if isinstance(event, events.Launched):
             self.abandon()
-            self.status, self.reason = "running", None
+            self.status, self.reason, self.launches = "running", None, self.launches + 1
             for trial in self.unfinished.values():
                 trial.status = "waiting" if trial.paused else trial.status
         elif self.latest and self.status != "completed":  # reruns take none of the search's time
@@ -144,18 +146,28 @@ class SweepState:
                 self._start(self.trials[number], event)
             case events.Trained(number):
                 self._train(self.trials[number], event)
+            case events.Restarted(number, repeat):
+                trial = self.trials[number]
+                trial.trainings[repeat].next_version = trial.restarts = trial.restarts + 1
+                trial.restarted_in.add(self.launches)
+            case events.Replaced(number):
+                self._replace(self.trials[number], event)
             case events.Retrained(number, epoch, value, repeat):
                 self.trials[number].trainings[repeat].retrained[epoch] = value
             case events.Decided(number):
                 self._judge(self.trials[number], event)
             case events.Ended(number):
                 self._end(self.trials[number], event)
-            case events.Checked(shortcut):
-                self.checks[shortcut] = event
+            case events.Checked("resume", number=None):
+                self.resume_check = event
+            case events.Checked("resume", number=int(number)):
+                self.lost_state[number] = event
             case events.Closed(status, reason):
                 self.abandon()
                 self.status, self.reason = status, reason
                 self._note_lead(self.best, event.time)
+                for trial in self.unfinished.values() if status == "failed" else ():
+                    trial.restarted_in.clear()  # the user has been told, and may have given it more time
         return None
 
     def abandon(self) -> None:
@@ -164,6 +176,9 @@ class SweepState:
             if trial.status == "running":
                 trial.attempts[-1].ended = self.latest
             trial.status = "interrupted"
+        for trial in self.trials:
+            for training in trial.trainings:
+                training.next_version = None
         if self.status == "running":
             self.status = "interrupted"
 
@@ -205,18 +220,44 @@ class SweepState:
         trial.attempts.append(Attempt(event.slot, event.time))
 
     def _train(self, trial: TrialState, event: Trained) -> None:
-        training = trial.training
-        training.epochs.append(event)
-        passed = len(training.running_score.rung_points)
-        rung = training.running_score.add(event.epoch, event.values, event.trained)
-        for reached in training.running_score.objective.rungs[
-            passed : len(training.running_score.rung_points)
-        ]:
-            self._enter_rung(trial, reached, training.running_score.rung_points[reached])
+        running_score = trial.training.running_score
+        passed = len(running_score.rung_points)
+        rung = trial.training.add(event)
+        for reached in running_score.objective.rungs[passed : len(running_score.rung_points)]:
+            self._enter_rung(trial, reached, running_score.rung_points[reached])
         trial.pending_rung = None if event.last else rung
-        if event.checkpoint:
-            training.resume_epoch = event.epoch
-            training.saved.update(dict.fromkeys(event.saved, event.epoch))
+        trial.restarted_in.clear()
+
+    def _replace(self, trial: TrialState, event: events.Replaced) -> None:
+        """The decisions that were taken on the old epochs stay. All later ones go by the new."""
+        old, point = trial.trainings[event.repeat], trial.point
+        running_score = RunningScore(old.running_score.objective)
+        new = Training(running_score, event.repeat, complete=old.complete, version=trial.restarts)
+        for done in event.epochs:
+            new.add(done)
+        trial.trainings[event.repeat] = new
+        for rung in old.running_score.rung_points:
+            if (entry := (trial.rung_points.pop(rung), trial.number)) in self.rung_points[rung]:
+                self.rung_points[rung].remove(entry)
+        for rung, reached in running_score.rung_points.items():
+            trial.rung_points[rung] = reached
+            insort(self.rung_points[rung], (reached, trial.number))
+        if trial.pending_rung not in trial.rung_points or len(new.epochs) < len(old.epochs):
+            trial.pending_rung = None
+        if trial.epochs_noted and trial.point and trial.point != point:
+            self._note_result(trial, trial.point)
+        if trial.finished:
+            self._rank_again(trial, event.time)
+
+    def _rank_again(self, changed: TrialState, time: float) -> None:
+        if changed.point and changed.point.infeasible:
+            changed.status = "infeasible"
+        contenders = [trial for trial in self.finished if trial.can_win]
+        self.ranked = sorted(contenders, key=TrialState.rank_key)
+        self.finished_front, self.kept_front = {}, set()
+        for trial in contenders:
+            self._enter_front(trial)
+        self._note_lead(next(iter(self.ranked), None), time)
 
     def _enter_rung(self, trial: TrialState, rung: int, point: Point) -> None:
         trial.rung_points[rung] = point
@@ -240,6 +281,7 @@ class SweepState:
         if trial.status == "running":
             trial.attempts[-1].ended = event.time
         trial.status, trial.error, trial.traceback = event.status, event.error, event.traceback
+        trial.training.next_version = None
         trial.own_seeds = event.seeds | trial.own_seeds
         trial.training.complete |= event.status == "completed"
         trial.was_stopped, point, self.left_front = event.status == "stopped", trial.point, set()

@@ -36,8 +36,19 @@ class Training:
     resume_epoch: int | None = None
     saved: dict[str, int] = field(default_factory=dict)
     complete: bool = False
-    # For each epoch that was trained again to replace its checkpoint, the metric that time.
+    # Which of the trial's restarts it comes from, and that of one which is under way to replace it.
+    version: int = 0
+    next_version: int | None = None
+    # From format 3. For each epoch whose checkpoint was written anew, the metric that time.
     retrained: dict[int, float | None] = field(default_factory=dict)
+
+    def add(self, done: Trained) -> int | None:
+        """Counts an epoch. Returns the rung that it has reached, if any."""
+        self.epochs.append(done)
+        if done.checkpoint:
+            self.resume_epoch = done.epoch
+            self.saved.update(dict.fromkeys(done.saved, done.epoch))
+        return self.running_score.add(done.epoch, done.values, done.trained)
 
     @property
     def checkpoint_epochs(self) -> dict[str, int]:
@@ -99,6 +110,9 @@ class TrialState:
     own_seeds: dict[str, int] = field(default_factory=dict)
     # The epochs that it had trained at its latest entry in the sweep's results.
     epochs_noted: int = 0
+    # How often it has trained again from the start, and in which launches since its last new epoch.
+    restarts: int = 0
+    restarted_in: set[int] = field(default_factory=set)
     stop_requested: bool = False
     # Also true of an infeasible trial that was stopped.
     was_stopped: bool = False
@@ -149,15 +163,15 @@ class TrialState:
         return self.paused_at[-1:] == [self.pending_rung]
 
     @property
-    def is_baseline(self) -> bool:
-        """The defaults run to the last epoch, whatever the scheduler says."""
-        return self.origin == "defaults"
+    def is_unjudged(self) -> bool:
+        """The defaults and the probes run to the last epoch, whatever the scheduler says."""
+        return self.origin in ("defaults", "probe")
 
     @property
     def undecided(self) -> bool:
         """It has reached a rung, and has been neither continued, stopped nor paused there."""
         return self.pending_rung is not None and not (
-            self.paused or self.is_baseline or self.training.divergence
+            self.paused or self.is_unjudged or self.training.divergence
         )
 
     @property

@@ -21,17 +21,18 @@ _FORMAT_2_KEYS = (
     | {"epochs": int | str, "scheduler": str | dict, "callbacks": list, "torchrun": bool}
     | _COMMAND_KEYS
 )
-# For each format, the keys of its space.yaml and their types.
-SPACE_KEYS = {
-    1: _FORMAT_1_KEYS,
-    2: _FORMAT_2_KEYS,
-    3: _FORMAT_2_KEYS
-    | {"objectives": dict, "constraints": dict, "repeats": int}
-    | {"require": list, "learn_from": list},
+_FORMAT_3_KEYS = _FORMAT_2_KEYS | {
+    "objectives": dict,
+    "constraints": dict,
+    "repeats": int,
+    "require": list,
+    "learn_from": list,
 }
+# For each format, the keys of its space.yaml and their types.
+SPACE_KEYS = {1: _FORMAT_1_KEYS, 2: _FORMAT_2_KEYS, 3: _FORMAT_3_KEYS, 4: _FORMAT_3_KEYS}
 
 # For each format, what turns its space into the next format's. So far, each has only added keys.
-_SPACE_UPGRADES: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = dict.fromkeys((1, 2), dict)
+_SPACE_UPGRADES: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = dict.fromkeys((1, 2, 3), dict)
 
 
 def newer_release(path: Path, what: str) -> InputError:

@@ -7,7 +7,6 @@ Ray reads only the limits at the top of the cgroup tree, which are a container's
 import contextlib
 import os
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
 import psutil
@@ -31,11 +30,6 @@ def usable_memory(root: Path = Path("/")) -> int:
         group / name for group in _cgroups("memory", root) for name in ("memory.max", "memory.limit_in_bytes")
     ]
     return min([psutil.virtual_memory().total, *(limit for file in files for limit in _numbers(file))])
-
-
-@cache
-def memory_per_cpu() -> int:
-    return usable_memory() // usable_cpus()
 
 
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:

@@ -19,6 +19,11 @@ _temporary_folders: list[str] = []
 _inherited: set[psutil.Process] = set()
 
 
+def can_fork() -> bool:
+    """On macOS, system libraries make a fork without exec unsafe. `TUNE_FORK=0` turns forks off anywhere."""
+    return sys.platform == "linux" and os.environ.get("TUNE_FORK") != "0"
+
+
 def collect_rarely() -> None:
     """For a process that runs no training. At Python's usual pace, collecting is a fifth of each import."""
     gc.set_threshold(100_000)

@@ -16,7 +16,7 @@ from tune.storage.frozen import needed_by
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
 from tune.system.redaction import redact, redact_data
-from tune.tracking.runs import Run, Runs
+from tune.tracking.runs import Run, Runs, role_of
 from tune.tracking.uploads import FileSet, Source
 
 # Set on a trial's run last, so a run that has it is complete up to that point.
@@ -76,7 +76,7 @@ def of_trial(record: Record, trial: TrialState, mark: str) -> Iterator[FileSet]:
     folder = record.folder.trial(trial.number)
 
     def files() -> dict[str, Source]:
-        found = {} if record.config.command else _tree(folder.files, "files")
+        found = {} if record.config.command else _tree(record.files_of(trial), "files")
         if folder.log.exists() or why_stopped(trial):
             found["log.txt"] = lambda: redact(_log_text(folder.log, why_stopped(trial)))
         return found
@@ -91,7 +91,7 @@ def _has_lost(record: Record, trial: TrialState) -> bool:
     if not record.keeps(trial):
         return False
     if record.config.command:
-        return not record.folder.trial(trial.number).files.is_dir()
+        return not record.files_of(trial).is_dir()
     return bool(record.lost_epochs(trial))
 
 
@@ -101,14 +101,14 @@ def _has_the_only_copy(record: Record, parent: Run) -> bool:
 
 
 def _mark_of(winner: TrialState) -> str:
-    return f"{winner.number}/{len(winner.epochs)}"
+    return f"{role_of(winner)}/{len(winner.epochs)}"
 
 
 def _checkpoints(record: Record, trial: TrialState) -> FileSet:
     # An interrupted trial's checkpoint is for resuming, which needs only the sweep folder.
     is_wanted = trial.finished or trial is record.state.best
     if record.config.command:  # Its files hold its checkpoints, so they come and go as those do.
-        files = record.folder.trial(trial.number).files
+        files = record.files_of(trial)
         mark = f"{trial.status}/{len(trial.epochs)}" if is_wanted and files.is_dir() else None
         return FileSet(
             "checkpoints",

@@ -50,11 +50,15 @@ class Backlog:
     def update(self, trial: TrialState) -> None:
         """Add what the trial has recorded since the last call."""
         for training in trial.trainings:
+            if training.repeat and not (training.complete or trial.finished):
+                continue  # it may yet be trained again, and MLflow cannot take a curve back
             prefix = f"repeat_{training.repeat}/" if training.repeat else ""
             self._add_epochs(training, prefix)
             # Step metrics wait for the sweep's first epoch, whose names come first.
-            if trial.status != "running" or any(other.epochs for other in self._record.state.trials):
-                self._add_steps(self._record.folder_of(trial, training).steps, training.repeat, prefix)
+            folder = self._record.folder_of(trial, training)
+            has_names = trial.status != "running" or any(other.epochs for other in self._record.state.trials)
+            if has_names and not folder.new_steps.exists():  # or `steps` is still the replaced training's
+                self._add_steps(folder.steps, training.repeat, prefix)
 
     @contextmanager
     def batch(self) -> Iterator[list[Metric]]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from mlflow.entities import Metric
 
+from tune.protocol import run_role
 from tune.space import flatten
 from tune.storage.explanations import why_infeasible, why_stopped
 from tune.storage.record import Record
@@ -18,7 +19,7 @@ from tune.tracking import artifacts, leaderboard
 from tune.tracking.artifacts import SYNCED
 from tune.tracking.backlog import Backlog, metric
 from tune.tracking.failures import explain, is_gateways, is_refusal
-from tune.tracking.runs import PARENT, Run, Runs, name_of
+from tune.tracking.runs import PARENT, Run, Runs, name_of, role_of
 from tune.tracking.status import Problem, Progress
 from tune.tracking.store import Store
 from tune.tracking.uploads import FileSet, Uploads
@@ -57,10 +58,10 @@ class Mirror:
         self._views = UiViews(self._runs, record, store.open())
         self._uploads, self._on_progress = uploads or Uploads(), on_progress
         self._leads_sent = 0
-        # All by trial number. `_shown` is how far its run's tags and status are up to date.
-        self._shown: dict[int, str] = {}
-        self._backlogs: dict[int, Backlog] = {}
-        self._has_params: set[int] = set()
+        # All by a run's role. `_shown` is how far its run's tags and status are up to date.
+        self._shown: dict[str, str] = {}
+        self._backlogs: dict[str, Backlog] = {}
+        self._has_params: set[str] = set()
         # Both of the latest sync.
         self._points = Progress("points", 0, 0)
         self._refusals: dict[str, Problem] = {}
@@ -69,7 +70,7 @@ class Mirror:
     @property
     def is_behind(self) -> bool:
         """Whether the latest sync has left points for the next."""
-        return any(self._backlogs.get(trial.number) for trial, _ in self._children())
+        return any(self._backlogs.get(role_of(trial)) for trial, _ in self._children())
 
     def sync(self, last: bool = True) -> list[Problem]:
         """Send what is missing, and return what failed by itself.
@@ -87,8 +88,11 @@ class Mirror:
             self._backlog(trial).update(trial)
         self._points = Progress("points", 0, sum(map(len, self._backlogs.values())))
         for trial in changed:
-            with self._by_itself(str(trial.number)):
+            with self._by_itself(role_of(trial)):
                 self._sync_trial(trial, trial.number in front)
+        for trial in (trial for trial in state.trials if trial.restarts):
+            with self._by_itself(role_of(trial)):
+                self._sync_versions(trial)
         with self._by_itself(PARENT):
             self._sync_parent(parent, front)
             self._views.sync_description(parent)
@@ -121,7 +125,7 @@ class Mirror:
     def _children(self) -> Iterator[tuple[TrialState, Run]]:
         """The trials whose runs take more."""
         for trial in self._record.state.trials:
-            run = self._runs.find(role := str(trial.number))
+            run = self._runs.find(role := role_of(trial))
             if trial.attempts and run is not None and not run.deleted and role not in self._refusals:
                 yield trial, run
 
@@ -133,19 +137,19 @@ class Mirror:
         return scored, stage, f"{stage}/{trial.total_epochs}" + "/front" * on_front
 
     def _has_changed(self, trial: TrialState, on_front: bool) -> bool:
-        if not trial.attempts or (run := self._runs.find(str(trial.number))) is None:
+        if not trial.attempts or (run := self._runs.find(role_of(trial))) is None:
             return bool(trial.attempts)
-        shown = self._shown.setdefault(trial.number, run.tags.get(SYNCED, ""))
+        shown = self._shown.setdefault(role_of(trial), run.tags.get(SYNCED, ""))
         is_same = shown == self._stage(trial, on_front)[-1] and run.status == _STATUS[trial.status]
         return not run.deleted and (trial.status == "running" or not is_same)
 
     def _backlog(self, trial: TrialState) -> Backlog:
-        if trial.number not in self._backlogs:
-            run = self._runs.find(str(trial.number))
-            self._backlogs[trial.number] = Backlog(
+        if role_of(trial) not in self._backlogs:
+            run = self._runs.find(role_of(trial))
+            self._backlogs[role_of(trial)] = Backlog(
                 self._record, self._runs.metric_names, run.newest if run else {}
             )
-        return self._backlogs[trial.number]
+        return self._backlogs[role_of(trial)]
 
     def _send_batch(self, backlog: Backlog, send: Callable[[list[Metric]], None]) -> None:
         before = len(backlog)
@@ -157,15 +161,15 @@ class Mirror:
 
     def _send_backlogs(self, deadline: float) -> None:
         for trial, run in self._children():
-            with self._by_itself(str(trial.number)):
-                while (backlog := self._backlogs.get(trial.number)) and time.monotonic() < deadline:
+            with self._by_itself(role_of(trial)):
+                while (backlog := self._backlogs.get(role_of(trial))) and time.monotonic() < deadline:
                     self._send_batch(backlog, partial(self._runs.log, run, params={}, tags={}))
 
     def _sync_trial(self, trial: TrialState, on_front: bool) -> None:
         """Bring a run's tags and status up to date, and send the first of its backlog."""
-        state, shown = self._record.state, self._shown.get(trial.number, "")
+        state, shown = self._record.state, self._shown.get(role_of(trial), "")
         scored, stage, mark = self._stage(trial, on_front)
-        run, results = self._runs.get(str(trial.number), _run_name(trial), trial.attempts[0].began), []
+        run, results = self._runs.get(role_of(trial), _run_name(trial), trial.attempts[0].began), []
         if scored and trial.point:
             last = [done for training in trial.trainings for done in training.epochs[-1:]][-1]
             results = [metric(*pair, last.time, trial.total_epochs) for pair in self._results(trial)]
@@ -186,22 +190,33 @@ class Mirror:
             # One point that the store has already makes it search for each of the batch.
             self._runs.log(run, results, {}, {})
             results = []
-        params = {} if trial.number in self._has_params else flatten(trial.params)
+        params = {} if run.role in self._has_params else flatten(trial.params)
         self._send_batch(
             self._backlog(trial), lambda points: self._runs.log(run, points + results, params, tags)
         )
-        self._has_params.add(trial.number)
+        self._has_params.add(run.role)
         if run.status != _STATUS[trial.status] or (trial.finished and not shown.startswith(stage)):
             self._runs.set_status(run, _STATUS[trial.status], trial.attempts[-1].ended or state.latest)
-        self._shown[trial.number] = mark
+        self._shown[role_of(trial)] = mark
+
+    def _sync_versions(self, trial: TrialState) -> None:
+        """A training that begins again gets its run at once, for the trainable's own calls of MLflow."""
+        if version := trial.trainings[0].next_version:
+            run = self._runs.get(run_role(trial.number, version), _run_name(trial), self._record.state.latest)
+            if "status" not in run.tags:
+                self._runs.log(run, [], flatten(trial.params), {"status": "training again"})
+        for run in self._runs.delete_other_versions(trial):
+            self._uploads.forget(run)
+            self._backlogs.pop(run.role, None)
 
     def _sync_files(self, parent: Run, last: bool) -> None:
         record = self._record
         self._upload(parent, artifacts.of_sweep(record, parent))
         for trial, run in self._children():
             # Each call costs the store milliseconds, so a running or paused trial's files wait.
-            if trial.status not in ("running", "waiting") and not self._backlogs.get(trial.number):
-                self._upload(run, artifacts.of_trial(record, trial, self._shown[trial.number]))
+            is_busy = trial.status in ("running", "waiting") or trial.trainings[0].next_version
+            if not is_busy and not self._backlogs.get(role_of(trial)):
+                self._upload(run, artifacts.of_trial(record, trial, self._shown[role_of(trial)]))
         if last:
             self._upload(parent, artifacts.rest_of_model(record, self._runs, parent))
 

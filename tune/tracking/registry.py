@@ -61,7 +61,11 @@ def register(
         text=True,
         errors="backslashreplace",
         # The trainable is found as the workers find it.
-        env=client_environment() | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env=client_environment()
+        | {
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            "PYTHONHASHSEED": str(record.header.hash_seed),
+        },
     ) as process:
         assert process.stdin is not None
         try:

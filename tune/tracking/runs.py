@@ -1,4 +1,4 @@
-"""Finds a sweep's runs in MLflow, and creates those that are missing. A trial never gets two."""
+"""Finds a sweep's runs in MLflow, and creates those that are missing. A training never gets two."""
 
 import json
 from dataclasses import dataclass, field
@@ -9,7 +9,9 @@ from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from tune.protocol import run_role
 from tune.storage.record import Record
+from tune.storage.trials import TrialState
 from tune.system.files import replace_text
 from tune.tracking import names
 from tune.tracking.store import Store
@@ -48,7 +50,7 @@ class Runs:
         self._runs = {run.role: run for run in self._search()}
 
     def get(self, role: str, name: str, began: float) -> Run:
-        """`role` is a trial's number, or PARENT."""
+        """`role` is PARENT, or what `role_of` gives."""
         if role not in self._runs:
             tags = {"tune.sweep": self._record.header.id, "tune.run": role}
             if role != PARENT:
@@ -59,6 +61,16 @@ class Runs:
 
     def find(self, role: str) -> Run | None:
         return self._runs.get(role)
+
+    def delete_other_versions(self, trial: TrialState) -> list[Run]:
+        """Deletes the runs of trainings that were replaced or given up, and returns them."""
+        wanted = {role_of(trial), run_role(trial.number, trial.trainings[0].next_version or -1)}
+        roles = {run_role(trial.number, version) for version in range(trial.restarts + 1)} - wanted
+        others = [run for role in roles if (run := self.find(role)) and not run.deleted]
+        for run in others:
+            self.client.delete_run(run.id)
+            run.deleted = True
+        return others
 
     def log(self, run: Run, metrics: list[Metric], params: dict[str, Any], tags: dict[str, Any]) -> None:
         self.note()  # first, so that a metric keeps its name after a crash
@@ -97,7 +109,8 @@ class Runs:
         """Keeps `mlflow.json` current, for the summary and for the next writer."""
         notes = self._noted | {"metric_names": dict(self.metric_names.given)}
         if with_ids:
-            trials = {role: run.id for role, run in self._runs.items() if role != PARENT}
+            found = ((trial, self.find(role_of(trial))) for trial in self._record.state.trials)
+            trials = {str(trial.number): run.id for trial, run in found if run}
             notes |= {"experiment_id": self._experiment, "run_id": self._runs[PARENT].id, "trials": trials}
         if notes != self._noted:
             replace_text(self._record.folder.mlflow_runs, json.dumps(notes, indent=1) + "\n")
@@ -124,9 +137,13 @@ class Runs:
         ]
 
 
+def role_of(trial: TrialState) -> str:
+    return run_role(trial.number, trial.trainings[0].version)
+
+
 def name_of(role: str) -> str:
     """What a message calls a run."""
-    return "the sweep's run" if role == PARENT else f"trial {role}"
+    return "the sweep's run" if role == PARENT else f"trial {role.partition('.')[0]}"
 
 
 def milliseconds(time: float) -> int:

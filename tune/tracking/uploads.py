@@ -121,6 +121,10 @@ class Uploads:
         if not tasks:
             self.sync(runs, run, wanted)
 
+    def forget(self, run: Run) -> None:
+        """For a run that has been deleted."""
+        self._jobs = {key: job for key, job in self._jobs.items() if key[0] != run.id}
+
     def retry(self, at_once: bool) -> None:
         """Start again the failed tasks whose pause is over. `at_once` starts all, also refused ones."""
         self.wait(0)

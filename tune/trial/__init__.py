@@ -2,7 +2,6 @@
 
 from tune.trial.attempt import attempt
 from tune.trial.distributed import DistContext
-from tune.trial.dry_run import DryRun, DryRunner
 from tune.trial.trial import Trial
 
-__all__ = ["DistContext", "DryRun", "DryRunner", "Trial", "attempt"]
+__all__ = ["DistContext", "Trial", "attempt"]

@@ -1,26 +1,25 @@
 """Runs a trainable once, and says how that ended."""
 
 import contextlib
-import contextvars
 import logging
 import traceback
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Literal
+
+import torch
 
 from tune.protocol import Channel, Exited, Job, Warned, fixed_seed_warning
 from tune.space.values import look_up
 from tune.storage.layout import TrialFolder
 from tune.system.files import is_disk_full
 from tune.system.redaction import redact
-from tune.trial import clock, porting
+from tune.trial import caching, clock, porting
 from tune.trial.compat.mlflow import redirecting
-from tune.trial.compat.torch import sharing_the_process_group
-from tune.trial.distributed import DistContext
+from tune.trial.compat.torch import sharing_the_process_group, watching_save
+from tune.trial.distributed import DistContext, start_lone_group
 from tune.trial.epochs import Epochs, Halted, NotKept, Rejected
 from tune.trial.importing import import_warnings, load_trainable
-from tune.trial.isolation import isolated
 from tune.trial.output import logging_to
 from tune.trial.params import WatchedParams
 from tune.trial.porting import CommandError, PortingError
@@ -32,45 +31,36 @@ log = logging.getLogger("tune.trial")
 _LONGEST_ERROR = 1000
 
 
-class Monitor(Protocol):
-    """Follows an attempt in a process that runs several."""
+def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool = False) -> Exited:
+    """Runs the trainable in this process, and sends and returns how it ended.
 
-    def on_imported(self) -> None: ...
-
-    def on_set_up(self, things: Mapping[str, Any]) -> None: ...
-
-
-def attempt(
-    job: Job,
-    dist_context: DistContext,
-    channel: Channel,
-    reraise: bool = False,
-    monitor: Monitor | None = None,
-) -> Exited:
-    """Runs the trainable, and sends and returns how it ended. `reraise` lets a debugger see the error."""
-    params = WatchedParams(job.params)
+    Nothing that the trainable changes in the process is put back, so each attempt needs one of its own.
+    `reraise` lets a debugger see the error.
+    """
+    params, rank = WatchedParams(job.params), dist_context.rank
     if length := job.running_score.objective.epochs_from:
         look_up(params, length)  # the sweep reads it, so the loop need not
     epochs: Epochs | None = None
-    left_changed: list[str] = []
+    saved_to: dict[str, None] = {}
 
     def say(text: str) -> None:
         channel.send(Warned(text))
 
+    def on_save(file: object) -> None:
+        if isinstance(file, str | Path) and not Path(file).absolute().is_relative_to(job.folder):
+            saved_to[str(file)] = None
+
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(logging_to(TrialFolder(job.folder).log, dist_context.rank))
+            stack.enter_context(logging_to(TrialFolder(job.folder).log, rank))
             stack.enter_context(contextlib.chdir(job.workdir))
             stack.enter_context(porting.as_under_torchrun(dist_context, job.torchrun))
-            # Imported first: what a module sets or draws on import happens only once in a warm process.
             train = load_trainable(job.trainable, job.workdir)
             for warning in import_warnings[job.trainable]:
                 say(warning)
-            stack.enter_context(isolated(job.threads, left_changed))
-            stack.enter_context(sharing_the_process_group())
-            stack.enter_context(
-                porting.watching_saves(job.number if job.rerun_of is None else job.rerun_of, say)
-            )
+            torch.set_num_threads(job.threads)
+            stack.enter_context(sharing_the_process_group(start_lone_group))
+            stack.enter_context(watching_save(on_save))
             stack.enter_context(
                 redirecting(
                     job.mlflow,
@@ -79,57 +69,50 @@ def attempt(
                     lambda: clock.stopped(channel),
                 )
             )
-            if monitor is not None:
-                monitor.on_imported()
-            epochs = (
-                Epochs(job, dist_context, channel, monitor.on_set_up)
-                if monitor
-                else Epochs(job, dist_context, channel)
-            )
+            epochs = Epochs(job, dist_context, channel)
             if job.varies_seed:
                 stack.enter_context(epochs.own_seeds.watching())
-            if dist_context.rank == 0:
+            if rank == 0:
                 log.info("trial %d, from epoch %d: %s", job.number, epochs.current, job.params)
             seed_everything(job.seed)
             trial = Trial(job, dist_context, epochs, params)
             stack.enter_context(epochs.watching_set_up())
-            values = epochs.finish(contextvars.copy_context().run(porting.call, train, params, trial))
+            values = epochs.finish(porting.call(train, params, trial))
             seeds = epochs.own_seeds.by_line if job.varies_seed else {}
             # A loop that takes its fold from `trial.repeat` may well want one seed for all folds.
             by_repeats = job.running_score.objective.repeats > 1
             if (
                 seeds
-                and dist_context.rank == 0
+                and rank == 0
                 and not vars(trial).keys() & ({"seed", "repeat"} if by_repeats else {"seed"})
             ):
                 say(fixed_seed_warning([*seeds], "repeats" if by_repeats else "confirm"))
-            exited = Exited(
-                "returned", dist_context.rank, unread=tuple(params.unread()), values=values, seeds=seeds
-            )
-            exited = replace(exited, did_nothing=epochs.did_nothing)
+            exited = Exited("returned", rank, values=values, seeds=seeds, did_nothing=epochs.did_nothing)
         except Halted:
-            exited = Exited("halted", dist_context.rank)
+            exited = Exited("halted", rank)
         except NotKept as lack:
-            exited = Exited("not kept", dist_context.rank, lost=lack.args)
+            exited = Exited("not kept", rank, lost=lack.args)
         except CommandError as error:
             line = redact(str(error))[:_LONGEST_ERROR]
             exited = Exited(
-                "raised", dist_context.rank, line, redact(error.output), no_metric=error.no_metric
+                "raised", rank, line, redact(error.output), no_metric=error.no_metric, printed=error.printed
             )
             log.error("%s", line)
         except (Exception, SystemExit, Rejected) as error:
             if isinstance(error, Rejected) or porting.is_pruned(error):
                 reason = redact(str(error))[:_LONGEST_ERROR] or "the trainable raised TrialPruned"
-                exited = Exited("rejected", dist_context.rank, reason)
+                exited = Exited("rejected", rank, reason)
                 log.info("rejected: %s", reason)
             else:
-                exited = _failure(error, dist_context.rank, in_setup=epochs is None or epochs.in_setup)
+                exited = _failure(error, rank, in_setup=epochs is None or epochs.in_setup)
                 log.error("%s", exited.traceback)
                 if reraise:
                     stack.close()
                     channel.send(exited)
                     raise
-    exited = replace(exited, left_changed=tuple(left_changed))
+    for warning in dict.fromkeys(caching.take_warnings()):
+        say(warning)
+    exited = replace(exited, unread=tuple(params.unread()), saved_to=tuple(saved_to))
     channel.send(exited)
     return exited
 

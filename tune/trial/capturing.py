@@ -12,7 +12,7 @@ from tune.scoring import scored_model
 from tune.trial.compat.mlflow import redirecting
 from tune.trial.compat.torch import sharing_the_process_group
 from tune.trial.devices import choose_device
-from tune.trial.distributed import DistContext
+from tune.trial.distributed import DistContext, start_lone_group
 from tune.trial.epochs import Epochs, Halted
 from tune.trial.importing import load_trainable
 from tune.trial.params import WatchedParams
@@ -68,7 +68,7 @@ def capture(job: Job) -> Call:
         contextlib.chdir(job.workdir),
         torch.compiler.set_stance("force_eager"),
         as_under_torchrun(dist_context, job.torchrun),
-        sharing_the_process_group(),
+        sharing_the_process_group(start_lone_group),
         redirecting(None, say=lambda text: None),
     ):
         train = load_trainable(job.trainable, job.workdir)

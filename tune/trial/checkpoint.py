@@ -12,7 +12,6 @@ from tune.errors import did_you_mean
 from tune.protocol import Job
 from tune.trial import adapters, fsdp, tensors
 from tune.trial.distributed import DistContext
-from tune.trial.fingerprints import sample
 from tune.trial.frozen import FrozenWeights
 from tune.trial.portable import GENERATORS, MissingClass, Target, join, put_into, split
 from tune.trial.snapshot import OWN_ENTRY, Snapshot
@@ -26,7 +25,7 @@ class Checkpointer:
     """Holds what `trial.keep` was given, loads it from the job's checkpoint, and takes snapshots."""
 
     def __init__(self, job: Job, dist_context: DistContext, warn: Callable[[str], None]) -> None:
-        self._things: dict[str, Any] = {}
+        self.things: dict[str, Any] = {}
         self._dist_context, self._warn = dist_context, warn
         self._frozen = FrozenWeights(job, dist_context, warn)
         self._path = job.checkpoint
@@ -45,7 +44,7 @@ class Checkpointer:
         self._state: dict[str, Any] | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._things)
+        return bool(self.things)
 
     @property
     def state(self) -> dict[str, Any]:
@@ -106,7 +105,7 @@ class Checkpointer:
                 f'load_state_dict. Put plain values in trial.state["{name}"]'
             )
         fsdp.refuse_unsupported(thing, f"trial.keep: {name}")
-        self._things[name] = thing
+        self.things[name] = thing
         # Loaded only once: a later thing under the same name is a new one, such as a next optimizer.
         if name in self._stored:
             regions = tensors.regions_in(self._stored[name])
@@ -159,10 +158,10 @@ class Checkpointer:
     def check_loaded(self) -> None:
         """Refuses to pass off fresh weights as the checkpoint's."""
         if self._stored and not self._loaded_any:
-            hint = "".join(did_you_mean(name, self._stored) for name in self._things)
+            hint = "".join(did_you_mean(name, self._stored) for name in self.things)
             raise ValueError(
                 f"the checkpoint holds {', '.join(self._stored)}, but trial.keep was given "
-                f"{', '.join(self._things) or 'nothing'}.{hint}"
+                f"{', '.join(self.things) or 'nothing'}.{hint}"
             )
 
     def lacks(self) -> str | None:
@@ -176,7 +175,7 @@ class Checkpointer:
 
     def _parameters(self, frozen_too: bool = False) -> Iterator[torch.Tensor]:
         found: dict[int, torch.Tensor] = {}
-        for thing in self._things.values():
+        for thing in self.things.values():
             if isinstance(thing, nn.Module):
                 # Between a forward and a backward pass, FSDP shows whole copies that it will free.
                 lasting = filter(
@@ -192,24 +191,7 @@ class Checkpointer:
         return fsdp.is_in_use() or any(map(fsdp.is_sharded, self.models().values()))
 
     def models(self) -> dict[str, nn.Module]:
-        return {name: thing for name, thing in self._things.items() if isinstance(thing, nn.Module)}
-
-    def last_gradients(self) -> dict[str, bool]:
-        """For each kept optimizer, whether its last parameter has a gradient that is not zero."""
-        optimizers = {
-            n: thing for n, thing in self._things.items() if isinstance(thing, torch.optim.Optimizer)
-        }
-        gradients = {
-            n: [p.grad for p in one.param_groups[-1]["params"][-1:]] for n, one in optimizers.items()
-        }
-        return {
-            n: any(g is not None and bool(sample(g).any()) for g in found) for n, found in gradients.items()
-        }
-
-    def restored(self) -> set[int]:
-        """The ids of the objects that a resume loads."""
-        weights = [weight for model in self.models().values() for weight in model.parameters()]
-        return {id(thing) for thing in [*self._things.values(), *weights]}
+        return {name: thing for name, thing in self.things.items() if isinstance(thing, nn.Module)}
 
     def snapshot(self, epoch: int, variables: Mapping[str, str]) -> Snapshot:
         """Every rank takes one, since a sharded model's `state_dict` must be called on all of them."""
@@ -217,9 +199,7 @@ class Checkpointer:
         frozen = {
             k: v for name, state in models.items() for k, v in self._frozen.unchanged(name, state).items()
         }
-        splits = {
-            name: partial(_entry, name, thing, models.get(name)) for name, thing in self._things.items()
-        }
+        splits = {name: partial(_entry, name, thing, models.get(name)) for name, thing in self.things.items()}
         entries, types = {}, {}
         for name, take in (splits | {OWN_ENTRY: partial(split, self.state, "trial.state")}).items():
             # Of the other ranks only the shards are stored, so the rest of their state need not be storable.

@@ -3,7 +3,7 @@
 import contextlib
 import faulthandler
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -33,6 +33,26 @@ _clock = _Clock()
 
 def now() -> float:
     return time.monotonic() - _clock.waited
+
+
+def waited() -> float:
+    return _clock.waited
+
+
+@contextlib.contextmanager
+def elsewhere() -> Iterator[Callable[[float], None]]:
+    """For a call that another process carries out. Yields a function to give the seconds of its waits to."""
+
+    def discount(seconds: float) -> None:
+        _clock.waited += 0 if _clock.stopped else seconds
+
+    if _clock.dump is not None:
+        faulthandler.cancel_dump_traceback_later()
+    try:
+        yield discount
+    finally:
+        if not _clock.stopped:
+            _clock.set_timer()
 
 
 @contextlib.contextmanager

@@ -10,6 +10,8 @@ import torch
 import torch.distributed as dist
 from torch.serialization import default_restore_location
 
+from tune.trial.compat import torch as torch_compat
+
 _BOTH_BACKENDS = "cpu:gloo,cuda:nccl"
 # Else gloo and NCCL listen at the address that the host's name leads to, or on the first network.
 ON_LOOPBACK = dict.fromkeys(
@@ -33,6 +35,25 @@ def open_store(address: str) -> dist.TCPStore:
     )
 
 
+def start_group(
+    cuda: bool, rank: int = 0, size: int = 1, store: tuple[str, int] | None = None, name: str = ""
+) -> None:
+    """Starts the default process group. Several ranks meet under a name at a store that is running."""
+    has_nccl = cuda and dist.is_nccl_available()
+    if size == 1 or store is None:
+        # gloo alone would copy each CUDA tensor through the host.
+        backend = _BOTH_BACKENDS if has_nccl else "gloo"
+        torch_compat.start_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    else:
+        shared = dist.PrefixStore(name, dist.TCPStore(*store, is_master=False))
+        torch_compat.start_group("nccl" if has_nccl else "gloo", store=shared, rank=rank, world_size=size)
+
+
+def start_lone_group() -> None:
+    """For a script that starts a group outside a sweep, where there is one worker."""
+    start_group(torch.cuda.is_available())
+
+
 @dataclass(frozen=True)
 class DistContext:
     """This worker's device and rank among the workers of a trial."""
@@ -46,10 +67,6 @@ class DistContext:
     def join(cls, device: torch.device) -> "DistContext":
         """The ranks of the default process group. Every one of them must call this."""
         if dist.get_world_size() == 1:
-            if device.type == "cuda" and dist.is_nccl_available():
-                # gloo would copy each CUDA tensor through the host. Only the worker knows that it has NCCL.
-                dist.destroy_process_group()
-                dist.init_process_group(_BOTH_BACKENDS, store=dist.HashStore(), rank=0, world_size=1)
             return cls(device)
         # A group of our own, on the CPU, can never be paired with one of the user's collectives.
         return cls(device, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))

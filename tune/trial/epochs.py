@@ -4,7 +4,8 @@ import contextlib
 import copy
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from typing import Any, Literal
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from tune.protocol import Channel, Decision, EpochDone, Job, Rewritten, Warned
+from tune.protocol import Channel, Decision, EpochDone, Job, Warned
 from tune.storage.layout import TrialFolder
 from tune.trial import clock, fsdp
 from tune.trial.checkpoint import Checkpointer
@@ -56,16 +57,9 @@ class _Part:
 
 
 class Epochs:
-    """The state of one attempt's epoch loop, behind `Trial`. `on_set_up` may refuse what it is shown."""
+    """The state of one attempt's epoch loop, behind `Trial`."""
 
-    def __init__(
-        self,
-        job: Job,
-        dist_context: DistContext,
-        channel: Channel,
-        on_set_up: Callable[[Mapping[str, Any]], None] = lambda things: None,
-    ) -> None:
-        self._on_set_up = on_set_up
+    def __init__(self, job: Job, dist_context: DistContext, channel: Channel) -> None:
         self._job, self._dist_context, self._channel = job, dist_context, channel
         self._running_score = copy.deepcopy(job.running_score)
         self._objective = job.running_score.objective
@@ -75,7 +69,8 @@ class Epochs:
         self._metrics = MetricAccumulator()
         self.own_seeds = OwnSeeds()
         self._weights = WeightWatch(self.checkpointer.weights)
-        self._variables = LoopVariables(self._objective.metric, self.checkpointer)
+        self.variables = LoopVariables(self.checkpointer, dist_context)
+        self.variables.skipped += [self, channel]
         self._observer = Observer(job, channel, active=dist_context.rank == 0)
         # The epoch that the resume check is to be told of.
         self._observed = self.current if job.checkpoint and job.observe_from is not None else None
@@ -102,15 +97,13 @@ class Epochs:
 
     @property
     def is_repeating(self) -> bool:
-        """Whether it is training an epoch that is already recorded."""
+        """Whether it is training an epoch that is already recorded, and stays so."""
         return (
-            not (self.in_setup or self._over or self._job.evaluating)
+            not (self.in_setup or self._over or self._job.evaluating or self._job.replaces)
             and self.current <= self._job.recorded_epochs
         )
 
     def keep(self, things: Mapping[str, Any]) -> None:
-        if self.in_setup:
-            self._on_set_up(things)
         for name, thing in things.items():
             self.checkpointer.add(name, thing)
             if isinstance(thing, torch.optim.Optimizer):
@@ -141,12 +134,14 @@ class Epochs:
         self._style = "loop"
         self._set_up.close()
         self.checkpointer.restore_state()
-        return iter(()) if self._job.evaluating else self._count()
+        loop = iter(()) if self._job.evaluating else self._count()
+        self.variables.loop = weakref.ref(loop) if isinstance(loop, Generator) else lambda: None
+        return loop
 
     def _count(self) -> Iterator[int]:
-        self._on_set_up({})
         self.checkpointer.begin_training()
-        self._check_variables()
+        if self._job.compares_variables and (lost := self.variables.start()):
+            raise NotKept(*lost)
         self._show_unscored(step=self.current - 1)
         self.own_seeds.settle()
         self._weights.restart()
@@ -165,8 +160,6 @@ class Epochs:
     def end_by_call(self) -> bool:
         if self._style == "loop":
             raise RuntimeError("trial.end_epoch() is for loops that do not use trial.epochs(). Remove it")
-        if self.in_setup and self._job.checkpoint and not self._job.evaluating:
-            self._warn_of_resume("a loop on trial.end_epoch() cannot go on exactly where it was")
         self._style = "calls"
         self._set_up.close()
         self.checkpointer.end_set_up()
@@ -200,24 +193,6 @@ class Epochs:
         seed_everything(derive(self._job.seed, self._dist_context.rank, self.current))
         self._began = clock.now()
 
-    def _check_variables(self) -> None:
-        job = self._job
-        if job.checkpoint and (missing := self.checkpointer.lacks()):
-            self._warn_of_resume(f"its checkpoint holds {missing}")
-        if job.harmless is None:
-            return
-        lost = self._observer.lost = self._variables.start()
-        if job.checkpoint and not job.scratch:
-            # Only the check can tell an attribute that matters from one that each epoch sets anew.
-            counted = (v for v in lost if job.resume_checked or not v.attribute or v.decides)
-            steering = [v.path for v in counted if v.decides or v.path not in job.harmless]
-            if paths := self._dist_context.exchange(steering)[0]:  # the checkpoint has rank 0's
-                raise NotKept(*paths)
-
-    def _warn_of_resume(self, cause: str) -> None:
-        if self._job.harmless is not None:
-            self._warn(f"A trial was resumed, but {cause}. Its curve may differ from an unbroken one's.")
-
     def _own_part(self, leaving: bool) -> _Part:
         saved, self._saved = self._saved, set()
         self.own_seeds.settle()
@@ -238,7 +213,7 @@ class Epochs:
     def _has_trained(self, leaving: bool) -> bool:
         if not self._job.watch_weights or self._weights.take_trained():
             return True
-        return leaving or not self._variables.can_reach_weights()
+        return leaving or not self.variables.can_reach_weights()
 
     def _why_it_cannot_pause(self) -> tuple[str, str] | None:
         if self._style == "calls":
@@ -257,17 +232,13 @@ class Epochs:
                 "together: decide from a value that they share, through trial.gather"
             )
         self.checkpointer.check_loaded()
-        # A job that only rewrites runs after the sweep's budget is spent, and so is not halted by that.
-        last_rewrite = max(self._job.rewrite, default=None) if self._job.scratch else None
-        halted = any(part.halted for part in parts) and last_rewrite is None
+        halted = any(part.halted for part in parts)
         continues = not own.leaving and self.current < (self._job.last_epoch or self._objective.epochs)
         take_snapshot = cache(lambda: snapshot or self._snapshot())
-        if self.current > self._job.recorded_epochs:
+        if self.current > self._job.recorded_epochs or self._job.replaces:
             continues = self._record(parts, take_snapshot, final=halted or not continues) and continues
-        elif self.current in self._job.rewrite:
-            self._rewrite(parts, take_snapshot)
         self._observe(parts, take_snapshot, going_on=continues and not halted)
-        if self._job.scratch and self.current in (self._observed, last_rewrite):
+        if self._job.scratch and self.current == self._observed:
             continues = halted = True
         if not continues:
             self._over = True
@@ -294,10 +265,13 @@ class Epochs:
             )
         ended = clock.now()
         saved = tuple(sorted(set().union(*(part.saved for part in parts))))
-        due = final or saved or epoch % job.checkpoint_every == 0 or epoch == self._running_score.best_epoch
+        due = final or saved or epoch % job.checkpoint_every == 0
+        due = due or epoch in (self._running_score.best_epoch, job.recorded_epochs)
+        if epoch <= job.recorded_epochs:
+            rung = None  # the scheduler has had its say
         can_pause = job.can_pause and job.judged and rung is not None and not (leaving or diverged)
         if checkpoint := bool((due or can_pause) and parts[0].keeps and not diverged):
-            snapshot().write(TrialFolder(job.folder).epoch_checkpoint(epoch))
+            snapshot().write(TrialFolder(job.folder, job.version).epoch_checkpoint(epoch))
             self.checkpointer.check_ranks_agree(snapshot())
         elif parts[0].keeps and epoch == self._first:
             snapshot()  # so that what cannot be stored is refused now, and not after hours
@@ -335,14 +309,6 @@ class Epochs:
             log.info("paused after epoch %d", epoch)
         return decision.action == "continue"
 
-    def _rewrite(self, parts: list[_Part], snapshot: Callable[[], Snapshot]) -> None:
-        value = means(part.sums for part in parts).get(self._objective.metric)
-        if parts[0].keeps and math.isfinite(value or 0):
-            snapshot().write(TrialFolder(self._job.folder).rewritten_checkpoint(self.current))
-            if self._dist_context.rank == 0:
-                log.info("epoch %d was trained again, for its lost checkpoint", self.current)
-                self._channel.send(Rewritten(self.current, value))
-
     def _await_decision(self) -> Decision:
         if self._job.seconds_left is None:
             return self._channel.decision()
@@ -368,8 +334,9 @@ class Epochs:
             self._await_decision()
 
     def _snapshot(self) -> Snapshot:
-        compared = self._job.harmless is not None and self._style == "loop" and self._dist_context.rank == 0
-        return self.checkpointer.snapshot(self.current, self._variables.changed() if compared else {})
+        """No loop goes on from a break, or from a call of `end_epoch`."""
+        compared = self._job.compares_variables and self._style == "loop" and not self._over
+        return self.checkpointer.snapshot(self.current, self.variables.changed() if compared else {})
 
     def _try_snapshot(self) -> Snapshot | Exception:
         try:

@@ -12,21 +12,34 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from tune.errors import did_you_mean
 from tune.system.import_path import make_importable, trainables_folders
+from tune.trial.distributed import start_lone_group
 from tune.trial.porting import watching_import
+from tune.trial.seeds import seed_everything
 
-# By trainable. A warm worker imports before its first trial, when there is nobody to tell.
+# By trainable. A template imports before any trial, when there is nobody to tell.
 import_warnings: dict[str, list[str]] = {}
 
 
-def load_trainable(trainable: str, workdir: Path) -> Callable[..., Any]:
-    """Imports `module[:function]` or `file.py[:function]`, and checks that it takes `(params, trial)`."""
+def load_trainable(
+    trainable: str, workdir: Path, start_group: Callable[[], None] = start_lone_group
+) -> Callable[..., Any]:
+    """Imports `module[:function]` or `file.py[:function]`, and checks that it takes `(params, trial)`.
+
+    The import runs under a fixed seed and on one thread, so that it gives the same in every process. A fork
+    would hang after work on several threads. `start_group` stands in for `init_process_group`.
+    """
     target, colon, name = trainable.rpartition(":")
     if not colon or not name.isidentifier():
         target, name = trainable, "train"
     make_importable(workdir)
-    with watching_import(Path(target).name) as warnings:
+    if trainable not in import_warnings:
+        torch.set_num_threads(1)
+        seed_everything(0)
+    with watching_import(Path(target).name, start_group) as warnings:
         module = _import_file(Path(target), workdir) if target.endswith(".py") else _import_module(target)
     import_warnings.setdefault(trainable, warnings)
     function = getattr(module, name, None)

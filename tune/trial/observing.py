@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tune.fidelity import distance
-from tune.protocol import Channel, Job, LostVariable, Observed, ReferenceSaved
+from tune.protocol import Channel, Job, Observed, ReferenceSaved
 from tune.storage.layout import TrialFolder
 from tune.trial.snapshot import Snapshot
 
@@ -14,13 +14,12 @@ class Observer:
     def __init__(self, job: Job, channel: Channel, active: bool) -> None:
         self._job, self._channel, self._active = job, channel, active
         self._before: list[float] = []
-        self.lost: list[LostVariable] = []
 
     def save_reference(self, epoch: int, snapshot: Snapshot) -> None:
-        snapshot.write(TrialFolder(self._job.folder).reference_checkpoint)
+        snapshot.write(TrialFolder(self._job.folder, self._job.version).reference_checkpoint)
         if self._active:
             self._before = snapshot.sample
-            self._channel.send(ReferenceSaved(epoch))
+            self._channel.send(ReferenceSaved(epoch, tuple(snapshot.variables)))
 
     def describe(self, epoch: int, values: Mapping[str, float], snapshot: Snapshot) -> None:
         if not self._active:
@@ -29,4 +28,4 @@ class Observer:
         # Not the other names, which may be timings.
         compared = {name: value for name, value in values.items() if objective.is_metric_or_loss(name)}
         update = distance(self._before, weights)
-        self._channel.send(Observed(epoch, compared, weights, update, snapshot.variables, tuple(self.lost)))
+        self._channel.send(Observed(epoch, compared, weights, update))

@@ -1,6 +1,7 @@
 """Sends a trial's logging and printing to its log file."""
 
 import contextlib
+import io
 import logging
 import os
 import sys
@@ -35,24 +36,30 @@ def logging_to(path: Path, rank: int) -> Iterator[None]:
             handler.close()
 
 
-@contextlib.contextmanager
-def printing_to(path: Path) -> Iterator[None]:
-    """Sends all output to the trial's log, also that of C code and child processes."""
+def print_to(path: Path) -> None:
+    """Sends all output to a log from now on, also that of C code and child processes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     _flush()
-    before = os.dup(1), os.dup(2)
     with path.open("ab", buffering=0) as log:
-        start = log.tell()
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-        try:
-            yield
-        finally:
-            _flush()
-            for descriptor, original in enumerate(before, 1):
-                os.dup2(original, descriptor)
-                os.close(original)
-            redact_log(path, start)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # or a crash would lose its last lines
+
+
+@contextlib.contextmanager
+def printing_to(path: Path) -> Iterator[None]:
+    """`print_to` for a while. Credentials in what was printed are hidden afterwards."""
+    before, start = (os.dup(1), os.dup(2)), path.stat().st_size if path.exists() else 0
+    print_to(path)
+    try:
+        yield
+    finally:
+        _flush()
+        for descriptor, original in enumerate(before, 1):
+            os.dup2(original, descriptor)
+            os.close(original)
+        redact_log(path, start)
 
 
 def _flush() -> None:

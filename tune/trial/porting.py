@@ -6,8 +6,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +31,8 @@ _HINTS = {
     r"has no attribute '_cuda_|not compiled with CUDA|no NVIDIA driver|No CUDA GPUs": "This worker has no "
     "GPU, so use trial.device. If the script turns to CUDA because RANK is set, write `torchrun: false` in "
     "the space file or torchrun=false after the command. That leaves RANK unset on one worker",
+    r"Ray has not been started yet": "A trial's process has no connection to Ray. For code that calls Ray "
+    "itself, write `warm: false` in the space file",
     r"KeyError: '(RANK|LOCAL_RANK|WORLD_SIZE)'": r"`torchrun: false` leaves \1 unset. Use trial.rank, "
     "trial.world_size and trial.device",
 }
@@ -39,8 +40,6 @@ TORCHRUN_VARIABLES = (
     *("RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
     *("MASTER_ADDR", "MASTER_PORT"),
 )
-# Each file that torch.save has written in this process, and the trial that did.
-_savers: dict[Path, int] = {}
 
 
 class PortingError(RuntimeError):
@@ -52,9 +51,11 @@ class PortingError(RuntimeError):
 class CommandError(RuntimeError):
     """A command has failed. Its output takes the place of a traceback."""
 
-    def __init__(self, what: str, output: str = "", no_metric: bool = False) -> None:
+    def __init__(
+        self, what: str, output: str = "", no_metric: bool = False, printed: Sequence[str] = ()
+    ) -> None:
         super().__init__(what)
-        self.output, self.no_metric = output, no_metric
+        self.output, self.no_metric, self.printed = output, no_metric, tuple(printed)
 
 
 def call(train: Callable[..., Any], params: Any, trial: Any) -> Any:
@@ -81,7 +82,7 @@ def hint_for(error: str) -> str:
 
 
 @contextlib.contextmanager
-def watching_import(name: str) -> Iterator[list[str]]:
+def watching_import(name: str, start_group: Callable[[], None]) -> Iterator[list[str]]:
     """Yields warnings. A module that trains or exits is stopped at that point."""
     warnings: list[str] = []
     advice = f"Move that {_GUARD}, and start train(params, trial) with args = trial.args(parser)"
@@ -100,7 +101,7 @@ def watching_import(name: str) -> Iterator[list[str]]:
     with (
         stdlib.hiding_command_line(on_parse),
         register_optimizer_step_pre_hook(refuse_step),
-        torch_compat.without_own_groups(),
+        torch_compat.sharing_the_process_group(start_group),
         redirecting(None, say=lambda text: None),
     ):
         try:
@@ -120,19 +121,6 @@ def as_under_torchrun(dist_context: DistContext, wanted: bool) -> contextlib.Abs
         alone["ACCELERATE_TORCH_DEVICE"] = "cpu"  # or it would take a GPU all the same
     unset = {name: value for name, value in alone.items() if name not in os.environ}
     return environment(unset | ON_LOOPBACK if dist_context.size == 1 else unset)
-
-
-def watching_saves(number: int, say: Callable[[str], None]) -> contextlib.AbstractContextManager[Any]:
-    """Warns of a file that two trials write. A script that also resumes from it would spoil the sweep."""
-
-    def on_save(f: Any) -> None:
-        if isinstance(f, str | Path) and _savers.setdefault(Path(f).absolute(), number) != number:
-            say(
-                f"Several trials write {f}. They overwrite each other, and one that loads it starts from "
-                "another's weights. Remove the save and the load, or use trial.folder."
-            )
-
-    return torch_compat.watching_save(on_save)
 
 
 def _caller() -> str:

@@ -52,6 +52,7 @@ class Trial:
         self.mode: str = job.running_score.objective.mode
         self.evaluating: bool = job.evaluating
         self.options: Mapping[str, Any] = job.options
+        epochs.variables.skipped.append(self)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -201,6 +202,11 @@ class Trial:
 def take_weights(trial: Trial, name: str, model: nn.Module) -> Any:
     """For a framework that loads a model itself: its stored state dict or None. `keep` then loads nothing."""
     return trial._epochs.checkpointer.take_weights(name, model)
+
+
+def mark_as_restored(trial: Trial, *things: Any) -> None:
+    """For a framework's objects that its callback restores. Only the user's state in them is compared."""
+    trial._epochs.variables.restored += things
 
 
 def scratch_folder(trial: Trial) -> Path:

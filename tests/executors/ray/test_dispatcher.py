@@ -13,12 +13,24 @@ from tune.executors.ray import dispatcher
 from tune.executors.ray.dispatcher import Dispatcher
 from tune.executors.ray.pool import resize
 from tune.executors.simulated import controller_in_memory
-from tune.protocol import EpochDone, Exited, FromSlot, Halt, Reply, Waited, Waiting, WorkerDone, WorkerLost
+from tune.protocol import (
+    EpochDone,
+    Exited,
+    FromSlot,
+    Halt,
+    Kill,
+    Reply,
+    Waited,
+    Waiting,
+    WorkerDone,
+    WorkerLost,
+)
 from tune.search.stop_reasons import StopReason
 from tune.storage.events import Steered
 from tune.system.periodic import awake_clock
 
-DONE, DIED = WorkerDone(Exited("returned"), reusable=True), WorkerLost("it died", retry=True)
+DONE, DIED = WorkerDone(Exited("returned")), WorkerLost("it died", retry=True)
+KILLED = WorkerDone(Exited("killed"))
 
 
 @dataclass(eq=False)
@@ -27,7 +39,7 @@ class Slot:
     size: int = 1
     ready: bool = True
     busy: bool = False
-    used: bool = False
+    warm: bool = True
     retired: bool = False
     dead: WorkerLost | None = None
     sent: list = field(default_factory=list)
@@ -48,7 +60,7 @@ class Pool:
     def __init__(self, slots):
         self.slots, self.posted = slots, []
 
-    def idle(self, fresh_first):
+    def idle(self):
         return next((slot for slot in self.slots if not (slot.busy or slot.retired)), None)
 
     def post(self, message):
@@ -64,11 +76,11 @@ class Pool:
 class Sweep:
     """Tune is slow here: no decision is taken until the test asks for it."""
 
-    def __init__(self, size=1, **settings):
-        self.slots = [Slot(number, size) for number in range(3)]
+    def __init__(self, size=1, warm=True, **settings):
+        self.slots = [Slot(number, size, warm=warm) for number in range(3)]
         config = SweepConfig.from_data(space_in("unused", sampler="random", **settings))
         self.controller = controller_in_memory(config)
-        self.controller.shortcuts.assume_faithful()
+        self.controller.resuming.assume_exact()
         self.now = 1.0
         self.dispatcher = Dispatcher(
             Pool(self.slots), self.controller, threading.RLock(), now=lambda: self.now
@@ -130,7 +142,9 @@ def test_waiting_does_not_count_against_the_time_limit_but_a_hang_afterwards_doe
     sweep.dispatcher.start_job()
     assert play(5, *steps, "mail", 4, "tick", "mail") == "running"
     sweep.controller.record.state.apply(Steered("request", "limits.trial_time", None))
-    assert play(2, "tick", "mail") == "failed" and "limits.trial_time (10s)" in sweep.trials[0].error
+    assert play(2, "tick", "mail") == "running" and sweep.slots[0].sent[-1] == Kill(0)
+    assert play(KILLED, KILLED) == "failed" and "limits.trial_time (10s)" in sweep.trials[0].error
+    assert not sweep.slots[0].retired
 
 
 @pytest.mark.slow
@@ -175,13 +189,40 @@ def test_a_slot_that_dies_idle_gets_no_job():
 
 
 @pytest.mark.parametrize(("dead", "status"), [(DIED, "interrupted"), (None, "failed")])
-def test_a_ranks_error_is_no_failure_if_another_rank_has_died(dead, status):
-    sweep = Sweep(size=2)
+def test_a_ranks_error_is_no_failure_if_another_ranks_worker_has_died(dead, status):
+    sweep = Sweep(size=2, warm=False)
     sweep.dispatcher.start_job()
     sweep.slots[0].dead = dead
     for _ in range(2):
-        sweep.hear(0, 0, WorkerDone(Exited("raised", error="connection reset"), reusable=False))
+        sweep.hear(0, 0, WorkerDone(Exited("raised", error="connection reset")))
     assert sweep.statuses() == [(status, 0)] and sweep.slots[0].retired
+
+
+@pytest.mark.parametrize(
+    ("other", "status", "error"),
+    [
+        (Exited("killed"), "failed", "reset"),
+        (Exited("died", error="signal 11"), "interrupted", "signal 11"),
+        (Exited("raised", error="the cause", time=0), "failed", "the cause"),
+    ],
+)
+def test_a_ranks_error_has_the_others_killed_and_costs_no_slot(other, status, error):
+    sweep = Sweep(size=2)
+    sweep.dispatcher.start_job()
+    sweep.hear(0, 0, WorkerDone(Exited("raised", error="reset")))
+    assert sweep.slots[0].sent[-1] == Kill(0) and sweep.statuses() == [("running", 0)]
+    sweep.hear(0, 0, WorkerDone(other))
+    assert (sweep.trials[0].status, sweep.trials[0].error, sweep.slots[0].retired) == (status, error, False)
+
+
+def test_a_worker_that_does_not_kill_its_job_loses_its_slot():
+    sweep = Sweep(size=2)
+    sweep.dispatcher.start_job()
+    sweep.hear(0, 0, WorkerDone(Exited("raised", error="reset")))
+    sweep.now += dispatcher.SECONDS_TO_KILL + 1
+    sweep.dispatcher.tick()
+    sweep.dispatcher.on_message(*sweep.dispatcher.pool.posted)
+    assert sweep.statuses() == [("interrupted", 0)] and sweep.slots[0].retired
 
 
 def test_a_slot_is_free_only_when_every_rank_is_done():
@@ -205,21 +246,18 @@ def test_a_budget_halts_a_job_once_and_an_interruption_drops_what_follows():
     assert sweep.trials[0].epoch == 1 and sweep.dispatcher.done
 
 
-STARTING, IDLE, BUSY = {"ready": False}, {"used": True}, {"used": True, "busy": True}
+STARTING, IDLE, BUSY = {"ready": False}, {}, {"busy": True}
 
 
 @pytest.mark.parametrize(
     ("slots", "wish", "retired", "started"),
     [
-        ([], (9, 0, 0), [], 2),
-        ([STARTING], (1, 0, 0), [], 0),  # one that is still starting counts
-        ([BUSY], (1, 1, 0), [], 0),  # so does one that is about to be free
-        ([STARTING, IDLE], (1, 0, 0), [0], 0),
-        ([STARTING, IDLE], (1, 0, 1), [1], 0),  # unless the job needs the fresh one
-        ([IDLE, BUSY], (1, 0, 1), [0], 1),  # a full pool makes room for it
-        ([IDLE, IDLE], (2, 0, 1), [0], 1),
-        ([BUSY, BUSY], (5, 0, 5), [], 0),
-        ([IDLE, BUSY], (0, 0, 0), [0], 0),
+        ([], (9, 0), [], 2),
+        ([STARTING], (1, 0), [], 0),  # one that is still starting counts
+        ([BUSY], (1, 1), [], 0),  # so does one that is about to be free
+        ([STARTING, IDLE], (1, 0), [0], 0),
+        ([BUSY, BUSY], (5, 0), [], 0),
+        ([IDLE, BUSY], (0, 0), [0], 0),
     ],
 )
 def test_the_pool_neither_thrashes_nor_starves_a_job(slots, wish, retired, started):
@@ -232,7 +270,7 @@ def test_the_pool_neither_thrashes_nor_starves_a_job(slots, wish, retired, start
     [
         DONE,
         DIED,
-        WorkerDone(Exited("raised", error="Killed"), True),
+        WorkerDone(Exited("raised", error="Killed")),
         EpochDone(1, {"score": 1}, 1, last=True),
     ],
 )
@@ -259,13 +297,13 @@ def test_only_its_own_slot_waits_while_the_cause_of_a_failure_is_looked_into(sil
     def ask():
         assert answers.wait(30)
 
-    sweep, answers = Sweep(size=2, asha=False), threading.Event()
+    sweep, answers = Sweep(size=2, warm=False, asha=False), threading.Event()
     asks_slurm = ask if silent == "Slurm" else lambda: None
     sweep.dispatcher = Dispatcher(Pool(sweep.slots), sweep.controller, threading.RLock(), asks_slurm)
     sweep.slots[0].death = lambda: ask() or DIED
     for _ in range(2):
         sweep.dispatcher.start_job()
-    sweep.hear(0, 0, WorkerDone(Exited("raised", error="connection reset"), reusable=False))
+    sweep.hear(0, 0, WorkerDone(Exited("raised", error="connection reset")))
     sweep.epoch(0, 0, 1)
     sweep.epoch(1, 1, 1)
     assert sweep.statuses() == [("running", 0), ("running", 1)]
@@ -275,10 +313,10 @@ def test_only_its_own_slot_waits_while_the_cause_of_a_failure_is_looked_into(sil
         assert sweep.statuses() == [("interrupted", 0), ("running", 1)]
 
 
-REJECTED = WorkerDone(Exited("rejected", error="too wide"), reusable=True)
+REJECTED = WorkerDone(Exited("rejected", error="too wide"))
 
 
-def test_a_slot_stays_warm_if_all_its_ranks_reject_and_is_killed_if_one_does_not():
+def test_a_rank_that_does_not_reject_with_the_other_is_killed():
     sweep = Sweep(size=2)
     for _ in range(2):
         sweep.dispatcher.start_job()
@@ -287,8 +325,10 @@ def test_a_slot_stays_warm_if_all_its_ranks_reject_and_is_killed_if_one_does_not
     assert [trial.status for trial in sweep.trials] == ["rejected", "running"]
     sweep.now += dispatcher.SECONDS_TO_LEAVE + 1
     sweep.dispatcher.tick()
+    assert sweep.slots[1].sent[-1] == Kill(1)
+    sweep.hear(1, 1, KILLED)
     assert [(trial.status, trial.error) for trial in sweep.trials] == [("rejected", "too wide")] * 2
-    assert [slot.retired for slot in sweep.slots] == [False, True, False]
+    assert not any(slot.retired for slot in sweep.slots)
 
 
 def test_a_trial_that_is_stopped_by_request_and_does_not_leave_is_killed(monkeypatch):
@@ -299,6 +339,6 @@ def test_a_trial_that_is_stopped_by_request_and_does_not_leave_is_killed(monkeyp
     sweep.controller.record.state.apply(Steered("request", "stop", 1))
     sweep.dispatcher.tick()
     assert [Halt(slot.number) in slot.sent for slot in sweep.slots] == [False, True, False]
-    (lost,) = sweep.dispatcher.pool.posted
-    sweep.dispatcher.on_message(lost)
-    assert [trial.status for trial in sweep.trials] == ["running", "stopped"] and sweep.slots[1].retired
+    assert sweep.slots[1].sent[-1] == Kill(1)
+    sweep.hear(1, 1, KILLED)
+    assert [trial.status for trial in sweep.trials] == ["running", "stopped"] and not sweep.slots[1].retired

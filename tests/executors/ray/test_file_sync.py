@@ -13,7 +13,7 @@ from tests.sweeps import wait_for, write_project
 from tune.executors.ray.file_server import PIECE_BYTES, start_file_server
 from tune.executors.ray.file_sync import MOST_EPOCHS_UNDER_WAY, FileSync
 from tune.packaging.snapshot import Snapshot
-from tune.protocol import CONTINUE, EpochDone, Exited, Job, Rewritten, Waited, Waiting
+from tune.protocol import CONTINUE, EpochDone, Exited, Job, Waited, Waiting
 from tune.reporting.view import View
 from tune.scoring import Objective, RunningScore
 from tune.storage.frozen import FrozenFolder
@@ -98,8 +98,6 @@ class Link:
     def send(self, message):
         if isinstance(message, Waiting | Waited):
             self.waiting.set() if isinstance(message, Waiting) else self.waiting.clear()
-        elif isinstance(message, Rewritten):
-            self.epochs.append(self.home.rewritten_checkpoint(message.epoch).read_text())
         elif isinstance(message, EpochDone):
             checkpoint, note = self.home.epoch_checkpoint(message.epoch), self.home.files / "note.txt"
             assert message.checkpoint == message.resumable == checkpoint.exists()
@@ -114,16 +112,6 @@ class Link:
         self.local.epoch_checkpoint(epoch).write_text(f"weights {epoch}")
         (self.local.files / "note.txt").write_text(f"note {'.' * epoch}")
         self.sync.send(EpochDone(epoch, {"score": score}, 1, checkpoint=True, saved=saved, resumable=True))
-
-
-def test_a_checkpoint_that_replaces_a_lost_one_arrives_before_its_message(file_server, here):
-    link = Link(file_server, here)
-    with link.sync.syncing():
-        link.local.rewritten_checkpoint(1).write_text("weights 1")
-        link.sync.send(Rewritten(1, 5))
-        link.train(2, score=1)
-        link.open.set()
-    assert link.epochs == ["weights 1", (2, "weights 2", "note ..")]
 
 
 def test_training_goes_on_while_a_checkpoint_is_held_and_skips_only_what_nothing_needs(file_server, here):

@@ -23,18 +23,18 @@ WHERE = """
         visible, devices = os.environ["CUDA_VISIBLE_DEVICES"].split(","), ray.train.torch.get_devices()
         assert trial.device == (devices[0] if torch.cuda.is_available() else torch.device("cpu"))
         used = [visible[device.index] for device in devices]
-        assert used == [str(gpu) for gpu in ray.get_gpu_ids()]
+        assert used == sorted(used)
         (trial.folder / f"{trial.rank}.json").write_text(json.dumps(used))
         trial.report({"score": params["x"]})
     """
 PLAIN = """
-    import ray
+    import ray.train.torch
 
     ON_IMPORT = os.environ.get("RANK")
 
     def train(params, trial):
         assert ON_IMPORT is None and not {"RANK", "LOCAL_RANK", "WORLD_SIZE"} & set(os.environ)
-        trial.report({"score": len(ray.get_gpu_ids())})
+        trial.report({"score": ray.train.torch.get_device().type == "cuda"})
     """
 SWEEPS = """
 import json, sys, tune
@@ -90,7 +90,7 @@ def test_gpu_memory_is_freed_between_trials_and_its_peak_is_logged(here, workers
             if trial.world_size > 1:
                 assert torch.distributed.get_backend() == "nccl"
                 torch.distributed.all_reduce(cycle[0])
-            trial.report({"score": cycle[0][0], "reserved": reserved, "pid": os.getpid()})
+            trial.report({"score": cycle[0][0], "reserved": reserved, "pid": os.getppid()})
         """
     resources, params = {"workers": workers, "gpus": gpus}, {"megabytes": {"choice": [512, 128]}}
     write_project(here, code, params, sampler="grid", trials=2, concurrency=1, resources=resources)

@@ -1,8 +1,9 @@
 """Real sweeps, on real TorchTrainers."""
 
 import json
-import os
 import re
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -10,7 +11,6 @@ import torch
 
 import tune
 from tests.sweeps import Command, journal, wait_for, write_project
-from tune.executors.ray.worker import leaks
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -45,11 +45,9 @@ def test_trials_share_warm_torch_trainers_and_stop_at_the_verdict(shared_ray, he
                 for epoch in trial.epochs():
                     with (trial.folder / "trained").open("a") as trained:
                         print(epoch, *set(loader), file=trained)
-                    trial.report({"score": params["x"] * read(), Names.pid: os.getpid()})
+                    trial.report({"score": params["x"] * read(), Names.pid: os.getppid()})
             finally:
                 (trial.folder / "finally").touch()
-                alive = ray._private.state.actors(actor_state_name="ALIVE").values()
-                (trial.folder / "actors").write_text(" ".join(one["ActorClassName"] for one in alive))
         """,
         {"x": {"uniform": [0, 1]}, "unused": {"int": [1, 9]}, **long_names},
         trials=10, epochs=4, concurrency=2,
@@ -69,8 +67,6 @@ def test_trials_share_warm_torch_trainers_and_stop_at_the_verdict(shared_ray, he
         trained = [line.split() for line in (trial.folder / "files" / "trained").read_text().splitlines()]
         assert len(trained) == trial.epochs and (trial.folder / "files" / "finally").exists()
         assert not any(psutil.pid_exists(int(pid)) for pid in trained[0][1:])
-        actors = (trial.folder / "files" / "actors").read_text()
-        assert "TrainController" in actors and not re.search("Dataset|Cleaner|Coordinator|Bridge", actors)
         log = (trial.folder / "log.txt").read_text()
         assert log.count("hello from") == 1 and f"hello from {trial.number}\nand from a child" in log
         assert len((trial.folder / "metrics.jsonl").read_text().splitlines()) == trial.epochs
@@ -142,7 +138,7 @@ def test_two_workers_are_real_ddp_and_survive_each_others_faults(shared_ray, her
             torch.save((rows, weights, backend), trial.folder / f"{trial.rank}.rank")
         """,
         **kinds("raises", "hangs", "dies once", "fine"),
-        resources={"workers": 2}, concurrency=2, limits={"trial_time": "15s"},
+        resources={"workers": 2}, concurrency=2, limits={"trial_time": "10s"},
     )  # fmt: skip
     raises, hangs, died, fine = tune.run(space).trials
     assert (raises.status, raises.error) == ("failed", "ValueError: rank 1 is unhappy")
@@ -150,6 +146,7 @@ def test_two_workers_are_real_ddp_and_survive_each_others_faults(shared_ray, her
     stacks = (hangs.folder / "log.txt").read_text()
     assert 'train.py", line 16 in train\n' in stacks and 'train.py", line 23 in train\n' in stacks
     assert (died.status, died.epochs, len(set(seen(died, "pid")))) == ("completed", 3, 2)
+    assert {event["slot"] for event in journal(here, "started")} == {0, 1}
     (rows0, weights0, backend), (rows1, weights1, _) = (
         torch.load(fine.folder / f"files/{r}.rank") for r in (0, 1)
     )
@@ -185,10 +182,9 @@ def test_faults_in_one_trial_do_not_reach_the_next(shared_ray, here):
     assert [t.status for t in trials] == [*["failed"] * 3, "diverged", "completed", "failed", "completed"]
     assert 'raise KeyError("oops")' in (trials[0].folder / "log.txt").read_text()
     assert "sys.exit(3)" in trials[1].error and "can't allocate memory" in trials[2].error
-    # An error costs no worker, except that each new kind is tried once in a fresh one.
     starts = [event["number"] for event in journal(here, "started")]
-    assert [starts.count(number) for number in range(5)] == [1, 2, 2, 1, 1]
-    assert seen(trials[0], "pid") == seen(trials[1], "pid")
+    assert [starts.count(number) for number in range(5)] == [1] * 5
+    assert {event["slot"] for event in journal(here, "started")} == {0}
     assert "a worker died" in trials[5].error and trials[5].epochs == 1
     assert sum(event["number"] == 5 for event in journal(here, "started")) == 3
 
@@ -197,27 +193,37 @@ def test_faults_in_one_trial_do_not_reach_the_next(shared_ray, here):
     wait_for(lambda: ray.available_resources().get("CPU") == 8)
 
 
-def test_cold_workers_and_leaky_ones_are_replaced(shared_ray, here):
+@pytest.mark.parametrize("warm", [True, False])
+def test_it_is_ray_trains_loop_and_only_a_cold_one_can_call_ray(shared_ray, here, warm):
     code = """
-        hoard = []
+        import ray, ray.train.torch
 
         def train(params, trial):
-            if params["kind"] == "leaks":
-                hoard.append(torch.ones(int(Path("bytes").read_text()), dtype=torch.uint8))
-            trial.report({"score": 1, "pid": os.getpid()})
+            context = ray.train.get_context()
+            assert (context.get_world_rank(), context.get_local_rank()) == (trial.rank, trial.rank)
+            assert (context.get_world_size(), context.get_local_world_size()) == (2, 2)
+            assert ray.train.torch.get_devices() == [ray.train.torch.get_device()] == [trial.device]
+            model = ray.train.torch.prepare_model(nn.Linear(1, 1))
+            assert isinstance(model, nn.parallel.DistributedDataParallel)
+            rows = [*ray.train.torch.prepare_data_loader(torch.utils.data.DataLoader(range(4)))]
+            assert rows == [trial.rank, trial.rank + 2] and hash("label") == params["hash"]
+            if params["kind"] == "calls ray":
+                alive = ray._private.state.actors(actor_state_name="ALIVE") if ray.get(ray.put(1)) else {}
+                (trial.folder / "actors").write_text(str([a["ActorClassName"] for a in alive.values()]))
+            trial.report({"score": 1, "trainer": int(context.get_experiment_name().split("-")[1])})
         """
-    (here / "bytes").write_text(
-        str(int(1.1 * max(2**30, psutil.virtual_memory().total / os.cpu_count() / 8)))
+    label = subprocess.check_output(
+        [sys.executable, "-c", "print(hash('label'))"], env={"PYTHONHASHSEED": "0"}
     )
-    leaky = tune.run(write_project(here, code, **kinds("a", "leaks", "b"), concurrency=1)).trials
-    assert seen(leaky[0], "pid") == seen(leaky[1], "pid") != seen(leaky[2], "pid")
-    cold = tune.run(write_project(here, code, **kinds("a", "b"), concurrency=1), warm=False).trials
-    assert seen(cold[0], "pid") != seen(cold[1], "pid")
-
-
-def test_growth_is_a_leak_sooner_when_the_machine_is_nearly_full():
-    assert not leaks(grown=2**29, share=2**33, free_fraction=0.5)
-    assert leaks(grown=2**29, share=2**33, free_fraction=0.1)
+    space = write_project(here, code, **kinds("asks", "calls ray"), concurrency=1, resources={"workers": 2})
+    asks, calls = tune.run(space, warm=warm, **{"params.hash": int(label)}).trials
+    assert asks.status == "completed", asks.error
+    if warm:
+        assert "write `warm: false`" in calls.error
+    else:
+        assert seen(asks, "trainer") + seen(calls, "trainer") == [0, 1]
+        actors = (calls.folder / "files" / "actors").read_text()
+        assert "TrainController" in actors and not re.search("Dataset|Cleaner|Coordinator|Bridge", actors)
 
 
 def test_a_time_limit_ends_in_order_and_a_broken_resume_loses_nothing(shared_ray, here):
@@ -230,7 +236,9 @@ def test_a_time_limit_ends_in_order_and_a_broken_resume_loses_nothing(shared_ray
                 trial.report({"score": params["x"]})
         """
     (here / "needed").touch()
-    space = write_project(here, code, trials=None, epochs=300, concurrency=1, limits={"time": "1s"})
+    space = write_project(
+        here, code, trials=None, epochs=300, asha=False, concurrency=1, limits={"time": "1s"}
+    )
     first = tune.run(space)
     assert (first.status, [trial.status for trial in first.trials]) == ("completed", ["interrupted"])
     assert first.best.checkpoint.exists()

@@ -1,4 +1,4 @@
-"""Keeps: warm. Gradients accumulate across epochs, but none are pending at the end of the first."""
+"""Restarts. Gradients accumulate across epochs, but none are pending at the end of the first."""
 
 import torch
 from common import X, error, net

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. Counters, timers, a history and a meter that are only shown."""
+"""Restarts. Counters, timers, a history and a meter that are only shown."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. `tune.fit`, with an average and a schedule."""
+"""Resumes. `tune.fit`, with an average and a schedule."""
 
 from common import X, net
 from torch import nn

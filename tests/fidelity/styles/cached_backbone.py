@@ -1,4 +1,4 @@
-"""Keeps: resume. A cached model that is fine-tuned."""
+"""Resumes. A cached model that is fine-tuned."""
 
 from functools import cache
 

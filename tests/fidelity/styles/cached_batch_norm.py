@@ -1,4 +1,4 @@
-"""Keeps: resume. Frozen weights in a closure's cache, whose statistics still move."""
+"""Resumes. Frozen weights in a closure's cache, whose statistics still move."""
 
 import torch
 from common import batches, error, update

@@ -1,12 +1,12 @@
-"""Keeps: resume. Cached data that set-up scales in place."""
-
-from functools import cache
+"""Resumes. Cached data that set-up scales in place."""
 
 import torch
 from common import X, error, net, update
 
+import tune
 
-@cache
+
+@tune.cache
 def data():
     return X.clone()
 

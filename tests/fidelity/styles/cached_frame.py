@@ -1,13 +1,13 @@
-"""Keeps: resume. Set-up rescales a column of a cached DataFrame in place."""
-
-from functools import cache
+"""Resumes. Set-up rescales a column of a cached DataFrame in place."""
 
 import pandas as pd
 import torch
 from common import X, error, net, update
 
+import tune
 
-@cache
+
+@tune.cache
 def table():
     return pd.DataFrame({"x": X[:, 0].numpy()})
 

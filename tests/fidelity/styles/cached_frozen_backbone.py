@@ -1,13 +1,13 @@
-"""Keeps: warm, resume. A cached model that draws random numbers as it is made, and gets a new head."""
-
-from functools import cache
+"""Resumes. A cached model that draws random numbers as it is made, and gets a new head."""
 
 import torch
 from common import batches, error, update
 from torch import nn
 
+import tune
 
-@cache
+
+@tune.cache
 def backbone():
     return nn.Sequential(nn.Linear(1, 8), nn.Tanh())
 

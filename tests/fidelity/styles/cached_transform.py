@@ -1,10 +1,10 @@
-"""Keeps: warm, resume. Only some parameters give the cached data set a transform."""
-
-from functools import cache
+"""Resumes. Only some parameters give the cached data set a transform."""
 
 import torch
 from common import X, error, net, update
 from torch.utils.data import DataLoader, Dataset
+
+import tune
 
 
 class Points(Dataset):
@@ -18,7 +18,7 @@ class Points(Dataset):
         return self.transform(X[index]) if self.transform else X[index]
 
 
-data = cache(Points)
+data = tune.cache(Points)
 
 
 def train(params, trial):

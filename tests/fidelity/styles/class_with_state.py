@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. pytorch-template's Trainer class, with a history that is only written to a file."""
+"""Restarts. pytorch-template's Trainer class, with a history that is only written to a file."""
 
 import json
 from collections import defaultdict

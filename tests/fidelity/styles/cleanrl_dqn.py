@@ -1,4 +1,4 @@
-"""Keeps: warm. CleanRL's DQN: the target network, the environment and the buffer are not kept."""
+"""Restarts. CleanRL's DQN: the target network, the environment and the buffer are not kept."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""Keeps: warm. YOLO's close_mosaic: the data set's augmentation is turned off once, in epoch 2."""
+"""Restarts. YOLO's close_mosaic: the data set's augmentation is turned off once, in epoch 2."""
 
 import torch
 from common import X, error, net, update

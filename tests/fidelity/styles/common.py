@@ -1,4 +1,4 @@
-"""What the styles share. Each style is a trainable whose first line says which shortcuts it should keep."""
+"""What the styles share. Each style is a trainable whose first line says whether a promotion resumes it."""
 
 import torch
 from torch import nn

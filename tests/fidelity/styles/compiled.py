@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. A compiled model."""
+"""Resumes. A compiled model."""
 
 import torch
 from common import batches, error, net, update

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. The same counter, kept."""
+"""Resumes. The same counter, kept."""
 
 import torch
 from common import batches, error, net, update

@@ -1,10 +1,10 @@
-"""Keeps: warm. A cached dataset that the curriculum makes harder from epoch 2."""
-
-from functools import cache
+"""Restarts. A cached dataset that the curriculum makes harder from epoch 2."""
 
 import torch
 from common import X, error, net, update
 from torch.utils.data import DataLoader, Dataset
+
+import tune
 
 
 class Noisy(Dataset):
@@ -17,7 +17,7 @@ class Noisy(Dataset):
         return X[index] + self.noise * torch.randn(1)
 
 
-data = cache(Noisy)
+data = tune.cache(Noisy)
 
 
 def train(params, trial):

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. The DCGAN tutorial: two optimizers, fixed noise, and lists that are only plotted."""
+"""Restarts. The DCGAN tutorial: two optimizers, fixed noise, and lists that are only plotted."""
 
 import torch
 from common import batches, error, net

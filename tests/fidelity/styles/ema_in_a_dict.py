@@ -1,4 +1,4 @@
-"""Keeps: warm. Shadow weights in a local dict, which only the metric sees."""
+"""Restarts. Shadow weights in a local dict, which only the metric sees."""
 
 import torch
 from common import batches, error, net, update

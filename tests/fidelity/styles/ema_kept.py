@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. An averaged model in the checkpoint."""
+"""Resumes. An averaged model in the checkpoint."""
 
 import torch
 from common import batches, error, net, update

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. It never calls `train()`, so dropout is on only in an attempt's first epoch."""
+"""Resumes. It never calls `train()`, so dropout is on only in an attempt's first epoch."""
 
 import torch
 from common import batches, error, net

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. Each trial writes a config file and imports it."""
+"""Resumes. Each trial writes a config file and imports it."""
 
 import importlib.util
 from pathlib import Path

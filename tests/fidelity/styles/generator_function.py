@@ -1,4 +1,4 @@
-"""Keeps: warm. A stream from a generator function."""
+"""Restarts. A stream from a generator function."""
 
 import itertools
 

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. A generator that is not kept, but seeded anew in each epoch."""
+"""Restarts. A generator that is not kept, but seeded anew in each epoch."""
 
 import torch
 from common import X, error, net, update

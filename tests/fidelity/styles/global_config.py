@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. A module-level config dataclass that each trial fills in, and a module's loader."""
+"""Resumes. A module-level config dataclass that each trial fills in, and a module's loader."""
 
 from dataclasses import dataclass
 

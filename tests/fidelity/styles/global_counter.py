@@ -1,4 +1,4 @@
-"""Keeps: warm. A counter in the module, which the next trial would go on with."""
+"""Restarts. A counter in the module, which the next trial would go on with."""
 
 import torch
 from common import batches, error, net, update

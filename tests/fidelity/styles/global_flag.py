@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. A module's argparse flag that only some parameters switch on."""
+"""Resumes. A module's argparse flag that only some parameters switch on."""
 
 from argparse import Namespace
 

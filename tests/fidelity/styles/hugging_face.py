@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. The Hugging Face Trainer."""
+"""Resumes. The Hugging Face Trainer."""
 
 from common import X, net
 from torch import nn

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. pytorch/examples ImageNet: meters, and a global best_acc1 that only names a file."""
+"""Restarts. pytorch/examples ImageNet: meters, and a global best_acc1 that only names a file."""
 
 import shutil
 import time

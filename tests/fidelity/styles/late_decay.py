@@ -1,4 +1,4 @@
-"""Keeps: warm. A counter that has no effect until long after the epoch that is compared."""
+"""Restarts. A counter that has no effect until long after the epoch that is compared."""
 
 import torch
 from common import batches, error, net, update

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. Lightning, with a callback that keeps its weights through the checkpoint hooks."""
+"""Resumes. Lightning, with a callback that keeps its weights through the checkpoint hooks."""
 
 import lightning
 import torch

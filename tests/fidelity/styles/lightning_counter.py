@@ -1,4 +1,4 @@
-"""Keeps: warm. A Lightning module that counts in an attribute."""
+"""Restarts. A Lightning module that counts in an attribute."""
 
 import lightning
 import torch

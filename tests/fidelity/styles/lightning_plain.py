@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. Lightning."""
+"""Resumes. Lightning."""
 
 import lightning
 import torch

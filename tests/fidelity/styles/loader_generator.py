@@ -1,4 +1,4 @@
-"""Keeps: warm. A loader with a generator of its own."""
+"""Restarts. A loader with a generator of its own."""
 
 import torch
 from common import X, error, net, update

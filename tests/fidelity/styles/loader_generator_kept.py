@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. The same generator, kept."""
+"""Resumes. The same generator, kept."""
 
 import torch
 from common import X, error, net, update

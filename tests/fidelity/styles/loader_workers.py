@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. Loader processes that start in each epoch."""
+"""Resumes. Loader processes that start in each epoch."""
 
 import torch
 from common import X, error, net, update

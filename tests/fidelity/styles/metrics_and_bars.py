@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. torchmetrics, tqdm and TensorBoard, with a step that only labels the logs."""
+"""Restarts. torchmetrics, tqdm and TensorBoard, with a step that only labels the logs."""
 
 import logging
 

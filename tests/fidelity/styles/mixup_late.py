@@ -1,4 +1,4 @@
-"""Keeps: warm. Mixup starts at epoch 2, and draws from a NumPy generator that is not kept."""
+"""Restarts. Mixup starts at epoch 2, and draws from a NumPy generator that is not kept."""
 
 import numpy as np
 import torch

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. A layer is put in eval mode once, in epoch 2, as QAT freezes batch norm."""
+"""Restarts. A layer is put in eval mode once, in epoch 2, as QAT freezes batch norm."""
 
 import torch
 from common import batches, error, net

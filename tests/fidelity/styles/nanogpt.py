@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. nanoGPT: get_lr from an iteration derived from the epoch, and estimate_loss."""
+"""Restarts. nanoGPT: get_lr from an iteration derived from the epoch, and estimate_loss."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""Keeps: warm. A second optimizer from epoch 2 on, which a resume never makes."""
+"""Restarts. A second optimizer from epoch 2 on, which a resume never makes."""
 
 import torch
 from common import batches, error, net, update

@@ -1,4 +1,4 @@
-"""Keeps: warm. Adam's moments are lost."""
+"""Restarts. Adam's moments are lost."""
 
 import torch
 from common import batches, error, net, update

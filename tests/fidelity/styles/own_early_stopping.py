@@ -1,4 +1,4 @@
-"""Keeps: warm. Patience in local variables."""
+"""Restarts. Patience in local variables."""
 
 import torch
 from common import batches, error, net, update

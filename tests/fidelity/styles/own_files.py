@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. It carries a value from epoch to epoch in a file of its own."""
+"""Resumes. It carries a value from epoch to epoch in a file of its own."""
 
 import torch
 from common import batches, error, net, update

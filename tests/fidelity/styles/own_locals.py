@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. The hyperparameters are gathered with locals()."""
+"""Resumes. The hyperparameters are gathered with locals()."""
 
 import torch
 from common import batches, error, net, update

@@ -1,4 +1,4 @@
-"""Keeps: warm. Loader processes that keep their random state from epoch to epoch."""
+"""Restarts. Loader processes that keep their random state from epoch to epoch."""
 
 import torch
 from common import X, error, net, update

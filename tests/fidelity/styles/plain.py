@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. A tidy loop."""
+"""Resumes. A tidy loop."""
 
 import torch
 from common import batches, error, net, update

@@ -1,4 +1,4 @@
-"""Keeps: warm. A scheduler that leaves no mark on its optimizer, and acts late."""
+"""Restarts. A scheduler that leaves no mark on its optimizer, and acts late."""
 
 import torch
 from common import batches, error, net, update

@@ -1,4 +1,4 @@
-"""Keeps: warm. A class counts its calls to ramp up a consistency loss, as in Mean Teacher, from step 14."""
+"""Restarts. A class counts its calls to ramp up a consistency loss, as in Mean Teacher, from step 14."""
 
 import torch
 from common import batches, error, net

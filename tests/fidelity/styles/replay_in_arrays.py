@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. A ring buffer of NumPy arrays, with a generator of its own."""
+"""Resumes. A ring buffer of NumPy arrays, with a generator of its own."""
 
 import numpy as np
 import torch

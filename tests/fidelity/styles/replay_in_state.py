@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. A deque of named tuples in `trial.state`."""
+"""Resumes. A deque of named tuples in `trial.state`."""
 
 import random
 from collections import deque, namedtuple

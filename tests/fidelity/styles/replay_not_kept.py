@@ -1,4 +1,4 @@
-"""Keeps: warm. The buffer is a local variable."""
+"""Restarts. The buffer is a local variable."""
 
 import random
 from collections import deque, namedtuple

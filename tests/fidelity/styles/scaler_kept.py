@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. fp16 with a scaler."""
+"""Resumes. fp16 with a scaler."""
 
 import torch
 from common import batches, error, net

@@ -1,4 +1,4 @@
-"""Keeps: warm. The scale starts again."""
+"""Restarts. The scale starts again."""
 
 import torch
 from common import batches, error, net

@@ -1,4 +1,4 @@
-"""Keeps: warm. Its set-up fails where it has run before."""
+"""Restarts. Its set-up fails where it has run before."""
 
 import torch
 from common import batches, error, net, update

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. Plain SGD has no state, so its optimizer need not be kept."""
+"""Resumes. Plain SGD has no state, so its optimizer need not be kept."""
 
 import torch
 from common import batches, error, net, update

@@ -1,4 +1,4 @@
-"""Keeps: warm. An endless iterator that runs across epochs."""
+"""Restarts. An endless iterator that runs across epochs."""
 
 import itertools
 

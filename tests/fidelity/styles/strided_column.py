@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. A one-element column of a table."""
+"""Resumes. A one-element column of a table."""
 
 import torch
 from common import batches, error, net, update

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. The SWA recipe from torch's documentation, with everything kept."""
+"""Resumes. The SWA recipe from torch's documentation, with everything kept."""
 
 import torch
 from common import batches, error, net, update

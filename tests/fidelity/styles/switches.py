@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. Each trial leaves other switches behind."""
+"""Resumes. Each trial leaves other switches behind."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Keeps: warm. A kept EMA module whose counter, a plain attribute, matters only after its warm-up."""
+"""Restarts. A kept EMA module whose counter, a plain attribute, matters only after its warm-up."""
 
 from copy import deepcopy
 

@@ -1,4 +1,4 @@
-"""Keeps: warm. A class whose method counts steps, and acts on them late."""
+"""Restarts. A class whose method counts steps, and acts on them late."""
 
 import torch
 from common import batches, error, net, update

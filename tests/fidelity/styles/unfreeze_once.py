@@ -1,4 +1,4 @@
-"""Keeps: warm. Fine-tuning: the backbone is unfrozen once, at the start of epoch 2."""
+"""Restarts. Fine-tuning: the backbone is unfrozen once, at the start of epoch 2."""
 
 import torch
 from common import batches, error, net, update

@@ -1,4 +1,4 @@
-"""Keeps: warm. A change in one epoch that the checkpoint does not hold."""
+"""Restarts. A change in one epoch that the checkpoint does not hold."""
 
 import torch
 from common import batches, error, net, update

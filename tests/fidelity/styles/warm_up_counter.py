@@ -1,4 +1,4 @@
-"""Keeps: warm. A step counter in a local variable sets the rate."""
+"""Restarts. A step counter in a local variable sets the rate."""
 
 import torch
 from common import batches, error, net, update

@@ -1,4 +1,4 @@
-"""Keeps: warm, resume. Accelerate, whose state is the process's."""
+"""Resumes. Accelerate, whose state is the process's."""
 
 import torch
 from accelerate import Accelerator

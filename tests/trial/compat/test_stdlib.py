@@ -1,8 +1,6 @@
 """What we lean on in Python's standard library."""
 
 import argparse
-import contextlib
-import functools
 import importlib.util
 import inspect
 import logging
@@ -45,26 +43,6 @@ def test_parse_args_goes_through_the_patch(monkeypatch):
     assert "error" not in vars(parser)
 
 
-def test_cache_goes_through_lru_cache():
-    with stdlib.replacing_lru_cache(lambda maxsize: lambda function: "ours"):
-        assert functools.cache(print) == "ours"
-
-
-def test_a_users_module_runs_inside_the_wrapper(tmp_path):
-    path, seen = tmp_path / "mine.py", []
-    path.write_text("x = 1")
-
-    @contextlib.contextmanager
-    def around(module, filename):
-        seen.append(hasattr(module, "x"))
-        yield
-        seen.extend([module.x, filename])
-
-    with stdlib.around_users_imports(around):
-        import_by_path(path)
-    assert seen == [False, 1, str(path)]
-
-
 def test_an_import_and_inspect_see_the_pinned_source(tmp_path, monkeypatch):
     monkeypatch.setattr(SourceFileLoader, "get_code", SourceFileLoader.get_code)
     monkeypatch.setattr(sys, "meta_path", [*sys.meta_path])
@@ -87,15 +65,6 @@ def test_a_logger_with_no_handler_reaches_ours():
         ours.warning("ours")
         logging.Logger("alone").warning("theirs")
     assert [record.msg for record in handler.buffer] == ["ours", "theirs"]
-
-
-def test_loggers_and_the_disabled_level_can_be_read():
-    assert {logging.getLogger("compat.listed"), logging.root} <= set(stdlib.all_loggers())
-    logging.disable(logging.INFO)
-    try:
-        assert stdlib.disabled_log_level() == logging.INFO
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def test_signal_still_refuses_a_thread_and_can_be_replaced():

@@ -1,16 +1,15 @@
 """A small classifier to start from. Put your own data, model and loop in its place."""
 
-from functools import cache
 from typing import Any
 
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
-from tune import Trial
+import tune
 
 
-@cache  # workers stay warm, so this runs once in each
+@tune.cache  # computed once, and not once in each trial
 def spirals(seed: int) -> Dataset:
     generator = torch.Generator().manual_seed(seed)
     labels, radius = torch.arange(900) % 3, torch.rand(900, generator=generator)
@@ -18,7 +17,7 @@ def spirals(seed: int) -> Dataset:
     return TensorDataset(3 * radius[:, None] * torch.stack([angle.cos(), angle.sin()], 1), labels)
 
 
-def train(params: dict[str, Any], trial: Trial) -> None:
+def train(params: dict[str, Any], trial: tune.Trial) -> None:
     width = params["width"]
     layers = nn.Linear(2, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 3)
     model = trial.prepare(nn.Sequential(*layers))  # to the device, and DDP with several workers
@@ -40,7 +39,7 @@ def train(params: dict[str, Any], trial: Trial) -> None:
 
 
 @torch.no_grad()
-def validate(model: nn.Module, trial: Trial) -> None:
+def validate(model: nn.Module, trial: tune.Trial) -> None:
     model.eval()
     for points, labels in trial.shard(DataLoader(spirals(1), 300), even=False):
         correct = model(points.to(trial.device)).argmax(1).cpu() == labels

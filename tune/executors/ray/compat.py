@@ -63,6 +63,17 @@ def call_in_actor(actor: Any, function: Callable[..., Any], *args: Any) -> Any:
     return actor.__ray_call__.remote(function, *args)
 
 
+def answer_for_ray_train(utilities: Any, devices: list[Any]) -> None:
+    """Makes Ray Train's functions use these for good, in a process that is no worker of Ray's."""
+    from ray._private import auto_init_hook
+    from ray.train.v2._internal.execution.train_fn_utils import set_train_fn_utils
+    from ray.train.v2.torch import train_loop_utils
+
+    set_train_fn_utils(utilities)
+    train_loop_utils.get_devices_distributed = lambda: [*devices]
+    auto_init_hook.enable_auto_connect = False  # or a call of Ray would start a cluster in each trial
+
+
 def keeping_tunes_actors() -> contextlib.AbstractContextManager[Any]:
     """Makes Tune keep each actor that it has asked for.
 

@@ -16,6 +16,7 @@ from tune.protocol import (
     FromSlot,
     Halt,
     Job,
+    Kill,
     Overdue,
     Progress,
     Reply,
@@ -30,6 +31,8 @@ from tune.protocol import (
 _SECONDS_FOR_STACK_DUMP = 0.5
 # How long a trial that was stopped by request, or rejected by one rank, may take to leave its slot.
 SECONDS_TO_LEAVE = 10.0
+# How long a worker may take to kill its job. A command is given some seconds after its SIGTERM.
+SECONDS_TO_KILL = 20.0
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 _Content = Progress | WorkerDone | WorkerLost
@@ -50,6 +53,9 @@ class _Assignment:
     awaits_decision: bool = False
     halted: bool = False
     leave_by: float = math.inf
+    # Its workers have been told to kill it, and for this reason if no rank has given one.
+    killed: bool = False
+    cause: WorkerLost | None = None
     did_last_epoch: bool = False
     # It has been told to end its loop, so its slot is about to be free.
     leaving: bool = False
@@ -63,7 +69,7 @@ class _Assignment:
 
     def is_cut_short_by(self, content: object) -> bool:
         if isinstance(content, WorkerDone):
-            return bool(content.exited.error) or not (self.leaving or self.did_last_epoch)
+            return not self.killed and bool(content.exited.error or not (self.leaving or self.did_last_epoch))
         return isinstance(content, WorkerLost) or (isinstance(content, EpochDone) and content.last)
 
     def begin_wait(self, now: float) -> None:
@@ -121,11 +127,11 @@ class Dispatcher:
     def start_job(self) -> Job | None:
         """Starts the controller's next job, if a slot is free for it."""
         with self.guarded():
-            slot = self.pool.idle(fresh_first=self.controller.fresh_workers_wanted() > 0)
-            job = self.controller.start(slot.number, slot.used) if slot and not self.aborted else None
+            slot = self.pool.idle()
+            job = self.controller.start(slot.number) if slot and not self.aborted else None
             if slot is None or job is None:
                 return None
-            slot.busy = slot.used = True
+            slot.busy = True
             slot.send(job)
             seconds = math.inf if job.seconds_left is None else job.seconds_left + _SECONDS_FOR_STACK_DUMP
             limit = self.controller.config.limits.trial_time
@@ -168,18 +174,21 @@ class Dispatcher:
             if self._now() > self._next_look and not self.done:
                 self._next_look = self._now() + _SECONDS_BETWEEN_LOOKS
                 self.controller.take_requests()
-            controller, soon_free = self.controller, sum(one.leaving for one in self._assignments.values())
-            self.pool.adjust(controller.num_ready(), soon_free, controller.fresh_workers_wanted())
+            controller = self.controller
+            soon_free = sum(one.leaving and one.slot.warm for one in self._assignments.values())
+            self.pool.adjust(controller.num_ready(), soon_free)
             for assignment in [one for one in self._assignments.values() if one.held is None]:
                 number = assignment.job.number
-                if (requested := controller.is_to_stop(number)) and assignment.leave_by == math.inf:
+                if controller.is_to_stop(number) and assignment.leave_by == math.inf:
                     assignment.leave_by = self._now() + SECONDS_TO_LEAVE
-                if (controller.stop_reason or requested) and not assignment.halted:
+                if controller.is_to_halt(number) and not assignment.halted:
                     assignment.halted = True
                     assignment.slot.send(Halt(number))
                 if self._now() > assignment.leave_by:
                     self._give_up(assignment)
-                elif assignment.is_late_at(now := self._now()) and not assignment.overdue:
+                elif assignment.is_late_at(now := self._now()) and not (
+                    assignment.overdue or assignment.killed
+                ):
                     assignment.overdue = True
                     self.pool.post(FromSlot(assignment.slot.number, number, Overdue(now)))
 
@@ -197,11 +206,10 @@ class Dispatcher:
         content = message.content
         if isinstance(content, Overdue):
             assignment.overdue = False
-            if not assignment.is_late_at(content.time):
-                return
-            content = WorkerLost(
-                f"it ran past limits.trial_time ({assignment.limit:g}s). Its log shows where", False
-            )
+            if assignment.is_late_at(content.time):
+                cause = f"it ran past limits.trial_time ({assignment.limit:g}s). Its log shows where"
+                self._kill(assignment, WorkerLost(cause, retry=False))
+            return
         if isinstance(content, EpochDone):
             assignment.did_last_epoch = (
                 content.last or content.epoch >= assignment.job.running_score.objective.epochs
@@ -216,7 +224,7 @@ class Dispatcher:
         """Finds out what has cut a job short. That takes the network, so only its own slot waits."""
         try:
             self._before_early_end()
-            is_broken = isinstance(content, WorkerDone) and content.exited.error and not content.reusable
+            is_broken = isinstance(content, WorkerDone) and content.exited.error and not assignment.slot.warm
             if is_broken and assignment.slot.size > 1 and not self.aborted:
                 content = assignment.slot.death() or content  # the error may be the echo of a rank's death
         except Exception as error:
@@ -234,14 +242,16 @@ class Dispatcher:
         if isinstance(content, WorkerLost):
             del self._assignments[slot.number]
             slot.kill()
-            (self.controller.on_worker_lost if content.retry else self.controller.fail)(number, content.cause)
+            self._report_loss(number, assignment.cause or content)
         elif isinstance(content, WorkerDone):
             assignment.done.append(content)
-            rejected = content.exited.how == "rejected"
-            if (content.exited.error and not rejected) or len(assignment.done) == slot.size:
+            if len(assignment.done) == slot.size:
                 self._release(assignment)
-            elif rejected:  # the other ranks either do the same, or wait for this one in a collective
+            elif content.exited.how == "rejected":
+                # The other ranks either do the same, or wait for this one in a collective.
                 assignment.leave_by = min(assignment.leave_by, self._now() + SECONDS_TO_LEAVE)
+            elif content.exited.error:
+                self._kill(assignment)
         elif isinstance(content, Waiting):
             assignment.begin_wait(self._now())
         elif isinstance(content, Waited):
@@ -249,25 +259,50 @@ class Dispatcher:
         else:
             self.controller.on_message(number, content)
             assignment.awaits_decision |= self.controller.is_waiting(number)
-            if isinstance(content, EpochDone) and self.on_epoch(assignment.job):
+            is_new = isinstance(content, EpochDone) and content.epoch > assignment.job.recorded_epochs
+            if is_new and self.on_epoch(assignment.job):
                 return
             self.decide(number)
 
     def _give_up(self, assignment: _Assignment) -> None:
-        if any(rank.exited.how == "rejected" for rank in assignment.done):
-            self._release(assignment)
+        if assignment.killed:
+            self._lose(assignment, WorkerLost("a worker stopped answering", retry=True))
+        elif assignment.done:
+            self._kill(assignment)
         else:
-            assignment.leave_by = self._now() + SECONDS_TO_LEAVE
-            # By way of the mailbox, so that it comes after the epochs that are already there.
-            lost = WorkerLost("it was stopped in the middle of an epoch", retry=True)
-            self.pool.post(FromSlot(assignment.slot.number, assignment.job.number, lost))
+            self._kill(assignment, WorkerLost("it was stopped in the middle of an epoch", retry=True))
+
+    def _kill(self, assignment: _Assignment, cause: WorkerLost | None = None) -> None:
+        """Ends a job at once. A warm slot's workers do that themselves, and stay."""
+        if assignment.killed:
+            return
+        assignment.killed, assignment.cause = True, cause
+        if assignment.slot.warm:
+            assignment.leave_by = self._now() + SECONDS_TO_KILL
+            assignment.slot.send(Kill(assignment.job.number))
+        elif cause:
+            self._lose(assignment, cause)
+        else:
+            self._release(assignment)
+
+    def _lose(self, assignment: _Assignment, lost: WorkerLost) -> None:
+        assignment.leave_by = math.inf
+        # By way of the mailbox, so that it comes after the epochs that are already there.
+        self.pool.post(FromSlot(assignment.slot.number, assignment.job.number, lost))
 
     def _release(self, assignment: _Assignment) -> None:
-        slot, done = assignment.slot, assignment.done
+        slot, number = assignment.slot, assignment.job.number
         del self._assignments[slot.number]
         slot.busy = False
-        if len(done) < slot.size or not all(rank.reusable for rank in done):
+        if len(assignment.done) < slot.size:
             slot.kill()
-        self.controller.on_trial_exit(assignment.job.number, [rank.exited for rank in done])
-        if not (self.controller.shortcuts.warm or slot.retired):
+        elif not slot.warm:
             slot.retire()
+        exits = sorted((rank.exited for rank in assignment.done), key=lambda exited: exited.time)
+        if assignment.cause and any(exited.how == "killed" for exited in exits):
+            self._report_loss(number, assignment.cause)
+        else:
+            self.controller.on_trial_exit(number, [exited for exited in exits if exited.how != "killed"])
+
+    def _report_loss(self, number: int, lost: WorkerLost) -> None:
+        (self.controller.on_worker_lost if lost.retry else self.controller.fail)(number, lost.cause)

@@ -22,7 +22,6 @@ from tune.protocol import (
     Job,
     Message,
     ReferenceSaved,
-    Rewritten,
     Waited,
     Waiting,
 )
@@ -109,7 +108,7 @@ class FileSync:
 
     def __init__(self, channel: Channel, file_server: Any, job: Job, scratch: Path) -> None:
         self._channel, self._file_server = channel, file_server
-        self._remote, self._local = TrialFolder(job.folder), TrialFolder(scratch)
+        self._remote, self._local = TrialFolder(job.folder, job.version), TrialFolder(scratch, job.version)
         self._checkpoint, self._running_score = job.checkpoint, copy.deepcopy(job.running_score)
         self._frozen = (
             _RemoteFrozen(file_server, job.frozen, self._remote, self._local) if job.frozen else None
@@ -129,7 +128,7 @@ class FileSync:
         if isinstance(message, Waiting | Waited):  # the time limit would run while they stood in the queue
             self._channel.send(message)
             return
-        if not isinstance(message, EpochDone | ReferenceSaved | Rewritten):
+        if not isinstance(message, EpochDone | ReferenceSaved):
             self._enqueue(_Transfer(message))
             return
         self._enqueue(self._transfer_for(message))
@@ -173,13 +172,11 @@ class FileSync:
             download(self._file_server, path, self._local.path / path.relative_to(self._remote.path))
         self._versions = versions_in(self._local.files)
 
-    def _transfer_for(self, message: EpochDone | ReferenceSaved | Rewritten) -> _Transfer:
+    def _transfer_for(self, message: EpochDone | ReferenceSaved) -> _Transfer:
         # Copies, since the trainable may change its files in the next epoch.
         files = self._changed_files(lambda path: shutil.copyfile(path, next(self._copies)))
         if isinstance(message, ReferenceSaved):
             checkpoint, needed = self._local.reference_checkpoint, True
-        elif isinstance(message, Rewritten):
-            checkpoint, needed = self._local.rewritten_checkpoint(message.epoch), True
         else:
             self._running_score.add(message.epoch, message.values, message.trained)
             if not message.checkpoint:

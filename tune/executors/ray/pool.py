@@ -22,6 +22,7 @@ from tune.executors.ray.worker_env import RuntimeSpec
 from tune.protocol import WorkerReady
 from tune.reporting.view import View
 from tune.storage.record import Record
+from tune.system.supervisor import sharing
 
 _MOST_FAILED_STARTS = 3
 _SECONDS_BETWEEN_NODE_COUNTS = 5
@@ -30,9 +31,7 @@ _SECONDS_FOR_TRAINERS_TO_END = 90
 _BUSY = "Waiting for {} to be free on the cluster."
 
 
-def resize(
-    slots: Sequence[Slot], most: int, num_ready: int, soon_free: int, fresh: int
-) -> tuple[list[Slot], int]:
+def resize(slots: Sequence[Slot], most: int, num_ready: int, soon_free: int) -> tuple[list[Slot], int]:
     """The idle slots to retire, and how many to start.
 
     Args:
@@ -40,14 +39,9 @@ def resize(
         most: How many the cluster has room for.
         num_ready: How many jobs could start now.
         soon_free: How many busy slots are about to end their job.
-        fresh: How many of the jobs need a slot that has run nothing.
     """
-    lacking = max(0, min(fresh, num_ready) - sum(not slot.used for slot in slots))
-    replaced = [slot for slot in slots if slot.used and not slot.busy][:lacking]
-    free = [slot for slot in slots if not slot.busy and slot not in replaced]
-    free.sort(key=lambda slot: (bool(fresh) and slot.used, not slot.ready))
-    missing = min(num_ready - len(free) - soon_free, most - len(slots) + len(replaced))
-    return replaced + free[num_ready:], max(0, missing)
+    free = sorted((slot for slot in slots if not slot.busy), key=lambda slot: not slot.ready)
+    return free[num_ready:], max(0, min(num_ready - len(free) - soon_free, most - len(slots)))
 
 
 class Pool:
@@ -81,6 +75,7 @@ class Pool:
                 self._say_waiting(_BUSY)
                 break
             time.sleep(0.05)
+        self._serving.enter_context(sharing(self._cluster.scratch / "cache"))  # so that it outlasts each slot
         self.route = self._serving.enter_context(self._mailbox.serving(self._cluster.spread))
         return self
 
@@ -99,9 +94,8 @@ class Pool:
             for slot in self._in_service():
                 slot.kill() if slot.busy else slot.retire()
 
-    def idle(self, fresh_first: bool = False) -> Slot | None:
-        idle = (slot for slot in self._in_service() if slot.ready and not slot.busy)
-        return min(idle, key=lambda slot: fresh_first and slot.used, default=None)
+    def idle(self) -> Slot | None:
+        return next((slot for slot in self._in_service() if slot.ready and not slot.busy), None)
 
     def post(self, message: Any, address: Hashable = DRIVER) -> None:
         self._mailbox.post(address, message)
@@ -145,12 +139,12 @@ class Pool:
         if (slot := self._slots.get(number)) and slot.ready:
             slot.kill()
 
-    def adjust(self, num_ready: int, soon_free: int = 0, fresh: int = 0) -> None:
+    def adjust(self, num_ready: int, soon_free: int = 0) -> None:
         """Starts and retires slots. The arguments are those of `resize`."""
         self._remove_ended()
         if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_NODE_COUNTS:
             self._count_nodes()
-        surplus, missing = resize(self._in_service(), self._plan.wanted, num_ready, soon_free, fresh)
+        surplus, missing = resize(self._in_service(), self._plan.wanted, num_ready, soon_free)
         for slot in surplus:
             slot.retire()
         if num_ready and not self._plan.slots:
@@ -182,13 +176,15 @@ class Pool:
             number,
             record.folder,
             record.config.trainable,
-            record.config.metric,
             self._workdir,
             import_path,
             environment,
             self._runtime_spec,
             gpus=self._plan.gpus,
             torchrun=record.config.torchrun,
+            warm=record.config.warm,
+            hash_seed=record.header.hash_seed,
+            cache=self._cluster.scratch / "cache",
         )
         self._lost_before[number] = lost_nodes()
         self._slots[number] = Slot(config, self._plan, self._cluster, self._mailbox)

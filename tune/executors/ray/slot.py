@@ -10,15 +10,14 @@ import ray
 from ray.actor import ActorHandle
 from ray.exceptions import GetTimeoutError, RayActorError, RayError
 from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch import TorchTrainer
 
 from tune.executors.ray.asking import ask
-from tune.executors.ray.capacity import SlotPlan
+from tune.executors.ray.capacity import SlotPlan, unusable_gpus
 from tune.executors.ray.compat import ping
 from tune.executors.ray.connection import Cluster
-from tune.executors.ray.gpu import backend_for
-from tune.executors.ray.loopback import LoopbackConfig
 from tune.executors.ray.mailbox import DRIVER, Mailbox
+from tune.executors.ray.torch_config import SlotConfig
 from tune.executors.ray.worker import WorkerConfig, serve
 from tune.protocol import FromSlot, Quit, ToWorker, WorkerLost, threads_for
 from tune.trial.distributed import ON_LOOPBACK
@@ -32,8 +31,8 @@ class Slot:
         self.workers: dict[int, ActorHandle] = {}
         self.nodes: set[str] = set()
         self.busy = False
-        # It has been given a trial, so it is no longer as a new process would be.
-        self.used = False
+        # Without this, its workers run one job themselves, and cannot kill it.
+        self.warm = config.warm
         self.retired = False
         self.error: Exception | None = None
         self._mailbox = mailbox
@@ -85,19 +84,21 @@ class Slot:
 def _trainer(config: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> TorchTrainer:
     threads = str(threads_for(plan.cpus))
     runtime: dict[str, Any] = {"env_vars": {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}}
+    runtime["env_vars"] |= {"PYTHONHASHSEED": str(config.hash_seed), "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
     if not cluster.spread:
         runtime["env_vars"] |= ON_LOOPBACK
     if config.runtime_spec.runtime:
         runtime["env_vars"] |= config.runtime_spec.runtime.env  # some are read on import
     if cluster.python:
         runtime["py_executable"] = cluster.python
-    elif plan.gpus and cluster.address is None:
+    elif plan.gpus and not config.warm and cluster.address is None:
         runtime["py_executable"] = shlex.quote(sys.executable)  # CUDA is safest in a process that is no fork
-    torch_config = TorchConfig if cluster.spread else LoopbackConfig
+    # A warm slot's attempts start groups of their own.
+    has_nccl = not config.warm and plan.workers > 1 and plan.gpus and not unusable_gpus()
     return TorchTrainer(
         serve,
         train_loop_config={"config": config},
-        torch_config=torch_config(backend=backend_for(plan.workers, plan.gpus)),
+        torch_config=SlotConfig(backend="nccl" if has_nccl else "gloo", on_loopback=not cluster.spread),
         scaling_config=ScalingConfig(
             num_workers=plan.workers,
             use_gpu=plan.gpus > 0,

@@ -1,23 +1,28 @@
-"""The loop that each TorchTrainer worker runs: it serves trial after trial."""
+"""The loop that each TorchTrainer worker runs: it takes job after job, and has each run in a new process.
+
+The worker itself runs none of the user's code, except under `warm: false`, where it runs one job and ends.
+"""
 
 import contextlib
-import gc
 import logging
 import socket
 import sys
 from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import psutil
 import ray
+import torch
 
 from tune.config.command import RUNNER
 from tune.errors import SweepError
+from tune.executors.ray.forking import forking_python
 from tune.executors.ray.gpu import Devices
 from tune.executors.ray.mailbox import Route
 from tune.executors.ray.signals import handlers_from_any_thread
+from tune.executors.ray.train_answers import TrainAnswers
 from tune.executors.ray.worker_env import RuntimeSpec, WorkerEnv
 from tune.protocol import (
     STOP,
@@ -27,6 +32,7 @@ from tune.protocol import (
     FromSlot,
     Halt,
     Job,
+    Kill,
     Message,
     Quit,
     Reply,
@@ -35,18 +41,18 @@ from tune.protocol import (
     WorkerDone,
     WorkerReady,
 )
-from tune.storage.layout import SweepFolder, TrialFolder
+from tune.storage.layout import SweepFolder
 from tune.system.environment import Environment, set_environment
-from tune.system.limits import memory_per_cpu
-from tune.trial import DistContext
-from tune.trial.clock import dumping_stacks_after
-from tune.trial.compat.torch import import_compiler
+from tune.system.supervisor import sharing
+from tune.trial import DistContext, caching
+from tune.trial.compat.stdlib import import_pinned
+from tune.trial.distributed import start_group
 from tune.trial.importing import load_trainable
-from tune.trial.output import logging_to, printing_to
+from tune.trial.output import printing_to
 from tune.trial.porting import as_under_torchrun
-from tune.trial.reuse import WarmProcess
-
-_GIGABYTE = 2**30
+from tune.worker.launcher import Launcher
+from tune.worker.messages import TemplateSpec
+from tune.worker.running import run_job
 
 
 @dataclass(frozen=True)
@@ -57,13 +63,16 @@ class WorkerConfig:
     slot: int
     folder: SweepFolder
     trainable: str
-    metric: str
     workdir: Path
     import_path: list[str]
     environment: Environment
     runtime_spec: RuntimeSpec
     gpus: float
     torchrun: bool
+    warm: bool
+    hash_seed: int
+    # Where `tune.cache` stores its results, on each node.
+    cache: Path
 
 
 class MailboxChannel:
@@ -97,7 +106,7 @@ class MailboxChannel:
     def decision(self) -> Decision:
         while True:
             for message in self._messages:
-                if isinstance(message, Quit):
+                if message in (Quit(), Kill(self._number or 0)):
                     return STOP
                 if isinstance(message, Reply) and message.number == self._number:
                     self._messages.remove(message)
@@ -105,9 +114,15 @@ class MailboxChannel:
             self._collect()
 
     def halted(self) -> bool:
+        return self._has(Halt(self._number or 0))
+
+    def is_killed(self) -> bool:
+        return self._has(Kill(self._number or 0))
+
+    def _has(self, wanted: ToWorker) -> bool:
         if Quit() not in self._messages and self._mailbox.is_answered():
             self._collect()
-        return any(isinstance(message, Halt) and message.number == self._number for message in self._messages)
+        return wanted in self._messages
 
     def _collect(self) -> None:
         self._messages.extend(self._mailbox.take())
@@ -120,93 +135,74 @@ def serve(train_loop_config: dict[str, WorkerConfig]) -> None:
     set_environment(config.environment)
     del sys.argv[1:]
     sys.path += [entry for entry in config.import_path if entry not in sys.path]
-    devices = Devices(config.gpus)
-    dist_context = DistContext.join(devices.first)
-    devices.tell_accelerate(dist_context.size)
-    channel = MailboxChannel(config, dist_context.rank)
+    devices = Devices()
+    channel = MailboxChannel(config, devices.placement.rank)
     context = ray.get_runtime_context()
-    ready = partial(WorkerReady, config.slot, dist_context.rank, context.current_actor, context.get_node_id())
+    ready = partial(
+        WorkerReady, config.slot, devices.placement.rank, context.current_actor, context.get_node_id()
+    )
     try:
         env = WorkerEnv(config.runtime_spec, config.folder, config.trainable, config.workdir)
     except (SweepError, OSError) as error:
         return channel.post(ready(f"On {socket.gethostname()}: {error}"))
-    process = WarmProcess(config.metric)
-    logging.root.handlers.clear()  # as in a new process, where `logging.basicConfig` takes effect
-    with process.watching(), handlers_from_any_thread():
-        with as_under_torchrun(dist_context, config.torchrun):
-            _warm_up(env)
+    runner = _in_new_processes if config.warm else _in_this_process
+    with runner(config, env, devices, channel) as run:
         channel.post(ready())
-        _serve_trials(env, channel, dist_context, devices, process)
+        while job := channel.next_job():
+            if devices.unusable:
+                fix = "On a cluster, start Ray there with --num-gpus=0 to keep GPU trials away."
+                host = socket.gethostname()
+                channel.send(Warned(f"torch cannot use the GPUs of {host}, so it trains on the CPU. {fix}"))
+            exited = env.host(job, channel, devices.placement.rank, run)
+            channel.send(WorkerDone(replace(exited, gpu=exited.gpu and devices.with_cluster(exited.gpu))))
     return None
 
 
-def _serve_trials(
-    env: WorkerEnv,
-    channel: MailboxChannel,
-    dist_context: DistContext,
-    devices: Devices,
-    process: WarmProcess,
-) -> None:
-    settled_memory, own = None, psutil.Process()
-    while job := channel.next_job():
-        exited = env.host(job, channel, dist_context.rank, partial(_run, dist_context, devices, process))
-        while env.sources.edited:
-            name = env.sources.edited.pop().name
-            channel.send(
-                Warned(f"{name} has changed since this launch began. Trials keep its earlier version.")
-            )
-        if exited.error and exited.how != "rejected" and dist_context.size > 1:
-            # The other ranks may be stuck in a collective, so nothing that could wait for them is safe.
-            channel.send(WorkerDone(exited, reusable=False))
-            continue
-        healthy = devices.memory.clean_up()
-        memory, machine = own.memory_info().rss, psutil.virtual_memory()
-        settled_memory = settled_memory or memory
-        share = memory_per_cpu() * job.threads
-        leaky = leaks(memory - settled_memory, share, machine.available / machine.total)
-        channel.send(WorkerDone(exited, reusable=healthy and not (leaky or devices.memory.leaks)))
+@contextlib.contextmanager
+def _in_new_processes(
+    config: WorkerConfig, env: WorkerEnv, devices: Devices, mailbox: MailboxChannel
+) -> Iterator[Callable[[Job, Channel], Exited]]:
+    spec = TemplateSpec(
+        env.trainable,
+        env.workdir,
+        config.cache,
+        env.sources,
+        config.hash_seed,
+        devices.placement,
+        config.torchrun,
+        is_command=config.trainable == RUNNER,
+        log=env.log,
+        prepare=None if config.trainable == RUNNER else TrainAnswers.of_this_worker(devices.assigned).install,
+    )
+    # The fork server has imported torch without the space's `runtime`. And CUDA is safest without it.
+    runtime = config.runtime_spec.runtime
+    is_plain = not (config.gpus or (runtime and (runtime.env or runtime.pip)))
+    with Launcher(spec, forking_python() if is_plain else None) as launcher, sharing(config.cache):
+        launcher.warm_up()
+        yield partial(launcher.run, is_to_end=mailbox.is_killed)
 
 
-def leaks(grown: float, share: float, free_fraction: float) -> bool:
-    """Whether a worker's growth since its first trial is a danger, given its share of the machine's bytes."""
-    return grown > max(_GIGABYTE, share / 8) or (grown > _GIGABYTE / 4 and free_fraction < 0.15)
-
-
-def _run(
-    dist_context: DistContext, devices: Devices, process: WarmProcess, job: Job, channel: Channel
-) -> Exited:
-    log = TrialFolder(job.folder).log
-    if devices.unusable:
-        fix = "On a cluster, start Ray there with --num-gpus=0 to keep GPU trials away."
-        channel.send(
-            Warned(f"torch cannot use the GPUs of {socket.gethostname()}, so it trains on the CPU. {fix}")
-        )
-    limit = None if job.command else job.seconds_left
-    with printing_to(log), dumping_stacks_after(limit, log, dist_context.rank):
-        with logging_to(log, dist_context.rank):
-            logging.getLogger("tune.trial").info(
-                "running on %s, %s", socket.gethostname(), dist_context.device
-            )
-        exited = process.run(job, dist_context, channel)
-        if job.command:
-            return exited  # its GPU memory is not this process's
-        if devices.memory.in_use:
-            with logging_to(log, dist_context.rank):
-                devices.report_peak(dist_context.rank, channel)
-    return replace(exited, gpu=devices.use())
-
-
-def _warm_up(env: WorkerEnv) -> None:
-    """Pays for the imports before any trial's clock runs. The first trial will report an error here."""
-    gc.disable()
-    with (
-        contextlib.suppress(Exception, SystemExit),
-        printing_to(env.log),
-        contextlib.chdir(env.workdir),
-    ):
-        load_trainable(env.trainable, env.workdir)
-        if env.trainable != RUNNER:
-            import_compiler()
-    # Imported modules never become garbage, and walking them would cost every collection 0.1 s.
-    gc.freeze()
-    gc.enable()
+@contextlib.contextmanager
+def _in_this_process(
+    config: WorkerConfig, env: WorkerEnv, devices: Devices, mailbox: MailboxChannel
+) -> Iterator[Callable[[Job, Channel], Exited]]:
+    placement, device = devices.placement, torch.device(devices.placement.devices[0])
+    if device.type == "cuda" and config.trainable != RUNNER:
+        torch.cuda.set_device(device)
+        if placement.size == 1:  # Ray has started gloo, since only this process knows that it has NCCL
+            torch.distributed.destroy_process_group()
+            start_group(cuda=True)
+    dist_context = DistContext.join(device)
+    logging.root.handlers.clear()  # as in a new process, where `logging.basicConfig` takes effect
+    import_pinned(env.sources)
+    caching.store_in(config.cache)
+    with handlers_from_any_thread(), sharing(config.cache):
+        # Before the trial's clock runs. The trial will report an error here.
+        with (
+            contextlib.suppress(Exception, SystemExit),
+            printing_to(env.log),
+            contextlib.chdir(env.workdir),
+            as_under_torchrun(dist_context, config.torchrun),
+        ):
+            load_trainable(env.trainable, env.workdir)
+        yield lambda job, channel: run_job(job, channel, placement, lambda: dist_context, env.sources)

@@ -20,7 +20,6 @@ from tune.storage.header import read_header
 from tune.storage.layout import SweepFolder
 from tune.system.files import is_disk_full
 from tune.system.sources import PinnedSources
-from tune.trial.compat.stdlib import import_pinned
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,6 @@ class WorkerEnv:
         with contextlib.chdir(self.workdir):
             provide(runtime_spec.runtime)
         self.sources = runtime_spec.sources
-        import_pinned(self.sources)
         if copy is not None:
             code.import_from(copy)
 

@@ -1,14 +1,15 @@
 """Images with classes, split into train, val and test. Pixels are between 0 and 1."""
 
 import random
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch.utils.data import Dataset, Subset, TensorDataset, random_split
+
+from tune.trial import caching
 
 __all__ = ["Digits", "ImageFolder"]
 
@@ -17,6 +18,7 @@ _IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".ti
 Row = tuple[Path, int]
 
 
+@caching.cache
 def Digits() -> dict[str, Subset]:
     """The 1,797 handwritten digits, of 8 by 8 pixels, that come with scikit-learn."""
     from sklearn.datasets import load_digits  # takes a second, which other data need not wait for
@@ -50,20 +52,26 @@ def ImageFolder(
     }
     shares = {name: share for name, share in (("val", val), ("test", test)) if name not in splits}
     splits |= _divide(by_class, shares)
-    read = partial(_read_unless_cached if cache else _read, size=size, gray=gray)
-    return {name: _Pictures(rows, classes, read) for name, rows in splits.items() if rows}
+    return {name: _Pictures(rows, classes, size, gray, cache) for name, rows in splits.items() if rows}
 
 
 class _Pictures(Dataset):
-    def __init__(self, rows: list[Row], classes: list[str], read: Callable[[Path], torch.Tensor]) -> None:
-        self.rows, self.classes, self._read = rows, classes, read
+    def __init__(self, rows: list[Row], classes: list[str], size: int, gray: bool, cache: bool) -> None:
+        self.rows, self.classes, self._size, self._gray, self._cache = rows, classes, size, gray, cache
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         path, label = self.rows[index]
-        return self._read(path) / 255, label
+        return (self._pixels[index] if self._cache else _read(path, self._size, self._gray)) / 255, label
+
+    @cached_property
+    def _pixels(self) -> torch.Tensor:
+        """Not before they are needed, so that training never opens the test set."""
+        return _read_all(
+            [(str(path), path.stat().st_mtime_ns) for path, _ in self.rows], self._size, self._gray
+        )
 
 
 def _images_by_class(folder: Path) -> dict[str, list[Path]]:
@@ -99,11 +107,10 @@ def _read(path: Path, size: int, gray: bool) -> torch.Tensor:
     return torch.from_numpy(pixels).permute(2, 0, 1)
 
 
-def _read_unless_cached(path: Path, size: int, gray: bool) -> torch.Tensor:
-    """A warm worker decodes each image once in a sweep, and not once in each epoch."""
-    return _read_version(path, path.stat().st_mtime_ns, size, gray)
-
-
-@cache
-def _read_version(path: Path, _changed_at: int, size: int, gray: bool) -> torch.Tensor:
-    return _read(path, size, gray)
+@caching.cache
+def _read_all(files: list[tuple[str, int]], size: int, gray: bool) -> torch.Tensor:
+    """Each image is decoded once in a sweep. A file comes with the time of its last change."""
+    pixels = torch.empty(len(files), 1 if gray else 3, size, size, dtype=torch.uint8)
+    for place, (path, _) in enumerate(files):
+        pixels[place] = _read(Path(path), size, gray)
+    return pixels

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Iterator
 
 from tune.errors import InputError
-from tune.storage.events import Closed, Ended, Event, Launched, Retrained, Started, Trained
-from tune.storage.layout import SweepFolder
+from tune.storage.events import Closed, Ended, Event, Launched, Replaced, Restarted, Started, Trained
+from tune.storage.layout import SweepFolder, TrialFolder
 from tune.storage.locks import holding
 from tune.storage.record import Record
 from tune.storage.recorder import Recorder
@@ -57,14 +57,17 @@ class BucketRecorder(Recorder):
         self._uploader.flush()
 
     def _stage_needs(self, event: Event, staging: Staging) -> None:
-        folder = self.record.folder
-        if isinstance(event, Started):
+        folder, trials = self.record.folder, self.record.state.trials
+        if isinstance(event, Started | Restarted):
             staging.withdraw(folder.trial(event.number).repeat(event.repeat))
-        elif isinstance(event, Trained):
-            trial = folder.trial(event.number).repeat(event.repeat)
-            if event.checkpoint:
+        elif isinstance(event, Trained | Replaced):
+            trial = self.record.folder_of(trials[event.number], trials[event.number].trainings[event.repeat])
+            if isinstance(event, Replaced):
+                trial = TrialFolder(trial.path, trials[event.number].restarts)
+            epochs = event.epochs if isinstance(event, Replaced) else [event]
+            if written := [trial.epoch_checkpoint(done.epoch) for done in epochs if done.checkpoint]:
                 staging.sync(folder.frozen)
-                staging.add([trial.frozen_list, trial.epoch_checkpoint(event.epoch)])
+                staging.add([trial.frozen_list, *written])
             staging.sync(trial.files)
 
     def _stage_effects(self, event: Event, staging: Staging) -> None:
@@ -72,9 +75,8 @@ class BucketRecorder(Recorder):
         if isinstance(event, Launched | Closed):
             self._stage_all(staging)
         elif isinstance(event, Trained):
-            staging.drop_missing(folder.trial(event.number).repeat(event.repeat).working_checkpoints)
-        elif isinstance(event, Retrained):
-            staging.sync(folder.frozen)
+            staging.drop_missing(self.record.folder_of(state.trials[event.number]).working_checkpoints)
+        elif isinstance(event, Replaced):
             staging.sync(folder.trial(event.number).path)
         elif isinstance(event, Ended):
             trial = self.record.folder_of(state.trials[event.number])

@@ -9,7 +9,7 @@ from typing import Self
 
 from tune.storage.events import Launched
 from tune.storage.journal import encode
-from tune.storage.layout import SweepFolder, TrialFolder
+from tune.storage.layout import SweepFolder, TrialFolder, is_working_checkpoint
 from tune.storage.record import Record
 from tune.storage.remote.download import fetch, segments_folder
 from tune.storage.remote.lease import Lease
@@ -118,8 +118,7 @@ class Uploader:
 
     def _is_weights(self, path: Path) -> bool:
         """They take longest, so they go first. A trainable's own files are then only briefly ahead."""
-        trial = TrialFolder(path.parent.parent)
-        return path.parent in (self._folder.frozen, trial.working_checkpoints)
+        return path.parent == self._folder.frozen or is_working_checkpoint(path)
 
     def _is_needed_by_events(self, path: Path) -> bool:
         folder = self._folder

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 
 from tune.protocol import Job
@@ -20,7 +21,7 @@ from tune.trial.trial import Trial
 def variables_for(trial: Trial, job: Job) -> dict[str, str]:
     assert job.command is not None
     variables = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(job.threads)) | dict(os.environ)
-    variables["PYTHONUNBUFFERED"] = "1"
+    variables |= {"PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": str(job.hash_seed)}
     # As if this environment were activated, so that a shell script finds the same python.
     variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     if layers := [entry for entry in sys.path if Path(entry).is_relative_to(cache_root() / "packages")]:
@@ -33,7 +34,10 @@ def variables_for(trial: Trial, job: Job) -> dict[str, str]:
         return variables
     if trial.device.type == "cuda":
         first, visible = trial.device.index or 0, variables.get("CUDA_VISIBLE_DEVICES")
-        gpus = visible.split(",") if visible else [*map(str, range(first + job.command.gpus))]
+        gpus = (
+            visible.split(",") if visible else [*map(str, range(max(torch.cuda.device_count(), first + 1)))]
+        )
+        first = max(0, min(first, len(gpus) - job.command.gpus))
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[first : first + job.command.gpus])
     return {name: value for name, value in variables.items() if name not in TORCHRUN_VARIABLES}
 

@@ -1,11 +1,9 @@
-"""A running command: starts it under its guard, and hands over its output line by line."""
+"""A running command: starts it under a supervisor, and hands over its output line by line."""
 
 import contextlib
 import fcntl
-import json
 import os
 import selectors
-import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,10 +11,10 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self
 
+from tune.system.supervised import Supervised
 from tune.trial.command.reading import Line, LineSplitter
 
 SECONDS_TO_END = 5.0
-_GUARD = str(Path(__file__).with_name("guard.py"))
 
 
 @contextlib.contextmanager
@@ -56,39 +54,28 @@ class Process:
         self._order = {"words": [*words], "environment": dict(environment), "patience": SECONDS_TO_END}
         self._folder, self._on_output = folder, on_output
         self._lines: SimpleQueue[list[Line] | None] = SimpleQueue()
-        self._report = b""
         # Once all lines are taken: the exit code, or why the command could not run.
         self.outcome: int | str | None = None
 
     def __enter__(self) -> Self:
         readers, writers = zip(os.pipe(), os.pipe(), strict=True)
+        # With no variables, so that nothing that ends Ray's processes by their mark ends the supervisor.
+        variables = {name: value for name, value in os.environ.items() if name.endswith("LIBRARY_PATH")}
         with _locked(self._folder, fcntl.LOCK_SH) as lock:
-            # With no variables, so that nothing that ends Ray's processes by their mark ends the guard.
-            self._guard = subprocess.Popen(
-                [sys.executable, "-I", "-S", _GUARD],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                pass_fds=(*writers, lock),
-                start_new_session=True,
-                env={name: value for name, value in os.environ.items() if name.endswith("LIBRARY_PATH")},
+            self._process = Supervised.start(
+                [sys.executable, "-I", "-S"], variables, [*writers, lock], self._order
             )
         for writer in writers:
             os.close(writer)
-        assert self._guard.stdin is not None and self._guard.stdout is not None
-        self._lifeline = self._guard.stdin
-        self._thread = threading.Thread(
-            target=self._drain, args=[readers, self._guard.stdout.fileno()], daemon=True
-        )
+        self._thread = threading.Thread(target=self._drain, args=[readers], daemon=True)
         self._thread.start()
-        self._lifeline.write(json.dumps(self._order | {"outputs": writers}).encode() + b"\n")
-        self._lifeline.flush()
         return self
 
     def __exit__(self, *error: object) -> None:
         """Ends the command if it still runs, and waits until all that it started is gone."""
-        self._lifeline.close()
-        self._thread.join()
-        self._guard.__exit__(None, None, None)
+        with self._process:
+            self._process.end()
+            self._thread.join()
 
     def take(self, seconds: float) -> list[Line]:
         """The next lines, or none if there are none within that time."""
@@ -100,10 +87,11 @@ class Process:
                 batch = self._lines.get()
             lines += batch or []
             if batch is None:
-                self.outcome = json.loads(self._report or '"the process that guards it was killed"')
+                self.outcome = self._process.outcome
         return lines
 
-    def _drain(self, readers: Sequence[int], report: int) -> None:
+    def _drain(self, readers: Sequence[int]) -> None:
+        report = self._process.lifeline.fileno()
         splitters = {reader: LineSplitter(stream) for stream, reader in enumerate(readers, 1)}
 
         def pass_on(reader: int, data: bytes) -> None:
@@ -116,13 +104,11 @@ class Process:
             with selectors.DefaultSelector() as selector:
                 for descriptor in (*readers, report):
                     selector.register(descriptor, selectors.EVENT_READ)
-                # Once the guard has gone, only what is there is read: a stray process may hold a pipe open.
+                # Once it has an outcome, only what is there is read: a stray process may hold a pipe open.
                 while ready := selector.select(None if report in selector.get_map() else 0):
                     for key, _ in ready:
-                        if not (data := os.read(key.fd, 2**16)):
+                        if key.fd == report or not (data := os.read(key.fd, 2**16)):
                             selector.unregister(key.fd)
-                        elif key.fd == report:
-                            self._report += data
                         else:
                             pass_on(key.fd, data)
             for reader in readers:

@@ -215,6 +215,10 @@ def _by_pattern(pattern: re.Pattern[str], text: str) -> tuple[float, int] | None
     return None
 
 
+def names_with_values(lines: Iterable[str]) -> list[str]:
+    return [*dict.fromkeys(pair[1] for line in lines for pair in _PAIR.finditer(line))]
+
+
 def suggest_pattern(metric: str, lines: Iterable[str]) -> str:
     """A pattern for the number in these lines whose label is most like the metric, the later the better."""
     wanted, best, pattern = " ".join(re.findall(r"[^\W_]+", metric.lower())), 0.0, f"{re.escape(metric)} "

@@ -8,7 +8,6 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import sys
 import tempfile
 from collections import deque
@@ -23,9 +22,18 @@ from tune.config.command import fill, uses
 from tune.protocol import Command, Job
 from tune.space.values import plain
 from tune.storage.layout import TrialFolder
+from tune.system.supervised import describe_exit
 from tune.trial.command.environment import rendezvous, variables_for, wandb_variables
 from tune.trial.command.process import Process, wait_for_earlier
-from tune.trial.command.reading import AmbiguousLine, Completer, Evaluation, Line, Reader, suggest_pattern
+from tune.trial.command.reading import (
+    AmbiguousLine,
+    Completer,
+    Evaluation,
+    Line,
+    Reader,
+    names_with_values,
+    suggest_pattern,
+)
 from tune.trial.porting import CommandError
 from tune.trial.trial import Trial, job_of, warn
 
@@ -194,7 +202,7 @@ class _Output:
                 raise CommandError(*failure)
         if speaker is None:
             what, output = self._trial.gather(self._silence())[0]
-            raise CommandError(what, output, no_metric=True)
+            raise CommandError(what, output, no_metric=True, printed=names_with_values(self._last))
 
     def _news(self) -> _News:
         process = self._process
@@ -218,10 +226,9 @@ class _Output:
             hint = ". Does the script start with a #! line?" if "format" in outcome else ""
             return f"{whose} could not be run: {outcome}{hint}"
         if outcome < 0:
-            hint = ", perhaps for lack of memory" if outcome == -signal.SIGKILL else ""
-            return f"{whose} was ended by signal {-outcome} ({signal.strsignal(-outcome)}){hint}"
+            return f"{whose} {describe_exit(outcome)}"
         errors = [line for line in [*self._last][-_SHOWN_LINES:] if re.search("(?i)error|exception", line)]
-        return ": ".join([f"{whose} exited with code {outcome}", *(errors or [*self._last])[-1:]])
+        return ": ".join([f"{whose} {describe_exit(outcome)}", *(errors or [*self._last])[-1:]])
 
     def _silence(self) -> tuple[str, str]:
         metric = self._trial.metric

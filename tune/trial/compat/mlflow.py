@@ -108,26 +108,6 @@ def redirecting(
             redirect.leave()
 
 
-def save_state() -> Callable[[], None]:
-    """Returns a function that puts back the store and the experiment. No public call tells an unset one."""
-
-    def read() -> tuple[str | None, str | None]:
-        tracking: Any = sys.modules.get("mlflow.tracking")
-        if tracking is None:
-            return None, None
-        return tracking._tracking_service.utils._tracking_uri, tracking.fluent._active_experiment_id
-
-    before = read()
-
-    def restore() -> None:
-        if read() != before:
-            tracking: Any = sys.modules["mlflow.tracking"]
-            tracking.set_tracking_uri(before[0])
-            tracking.fluent._active_experiment_id = before[1]
-
-    return restore
-
-
 class _ImportWatcher(importlib.abc.MetaPathFinder):
     def __init__(self) -> None:
         self._searching = False
@@ -237,7 +217,7 @@ def _find_run(mlflow: Any, address: RunAddress) -> str:
     named = functools.partial(client.get_experiment_by_name, address.experiment)
     experiment = first_contact(named, patient=True).experiment_id
     _plain["set_experiment"](experiment_id=experiment)
-    ours = f"tags.`tune.sweep` = '{address.sweep}' and tags.`tune.run` = '{address.trial}'"
+    ours = f"tags.`tune.sweep` = '{address.sweep}' and tags.`tune.run` = '{address.role}'"
     # Once it has a status, it has its parameters.
     while not (found := client.search_runs([experiment], f"{ours} and tags.status != ''")):
         if time.monotonic() > deadline:

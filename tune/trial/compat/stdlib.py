@@ -1,19 +1,21 @@
 """Patches of Python's standard library, and uses of its private or undocumented names."""
 
 import argparse
+import atexit
 import contextlib
-import functools
 import importlib.util
 import linecache
 import logging
+import multiprocessing.util
 import random
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import Any, NoReturn
 
 from tune.system.patching import patched
@@ -51,24 +53,6 @@ def hiding_command_line(on_parse: Callable[[], Exception]) -> AbstractContextMan
     return patched(argparse.ArgumentParser, parse_known_args=parse_known_args)
 
 
-def replacing_lru_cache(lru_cache: Callable[..., Any]) -> AbstractContextManager[None]:
-    """Replaces `functools.lru_cache`, and so `functools.cache`. A cache has no way to show what it holds."""
-    return patched(functools, lru_cache=lru_cache)
-
-
-def around_users_imports(
-    around: Callable[[ModuleType, str], AbstractContextManager[None]],
-) -> AbstractContextManager[None]:
-    """Runs each of the user's modules inside `around(module, filename)`. importlib has no hook for that."""
-    plain = SourceFileLoader.exec_module
-
-    def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
-        with around(module, loader.path) if is_users(loader.path) else contextlib.nullcontext():
-            plain(loader, module)
-
-    return patched(SourceFileLoader, exec_module=exec_module)
-
-
 def import_pinned(sources: PinnedSources) -> None:
     """Makes this process import the pinned versions of the user's files, for good.
 
@@ -101,17 +85,6 @@ def logging_only_to(logger: logging.Logger, handler: logging.Handler) -> Iterato
         yield
 
 
-def all_loggers() -> list[logging.Logger]:
-    """Every logger of this process. Only logging's undocumented manager lists them."""
-    named = [*logging.root.manager.loggerDict.values()]
-    return [logging.root, *(logger for logger in named if isinstance(logger, logging.Logger))]
-
-
-def disabled_log_level() -> int:
-    """The level that was last given to `logging.disable`, which has no getter."""
-    return logging.root.manager.disable
-
-
 def replacing_random_seed(seed: Callable[..., Any]) -> AbstractContextManager[None]:
     """Replaces `random.seed`. Nothing else tells which line of a script sets a seed."""
     return patched(random, seed=seed)
@@ -122,3 +95,22 @@ def replacing_signal_functions(
 ) -> AbstractContextManager[None]:
     """Replaces `signal.signal`, which refuses to run off the main thread, and `getsignal` to match."""
     return patched(signal, signal=set_handler, getsignal=get_handler)
+
+
+def forget_exit_handlers() -> None:
+    """For a fork, as `multiprocessing` does in its own."""
+    atexit._clear()
+
+
+def run_exit_handlers() -> None:
+    atexit._run_exitfuncs()
+
+
+def wait_for_threads() -> None:
+    """Python's first step when a script ends. It also tells idle thread pools to end."""
+    threading._shutdown()  # type: ignore[attr-defined]
+
+
+def end_child_processes() -> None:
+    """What `multiprocessing` does at exit: it ends daemons, waits for others, and removes its files."""
+    multiprocessing.util._exit_function()  # type: ignore[attr-defined]

@@ -13,14 +13,22 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from tune.system.process import temporary_folder
+from tune.system.hash_seed import chosen_hash_seed
+from tune.system.process import can_fork, temporary_folder
+
+# The server passes it on to its forks.
+CLIENT = "TUNE_FORK_CLIENT"
+
+
+def forking_python() -> list[str] | None:
+    """In a fork of the server, the words that stand in for Python."""
+    return shlex.split(os.environ.get(CLIENT, "")) or None
 
 
 @contextlib.contextmanager
 def fork_server(threads: int) -> Iterator[dict[str, str]]:
     """Yields the runtime environment that uses it. `threads` is what numerical libraries read on import."""
-    # On macOS, system libraries make a fork without exec unsafe.
-    if sys.platform != "linux" or os.environ.get("TUNE_FORK") == "0":
+    if not can_fork():
         yield {}
         return
     here = Path(__file__).parent
@@ -30,6 +38,8 @@ def fork_server(threads: int) -> Iterator[dict[str, str]]:
         listener.bind(address)
         listener.listen(1024)
         settings = {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+        client = shlex.join([sys.executable, "-IS", str(here / "client.py"), address])
+        settings |= {"PYTHONHASHSEED": str(chosen_hash_seed()), CLIENT: client}
         server = subprocess.Popen(
             [sys.executable, "-P", str(here / "server.py"), str(listener.fileno())],
             # It ends when this pipe closes, so also when the driver is killed.
@@ -43,4 +53,4 @@ def fork_server(threads: int) -> Iterator[dict[str, str]]:
         )
         listener.close()
         with server:
-            yield {"py_executable": shlex.join([sys.executable, "-IS", str(here / "client.py"), address])}
+            yield {"py_executable": client}

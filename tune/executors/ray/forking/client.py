@@ -12,7 +12,7 @@ def main() -> None:
     server = socket.socket(socket.AF_UNIX)
     try:
         server.connect(address)
-        socket.send_fds(server, [b"."], [1, 2])
+        socket.send_fds(server, [b"."], [0, 1, 2])
         server.sendall(request.encode() + b"\n")
         forked = server.recv(1)
     except OSError:

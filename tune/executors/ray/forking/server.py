@@ -12,9 +12,18 @@ import socket
 import sys
 from typing import Any
 
+from tune.executors.ray.forking import CLIENT
+from tune.system.huge_pages import use_huge_pages
+
 _EARLY = ("torch", "pandas", "pyarrow")
 # Ray reads its settings on import, so these wait for the environment that it gives its first process.
-_LATE = ("ray.train.torch", "ray.tune", "tune.executors.ray.worker", "tune.executors.ray.relay")
+_LATE = (
+    "ray.train.torch",
+    "ray.tune",
+    "tune.executors.ray.worker",
+    "tune.worker.template",
+    "tune.executors.ray.relay",
+)
 
 # These may go to every process of a job. The server must outlast them, to end its forks.
 _IGNORED = (signal.SIGHUP, signal.SIGTERM)
@@ -47,29 +56,34 @@ def serve(listener: socket.socket) -> Request | None:
 
 
 def _fork(client: socket.socket, clients: dict[int, socket.socket]) -> Request | None:
-    outputs = socket.recv_fds(client, 1, 2)[1]
+    streams = socket.recv_fds(client, 1, 3)[1]
     try:
         with client.makefile("rb") as lines:
             request: Request = json.loads(lines.readline())
+        environment = request["environment"]
+        if not environment.get("PYTHONHASHSEED", "").isdigit():
+            environment["PYTHONHASHSEED"] = os.environ["PYTHONHASHSEED"]
+        if environment["PYTHONHASHSEED"] != os.environ["PYTHONHASHSEED"]:
+            client.close()  # a fork would have ours, so the client starts Python itself
+            return None
+        environment[CLIENT] = os.environ[CLIENT]
         if _LATE[-1] not in sys.modules:
-            os.environ.update(request["environment"])
+            os.environ.update(environment)
             _preload(_LATE)
         if pid := os.fork():
             clients[pid] = client
             client.sendall(b".")
             return None
-        for descriptor, output in enumerate(outputs, 1):
-            os.dup2(output, descriptor)
+        for descriptor, stream in enumerate(streams):
+            os.dup2(stream, descriptor)
         return request
     finally:
-        for output in outputs:
-            os.close(output)
+        for stream in streams:
+            os.close(stream)
 
 
 def _become(request: Request) -> None:
     os.setpgid(0, 0)
-    with open(os.devnull) as nothing:  # noqa: PTH123
-        os.dup2(nothing.fileno(), 0)
     os.chdir(request["folder"])
     os.environ.clear()
     os.environ.update(request["environment"])
@@ -84,6 +98,7 @@ def _preload(modules: tuple[str, ...]) -> None:
         importlib.import_module(module)
     # A collection in a child would write to every page that it shares with the others.
     gc.freeze()
+    use_huge_pages()
 
 
 def main() -> None:

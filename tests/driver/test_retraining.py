@@ -1,27 +1,26 @@
-"""Checkpoints that were deleted or cut short."""
+"""Trials that train again: for a lost checkpoint, or because they cannot resume."""
 
 import json
-import math
+import re
 import shutil
 
 import pytest
 import torch
 
 import tune
-from tests.harness import run_trial
 from tests.launches import launch
-from tests.sweeps import outcomes, saved_by, simulate, write_project
+from tests.sweeps import Crash, outcomes, saved_by, simulate, write_project
 from tune.cli.arguments import Args
 from tune.driver.evaluation import find_checkpoint
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep
 from tune.executors.local import LocalExecutor
-from tune.protocol import Rewritten
 from tune.report import report
 from tune.reporting.view import View
 from tune.storage.checkpoints import is_whole
-from tune.storage.events import Trained
+from tune.storage.events import Restarted, Trained
 from tune.storage.layout import TrialFolder
+from tune.storage.recorder import Recorder
 
 
 def curve(params, epoch, seed=0):
@@ -40,7 +39,8 @@ def delete(path):
 
 
 def kept(record):
-    return {str(p.relative_to(record.folder.path)): saved_by(p) for p in record.folder.path.rglob("*.pt")}
+    names = {str(path.relative_to(record.folder.path)): path for path in record.folder.path.rglob("*.pt")}
+    return {re.sub(r"epochs-\d+", "epochs", name): saved_by(path) for name, path in names.items()}
 
 
 def test_a_checkpoint_that_is_cut_at_any_byte_is_not_whole(tmp_path):
@@ -54,16 +54,16 @@ def test_a_checkpoint_that_is_cut_at_any_byte_is_not_whole(tmp_path):
 
 @pytest.mark.parametrize("harm", [cut, delete])
 @pytest.mark.parametrize(
-    ("lost", "start", "rewrite"),
+    ("lost", "start"),
     [
-        (["epochs/0004.pt"], 2, {4}),
-        (["epochs/0002.pt"], 4, set()),
-        (["best.pt"], 4, set()),
-        (["epochs/0002.pt", "best.pt"], None, {2}),
-        (["epochs/0002.pt", "epochs/0004.pt", "best.pt"], None, {2, 4}),
+        (["epochs/0004.pt"], 2),
+        (["epochs/0002.pt"], 4),
+        (["best.pt"], 4),
+        (["epochs/0002.pt", "best.pt"], None),
+        (["epochs/0002.pt", "epochs/0004.pt", "best.pt"], None),
     ],
 )
-def test_an_interrupted_trial_goes_back_to_what_is_whole(tmp_path, harm, lost, start, rewrite):
+def test_an_interrupted_trial_goes_back_to_what_is_whole(tmp_path, harm, lost, start):
     def interrupted(params, epoch, seed):
         if epoch == 5:
             raise KeyboardInterrupt
@@ -78,14 +78,12 @@ def test_an_interrupted_trial_goes_back_to_what_is_whole(tmp_path, harm, lost, s
         tmp_path, lambda job, epoch: jobs.append(job) or curve(job.params, epoch),
         by_job=True, resume="last", warn=warnings.append, **settings,
     )  # fmt: skip
-    assert {(job.checkpoint, job.rewrite) for job in jobs} == {
-        (start and folder.epoch_checkpoint(start), frozenset(rewrite))
-    }
+    assert {job.checkpoint for job in jobs} == {start and folder.epoch_checkpoint(start)}
     assert [done.epoch for done in record.state.trials[0].epochs] == [1, 2, 3, 4, 5, 6]
     assert kept(record) == {"trials/0000/best.pt": "0/2"}
     place = "checkpoint of epoch 2" if start else "start"
     said = f"is {'damaged' if harm is cut else 'gone'}. Trial 0 goes back to its {place}"
-    assert [said in warning for warning in warnings] == [True] * bool(rewrite)
+    assert [said in warning for warning in warnings] == [True] * (start != 4)
 
 
 QUESTIONS = {
@@ -117,11 +115,11 @@ def test_the_winners_checkpoint_is_trained_again_by_a_resume(here, capsys, harm,
     assert "A resume trains it again" in capsys.readouterr().out
 
     after, jobs = launch(here, values, resume="last", **settings)
-    assert [(job.rerun_of, job.rewrite) for job in jobs] == [(trial.number, {2}) for trial in winners]
+    assert [job.rerun_of for job in jobs] == [trial.number for trial in winners]
     assert (kept(after), outcomes(after), after.state.status) == (whole, outcomes(before), "completed")
-    out, err = capsys.readouterr()
-    assert "goes back to its start, and trains up to epoch 2 again" in err and "The new one" not in out + err
-    assert not after.folder.repair.path.exists() and not launch(here, values, resume="last", **settings)[1]
+    err = capsys.readouterr().err
+    assert "goes back to its start, and trains up to epoch" in err
+    assert not launch(here, values, resume="last", **settings)[1]
 
 
 def test_one_that_is_deleted_during_the_sweep_is_back_at_its_end(tmp_path):
@@ -133,16 +131,100 @@ def test_one_that_is_deleted_during_the_sweep_is_back_at_its_end(tmp_path):
     assert kept(simulate(tmp_path, curve, listener=listener, **settings))["trials/0000/best.pt"] == "0/2"
 
 
-def test_a_new_checkpoint_that_scores_differently_is_never_passed_off_as_the_old(here, capsys):
-    record, _ = launch(here, lambda *_: 0.5, trials=1)
+def test_a_winner_that_scores_worse_when_it_is_trained_again_gives_way(here):
+    settings = {"sampler": "grid", "params": {"x": {"choice": [9, 5]}}, "asha": False}
+    record, _ = launch(here, lambda params, *_: params["x"], **settings)
     delete(record.folder.trial(0).checkpoint())
-    launch(here, lambda *_: 0.25, trials=1, resume="last")
-    capsys.readouterr()
-    report(Args([f"sweep={record.folder.path}"]))
-    assert "The new one has score 0.25, where the record has 0.5" in capsys.readouterr().out
-    assert "The new one has score 0.25" in record.folder.report.read_text()
-    best = tune.load(record.folder.path).best
-    assert (best.score, best.checkpoint_value) == (0.5, 0.25)
+    launch(here, lambda *_: 1, resume="last", **settings)
+    result = tune.load(record.folder.path)
+    assert [trial.score for trial in result.trials] == [1, 5] and result.best.number == 1
+    assert all(trial.checkpoint for trial in result.trials)
+
+
+def noisy(luck, stop_at=None):
+    """A training whose values, files and checkpoints all tell which one it was."""
+
+    def run(job, epoch):
+        if epoch == stop_at:
+            raise Crash
+        TrialFolder(job.folder).files.mkdir(exist_ok=True)
+        with (TrialFolder(job.folder).files / "notes").open("a") as notes:
+            print(luck + epoch, file=notes)
+        return luck + epoch
+
+    return run
+
+
+AS_COMMAND = {
+    "metric": "acc",
+    "trainable": None,
+    "command": "true",
+    "trials": 1,
+    "epochs": 4,
+    "asha": False,
+    "by_job": True,
+}
+
+
+def state_of(record):
+    """After what `tune.report` or a resume does first."""
+    Recorder(record).tidy()
+    (trial,) = record.state.trials
+    notes = [*map(float, (record.folder.trial(0).files / "notes").read_text().split())]
+    assert saved_by(record.checkpoints(trial)["best"]) == f"0/{trial.epoch}"
+    assert record.folder.trial(0).of_all_versions() in ([], [record.folder_of(trial).working_checkpoints])
+    return [*trial.curve().values()], notes[: trial.epoch]
+
+
+@pytest.mark.parametrize("further_events", range(1, 8))
+def test_a_crash_at_any_point_of_a_restart_leaves_one_whole_training(tmp_path, further_events):
+    lines = len(simulate(tmp_path, noisy(10, stop_at=3), **AS_COMMAND).state.applied)
+    record = simulate(tmp_path, noisy(20), resume="last", crash_after=lines + further_events, **AS_COMMAND)
+    curve, notes = state_of(record)
+    assert curve == notes and curve[:2] == ([21, 22] if further_events > 3 else [11, 12])
+    curve, notes = state_of(simulate(tmp_path, noisy(30), resume="last", **AS_COMMAND))
+    assert curve == notes and len(curve) == 4
+
+
+def test_a_trial_that_never_gets_back_to_where_it_was_ends_the_sweep_with_advice(tmp_path):
+    def resume(curve):
+        return simulate(tmp_path, curve, resume="last", **AS_COMMAND)
+
+    resume(noisy(10, stop_at=3))
+    for _ in range(2):
+        assert state_of(resume(noisy(20, stop_at=2))) == ([11, 12], [11, 12])
+    state = resume(noisy(20, stop_at=2)).state
+    assert (
+        state.status == "failed" and "interrupted 3 times" in state.reason and "enough time" in state.reason
+    )
+    assert state_of(resume(noisy(40))) == ([41, 42, 43, 44],) * 2
+
+
+def test_mlflow_shows_one_run_with_the_curve_that_stands(tmp_path, store):
+    from mlflow import MlflowClient
+
+    from tune.tracking.mirror import Mirror
+    from tune.tracking.store import Store
+
+    def shown(record):
+        assert Mirror(Store(store, "test"), record).sync() == []
+        client = MlflowClient(store)
+        (run,) = client.search_runs([record.mlflow_runs()["experiment_id"]], "tags.`tune.run` != 'sweep'")
+        assert run.info.run_id == record.summary()["trials"][0]["mlflow_run_id"]
+        return [point.value for point in client.get_metric_history(run.info.run_id, "acc")]
+
+    def follow(record, event):
+        if isinstance(event, Restarted):
+            Mirror(Store(store, "test"), record).sync(last=False)
+
+    assert shown(simulate(tmp_path, noisy(10, stop_at=3), **AS_COMMAND)) == [11, 12]
+    assert shown(simulate(tmp_path, noisy(20, 2), resume="last", listener=follow, **AS_COMMAND)) == [11, 12]
+    assert shown(simulate(tmp_path, noisy(30), resume="last", listener=follow, **AS_COMMAND)) == [
+        31,
+        32,
+        33,
+        34,
+    ]
 
 
 def test_the_sweep_fails_if_it_cannot_be_trained_again(here):
@@ -153,17 +235,6 @@ def test_the_sweep_fails_if_it_cannot_be_trained_again(here):
     assert summary["status"] == "failed" and "could not be trained again: ZeroDiv" in summary["reason"]
     assert summary["best"]["status"] == "completed"
     assert launch(here, curve, trials=1, resume="last")[0].state.status == "completed"
-
-
-def test_an_epoch_that_diverges_the_second_time_replaces_nothing(tmp_path):
-    def train(params, trial):
-        trial.keep(model=torch.nn.Linear(1, 1))
-        for epoch in trial.epochs():
-            trial.report({"score": math.nan if epoch == 2 else 1})
-
-    run = run_trial(train, tmp_path, recorded_epochs=3, rewrite=frozenset({1, 2}))
-    assert run.of(Rewritten) == [Rewritten(1, 1.0)]
-    assert [*tmp_path.rglob("*.pt")] == [TrialFolder(tmp_path).rewritten_checkpoint(1)]
 
 
 TRAINABLE = """
@@ -204,4 +275,4 @@ def test_real_training_ends_with_the_weights_that_it_would_have_had(shared_ray, 
     delete(best.checkpoint)
     assert tune.run(space, resume="last").best.checkpoint == best.checkpoint
     torch.testing.assert_close(torch.load(best.checkpoint)["model"], alone, rtol=0, atol=0)
-    assert (best.folder / "files/ended").read_text() == ended
+    assert (best.folder / "files/ended").read_text() > ended

@@ -1,0 +1,79 @@
+"""A training that begins again. Its curve, checkpoints and files replace the recorded ones in one step."""
+
+from tune.protocol import EpochDone
+from tune.reporting.checkpoints import describe_loss
+from tune.scoring import RunningScore
+from tune.storage import checkpoints
+from tune.storage.events import Replaced, Restarted, Trained
+from tune.storage.record import Record
+from tune.storage.recorder import Recorder
+from tune.storage.trials import Training, TrialState
+
+# The number of the job that trains a finished trial again, for a checkpoint that was lost.
+REPAIR = -2
+
+
+def as_event(number: int, done: EpochDone, repeat: int) -> Trained:
+    recorded = {name: value for name, value in vars(done).items() if name != "checkpoint_seconds"}
+    return Trained(number, **recorded, repeat=repeat)
+
+
+class Retraining:
+    """Collects the new epochs until they have come as far as the recorded ones. Until then, those stand."""
+
+    def __init__(self, recorder: Recorder, trial: TrialState, recorded: Training) -> None:
+        self._recorder, self.trial, self.recorded = recorder, trial, recorded
+        recorder.write(Restarted(trial.number, recorded.repeat))
+        running_score = RunningScore(recorded.running_score.objective)
+        self.training = Training(running_score, recorded.repeat, version=trial.restarts)
+        self.folder = recorder.record.folder_of(trial, self.training)
+
+    @property
+    def has_caught_up(self) -> bool:
+        """Also if it has ended earlier this time."""
+        epochs = self.training.epochs
+        return len(epochs) >= len(self.recorded.epochs) or epochs[-1].last or bool(self.training.divergence)
+
+    def add(self, done: EpochDone) -> None:
+        self.training.add(as_event(self.trial.number, done, self.training.repeat))
+        checkpoints.drop_superseded(self.folder, self.training)
+
+    def replace(self) -> None:
+        self._recorder.write(Replaced(self.trial.number, self.training.repeat, tuple(self.training.epochs)))
+
+    def discard(self) -> None:
+        """For a finished trial, which gets no event that would put its files back."""
+        self.recorded.next_version = None
+        self._recorder.put_away(self.trial)
+
+
+def repair_due(record: Record) -> TrialState | None:
+    """The winner or a trial on the front, if it lacks a checkpoint."""
+    state = record.state
+    if record.header.kind == "single":
+        results = [trial for trial in state.trials if trial.status == "completed"]
+    else:
+        results = state.front if state.objective.others else state.leaders(1)
+    return next(filter(record.lost_epochs, filter(record.keeps, results)), None)
+
+
+def loss_warning(record: Record, trial: TrialState, training: Training) -> str | None:
+    """What to say before a training goes on, if a checkpoint that it needs is gone or damaged."""
+    folder = record.folder_of(trial, training)
+    if trial.finished and trial.status != "failed":
+        lacking = record.lost_epochs(trial)
+        lost = [folder.checkpoint(name) for name, e in training.checkpoint_epochs.items() if e in lacking]
+        start = None
+    else:
+        needed = map(folder.epoch_checkpoint, sorted(training.needed_epochs))
+        lost, start = (
+            [path for path in needed if not checkpoints.is_whole(path)],
+            checkpoints.way_back(folder, training),
+        )
+    if not lost:
+        return None
+    place = f"its checkpoint of epoch {start}" if start else "its start"
+    return (
+        f"{describe_loss(lost[0])} Trial {trial.number} goes back to {place}, and trains up to epoch "
+        f"{len(training.epochs)} again."
+    )

@@ -1,0 +1,91 @@
+"""What a caller and its template say to each other, and how an attempt reaches the caller's channel."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from tune.protocol import Decision, Message
+from tune.system.sources import PinnedSources
+from tune.trial import clock
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one rank of an attempt runs."""
+
+    # The first is `trial.device`.
+    devices: tuple[str, ...] = ("cpu",)
+    rank: int = 0
+    size: int = 1
+    # The host and port of torch's store, at which several ranks meet.
+    store: tuple[str, int] | None = None
+    # False leaves a lone rank with no process group, as under `tune.train`.
+    has_group: bool = False
+
+
+@dataclass(frozen=True)
+class TemplateSpec:
+    """What a template imports, and under which conditions."""
+
+    trainable: str
+    workdir: Path
+    # Where `tune.cache` stores its results on this machine.
+    cache: Path
+    sources: PinnedSources
+    hash_seed: int
+    placement: Placement = Placement()
+    torchrun: bool = True
+    # The trainable only runs a command, so it needs no GPU itself.
+    is_command: bool = False
+    # Where the import prints. With None, it and the attempts print where the caller does.
+    log: Path | None = None
+    # Called before the trainable's import.
+    prepare: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a template cannot be forked."""
+
+    # What the trainable's import has done, as a verb phrase. None if the system has no safe fork.
+    cause: str | None
+    cuda: bool = False
+
+
+class RemoteChannel:
+    """An attempt's `Channel` and `FrozenStore`. Each call is carried out by the caller's own."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._lock, self._process = connection, threading.Lock(), os.getpid()
+
+    def send(self, message: Message) -> None:
+        if os.getpid() == self._process:  # a loader's worker would read the attempt's answers
+            self._call("send", message)
+
+    def decision(self) -> Decision:
+        return self._call("decision")
+
+    def halted(self) -> bool:
+        return self._call("halted")
+
+    def missing(self, digests: Iterable[str]) -> set[str]:
+        return self._call("missing", [*digests])
+
+    def file(self, digest: str) -> Path:
+        return self._call("file", digest)
+
+    def fetch(self, digest: str) -> Path:
+        return self._call("fetch", digest)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        with self._lock, clock.elsewhere() as discount:
+            self._connection.send((method, arguments))
+            answer, waited = self._connection.recv()
+            discount(waited)
+        if isinstance(answer, OSError):
+            raise answer
+        return answer

@@ -9,13 +9,14 @@ import pytest
 import torch
 
 import tune
+from tests.forks import attempts
 from tests.harness import run_trial
 from tests.sweeps import newest, summary
 from tune.cli.arguments import Args
 from tune.storage.events import STORED
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -47,7 +48,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page.name == "README.md" or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
 
 
 def test_every_public_name_and_stored_event_is_listed():
@@ -93,3 +94,10 @@ def test_the_steering_commands(shared_ray, here):
     run_commands("docs/steering.md", here)
     trials = tune.run(resume="last").trials
     assert len(trials) == 6 and trials[1].params["lr"] == 0.1
+
+
+def test_the_example_of_tune_cache(tmp_path, python):
+    (tmp_path / "train.py").write_text(blocks("docs/fidelity.md", "python")[0])
+    with attempts(tmp_path / "train.py", tmp_path, python) as run:
+        first, second = (run({"shift": shift}).curve("score")[0] for shift in (5, 0))
+    assert first - second == pytest.approx(5)

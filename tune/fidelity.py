@@ -33,9 +33,9 @@ class Comparison:
 def compare(first: Observed, repeats: Sequence[Observed]) -> Comparison | None:
     """None if it takes one more repeat to tell a difference from the noise of training."""
     samples = [one.weights for one in repeats]
-    weights = _differs(first.weights, samples, first.update, exact_after=2)
+    weights = _differs(first.weights, samples, first.update, exact_after=None if first.autotuned else 2)
     # A metric such as accuracy can agree by chance, also where the weights do not.
-    exact_after = 3 if all(sample == first.weights for sample in samples) else None
+    exact_after = 3 if not first.autotuned and all(sample == first.weights for sample in samples) else None
     values = {
         name: _differs(
             [value], [[one.values.get(name, math.nan)] for one in repeats], abs(value), exact_after

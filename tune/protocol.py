@@ -156,6 +156,8 @@ class Observed:
     # A sample of the weights after it, and how far they are from those before it.
     weights: list[float]
     update: float
+    # Each process has timed kernels and picked its own, so two may agree exactly and a third not.
+    autotuned: bool = False
 
 
 @dataclass(frozen=True)

@@ -58,3 +58,9 @@ def test_noise_of_any_size_raises_no_alarm_and_hides_no_larger_difference(size, 
     shift = 0.05 + 50 * noise
     for _ in range(20):
         assert not decide(noisy(rng, size, noise), lambda: noisy(rng, size, noise, shift))[0].same
+
+
+def test_kernels_that_each_process_picks_for_itself_are_noise_even_if_the_repeats_agree():
+    first = replace(EPOCH, autotuned=True)
+    assert decide(first, lambda: replace(first, weights=[1.0, 2.001], values={"loss": 0.501}))[0].same
+    assert not decide(first, lambda: replace(first, weights=[1.0, 2.1]))[0].same

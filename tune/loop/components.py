@@ -1,5 +1,6 @@
 """Turns `{type: SGD, lr: 0.1}` into the thing that it names."""
 
+import contextlib
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from tune.errors import InputError, did_you_mean
+from tune.trial.seeds import seeded
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ AUGMENTATION = Kind(("tune.loop.stock.augmentations", "torch.nn"))
 ATTACK = Kind(("tune.loop.stock.attacks",))
 CALLBACK = Kind(("tune.loop.stock.callbacks", "tune.loop.stock.artifacts"))
 FUNCTION = Kind()
+_NAME_COMPONENTS = ("model", "data", "criterion", "metrics", "callbacks")
 
 
 class Component:
@@ -118,6 +121,19 @@ def several(specs: Any, kind: Kind, where: str) -> Iterator[tuple[str | None, Co
     return ((name, Component(spec, kind, place)) for name, place, spec in entries if spec is not None)
 
 
+def import_named(fixed: Mapping[str, Any]) -> None:
+    """Imports the modules of the components that a space fixes, by dotted path. A trial reports any error."""
+    import_module("tune.loop.stock")
+    for path, value in fixed.items():
+        setting, *inner = path.split(".")
+        is_spec = inner[-1:] == ["type"] or (setting in _NAME_COMPONENTS and not inner)
+        for spec in value if isinstance(value, list) else [value]:
+            name = spec["type"] if is_named(spec) else spec if is_spec else None
+            if isinstance(name, str):
+                with contextlib.suppress(InputError):
+                    _find(name, METRIC if setting == "metrics" else FUNCTION, path)
+
+
 def _parameters(target: Any) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(target).parameters
@@ -152,7 +168,8 @@ def _import(parts: list[str], where: str) -> Any:
     for end, part in enumerate(parts, 1):
         path = ".".join(parts[:end])
         try:
-            found = getattr(found, part) if hasattr(found, part) else import_module(path)
+            with seeded(0):  # so that it makes no difference whether a template has imported it already
+                found = getattr(found, part) if hasattr(found, part) else import_module(path)
         except ModuleNotFoundError as error:
             if not f"{path}.".startswith(f"{error.name}."):
                 raise  # the module is there, and one of its own imports is not

@@ -1,7 +1,7 @@
 """Turns a function that workers cannot import, such as one from a notebook's cell, into a file that they can.
 
 The function is pickled with all that it uses. The file beside the pickle has the source of those functions,
-so that tracebacks, and the checks for warm workers and resuming, read it as they read any trainable's.
+so that tracebacks show it, and the resume check takes it for the user's own code.
 """
 
 import ast
@@ -52,7 +52,7 @@ def as_trainable(function: Any, workdir: Path) -> tuple[str, Path | None]:
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError) as error:
         raise InputError(
             f"trainable: {pickler.culprit() or 'the function'} cannot be sent to a worker: {error}.\n"
-            "  Make it inside the function, or in one with @functools.cache."
+            "  Make it inside the function, or in one with @tune.cache."
         ) from None
     if pickler.unreadable:
         raise InputError(
@@ -89,7 +89,7 @@ def load(namespace: dict[str, Any], python: str, cached: Callable[..., Any]) -> 
 
     with Path(file).with_suffix(".pkl").open("rb") as stored:
         namespace[FUNCTION] = Unpickler(stored).load()
-    # Instances of the user's classes are watched for changes, and found by their module.
+    # Instances of the user's classes are told from a library's by their module.
     for value in [*namespace.values()]:
         for cls in (value if inspect.isclass(value) else type(value)).__mro__:
             if cls.__module__ == "__main__":

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import torch
+
 from tune.fidelity import distance
 from tune.protocol import Channel, Job, Observed, ReferenceSaved
 from tune.storage.layout import TrialFolder
@@ -27,5 +29,6 @@ class Observer:
         weights, objective = snapshot.sample, self._job.running_score.objective
         # Not the other names, which may be timings.
         compared = {name: value for name, value in values.items() if objective.is_metric_or_loss(name)}
+        autotuned = torch.backends.cudnn.benchmark and torch.cuda.is_initialized()
         update = distance(self._before, weights)
-        self._channel.send(Observed(epoch, compared, weights, update))
+        self._channel.send(Observed(epoch, compared, weights, update, autotuned))

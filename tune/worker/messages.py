@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -43,8 +43,11 @@ class TemplateSpec:
     is_command: bool = False
     # Where the import prints. With None, it and the attempts print where the caller does.
     log: Path | None = None
-    # Called before the trainable's import.
+    # Ray runs its workers at a low priority, so that the driver never waits for a core.
+    niceness: int = field(default_factory=lambda: os.nice(0))
+    # Called before the trainable's import, and as a last part of it.
     prepare: Callable[[], None] | None = None
+    import_more: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,7 @@ def main(descriptor: int) -> NoReturn:
 def _prepare(spec: TemplateSpec) -> None:
     """What does not depend on the trainable."""
     del sys.argv[1:]
+    os.nice(max(0, spec.niceness - os.nice(0)))
     caching.store_in(spec.cache)
     stdlib.import_pinned(spec.sources)
     if spec.prepare:
@@ -84,6 +85,8 @@ def _import(spec: TemplateSpec, attempt: int) -> None:
         as_under_torchrun(DistContext(_device(spec), placement.rank, placement.size), spec.torchrun),
     ):
         load_trainable(spec.trainable, spec.workdir, lambda: _start_group(spec, attempt))
+        if spec.import_more:
+            spec.import_more()
 
 
 def _serve_forks(spec: TemplateSpec, descriptor: int, files: exiting.OpenFiles) -> Connection:

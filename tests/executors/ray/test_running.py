@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import tune
-from tests.sweeps import Command, journal, wait_for, write_project
+from tests.sweeps import Command, journal, newest, wait_for, write_project
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -274,3 +274,41 @@ def test_digits_train_on_gpus(here, workers):
     best = tune.load(next(here.glob("sweeps/lr/*"))).best
     assert best.score > 0.9
     assert all(tensor.device.type == "cpu" for tensor in torch.load(best.checkpoint)["model"].values())
+
+
+def test_the_built_in_loop_imports_and_loads_its_data_once(shared_ray, here, capfd):
+    (here / "mine.py").write_text(
+        "import torch, tune\n"
+        "def note(text): print(text, file=open('notes', 'a'))\n"
+        "note('imported')\n"
+        "@tune.cache\n"
+        "def rows():\n"
+        "    note('loaded')\n"
+        "    return dict.fromkeys(('train', 'val'), torch.utils.data.TensorDataset(*torch.randn(2, 8, 1)))\n"
+    )
+    model, optimizer = {"type": "Linear", "args": [1, 1]}, {"type": "SGD", "lr": {"uniform": [0.01, 0.1]}}
+    params = {"data": "mine.rows", "model": model, "criterion": "MSELoss", "optimizer": optimizer}
+    space = {"trainable": "tune.fit", "metric": "val/loss", "mode": "min", "params": params}
+    result = tune.run(space, trials=4, epochs=3, concurrency=1, mlflow=False)
+    assert (here / "notes").read_text().split() == ["imported", "loaded"] and capfd.readouterr().err == ""
+    assert result.best.epochs == 3
+
+
+def test_sets_have_one_order_in_a_sweep_its_resume_a_single_run_and_an_evaluation(here):
+    code = """
+        def train(params, trial):
+            trial.keep(model=nn.Linear(1, 1))
+            for _ in [0] if trial.evaluating else trial.epochs():
+                trial.report({"score": hash("label") % 99991})
+        """
+    write_project(here, code, trials=1, epochs=1)
+    Command("sweep", "space=space.yaml", cwd=here, env={"PYTHONHASHSEED": "7"}).finish()
+    Command("sweep", "resume=last", "trials=2", "warm=false", cwd=here).finish()
+    (score,) = {trial.score for trial in tune.load(newest(here)).trials}
+    assert (
+        json.loads(Command("evaluate", "sweep=last", "json=true", cwd=here).finish().output)["score"] == score
+    )
+    for number, words in enumerate((["sweep=last", "test=true"], ["space=space.yaml"], ["space=space.yaml"])):
+        Command("train", *words, f"name=alone{number}", cwd=here).finish()
+    seven, *defaults = (tune.load(path).best.score for path in sorted(here.glob("sweeps/alone*/*")))
+    assert seven == score != defaults[0] == defaults[1]

@@ -185,6 +185,7 @@ class Pool:
             warm=record.config.warm,
             hash_seed=record.header.hash_seed,
             cache=self._cluster.scratch / "cache",
+            fit_settings=record.config.params.fixed() if record.config.trainable == "tune.fit" else {},
         )
         self._lost_before[number] = lost_nodes()
         self._slots[number] = Slot(config, self._plan, self._cluster, self._mailbox)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import ray
 import torch
@@ -24,6 +25,7 @@ from tune.executors.ray.mailbox import Route
 from tune.executors.ray.signals import handlers_from_any_thread
 from tune.executors.ray.train_answers import TrainAnswers
 from tune.executors.ray.worker_env import RuntimeSpec, WorkerEnv
+from tune.loop.components import import_named
 from tune.protocol import (
     STOP,
     Channel,
@@ -73,6 +75,8 @@ class WorkerConfig:
     hash_seed: int
     # Where `tune.cache` stores its results, on each node.
     cache: Path
+    # For `trainable: tune.fit`, the parameters that all trials share. They name further modules.
+    fit_settings: dict[str, Any]
 
 
 class MailboxChannel:
@@ -173,6 +177,8 @@ def _in_new_processes(
         is_command=config.trainable == RUNNER,
         log=env.log,
         prepare=None if config.trainable == RUNNER else TrainAnswers.of_this_worker(devices.assigned).install,
+        # Unpickling this imports the built-in loop, which `tune.fit` would otherwise do in each attempt.
+        import_more=None if config.trainable == RUNNER else partial(import_named, config.fit_settings),
     )
     # The fork server has imported torch without the space's `runtime`. And CUDA is safest without it.
     runtime = config.runtime_spec.runtime

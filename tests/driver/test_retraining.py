@@ -200,6 +200,12 @@ def test_a_trial_that_never_gets_back_to_where_it_was_ends_the_sweep_with_advice
     assert state_of(resume(noisy(40))) == ([41, 42, 43, 44],) * 2
 
 
+def test_so_does_one_that_never_finishes_an_epoch(tmp_path):
+    states = [simulate(tmp_path, noisy(10, stop_at=1), resume="last").state for _ in range(4)]
+    assert [state.status for state in states] == ["interrupted"] * 3 + ["failed"]
+    assert "interrupted 3 times. It has never finished an epoch" in states[-1].reason
+
+
 def test_mlflow_shows_one_run_with_the_curve_that_stands(tmp_path, store):
     from mlflow import MlflowClient
 

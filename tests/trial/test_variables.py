@@ -9,9 +9,10 @@ from tests.harness import resume, run_trial
 from tune.fidelity import names_in
 
 LOOP = """
-import collections, dataclasses, functools, itertools, logging, random
+import collections, copy, dataclasses, functools, itertools, logging, random
 import numpy as np, pandas as pd, torch
 from torch import nn
+from tqdm import tqdm
 from torch.utils.data import DataLoader, DistributedSampler
 {top}
 
@@ -66,6 +67,16 @@ LOSSY = {
     "group": ("", "group = optimizer.param_groups[0]; trial.keep(again=optimizer)", "print(group)"),
     "decay": ("", "decay = torch.optim.lr_scheduler.StepLR(optimizer, 5)", "decay.step()"),
     "optimizer.gradients": ("", "", "model(torch.randn(4, 2)).square().sum().backward()"),
+    "base": (
+        "",
+        "base = optimizer.param_groups[0]['lr']",
+        "optimizer.param_groups[0]['lr'] = base / 2",
+    ),
+    "first": ("", "first = copy.deepcopy(model[0])", "first(torch.ones(2))"),
+    "anchor": ("def note():\n    global anchor; anchor = 1", "", "note()"),
+    "model._k": ("", "model._k = 1", "model._k += 1"),
+    "optimizer.k": ("", "optimizer.k = 1", "optimizer.k += 1"),
+    "bar": ("", "bar = tqdm(total=9)", "bar.update()"),
     "loader": ("", "loader = DataLoader([1], num_workers=1, persistent_workers=True)", "[*loader]"),
 }
 HARMLESS = {
@@ -84,6 +95,7 @@ HARMLESS = {
     "a file that is written": ("", "notes = open(trial.folder / 'notes', 'a')", "print(1, file=notes)"),
     "a cache that fills": ("@functools.cache\ndef data(n): return torch.ones(n)", "", "data(epoch)"),
     "a sampler's epoch": ("", "sampler = DistributedSampler([1], 1, 0)", "sampler.set_epoch(epoch)"),
+    "a score from set-up that is not read again": ("", "before = model[0].weight.sum().item()", ""),
     "evaluation mode": ("", "", "model.eval()"),
     "a kept scheduler": (
         "",
@@ -121,10 +133,29 @@ def test_it_raises_no_alarm(tmp_path, case):
     assert lost_by(tmp_path, *HARMLESS[case]) == []
 
 
-def test_an_iterator_that_only_the_for_statement_holds_is_found(tmp_path):
-    assert lost_by(tmp_path, "", "", "", "zip(trial.epochs(), [1, 2, 3])", ", rate") == [
-        "the_zipped_iterator"
-    ]
+@pytest.mark.parametrize(
+    ("epochs", "is_lost"),
+    [
+        ("zip(trial.epochs(), [1, 2, 3])", True),
+        ("zip(tqdm(trial.epochs()), [1, 2, 3])", True),
+        ("enumerate(trial.epochs())", True),
+        ("enumerate(tqdm(trial.epochs()))", True),
+        ("enumerate(trial.epochs(), trial.epoch)", False),
+    ],
+)
+def test_what_only_the_for_statement_holds_is_found(tmp_path, epochs, is_lost):
+    assert lost_by(tmp_path, "", "", "", epochs, ", _") == ["the_zip_or_enumerate_around_the_loop"] * is_lost
+
+
+def test_a_progress_bar_around_the_loop_raises_no_alarm(tmp_path):
+    assert lost_by(tmp_path, "", "bar = tqdm(trial.epochs())", "bar.set_postfix(a=epoch)", "bar") == []
+
+
+@pytest.mark.slow
+def test_what_transformers_notes_at_the_first_batch_raises_no_alarm(tmp_path):
+    top = "from transformers import BertConfig, BertForSequenceClassification as Bert"
+    set_up = "bert = Bert(BertConfig(hidden_size=12, num_hidden_layers=0))"
+    assert lost_by(tmp_path, top, set_up, "bert(torch.tensor([[1]]), labels=torch.tensor([1]))") == []
 
 
 @pytest.mark.slow

@@ -1,5 +1,8 @@
 """`tune.cache` across attempts."""
 
+import os
+import shutil
+
 import pytest
 import torch
 
@@ -75,8 +78,7 @@ def test_it_is_computed_once_and_no_trial_sees_anothers_changes_or_draws(run, tm
     assert computed(tmp_path) == ["everything9000", "everything10"] and not any(one.warnings for one in runs)
     assert runs[0].curve("score") == runs[1].curve("score") != runs[2].curve("score")
     assert runs[0].curve("draws") == runs[3].curve("draws") != runs[1].curve("draws")
-    for stored in (tmp_path / "cache").iterdir():
-        stored.unlink()
+    shutil.rmtree(tmp_path / "cache")
     assert run("use()", seed=3).curve("score") == runs[0].curve("score")
 
 
@@ -120,3 +122,19 @@ def test_two_functions_from_one_line_have_results_of_their_own(tmp_path, monkeyp
     ones, twos = scaled(torch.tensor(1)), scaled(torch.tensor(2))
     assert [ones(), twos(), ones(factor=3)] == [1, 2, 3] and ones() is ones()
     assert ones(1.0).is_floating_point() and not ones(1).is_floating_point()
+
+
+def test_a_function_that_can_read_the_trial_is_computed_in_each(run):
+    runs = [run("(lambda own: tune.cache(lambda: own.seed)())(trial)", seed=seed) for seed in (1, 2)]
+    assert [one.curve("score") for one in runs] == [[1], [2]] and "can read the trial" in runs[0].warnings[0]
+
+
+def test_each_rank_gets_its_own_result_and_equal_ones_share_a_file(tmp_path, monkeypatch):
+    shard = tune.cache(lambda: torch.full((9,), int(os.environ["RANK"]) // 2))
+    monkeypatch.setattr(caching, "_folder", tmp_path)
+    for rank in range(3):
+        monkeypatch.setenv("RANK", str(rank))
+        monkeypatch.setattr(caching, "_rank", rank)
+        monkeypatch.setattr(caching, "_results", {})
+        assert shard()[0] == rank // 2
+    assert [path.stat().st_nlink for path in sorted(tmp_path.glob("*/*.pt"))] == [2, 2, 1]

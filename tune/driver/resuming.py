@@ -114,6 +114,8 @@ class Resuming:
         more_time = "give the sweep enough time for a whole trial, and resume it"
         if self._record.config.command:
             return f"A command starts again each time. To let it finish, {more_time}."
+        if not trial.training.epochs:
+            return f"It has never finished an epoch. Make the epochs shorter, or {more_time}."
         state = self._record.state
         finding = self._current(state.lost_state.get(trial.number)) or self._current(state.resume_check)
         cause = f", since {finding.reason}" if finding and finding.reason else ""

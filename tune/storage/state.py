@@ -213,6 +213,8 @@ class SweepState:
             self.unfinished[trial.number] = trial
             for rung, point in trial.rung_points.items():
                 insort(self.rung_points[rung], (point, trial.number))
+        if trial.status == "interrupted" and trial.attempts and not trial.training.epochs:
+            trial.restarted_in.add(self.launches)
         if event.repeat > trial.training.repeat:
             trial.trainings.append(trial.training.following())
             trial.pending_rung = None

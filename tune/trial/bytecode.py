@@ -23,8 +23,12 @@ def attributes_set_by(kind: type) -> frozenset[str]:
     """Those that the methods of the user's own classes assign, among this class and its bases."""
     members = (member for base in filter(is_users_class, kind.__mro__) for member in vars(base).values())
     codes = [member.__code__ for member in members if isinstance(member, FunctionType)]
-    steps = (step for code in codes for step in dis.get_instructions(code))
-    return frozenset(step.argval for step in steps if step.opname == "STORE_ATTR")
+    return frozenset().union(*map(attributes_set_in, codes))
+
+
+@cache
+def attributes_set_in(code: CodeType) -> frozenset[str]:
+    return frozenset(step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR")
 
 
 @cache

@@ -4,6 +4,7 @@ The mapping is copy-on-write, so trials share its memory, and none sees what ano
 """
 
 import contextlib
+import filecmp
 import functools
 import hashlib
 import mmap
@@ -33,6 +34,7 @@ _SMALLEST_MAPPED_ARRAY = 2**16
 _MOST_RESULTS_OF_SET_UP = 32
 
 _folder: Path | None = None
+_rank = 0
 # By the function and a digest of the call: a name for messages, and this process's copy of the result.
 _results: dict[tuple[Any, str], tuple[str, Any]] = {}
 _warnings: list[str] = []
@@ -63,10 +65,10 @@ def cache(function: Callable[P, T]) -> Callable[P, T]:
     return cached
 
 
-def store_in(folder: Path) -> None:
-    """Without this, results are kept only in this process."""
-    global _folder
-    _folder = folder
+def store_in(folder: Path, rank: int = 0) -> None:
+    """Without this, results are kept only in this process. Ranks compute their own: each may take a shard."""
+    global _folder, _rank
+    _folder, _rank = folder, rank
 
 
 def results() -> dict[str, Any]:
@@ -125,7 +127,12 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     key = hashlib.sha256(call).hexdigest()[:32]
     if (function, key) not in _results:
         with _under_own_seed():
-            result = _stored(_folder / key, name, compute, _inputs(function)) if _folder else compute()
+            inputs = _inputs(function, name) if _folder else None
+            result = (
+                _stored(_folder / key / f"{_rank}.pt", name, compute, inputs)
+                if _folder and inputs
+                else compute()
+            )
         _results[function, key] = name, result
     return _results[function, key][1]
 
@@ -140,9 +147,12 @@ def _identity(function: Any) -> Any:
     return repr((place, plain))
 
 
-def _inputs(function: Callable[..., Any]) -> dict[str, str]:
+def _inputs(function: Callable[..., Any], name: str) -> dict[str, str] | None:
     """The digests of what the function can read besides its arguments, which a trial may have changed."""
-    found = Walk().run({"": function})
+    found = (walk := Walk()).run({"": function})
+    if any(type(value).__module__ == "tune.trial.trial" for _, value in walk.seen.values()):
+        _warnings.append(f"{name} can read the trial, so each trial computes it. Give it arguments instead.")
+        return None
     defaults = {"torch's default dtype": torch.get_default_dtype(), "device": torch.get_default_device()}
     return {path: one.digest for path, one in found.items()} | {k: str(v) for k, v in defaults.items()}
 
@@ -173,9 +183,11 @@ def _stored(path: Path, name: str, compute: Callable[[], Any], inputs: dict[str,
             )
         result = compute()
         try:
-            torch.save(result, partial, pickle_module=_pickle_module(), pickle_protocol=5)
+            partial.unlink(missing_ok=True)
+            with partial.open("wb") as file:  # given a path, torch would write its name into the file
+                torch.save(result, file, pickle_module=_pickle_module(), pickle_protocol=5)
             noted.unlink(missing_ok=True)
-            partial.replace(path)
+            _put_in_place(partial, path)
             result = _load(path)
             partial.write_bytes(pickle.dumps(inputs))
             partial.replace(noted)
@@ -183,10 +195,19 @@ def _stored(path: Path, name: str, compute: Callable[[], Any], inputs: dict[str,
             partial.unlink(missing_ok=True)
             reason = str(error).partition("\n")[0][:200]
             _warnings.append(
-                f"tune.cache cannot store the result of {name} in {path.parents[2]}, so each trial computes "
+                f"tune.cache cannot store the result of {name} in {path.parents[3]}, so each trial computes "
                 f"it: {reason}"
             )
         return result
+
+
+def _put_in_place(partial: Path, path: Path) -> None:
+    """Ranks that have computed the same share one file, and so its memory."""
+    with FileLock(path.with_name("ranks.lock")):
+        path.unlink(missing_ok=True)
+        equal = (one for one in path.parent.glob("*.pt") if filecmp.cmp(one, partial, shallow=False))
+        path.hardlink_to(next(equal, partial))
+        partial.unlink()
 
 
 def _load(path: Path) -> Any:

@@ -140,7 +140,7 @@ class Epochs:
 
     def _count(self) -> Iterator[int]:
         self.checkpointer.begin_training()
-        if self._job.compares_variables and (lost := self.variables.start()):
+        if self._job.compares_variables and (lost := self.variables.start(self.current)):
             raise NotKept(*lost)
         self._show_unscored(step=self.current - 1)
         self.own_seeds.settle()

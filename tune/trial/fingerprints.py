@@ -13,6 +13,7 @@ import marshal
 import operator
 import random
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from enum import Enum
@@ -24,10 +25,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader
 
 from tune.system.sources import is_users, is_users_class
-from tune.trial.bytecode import attributes_set_by, names_used_by
+from tune.trial.bytecode import attributes_set_by, attributes_set_in, names_used_by
 from tune.trial.compat import torch as torch_compat
 from tune.trial.fsdp import local
 from tune.trial.portable import GENERATORS, generator_state
@@ -48,6 +49,14 @@ _WITHOUT_STATE = (
     "wandb",
     "mlflow",
 )
+# By class, what a library sets anew before each use, or to the same value at the first.
+_SET_ON_USE = {
+    "DistributedSampler": "epoch",
+    "PreTrainedConfig": "problem_type",
+    "PretrainedConfig": "problem_type",
+    "PreTrainedTokenizerBase": "deprecation_warnings",
+}
+_CLOCKS = {clock: clock() for clock in (time.time, time.monotonic, time.perf_counter)}
 # A digest that equals no value's.
 LOST = "lost"
 FUNCTOOLS_CACHE: Any = type(functools.cache(len))
@@ -63,6 +72,8 @@ class Fingerprint(NamedTuple):
     root: str
     # For a tensor that is only sampled, a count of its changes in this process.
     version: int = 0
+    # Whether it is a float, a tensor or an array, as what is computed from weights or a rate would be.
+    is_real: bool = False
 
 
 def sample(tensor: torch.Tensor, count: int = _SAMPLED_ELEMENTS) -> torch.Tensor:
@@ -113,8 +124,11 @@ class Walk:
         self._found: dict[str, Fingerprint] = {}
         self._to_visit: deque[tuple[str, str, Any]] = deque()
         self._to_search: deque[Any] = deque()
-        self._globals: set[tuple[int, str]] = set()
         self._roots: set[str] = set()
+        self._set_in_scopes: set[str] = set()
+        # The globals that code names, each with its module's id: those that have a value, and the others.
+        self.globals: set[tuple[int, str]] = set()
+        self.unbound: set[tuple[int, str]] = set()
 
     def run(
         self, variables: Mapping[str, Any], searched: Iterable[Any] = (), scopes: Iterable[Any] = ()
@@ -124,6 +138,7 @@ class Walk:
             self._add_root(name, value)
         for code, scope in scopes:
             self._add_globals(code, scope)
+            self._set_in_scopes |= attributes_set_in(code)
         self._to_search += searched
         with torch.no_grad():
             while self._to_visit or self._to_search:
@@ -146,11 +161,13 @@ class Walk:
     def _add_globals(self, code: CodeType | None, scope: Mapping[str, Any]) -> None:
         """With no code, all of a module's."""
         for name in names_used_by(code) if code else [*scope]:
-            if name in scope and not name.startswith("__") and (id(scope), name) not in self._globals:
-                self._globals.add((id(scope), name))
+            if name in scope and not name.startswith("__") and (id(scope), name) not in self.globals:
+                self.globals.add((id(scope), name))
                 self._add_root(name, scope[name])
             elif code and _is_users_module(module := sys.modules.get(name)):  # imported inside the function
                 self._add_found(name, module)
+            elif name not in scope:
+                self.unbound.add((id(scope), name))
 
     def _add_found(self, name: str, value: Any) -> None:
         """For an object that no variable names. It keeps its path from walk to walk."""
@@ -165,7 +182,7 @@ class Walk:
 
     def _visit(self, path: str, root: str, value: Any) -> None:
         if isinstance(value, _PLAIN):
-            self._found[path] = Fingerprint(_hashed(repr(value)), root)
+            self._found[path] = Fingerprint(_hashed(repr(value)), root, is_real=_is_real(value))
             return
         if id(value) in self._skipped or _has_no_state(type(value)):
             return
@@ -181,7 +198,9 @@ class Walk:
                 version = torch_compat.changes_of(value) if value.numel() > _WHOLE_ELEMENTS else 0
         except Exception:  # such as SystemRandom, which has no state, or a dict that a thread is changing
             digest = "unreadable"
-        self._found[path] = Fingerprint(digest, root, version)
+        self._found[path] = Fingerprint(
+            digest, root, version, _is_real(value) and id(value) not in self._restored
+        )
 
     def _describe(self, path: str, value: Any) -> tuple[str, Iterable[tuple[str, Any]]]:
         """The value's own digest, and its parts with the steps that lead to them."""
@@ -240,15 +259,15 @@ class Walk:
         """Those that need digests. The others are searched."""
         kind, attributes = type(value), _attributes(value)
         is_restored = id(value) in self._restored or kind.__module__.startswith("tune.")
-        if isinstance(value, DistributedSampler):
-            attributes.pop("epoch", None)  # which is set anew before each epoch, or never
+        for base in kind.__mro__:
+            attributes.pop(_SET_ON_USE.get(base.__name__, ""), None)
         if not _has_a_librarys_base(kind) or not (
             is_restored or isinstance(value, nn.Module | torch.optim.Optimizer)
         ):
             return attributes
         users, own = attributes_set_by(kind), {}  # type: ignore[arg-type]
         for name, part in attributes.items():
-            if name in users or not (is_restored or name.startswith("_")):
+            if name in users or name in self._set_in_scopes or not (is_restored or name.startswith("_")):
                 own[name] = part
             else:
                 self._to_search.append(part)
@@ -281,6 +300,13 @@ class Walk:
 def _hashed(data: str | bytes) -> str:
     content = data.encode(errors="backslashreplace") if isinstance(data, str) else data
     return hashlib.blake2b(content, digest_size=8).hexdigest()
+
+
+def _is_real(value: Any) -> bool:
+    """A clock's reading is not, since no two attempts have the same."""
+    if isinstance(value, float):
+        return not any(began <= value <= clock() for clock, began in _CLOCKS.items())
+    return isinstance(value, torch.Tensor | np.ndarray | np.floating)
 
 
 @_by_type

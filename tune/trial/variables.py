@@ -1,7 +1,8 @@
 """Finds what training has changed among all that a loop can reach, and what of that a resume has lost.
 
-A checkpoint holds the digests of the values that differ from the end of set-up. A resumed attempt runs the
-set-up again, loads the checkpoint, and compares. No guess is made as to whether a difference matters.
+A checkpoint holds the digests of the values that differ from the end of set-up, and of those that set-up may
+have computed from what `trial.keep` loads. A resumed attempt runs the set-up again, loads the checkpoint, and
+compares. No guess is made as to whether a difference matters.
 """
 
 import gc
@@ -9,9 +10,9 @@ import inspect
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from pathlib import Path
-from types import FrameType
+from types import FrameType, GeneratorType
 from typing import Any
 
 import numpy as np
@@ -55,14 +56,19 @@ class LoopVariables:
         self._late_roots: set[str] = set()
         self._names: dict[int, tuple[str, Any]] = {}
         self._beside_loop: list[Any] = []
+        self._bars: list[int] = []
+        self._unread: set[str] = set()
+        self._unbound: set[tuple[int, str]] | None = None
         self._gradients: dict[str, _Gradients] = {}
 
-    def start(self) -> list[str]:
+    def start(self, epoch: int) -> list[str]:
         """For the end of set-up. Returns the paths that differ from when the checkpoint was taken."""
-        # As in `zip(trial.epochs(), rates)`, where no variable holds the place in `rates`.
-        for wrapper in gc.get_referrers(*gc.get_referrers(self.loop())):
-            if type(wrapper) is zip:
-                self._beside_loop += (one for one in wrapper.__reduce__()[1] if one is not self.loop())
+        self._beside_loop = [*_beside(self.loop(), epoch)]
+        variables = _on_the_stack()[0]
+        self._unread = variables.keys() - _on_the_stack(only_read=True)[0].keys()
+        bars = (one for one in variables.values() if type(one).__module__.startswith("tqdm"))
+        self._bars = [id(bar) for bar in bars if getattr(bar, "iterable", bar) is self.loop()]
+        del variables
         self._first = self._read()
         self._roots = {"", *(found.root for found in self._first.values())}
         # A missing path is part of a value that has another shape, which its own digest shows.
@@ -83,7 +89,7 @@ class LoopVariables:
             if now != (first := self._first.get(path)):
                 is_unseen = now.root in self._late_roots or (first and first.digest == now.digest)
                 changed[path] = LOST if is_unseen else now.digest
-            elif path in self._stored or now.digest in (LOST, _SHARED):
+            elif path in self._stored or now.digest in (LOST, _SHARED) or self._may_be_derived(now):
                 changed[path] = now.digest
         pending = [path for path, gradients in self._gradients.items() if gradients.are_pending()]
         changed |= {f"{path.partition(' ')[0]}.gradients": LOST for path in pending}
@@ -102,10 +108,16 @@ class LoopVariables:
         uses_tensors = any(torch.is_tensor(value) for _, value in walk.seen.values())
         return uses_tensors or any(id(thing) in walk.seen or id(thing) in walk.searched for thing in kept)
 
+    def _may_be_derived(self, value: Fingerprint) -> bool:
+        """As a base rate that is read from the optimizer, or a copy of the first weights."""
+        return value.is_real and value.root not in self._unread and value.root not in self._late_roots
+
     def _read(self) -> dict[str, Fingerprint]:
         variables, searched, scopes = _on_the_stack()
         variables |= {f"{name} (kept)": thing for name, thing in self._checkpointer.things.items()}
-        variables |= {f"the_zipped_iterator #{n}": one for n, one in enumerate(self._beside_loop)}
+        variables |= {
+            f"the_zip_or_enumerate_around_the_loop #{n}": one for n, one in enumerate(self._beside_loop)
+        }
         if self._bound is None:
             self._bound = set(variables)
         variables = {name: value for name, value in variables.items() if name in self._bound}
@@ -113,9 +125,13 @@ class LoopVariables:
         restored |= {
             id(one) for one in variables.values() if isinstance(one, nn.Module) and unwrap(one) is not one
         }
-        walk = Walk(restored, map(id, [*self.skipped, self.loop()]), self._names, in_caches=True)
+        skipped = [*self._bars, *map(id, [*self.skipped, self.loop()])]
+        walk = Walk(restored, skipped, self._names, in_caches=True)
         found = walk.run(variables | caching.results(), searched, scopes)
         self._names = walk.names
+        if self._unbound is None:
+            self._unbound = walk.unbound
+        found |= {name: Fingerprint(LOST, "") for _, name in walk.globals & self._unbound}
         # Loading replaces these, and whatever else refers to one is then left with the old.
         for part in _parts_of([*self._checkpointer.things.values(), *walk.optimizers.values()]):
             if path := walk.seen.get(id(part), [""])[0]:
@@ -151,6 +167,22 @@ class _Gradients:
         groups = reversed(self.optimizer.param_groups)
         gradients = (weight.grad for group in groups for weight in reversed(group["params"]))
         return next((gradient for gradient in gradients if gradient is not None), None)
+
+
+def _beside(loop: object, epoch: int) -> Iterator[Any]:
+    """What only the `for` statement holds, as in `zip(trial.epochs(), rates)`."""
+    parts = {one: one.__reduce__()[1] for one in gc.get_objects() if type(one) in (zip, enumerate)}
+
+    def leads_here(part: Any) -> bool:
+        if type(part) in (zip, enumerate):
+            return any(map(leads_here, parts.get(part, ())))
+        return part is loop or (isinstance(part, GeneratorType) and part.gi_running)  # such as tqdm's
+
+    for wrapper in filter(leads_here, parts):
+        if type(wrapper) is enumerate:
+            yield float(parts[wrapper][1] - epoch)  # a float is compared even if it does not change
+        else:
+            yield from filterfalse(leads_here, parts[wrapper])
 
 
 def _parts_of(things: Iterable[Any]) -> Iterator[Any]:

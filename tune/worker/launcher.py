@@ -115,6 +115,7 @@ class Launcher:
         if self._obstacle and self._obstacle.cuda and not known and self._spec.placement.size > 1:
             # Its import has used the trial's first GPU. The next one is given its own beforehand.
             self._drop_template()
+            self._attempts += 1  # the store still has the keys of the group that this import has started
             return self.warm_up()
         return template
 

@@ -66,7 +66,7 @@ def _prepare(spec: TemplateSpec) -> None:
     """What does not depend on the trainable."""
     del sys.argv[1:]
     os.nice(max(0, spec.niceness - os.nice(0)))
-    caching.store_in(spec.cache)
+    caching.store_in(spec.cache, spec.placement.rank)
     stdlib.import_pinned(spec.sources)
     if spec.prepare:
         spec.prepare()

@@ -201,7 +201,7 @@ def _in_this_process(
     dist_context = DistContext.join(device)
     logging.root.handlers.clear()  # as in a new process, where `logging.basicConfig` takes effect
     import_pinned(env.sources)
-    caching.store_in(config.cache)
+    caching.store_in(config.cache, placement.rank)
     with handlers_from_any_thread(), sharing(config.cache):
         # Before the trial's clock runs. The trial will report an error here.
         with (

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 
 from tune.errors import InputError
-from tune.storage.events import Closed, Ended, Event, Launched, Replaced, Restarted, Started, Trained
+from tune.storage.events import Closed, Ended, Event, Launched, Replaced, Started, Trained
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.storage.locks import holding
 from tune.storage.record import Record
@@ -58,12 +58,13 @@ class BucketRecorder(Recorder):
 
     def _stage_needs(self, event: Event, staging: Staging) -> None:
         folder, trials = self.record.folder, self.record.state.trials
-        if isinstance(event, Started | Restarted):
+        if isinstance(event, Started | Replaced):
             staging.withdraw(folder.trial(event.number).repeat(event.repeat))
-        elif isinstance(event, Trained | Replaced):
+        if isinstance(event, Trained | Replaced):
             trial = self.record.folder_of(trials[event.number], trials[event.number].trainings[event.repeat])
             if isinstance(event, Replaced):
                 trial = TrialFolder(trial.path, trials[event.number].restarts)
+                staging.add([trial.new_steps])
             epochs = event.epochs if isinstance(event, Replaced) else [event]
             if written := [trial.epoch_checkpoint(done.epoch) for done in epochs if done.checkpoint]:
                 staging.sync(folder.frozen)
@@ -77,6 +78,9 @@ class BucketRecorder(Recorder):
         elif isinstance(event, Trained):
             staging.drop_missing(self.record.folder_of(state.trials[event.number]).working_checkpoints)
         elif isinstance(event, Replaced):
+            trial = state.trials[event.number]
+            own = self.record.folder_of(trial, trial.trainings[event.repeat])
+            staging.add([own.steps], numbered=own.new_steps)
             staging.sync(folder.trial(event.number).path)
         elif isinstance(event, Ended):
             trial = self.record.folder_of(state.trials[event.number])

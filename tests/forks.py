@@ -1,6 +1,7 @@
 """Runs jobs as a slot does, each in a fork of a template, but with no Ray."""
 
 import contextlib
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -16,10 +17,8 @@ from tune.worker.messages import Placement, TemplateSpec
 def launcher_for(trainable, folder, python=None, **spec):
     """`python` is the fixture of that name, which spares the template its import of torch."""
     spec = {"placement": Placement(has_group=True), "log": folder / "import.txt", "hash_seed": 0} | spec
-    return Launcher(
-        TemplateSpec(str(trainable), folder, folder / "cache", PinnedSources(folder / "sources"), **spec),
-        python,
-    )
+    spec = {"cache": folder / "cache", "sources": PinnedSources(folder / "sources")} | spec
+    return Launcher(TemplateSpec(str(trainable), folder, **spec), python)
 
 
 def run_in(launcher, trainable, folder, params=None, epochs=1, is_to_end=lambda: False, **fields):
@@ -49,7 +48,9 @@ class ForkingExecutor:
 
         controller = context.controller
         context.begin()
-        with launcher_for(controller.config.trainable, Path.cwd(), self._python) as launcher:
+        folder = Path(tempfile.mkdtemp(dir=Path.cwd(), prefix="."))  # as each launch has its own
+        own = {"cache": folder / "cache", "sources": PinnedSources(folder / "sources")}
+        with launcher_for(controller.config.trainable, Path.cwd(), self._python, **own) as launcher:
             while job := controller.start(slot=0):
                 channel = DirectChannel(controller, job.number)
                 channel.send(launcher.run(job, channel))

@@ -14,7 +14,7 @@ ABSENT = re.compile(
 )
 BOTH_RUNS = """
 import pytest
-on_the_cpu = "(trainer and outside) or lightning or growth_is"
+on_the_cpu = "(trainer and outside) or lightning or meet_anew"
 raise SystemExit(pytest.main(["-m", "gpu"]) or pytest.main(["tests/gpu", "-m", "not gpu", "-k", on_the_cpu]))
 """
 

@@ -114,13 +114,12 @@ def test_a_run_finds_what_reading_cannot(capsys, words, code, shown):
 @pytest.mark.parametrize(
     ("style", "shown"),
     [
-        ("own_files", ["Warm workers  ok", "Promotion     ok"]),
-        ("warm_up_counter", ["Warm workers  ok", "not faithful: the checkpoint lacks step."]),
-        ("cached_backbone", ["cannot be reused: a trial changed the cached backbone()", "Promotion     ok"]),
-        ("cached_batch_norm", ["cannot be reused: a second run in one process failed"]),
+        ("own_files", ["Promotion     ok"]),
+        ("warm_up_counter", ["A resume would not be exact: the checkpoint lacks step."]),
+        ("cached_backbone", ["functools.cache computes backbone() again in each", "Promotion     ok"]),
     ],
 )
-def test_a_run_checks_resuming_and_warm_workers(style, shown):
+def test_a_run_checks_resuming_and_caching(style, shown):
     trainable = Path(__file__).parents[1] / f"fidelity/styles/{style}.py"
     Path("s.yaml").write_text(f"trainable: {trainable}\nmetric: score\nmode: min\ntrials: 9\nepochs: 9")
     done = python(

@@ -141,10 +141,19 @@ class Ordeal:
     def _kill_worker(self):
         self._await_a_moment_of_training()
         file = self.here / f"rank-{self.random.randrange(self.workers)}.pid"
-        pid = int(wait_for(lambda: file.read_text().rpartition(".")[0]))
-        assert pid in [process.pid for process in self.sweep.processes()]
+        whole_slot = self.random.random() < 0.5
+
+        def killed():
+            """The process of an attempt, or the Ray worker that it belongs to. An attempt is soon over."""
+            for process in self.sweep.processes():
+                is_worker = "ray::RayTrainWorker" in " ".join(process.info["cmdline"] or [])
+                if is_worker if whole_slot else f"{process.pid}." == file.read_text():
+                    with contextlib.suppress(ProcessLookupError):
+                        return os.kill(process.pid, 9) is None
+            return False
+
         ends = len(counts.events(self.here, "ended"))
-        os.kill(pid, 9)
+        self._wait_until(killed)
         self._wait_until(lambda: len(counts.events(self.here, "ended")) > ends)
 
     def _kill_mlflow(self):

@@ -158,7 +158,7 @@ BOTH = """
         with register_optimizer_step_post_hook(after_step):
             script.train(params, trial)
         with (trial.folder / f"{trial.rank}.jsonl").open("a") as notes:
-            print(json.dumps([seen, os.getpid(), psutil.Process().memory_info().rss]), file=notes)
+            print(json.dumps([seen, os.getppid(), psutil.Process().memory_info().rss]), file=notes)
     """
 
 
@@ -188,8 +188,8 @@ def test_a_hundred_trials_on_one_worker_waste_no_step_and_do_not_grow_it(
     assert {trial.status for trial in result.trials} == {"stopped", "completed"}
     for trial in result.trials:
         assert sum(len(seen) for seen, _, _ in notes(trial)) == per_epoch * trial.epochs
-    _, pids, memory = zip(*(notes(trial)[0] for trial in result.trials), strict=True)
-    assert len(set(pids)) == 1 and median(memory[-10:]) - median(memory[10:20]) < 8 * 2**20
+    _, templates, memory = zip(*(notes(trial)[0] for trial in result.trials), strict=True)
+    assert len(set(templates)) == 1 and median(memory[-10:]) - median(memory[10:20]) < 8 * 2**20
     assert_reproduced(result.best, result.folder)
 
 

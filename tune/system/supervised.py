@@ -11,6 +11,9 @@ from typing import Any, Self
 
 from tune.system import supervisor
 
+# What a command is given between SIGTERM and SIGKILL.
+SECONDS_TO_END = 5.0
+
 
 class Supervised:
     """Holds the lifeline of a process. Leaving the `with` block ends it, and all that it has started."""

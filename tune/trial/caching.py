@@ -150,7 +150,8 @@ def _identity(function: Any) -> Any:
 def _inputs(function: Callable[..., Any], name: str) -> dict[str, str] | None:
     """The digests of what the function can read besides its arguments, which a trial may have changed."""
     found = (walk := Walk()).run({"": function})
-    if any(type(value).__module__ == "tune.trial.trial" for _, value in walk.seen.values()):
+    reached = [*(value for _, value in walk.seen.values()), *walk.searched.values()]
+    if any(type(value).__module__ == "tune.trial.trial" for value in reached):
         _warnings.append(f"{name} can read the trial, so each trial computes it. Give it arguments instead.")
         return None
     defaults = {"torch's default dtype": torch.get_default_dtype(), "device": torch.get_default_device()}

@@ -11,10 +11,9 @@ from typing import Self
 
 from tune.errors import SweepError
 from tune.protocol import Channel, Exited, Job, Warned
-from tune.system.supervised import Supervised, describe_exit
+from tune.system.supervised import SECONDS_TO_END, Supervised, describe_exit
 from tune.system.supervisor import ENDED
 from tune.trial import clock
-from tune.trial.command.process import SECONDS_TO_END
 from tune.worker.messages import Obstacle, TemplateSpec
 
 _SECONDS_BETWEEN_LOOKS = 0.2

@@ -18,8 +18,8 @@ import torch
 from tune.protocol import Warned
 from tune.system import supervisor
 from tune.system.huge_pages import use_huge_pages
+from tune.system.supervised import SECONDS_TO_END
 from tune.trial import caching
-from tune.trial.command.process import SECONDS_TO_END
 from tune.trial.compat import stdlib, tqdm
 from tune.trial.compat import torch as torch_compat
 from tune.trial.distributed import DistContext, start_group

@@ -79,7 +79,7 @@ def test_a_rejection_by_one_rank_of_two_or_by_both_lets_the_sweep_go_on(shared_r
     monkeypatch.setattr("tune.executors.ray.dispatcher.SECONDS_TO_LEAVE", 2)
     code = """
         def train(params, trial):
-            Path(f"pid-{trial.number}-{trial.rank}").write_text(str(os.getpid()))
+            Path(f"template-{trial.number}-{trial.rank}").write_text(str(os.getppid()))
             if trial.rank in params["ranks"]:
                 trial.reject("no")
             for epoch in trial.epochs():
@@ -92,5 +92,4 @@ def test_a_rejection_by_one_rank_of_two_or_by_both_lets_the_sweep_go_on(shared_r
         )
     )
     assert [trial.status for trial in result.trials] == ["rejected", "rejected", "completed"]
-    first, second, third = ((here / f"pid-{number}-0").read_text() for number in range(3))
-    assert first == second != third
+    assert len({(here / f"template-{number}-0").read_text() for number in range(3)}) == 1

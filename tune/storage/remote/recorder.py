@@ -78,8 +78,8 @@ class BucketRecorder(Recorder):
         elif isinstance(event, Trained):
             staging.drop_missing(self.record.folder_of(state.trials[event.number]).working_checkpoints)
         elif isinstance(event, Replaced):
-            trial = state.trials[event.number]
-            own = self.record.folder_of(trial, trial.trainings[event.repeat])
+            replaced = state.trials[event.number]
+            own = self.record.folder_of(replaced, replaced.trainings[event.repeat])
             staging.add([own.steps], numbered=own.new_steps)
             staging.sync(folder.trial(event.number).path)
         elif isinstance(event, Ended):

@@ -11,10 +11,8 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from tune.system.supervised import Supervised
+from tune.system.supervised import SECONDS_TO_END, Supervised
 from tune.trial.command.reading import Line, LineSplitter
-
-SECONDS_TO_END = 5.0
 
 
 @contextlib.contextmanager

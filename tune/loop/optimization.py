@@ -21,7 +21,7 @@ class Optimization:
         self._trainable = [parameter for parameter in loop.model.parameters() if parameter.requires_grad]
         model: Any = loop.model
         if options := loop.settings.compile:
-            # Or a warm worker's earlier models would use up the compiler's allowance of recompilations.
+            # Or the models of earlier stages would use up the compiler's allowance of recompilations.
             torch.compiler.reset()
             # Inside DDP: from outside it, the compiler skips a model of torch's own layers.
             model = torch.compile(model, **({} if options is True else options))

@@ -1,4 +1,4 @@
-"""The CPUs and memory that this process may use, which may be less than the machine has.
+"""The CPUs that this process may use, which may be fewer than the machine has.
 
 Ray reads only the limits at the top of the cgroup tree, which are a container's. It misses the affinity that
 `taskset` sets, and the nested cgroups of systemd and of batch systems.
@@ -9,13 +9,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 
 def usable_cpus(root: Path = Path("/")) -> int:
     """At least 1. A quota of 2.5 CPUs gives 2."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    for group in _cgroups("cpu", root):
+    for group in _cgroups(root):
         match _numbers(group / "cpu.max") or _numbers(
             group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
         ):
@@ -24,20 +22,12 @@ def usable_cpus(root: Path = Path("/")) -> int:
     return max(1, min(limits))
 
 
-def usable_memory(root: Path = Path("/")) -> int:
-    """In bytes."""
-    files = [
-        group / name for group in _cgroups("memory", root) for name in ("memory.max", "memory.limit_in_bytes")
-    ]
-    return min([psutil.virtual_memory().total, *(limit for file in files for limit in _numbers(file))])
-
-
-def _cgroups(controller: str, root: Path) -> Iterator[Path]:
+def _cgroups(root: Path) -> Iterator[Path]:
     """The folders of this process's cgroup and of those above it, in versions 1 and 2."""
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):
+            if not controllers or "cpu" in controllers.split(","):
                 own = Path(path.lstrip("/"))
                 yield from (root / "sys/fs/cgroup" / controllers / group for group in (own, *own.parents))
 

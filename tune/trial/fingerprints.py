@@ -14,7 +14,7 @@ import operator
 import random
 import sys
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from enum import Enum
 from itertools import islice
@@ -280,7 +280,8 @@ class Walk:
         kind = type(value)
         if isinstance(value, _PLAIN) or id(value) in self._skipped or _has_no_state(kind):
             return
-        if id(value) in self.seen or id(value) in self.searched:
+        is_empty = kind in (dict, OrderedDict, set) and not value  # as most of a layer's tables of hooks are
+        if is_empty or id(value) in self.seen or id(value) in self.searched:
             return
         self.searched[id(value)] = value
         if _is_users_object(value) and kind is not MethodType:

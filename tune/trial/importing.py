@@ -7,6 +7,7 @@ import inspect
 import linecache
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -87,6 +88,7 @@ def _import_file(path: Path, workdir: Path) -> ModuleType:
     return importlib.import_module(".".join([_package_name(top), *parts]).removesuffix(".__init__"))
 
 
+@cache  # so that a fork need not parse the file again
 def _relative_levels(path: Path) -> int:
     """The most dots that an import in the file starts with."""
     # In a worker this puts the pinned version in linecache, since the file may have changed or gone.

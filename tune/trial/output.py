@@ -25,13 +25,12 @@ def logging_to(path: Path, rank: int) -> Iterator[None]:
         handler = logging.FileHandler(os.devnull)  # a read-only sweep can still be evaluated
     handler.setFormatter(logging.Formatter(f"%(asctime)s {f'[rank {rank}] ' if rank else ''}%(message)s"))
     ours = logging.getLogger("tune")
-    level = ours.level
-    ours.setLevel(logging.INFO)
+    if ours.level != logging.INFO:  # setting it writes to every logger, for which a fork copies pages
+        ours.setLevel(logging.INFO)
     try:
         with stdlib.logging_only_to(ours, handler):
             yield
     finally:
-        ours.setLevel(level)
         with contextlib.suppress(OSError):  # a full disk is reported by the checkpoint or the journal
             handler.close()
 

@@ -6,6 +6,7 @@ runs one job itself.
 
 import contextlib
 import gc
+import logging
 import os
 import socket
 import sys
@@ -66,6 +67,7 @@ def _prepare(spec: TemplateSpec) -> None:
     """What does not depend on the trainable."""
     del sys.argv[1:]
     os.nice(max(0, spec.niceness - os.nice(0)))
+    logging.getLogger("tune").setLevel(logging.INFO)
     caching.store_in(spec.cache, spec.placement.rank)
     stdlib.import_pinned(spec.sources)
     if spec.prepare:

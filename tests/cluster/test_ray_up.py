@@ -72,7 +72,7 @@ def test_the_dashboard_and_mlflow_listen_on_loopback_and_ray_wants_its_token(lab
 def test_on_the_head_one_trial_spans_both_hosts_with_the_code_as_it_was_at_the_start(lab):
     project = lab.head.home / "my project"
     code = """
-        import json, socket, ray
+        import json, socket, ray.train.torch
 
         def train(params, trial):
             model = trial.prepare(nn.Linear(1, 1))
@@ -87,7 +87,8 @@ def test_on_the_head_one_trial_spans_both_hosts_with_the_code_as_it_was_at_the_s
                 optimizer.step()
                 trial.report({"score": epoch + params["x"]})
             seen = [late.WORD, extra.WORD, os.environ["FLAVOUR"], Path("small.csv").read_text()]
-            seen += [len(ray.get_gpu_ids()), trial.unwrap(model).weight.item(), Path("private.txt").exists()]
+            seen += [sum(device.type == "cuda" for device in ray.train.torch.get_devices())]
+            seen += [trial.unwrap(model).weight.item(), Path("private.txt").exists()]
             (trial.folder / f"{host}.json").write_text(json.dumps(seen))
         """
     runtime = {"pip": ["extra==1.0"], "env": {"FLAVOUR": "mint"}}

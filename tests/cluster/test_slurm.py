@@ -17,8 +17,9 @@ EPOCHS = 4
 # The job's first run waits to be stopped in the middle of trial 0, and its second in the middle of trial 1.
 TRAINABLE = """
 import json, socket
-import ray
 import torch.distributed as dist
+from ray._raylet import GcsClient
+from tune.executors.ray.compat import last_started_cluster
 
 RUN = int(os.environ.get("SLURM_RESTART_COUNT", 0))
 
@@ -31,9 +32,10 @@ def train(params, trial):
     trial.keep(model=model)
     for epoch in trial.epochs():
         if model.weight.item() + 4 * trial.number == (2, 6, None)[RUN]:
+            nodes = GcsClient(address=last_started_cluster()).get_all_node_info().values()
             seen = {
-                "nodes": [node["Resources"] for node in ray.nodes()],
-                "head": ray.get_runtime_context().gcs_address,
+                "nodes": [dict(node.resources_total) for node in nodes],
+                "head": last_started_cluster(),
                 "token": Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text(),
                 "tasks": os.environ.get("SLURM_NTASKS"),
             }

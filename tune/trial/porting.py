@@ -31,8 +31,8 @@ _HINTS = {
     r"has no attribute '_cuda_|not compiled with CUDA|no NVIDIA driver|No CUDA GPUs": "This worker has no "
     "GPU, so use trial.device. If the script turns to CUDA because RANK is set, write `torchrun: false` in "
     "the space file or torchrun=false after the command. That leaves RANK unset on one worker",
-    r"Ray has not been started yet": "A trial's process has no connection to Ray. For code that calls Ray "
-    "itself, write `warm: false` in the space file",
+    r"Ray has not been (started yet|initialized)": "A trial's process has no connection to Ray. For code "
+    "that calls Ray itself, write `warm: false` in the space file",
     r"KeyError: '(RANK|LOCAL_RANK|WORLD_SIZE)'": r"`torchrun: false` leaves \1 unset. Use trial.rank, "
     "trial.world_size and trial.device",
 }

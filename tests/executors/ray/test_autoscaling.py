@@ -88,11 +88,9 @@ def test_an_autoscaler_grows_from_zero_and_shrinks_again(tmp_path):
         "idle_timeout_minutes": 0.1,
     }
     code = """
-        import ray
-
         def train(params, trial):
             trial.keep(model=nn.Linear(1, 1))
-            Path(f"on-{ray.get_runtime_context().get_node_id()}").touch()
+            Path(f"on-{os.environ['RAY_RAYLET_PID']}").touch()
             while len(list(Path().glob("on-*"))) < 2 or (trial.number == 1 and not Path("go").exists()):
                 time.sleep(0.1)
             shared = trial.folder.is_relative_to(Path("sweeps").absolute())

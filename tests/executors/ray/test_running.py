@@ -306,7 +306,10 @@ def test_sets_have_one_order_in_a_sweep_its_resume_a_single_run_and_an_evaluatio
     Command("sweep", "resume=last", "trials=2", "warm=false", cwd=here).finish()
     (score,) = {trial.score for trial in tune.load(newest(here)).trials}
     assert (
-        json.loads(Command("evaluate", "sweep=last", "json=true", cwd=here).finish().output)["score"] == score
+        json.loads(Command("evaluate", "sweep=last", "json=true", cwd=here).finish().output.splitlines()[-1])[
+            "score"
+        ]
+        == score
     )
     for number, words in enumerate((["sweep=last", "test=true"], ["space=space.yaml"], ["space=space.yaml"])):
         Command("train", *words, f"name=alone{number}", cwd=here).finish()

@@ -183,3 +183,9 @@ def test_the_reference_page_has_every_key_and_limit():
         bounds.GRID_SIZE,
     ):
         assert f"| {limit:,} " in page
+
+
+@pytest.mark.slow
+def test_the_first_shipped_space_gets_no_warning():
+    done = python("-m", "tune.check", "space=lr.yaml", "run=true")
+    assert "Promotion     ok" in done.stdout and "Warning" not in done.stdout, done.stdout + done.stderr

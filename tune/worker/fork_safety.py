@@ -66,7 +66,13 @@ def open_descriptors() -> dict[int, os.stat_result]:
 
 
 def _threads() -> set[Path]:
-    return set(Path("/proc/self/task").iterdir())
+    """Without jemalloc's, which pandas starts through pyarrow. jemalloc sees to forks itself."""
+    found = set()
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # it has just ended
+            if not (thread / "comm").read_bytes().startswith(b"jemalloc_bg_thd"):
+                found.add(thread)
+    return found
 
 
 def _connections() -> set[int]:

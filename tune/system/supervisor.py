@@ -204,7 +204,8 @@ def _serve_order() -> None:
     except (OSError, ValueError) as error:
         return report(0, getattr(error, "strerror", None) or str(error))
     with sharing(scratch):
-        return report(0, supervise(leader, 0, patience))
+        outcome = supervise(leader, 0, patience)
+    return report(0, outcome)
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def _key(event):
 def _trained_again(folder, epochs):
     """The epochs that were begun after they had been recorded, or that did not build on the one before."""
     # The resume check may train a first promotion from its start, but nothing else may.
-    again = [event for event in events(folder, "started") if event["from_start"]]
+    again = events(folder, "restarted")
     checks = journal(folder, "checked")
     assert all(c["passed"] and all(event["time"] < c["time"] for event in again) for c in checks), checks
     for event in (event for event in epochs if "test/weight" not in event["values"]):

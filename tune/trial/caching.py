@@ -127,12 +127,10 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     key = hashlib.sha256(call).hexdigest()[:32]
     if (function, key) not in _results:
         with _under_own_seed():
-            inputs = _inputs(function, name) if _folder else None
-            result = (
-                _stored(_folder / key / f"{_rank}.pt", name, compute, inputs)
-                if _folder and inputs
-                else compute()
-            )
+            if _folder and (inputs := _inputs(function, name)):
+                result = _stored(_folder / key / f"{_rank}.pt", name, compute, inputs)
+            else:
+                result = compute()
         _results[function, key] = name, result
     return _results[function, key][1]
 
@@ -213,7 +211,7 @@ def _put_in_place(partial: Path, path: Path) -> None:
 
 def _load(path: Path) -> Any:
     def place(storage: Any, origin: str) -> Any:
-        # Another rank has computed it on a GPU of its own.
+        # Another slot may have computed it on a GPU of its own.
         own = f"cuda:{torch.cuda.current_device()}" if origin.startswith("cuda") else origin
         return default_restore_location(storage, own)
 

@@ -166,6 +166,7 @@ def serve(train_loop_config: dict[str, WorkerConfig]) -> None:
 def _in_new_processes(
     config: WorkerConfig, env: WorkerEnv, devices: Devices, mailbox: MailboxChannel
 ) -> Iterator[Callable[[Job, Channel], Exited]]:
+    is_command = config.trainable == RUNNER
     spec = TemplateSpec(
         env.trainable,
         env.workdir,
@@ -174,11 +175,11 @@ def _in_new_processes(
         config.hash_seed,
         devices.placement,
         config.torchrun,
-        is_command=config.trainable == RUNNER,
+        is_command=is_command,
         log=env.log,
-        prepare=None if config.trainable == RUNNER else TrainAnswers.of_this_worker(devices.assigned).install,
+        prepare=None if is_command else TrainAnswers.of_this_worker(devices.assigned).install,
         # Unpickling this imports the built-in loop, which `tune.fit` would otherwise do in each attempt.
-        import_more=None if config.trainable == RUNNER else partial(import_named, config.fit_settings),
+        import_more=None if is_command else partial(import_named, config.fit_settings),
     )
     # The fork server has imported torch without the space's `runtime`. And CUDA is safest without it.
     runtime = config.runtime_spec.runtime

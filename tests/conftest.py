@@ -79,11 +79,13 @@ def no_store_is_left_set():
 
 
 @pytest.fixture(autouse=True)
-def no_accelerator_is_left():
-    """One that is made outside a trial would fix the device and the precision of a later test's."""
+def nothing_is_left_for_the_next_test():
+    """An attempt expects a process of its own, so it leaves its accelerator and its process group."""
     yield
     if state := sys.modules.get("accelerate.state"):
         state.AcceleratorState._reset_state(reset_partial_state=True)
+    if (dist := sys.modules.get("torch.distributed")) and dist.is_initialized():
+        dist.destroy_process_group()
 
 
 @pytest.fixture(scope="session")

@@ -191,7 +191,7 @@ def with_its_own_group(params, trial):
 
 
 def test_a_scripts_own_process_group_is_harmless_alone(tmp_path):
-    assert run_trial(with_its_own_group, tmp_path).curve("score") == [1] * 3 and not dist.is_initialized()
+    assert run_trial(with_its_own_group, tmp_path).curve("score") == [1] * 3
 
 
 def test_a_group_that_is_started_on_import_is_there_for_the_trial(tmp_path):

@@ -1,5 +1,6 @@
 """What a resume has lost is found wherever the loop can reach it, and nothing else is."""
 
+import gc
 import itertools
 import textwrap
 
@@ -161,3 +162,20 @@ def test_what_transformers_notes_at_the_first_batch_raises_no_alarm(tmp_path):
 @pytest.mark.slow
 def test_what_only_another_rank_loses_is_found(tmp_path):
     assert lost_by(tmp_path, "", "n = 0", "n += trial.rank", workers=2) == ["n"]
+
+
+def test_a_break_closes_the_loop_at_once_with_no_garbage_collection(tmp_path):
+    def train(params, trial):
+        trial.keep(model=(model := torch.nn.Linear(1, 1)))
+        for _ in trial.epochs():
+            torch.nn.init.ones_(model.weight)
+            trial.report({"score": 1})
+            break
+        torch.nn.init.zeros_(model.weight)
+
+    gc.disable()
+    try:
+        run = run_trial(train, tmp_path, compares_variables=True)
+    finally:
+        gc.enable()
+    assert run.checkpoint(1)["model"]["weight"].item() == 1

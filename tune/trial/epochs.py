@@ -4,6 +4,7 @@ import contextlib
 import copy
 import logging
 import math
+import sys
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
@@ -153,7 +154,8 @@ class Epochs:
                 # A break, a return or an exception; only the function's end will tell which. Until then
                 # nothing is shared with the other ranks, which an exception would not have reached.
                 self._over = True
-                self._at_break = self._own_part(leaving=True), self._try_snapshot()
+                if not sys.is_finalizing():  # when a traceback has held it, and torch would abort
+                    self._at_break = self._own_part(leaving=True), self._try_snapshot()
                 raise
             self._end(self._own_part(leaving=False))
 

@@ -10,7 +10,7 @@ import inspect
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import filterfalse, takewhile
+from itertools import takewhile
 from pathlib import Path
 from types import FrameType, GeneratorType
 from typing import Any
@@ -172,17 +172,18 @@ class _Gradients:
 def _beside(loop: object, epoch: int) -> Iterator[Any]:
     """What only the `for` statement holds, as in `zip(trial.epochs(), rates)`."""
     parts = {one: one.__reduce__()[1] for one in gc.get_objects() if type(one) in (zip, enumerate)}
-
-    def leads_here(part: Any) -> bool:
-        if type(part) in (zip, enumerate):
-            return any(map(leads_here, parts.get(part, ())))
-        return part is loop or (isinstance(part, GeneratorType) and part.gi_running)  # such as tqdm's
-
-    for wrapper in filter(leads_here, parts):
+    for wrapper in (wrapper for wrapper in parts if _leads_to(loop, wrapper, parts)):
         if type(wrapper) is enumerate:
             yield float(parts[wrapper][1] - epoch)  # a float is compared even if it does not change
         else:
-            yield from filterfalse(leads_here, parts[wrapper])
+            yield from (part for part in parts[wrapper] if not _leads_to(loop, part, parts))
+
+
+def _leads_to(loop: object, part: Any, parts: dict[Any, Any]) -> bool:
+    # Not a closure: one that calls itself is a cycle, which would keep the loop open after a `break`.
+    if type(part) in (zip, enumerate):
+        return any(_leads_to(loop, inner, parts) for inner in parts.get(part, ()))
+    return part is loop or (isinstance(part, GeneratorType) and part.gi_running)  # such as tqdm's
 
 
 def _parts_of(things: Iterable[Any]) -> Iterator[Any]:

@@ -18,8 +18,8 @@ from tune.analysis.confirmation import confirmation, wanted_for_confirmation
 from tune.analysis.dimensions import dimensions
 from tune.analysis.importance import importance
 from tune.analysis.ranking import normalized_ranks
+from tune.backends.simulated import SimulatedBackend, controller_in_memory
 from tune.config import SweepConfig
-from tune.executors.simulated import SimulatedExecutor, controller_in_memory
 from tune.search import outcome
 from tune.storage.events import Proposed, Started, Trained
 from tune.storage.reruns import Rerun
@@ -51,7 +51,7 @@ def noisy(final: Callable[[dict[str, Any]], float]) -> Curve:
 
 def search(config: SweepConfig, curve: Curve) -> SweepState:
     controller = controller_in_memory(config)
-    SimulatedExecutor(lambda job, epoch: curve(job.params, epoch, config.seed)).run_all(controller)
+    SimulatedBackend(lambda job, epoch: curve(job.trial.params, epoch, config.seed)).run_all(controller)
     controller.close()
     return controller.record.state
 

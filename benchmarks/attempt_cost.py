@@ -14,10 +14,13 @@ from typing import Any
 import torch
 
 from benchmarks.sweeps.measuring import HERE, measure
-from tune.protocol import CONTINUE, Decision, Job, Message
-from tune.scoring import Objective, RunningScore
+from tune.distributed.context import DistContext
+from tune.protocol.job import CheckPlan, EpochPlan, Files, Job, Program, TrialSpec
+from tune.protocol.messages import Channel, Message
+from tune.scoring.objective import Objective, RunningScore
+from tune.storage.layout import TrialFolder
 from tune.system.sources import PinnedSources
-from tune.trial import DistContext, attempt
+from tune.worker.attempt import attempt
 from tune.worker.launcher import Launcher
 from tune.worker.messages import Placement, TemplateSpec
 
@@ -36,29 +39,22 @@ def train(params: dict[str, Any], trial: Any) -> None:
         trial.report({"loss": loss})
 
 
-class Silent:
+class Silent(Channel):
     def send(self, message: Message) -> None:
         assert not getattr(message, "error", None), message
-
-    def decision(self) -> Decision:
-        return CONTINUE
-
-    def halted(self) -> bool:
-        return False
 
 
 def attempts() -> None:
     """The same one-epoch trial in a fork and, as its peer, in a process that has run it before."""
     with TemporaryDirectory() as scratch, contextlib.chdir(Path(__file__).parents[1]):
         folder, times = Path(scratch), []
-        spec = TemplateSpec(
-            TRAINABLE, Path.cwd(), folder / "cache", PinnedSources(folder / "sources"), 0,
-            Placement(has_group=True), log=folder / "log.txt",
-        )  # fmt: skip
+        program, sources = Program(TRAINABLE, Path.cwd()), PinnedSources(folder / "sources")
+        spec = TemplateSpec(program, folder / "cache", sources, Placement(has_group=True), folder / "log.txt")
         with Launcher(spec) as launcher:
             for number in range(ROUNDS):
                 score = RunningScore(Objective("loss", "min", 1))
-                job = Job(TRAINABLE, {}, score, folder / str(number), Path.cwd(), compares_variables=True)
+                files = Files(TrialFolder(folder / str(number)))
+                job = Job(program, TrialSpec({}), EpochPlan(score), files, CheckPlan(compares_variables=True))
                 began = time.perf_counter()
                 Silent().send(launcher.run(job, Silent()))
                 between = time.perf_counter()

@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +24,14 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from tune.protocol import CONTINUE, Decision, Job, Message
-from tune.scoring import Objective, RunningScore
+from tune.distributed.context import DistContext
+from tune.protocol.job import EpochPlan, Files, Job, Program, TrialSpec
+from tune.protocol.messages import Channel
+from tune.scoring.objective import Objective, RunningScore
 from tune.storage.frozen import FrozenFolder
 from tune.storage.layout import TrialFolder
-from tune.trial import DistContext, Trial, attempt
+from tune.trial.trial import Trial
+from tune.worker.attempt import attempt
 
 EPOCHS, LAYERS, MEGABYTE = 4, 16, 2**20
 CASES = ["torch.save", "torch.save and fsync", "all trained", "left by break", "one layer trained", "FSDP2"]
@@ -108,17 +111,6 @@ def train(params: dict[str, Any], trial: Trial) -> None:
             _open.enter_context(measuring(measured.saves))
 
 
-class _Silent:
-    def send(self, message: Message) -> None:
-        pass
-
-    def decision(self) -> Decision:
-        return CONTINUE
-
-    def halted(self) -> bool:
-        return False
-
-
 def _plain(megabytes: int, folder: Path, synced: bool) -> None:
     model = network(megabytes)
     for epoch in range(EPOCHS):
@@ -140,12 +132,11 @@ def _rank(case: str, megabytes: int, folder: Path, rank: int, size: int, results
         dist.init_process_group("gloo", init_method=(folder / "group").as_uri(), rank=rank, world_size=size)
         ranks, params = DistContext.join(torch.device("cpu")), {"case": case, "megabytes": megabytes}
         score, frozen = RunningScore(Objective("score", "max", EPOCHS, ())), FrozenFolder(folder / "frozen")
-        job = Job(f"{__spec__.name}:train", params, score, folder, folder, frozen=frozen)
-        for one in (
-            job,
-            replace(job, checkpoint=TrialFolder(folder).epoch_checkpoint(EPOCHS), evaluating=True),
-        ):
-            exited = attempt(one, ranks, _Silent())
+        program, own = Program(f"{__spec__.name}:train", folder), TrialFolder(folder)
+        for checkpoint in None, own.epoch_checkpoint(EPOCHS):
+            trial = TrialSpec(params, evaluating=checkpoint is not None)
+            one = Job(program, trial, EpochPlan(score), Files(own, checkpoint, frozen=frozen))
+            exited = attempt(one, ranks, Channel())
             _open.close()
             assert exited.error is None, exited.traceback
             ranks.exchange(None)

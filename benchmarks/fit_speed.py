@@ -10,7 +10,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,10 +18,13 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import tune
 from trainables import fashion, fashion_data
-from tune.protocol import Job
-from tune.scoring import Objective, RunningScore
+from tune.distributed.context import DistContext
+from tune.protocol.job import EpochPlan, Files, Job, Program, TrialSpec
+from tune.protocol.messages import Channel
+from tune.scoring.objective import Objective, RunningScore
 from tune.storage.layout import TrialFolder
-from tune.trial import DistContext, Trial, attempt
+from tune.trial.trial import Trial
+from tune.worker.attempt import attempt
 
 EPOCHS = 2
 CASES: dict[str, dict[str, Any]] = {
@@ -73,12 +75,12 @@ def by_hand(params: dict[str, Any], trial: Trial) -> None:
 
 def run(function: str, params: dict[str, Any]) -> tuple[float, dict[str, torch.Tensor]]:
     """The CPU seconds of a whole trial, set-up included, and its final weights."""
-    channel: Any = SimpleNamespace(send=lambda message: None, halted=lambda: False)
     with tempfile.TemporaryDirectory() as folder:
         running_score = RunningScore(Objective("val/accuracy", "max", EPOCHS))
-        job = Job(f"benchmarks.fit_speed:{function}", params, running_score, Path(folder), Path.cwd())
+        program = Program(f"benchmarks.fit_speed:{function}", Path.cwd())
+        job = Job(program, TrialSpec(params), EpochPlan(running_score), Files(TrialFolder(Path(folder))))
         began = time.process_time()
-        attempt(job, DistContext(), channel, reraise=True)
+        attempt(job, DistContext(), Channel(), reraise=True)
         seconds = time.process_time() - began
         return seconds, torch.load(TrialFolder(Path(folder)).epoch_checkpoint(EPOCHS))["model"]
 

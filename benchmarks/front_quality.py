@@ -28,8 +28,8 @@ from benchmarks.tables import (
     tasks_in,
     with_interval,
 )
-from tune.executors.simulated import SimulatedExecutor, controller_in_memory
-from tune.protocol import Job
+from tune.backends.simulated import SimulatedBackend, controller_in_memory
+from tune.protocol.job import Job
 
 PEER_TRIALS, OUR_TRIALS, TARGET = 60, (50, 100, 200, 300), 0.5
 PEERS: dict[str, Callable[..., optuna.samplers.BaseSampler]] = {
@@ -74,12 +74,12 @@ def run_ours(trials: int, task: Task, seed: int) -> tuple[float, float]:
     rows, curves, seconds = Rows(task), task.arrays["curves"], task.arrays["seconds"]
 
     def curve(job: Job, epoch: int) -> dict[str, float]:
-        row = rows.of(job.number, job.params)
+        row = rows.of(job.trial.number, job.trial.params)
         return {"accuracy": float(curves[row, epoch - 1]), "seconds": float(seconds[row])}
 
     space = task.space(objectives={"accuracy": "max", "seconds": "min"}, trials=trials, seed=seed)
     controller = controller_in_memory(space)
-    SimulatedExecutor(curve, WORKERS).run_all(controller)
+    SimulatedBackend(curve, WORKERS).run_all(controller)
     state = controller.record.state
     front = np.array([[*trial.scores.values()] for trial in state.front])
     return sum(trial.epoch for trial in state.trials), hypervolume(task, *front.T)

@@ -10,7 +10,7 @@ import optuna
 from threadpoolctl import threadpool_limits
 
 from benchmarks.answer_rates import space_of
-from tune.executors.simulated import SimulatedExecutor, controller_in_memory
+from tune.backends.simulated import SimulatedBackend, controller_in_memory
 
 NAMES, COUNTS = "abcde", (100, 1000, 2700)
 
@@ -28,7 +28,9 @@ class Objective:
 
 def ours(sampler: str, bowl: Objective) -> None:
     controller = controller_in_memory(space_of(NAMES, 0, trials=COUNTS[-1] + 1, sampler=sampler))
-    SimulatedExecutor(lambda job, epoch: bowl(job.number, job.params) + 1 / epoch).run_all(controller)
+    SimulatedBackend(lambda job, epoch: bowl(job.trial.number, job.trial.params) + 1 / epoch).run_all(
+        controller
+    )
 
 
 def peer(bowl: Objective) -> None:

@@ -14,8 +14,8 @@ import numpy as np
 from scipy.stats import rankdata
 
 from benchmarks.tables import WORKERS, Rows, Task, as_text, credits, mean_with_interval, tasks_in
-from tune.executors.simulated import SimulatedExecutor, controller_in_memory
-from tune.protocol import Job
+from tune.backends.simulated import SimulatedBackend, controller_in_memory
+from tune.protocol.job import Job
 
 REPEATS, TRIALS = 3, (20, 60)
 
@@ -27,10 +27,10 @@ def sweep(task: Task, run: int, trials: int, repeats: int) -> tuple[float, float
     curves, rows = curves[:, np.random.default_rng(run).permutation(curves.shape[1])], Rows(task)
 
     def curve(job: Job, epoch: int) -> float:
-        return float(curves[rows.of(job.number, job.params), job.repeat, epoch - 1])
+        return float(curves[rows.of(job.trial.number, job.trial.params), job.trial.repeat, epoch - 1])
 
     controller = controller_in_memory(task.space(trials=trials, repeats=repeats, seed=run))
-    SimulatedExecutor(curve, WORKERS).run_all(controller)
+    SimulatedBackend(curve, WORKERS).run_all(controller)
     state = controller.record.state
     assert state.best is not None and state.best.score is not None
     # A seed that diverged counts with the table's worst score.

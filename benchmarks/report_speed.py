@@ -11,11 +11,12 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tune.backends.simulated import SimulatedBackend
 from tune.driver.controller import Controller
 from tune.driver.jobs import JobSettings
+from tune.driver.search import Search
 from tune.driver.setup import Request, open_sweep
-from tune.executors.simulated import SimulatedExecutor
-from tune.protocol import Job
+from tune.protocol.job import Job
 from tune.storage.record import Record
 from tune.storage.recorder import Recorder
 
@@ -44,13 +45,13 @@ def write_sweep(output: Path, trials: int) -> Record:
     rng = random.Random(0)
 
     def loss(job: Job, epoch: int) -> float:
-        final = abs(math.log10(job.params["lr"]) + 2) + job.params["dropout"]
+        final = abs(math.log10(job.trial.params["lr"]) + 2) + job.trial.params["dropout"]
         return float(final + 1 / epoch + rng.gauss(0, 0.05))
 
     with open_sweep(Request("sweep", config)) as new:
-        controller = Controller(Recorder(new.record), JobSettings(Path.cwd()), warn=print)
-        controller.open(time.time())
-        SimulatedExecutor(loss, slots=8, resumable=False).run_all(controller)
+        controller = Controller(Search(Recorder(new.record), JobSettings(Path.cwd()), warn=print))
+        controller.search.open(time.time())
+        SimulatedBackend(loss, slots=8, resumable=False).run_all(controller)
         controller.close()
     return new.record
 

@@ -91,7 +91,7 @@ def nothing_is_left_for_the_next_test():
 @pytest.fixture(scope="session")
 def shared_ray():
     """One Ray for every `tune.run` in the tests. Its CPUs are logical, so any machine will do."""
-    from tune.executors.ray.connection import embedded
+    from tune.backends.ray.embedded import embedded
 
     with embedded(num_cpus=8):
         yield
@@ -100,7 +100,7 @@ def shared_ray():
 @pytest.fixture(scope="session")
 def python():
     """The words that start a template as a fork of a process which has imported torch."""
-    from tune.executors.ray.forking import fork_server
+    from tune.backends.ray.forking import fork_server
 
     with fork_server(threads=1) as runtime:
         yield shlex.split(runtime["py_executable"]) if runtime else None

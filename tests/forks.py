@@ -6,9 +6,9 @@ import time
 from functools import partial
 from pathlib import Path
 
-from tests.harness import Run
-from tune.protocol import Job
-from tune.scoring import Objective, RunningScore
+from tests.harness import Run, job_for
+from tune.protocol.job import Program
+from tune.scoring.objective import Objective, RunningScore
 from tune.system.sources import PinnedSources
 from tune.worker.launcher import Launcher
 from tune.worker.messages import Placement, TemplateSpec
@@ -16,16 +16,17 @@ from tune.worker.messages import Placement, TemplateSpec
 
 def launcher_for(trainable, folder, python=None, **spec):
     """`python` is the fixture of that name, which spares the template its import of torch."""
-    spec = {"placement": Placement(has_group=True), "log": folder / "import.txt", "hash_seed": 0} | spec
+    program = Program(str(trainable), folder, spec.pop("hash_seed", 0), torchrun=spec.pop("torchrun", True))
+    spec = {"placement": Placement(has_group=True), "log": folder / "import.txt"} | spec
     spec = {"cache": folder / "cache", "sources": PinnedSources(folder / "sources")} | spec
-    return Launcher(TemplateSpec(str(trainable), folder, **spec), python)
+    return Launcher(TemplateSpec(program, **spec), python)
 
 
 def run_in(launcher, trainable, folder, params=None, epochs=1, is_to_end=lambda: False, **fields):
     """One attempt, in a folder of its own under `folder`."""
     own = Path(folder, f"trial-{time.monotonic_ns()}")
     running_score = RunningScore(Objective("score", "max", epochs))
-    run = Run(Job(str(trainable), params or {}, running_score, own, Path(folder), **fields))
+    run = Run(job_for(trainable, params, running_score, own, folder, **fields))
     run.messages.append(launcher.run(run.job, run, is_to_end))
     return run
 
@@ -37,23 +38,23 @@ def attempts(trainable, folder, python=None, **spec):
         yield partial(run_in, launcher, trainable, folder)
 
 
-class ForkingExecutor:
-    """A sweep's executor with one slot."""
+class ForkingBackend:
+    """A sweep's backend with one slot."""
 
     def __init__(self, python):
         self._python = python
 
     def run(self, context):
-        from tune.executors.local import DirectChannel
+        from tune.backends.local import DirectChannel
 
         controller = context.controller
         context.begin()
         folder = Path(tempfile.mkdtemp(dir=Path.cwd(), prefix="."))  # as each launch has its own
         own = {"cache": folder / "cache", "sources": PinnedSources(folder / "sources")}
-        with launcher_for(controller.config.trainable, Path.cwd(), self._python, **own) as launcher:
-            while job := controller.start(slot=0):
-                channel = DirectChannel(controller, job.number)
-                channel.send(launcher.run(job, channel))
+        with launcher_for(controller.record.config.trainable, Path.cwd(), self._python, **own) as launcher:
+            while attempt := controller.start(slot=0):
+                channel = DirectChannel(controller, attempt)
+                channel.send(launcher.run(attempt.job, channel))
 
     def interrupt(self):
         raise KeyboardInterrupt
@@ -67,5 +68,5 @@ def sweep_in_forks(python, space=None, resume=None, **overrides):
     from tune.reporting.view import View
 
     with open_sweep(Request("sweep", space, overrides=overrides, resume=resume)) as handle:
-        run_sweep(handle, ForkingExecutor(python), View())
+        run_sweep(handle, ForkingBackend(python), View())
     return tune.load(handle.record.folder.path)

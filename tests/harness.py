@@ -5,7 +5,7 @@ import multiprocessing.forkserver
 import os
 import pickle
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from unittest import mock
 
@@ -13,15 +13,17 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from tune.protocol import CONTINUE, STOP, EpochDone, Exited, Job, StepsLogged, Warned
-from tune.scoring import Objective, RunningScore
+from tune.distributed.context import DistContext
+from tune.protocol.job import EpochPlan, Files, Job, Program, TrialSpec
+from tune.protocol.messages import CONTINUE, STOP, EpochDone, Exited, StepsLogged, Warned
+from tune.scoring.objective import Objective, RunningScore
 from tune.storage.layout import TrialFolder
 from tune.system.environment import environment
-from tune.trial import DistContext, attempt
+from tune.worker.attempt import attempt
 
 # The function under test, where `attempt` can import it.
 current = None
-PRELOADED = [__name__, "torch._dynamo", "tune.executors.local", "tune.cli.single_run"]
+PRELOADED = [__name__, "torch._dynamo", "tune.backends.local", "tune.cli.single_run"]
 # Worth their ten seconds only in a run with the slow tests.
 FRAMEWORKS = [
     "torch.distributed.checkpoint",
@@ -51,7 +53,8 @@ class Run:
 
     def halted(self):
         return (
-            self.halt_after is not None and self.job.recorded_epochs + len(self.epochs) + 1 >= self.halt_after
+            self.halt_after is not None
+            and self.job.epochs.recorded_epochs + len(self.epochs) + 1 >= self.halt_after
         )
 
     def of(self, kind):
@@ -77,10 +80,24 @@ class Run:
         return [done.values[name] for done in self.epochs if name in done.values]
 
     def path(self, epoch):
-        return TrialFolder(self.job.folder).epoch_checkpoint(epoch)
+        return TrialFolder(self.job.files.folder.path).epoch_checkpoint(epoch)
 
     def checkpoint(self, epoch):
         return torch.load(self.path(epoch), weights_only=True)
+
+
+def job_for(trainable, params, running_score, folder, workdir, **more):
+    program, files = Program(str(trainable), Path(workdir)), Files(TrialFolder(Path(folder)))
+    return changed(Job(program, TrialSpec(params or {}), EpochPlan(running_score), files), **more)
+
+
+def changed(job, **values):
+    """The job with these fields, in whichever of its parts they are."""
+    for name in "program", "trial", "epochs", "files", "check":
+        part = getattr(job, name)
+        own = {one.name: values.pop(one.name) for one in fields(part) if one.name in values}
+        job = replace(job, **{name: replace(part, **own)})
+    return replace(job, **values)
 
 
 def run_trial(
@@ -95,8 +112,8 @@ def run_trial(
         pytest.skip(f"needs {workers} GPUs")
     running_score = RunningScore(Objective(metric, mode, epochs, rungs))
     name = train if isinstance(train, str) else f"{__name__}:current"
-    job = Job(name, params or {}, running_score, Path(folder), Path.cwd(), judged=bool(rungs))
-    run = Run(replace(job, **job_fields), halt_after, continues)
+    job = job_for(name, params, running_score, folder, Path.cwd(), judged=bool(rungs))
+    run = Run(changed(job, **job_fields), halt_after, continues)
     run = (
         _run_on_rank(train, run, DistContext(_device_of(0, device)))
         if workers == 1
@@ -108,13 +125,13 @@ def run_trial(
 
 def resume(train, run, **options):
     """Goes on from the last checkpoint of a run that was halted."""
-    objective, running_score = run.job.running_score.objective, RunningScore(run.job.running_score.objective)
+    objective, running_score = run.job.epochs.objective, RunningScore(run.job.epochs.objective)
     for done in run.epochs:
         running_score.add(done.epoch, done.values)
     latest = max(done.epoch for done in run.epochs if done.checkpoint)
     return run_trial(
-        train, run.job.folder, run.job.params, epochs=objective.epochs, metric=objective.metric,
-        running_score=running_score, checkpoint=run.path(latest),
+        train, run.job.files.folder.path, run.job.trial.params, epochs=objective.epochs,
+        metric=objective.metric, running_score=running_score, checkpoint=run.path(latest),
         recorded_epochs=run.epochs[-1].epoch, **options,
     )  # fmt: skip
 
@@ -176,8 +193,8 @@ def _rank_main(payload, rank, size, device, store, results):
 def _run_on_ranks(train, run, size, device):
     # A fork cannot use CUDA if one of the server's imports has touched it.
     context = multiprocessing.get_context("spawn") if device == "cuda" else new_processes()
-    run.job.folder.mkdir(parents=True, exist_ok=True)
-    store, results = run.job.folder / "rendezvous", context.Queue()
+    run.job.files.folder.path.mkdir(parents=True, exist_ok=True)
+    store, results = run.job.files.folder.path / "rendezvous", context.Queue()
     store.unlink(missing_ok=True)
     payload = pickled((train, run))
     ranks = [

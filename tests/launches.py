@@ -1,9 +1,9 @@
 """A whole launch, with its reruns, its files and its ending. A formula stands in for the workers."""
 
 from tests.sweeps import saved_by, space_in
+from tune.backends.simulated import SimulatedBackend
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep
-from tune.executors.simulated import SimulatedExecutor
 from tune.reporting.view import View
 from tune.storage.record import Record
 
@@ -20,11 +20,11 @@ def launch(folder, curve, *, resume=None, most_jobs=None, retry_failed=False, re
             if len(jobs) == most_jobs:
                 raise KeyboardInterrupt
             jobs.append(job)
-        if job.evaluating:
-            return {"test/saved_by": float(saved_by(job.checkpoint).partition("/")[0])}
-        return curve(job.params, epoch, job.seed)
+        if job.trial.evaluating:
+            return {"test/saved_by": float(saved_by(job.files.checkpoint).partition("/")[0])}
+        return curve(job.trial.params, epoch, job.trial.seed)
 
-    executor = SimulatedExecutor(train, resumable=resumable, checkpoints=True)
+    backend = SimulatedBackend(train, resumable=resumable, checkpoints=True)
     with open_sweep(Request("sweep", space_in(folder, **settings), resume=resume)) as handle:
-        run_sweep(handle, executor, View(), retry_failed=retry_failed)
+        run_sweep(handle, backend, View(), retry_failed=retry_failed)
     return Record.as_it_stands(handle.record.folder.path), jobs

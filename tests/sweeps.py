@@ -15,10 +15,11 @@ from pathlib import Path
 import psutil
 import yaml
 
+from tune.backends.simulated import SimulatedBackend
 from tune.driver.controller import Controller
 from tune.driver.jobs import JobSettings
+from tune.driver.search import Search
 from tune.driver.setup import Request, open_sweep
-from tune.executors.simulated import SimulatedExecutor
 from tune.storage.record import Record
 
 SETTINGS = {"metric": "score", "mode": "max", "trials": 4, "epochs": 3, "mlflow": False}
@@ -71,15 +72,15 @@ def simulate(
             after_write(recorder)
 
         recorder.write = write_and_tell
-        controller = Controller(recorder, JobSettings(Path.cwd()), warn, retry_failed)
-        executor = SimulatedExecutor(
-            curve if by_job else lambda job, epoch: curve(job.params, epoch), slots, resumable, True
+        controller = Controller(Search(recorder, JobSettings(Path.cwd()), warn, retry_failed))
+        backend = SimulatedBackend(
+            curve if by_job else lambda job, epoch: curve(job.trial.params, epoch), slots, resumable, True
         )
         try:
-            controller.algorithms.load_plugins()
+            controller.search.algorithms.load_plugins()
             handle.commit()
-            controller.open(time.time(), handle.requests)
-            executor.run_all(controller)
+            controller.search.open(time.time(), handle.requests)
+            backend.run_all(controller)
             controller.close()
             recorder.write_summary()
         except Crash:

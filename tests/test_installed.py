@@ -151,7 +151,7 @@ def train(params, trial: Trial):
         trial.report({"score": params["x"]})
 """
 SPAWNING = """
-from tune.scoring import Objective
+from tune.scoring.objective import Objective
 
 def child():
     assert Objective

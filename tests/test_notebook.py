@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 import tune
+from tests.docs.test_pages import blocks
 from tests.forks import attempts
 from tests.sweeps import Command, journal, newest, simulate, wait_for
-from tests.test_docs import blocks
 from tune.packaging.cells import as_trainable
 
 RAYLETS = """

@@ -7,14 +7,14 @@ from tune.errors import InputError
 
 if TYPE_CHECKING:
     from tune.api import run
+    from tune.checkpoint.snapshot import read_checkpoint
     from tune.loop import fit
-    from tune.protocol import Decision
+    from tune.protocol.messages import Decision
     from tune.results import Result, load
     from tune.search.samplers.base import Sampler
     from tune.search.schedulers.base import Scheduler
-    from tune.trial import Trial
     from tune.trial.caching import cache
-    from tune.trial.snapshot import read_checkpoint
+    from tune.trial.trial import Trial
 
 __all__ = [
     "Decision",
@@ -38,7 +38,7 @@ _HOMES = {
     "load": "tune.results",
     "Result": "tune.results",
     "Trial": "tune.trial",
-    "read_checkpoint": "tune.trial.snapshot",
+    "read_checkpoint": "tune.checkpoint.snapshot",
     "Decision": "tune.protocol",
     "Sampler": "tune.search.samplers.base",
     "Scheduler": "tune.search.schedulers.base",

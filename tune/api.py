@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from tune.backends.ray.backend import RayBackend
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, Source, open_sweep
-from tune.executors.ray.executor import RayExecutor
-from tune.reporting.notebook import is_interactive
 from tune.reporting.view import View
 from tune.results import Result, load
+from tune.system.invocation import is_interactive
 
 
 def run(
@@ -39,7 +39,7 @@ def run(
         InputError: The space or an argument is wrong.
         KeyboardInterrupt: After Ctrl-C, once the sweep has shut down cleanly and can be resumed.
     """
-    view, executor = View(verbosity), RayExecutor(keep_ray=is_interactive())
+    view, backend = View(verbosity), RayBackend(keep_ray=is_interactive())
     source = {"trainable": space} if callable(space) else space
     if callable(overrides.get("trainable")):
         overrides["trainable"] = _named(overrides["trainable"], view)
@@ -47,9 +47,9 @@ def run(
         source = {**source, "trainable": overrides.get("trainable") or _named(source["trainable"], view)}
     try:
         with open_sweep(Request("sweep", source, overrides=overrides, resume=resume)) as handle:
-            code = run_sweep(handle, executor, view, retry_failed=retry_failed)
+            code = run_sweep(handle, backend, view, retry_failed=retry_failed)
     finally:
-        executor.release()
+        backend.release()
     if code > 128:
         raise KeyboardInterrupt
     return load(handle.record.folder.path)

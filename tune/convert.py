@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from tune.cli.arguments import Args, run_command
-from tune.config.converters import convert_file
+from tune.config.convert import convert_file
 
 
 def convert(args: Args) -> int:

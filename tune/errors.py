@@ -1,6 +1,6 @@
 """Errors that are shown as a message, with no traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -16,3 +16,17 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, with a leading space, or nothing."""
     nearest = get_close_matches(word, list(known), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+class PortingError(RuntimeError):
+    """A script's habit that cannot work in a trial. The message says what to write."""
+
+
+class CommandError(RuntimeError):
+    """A command has failed. Its output takes the place of a traceback."""
+
+    def __init__(
+        self, what: str, output: str = "", no_metric: bool = False, printed: Sequence[str] = ()
+    ) -> None:
+        super().__init__(what)
+        self.output, self.no_metric, self.printed = output, no_metric, tuple(printed)

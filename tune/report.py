@@ -21,8 +21,7 @@ from tune.errors import InputError
 
 def report(args: Args) -> int:
     from tune.cli.sweep_word import sweep_folder
-    from tune.driver.catch_up import catch_up
-    from tune.driver.reports import compare, present
+    from tune.driver.reports import catch_up, compare, present
     from tune.reporting.view import View
     from tune.storage.record import Record
     from tune.tracking.registry import check_request, register

@@ -29,7 +29,7 @@ def steer(args: Args) -> int:
 
     view, cluster = View(), args.text("cluster")
     if cluster is not None:
-        from tune.cluster.results import steer_on_head
+        from tune.remote.results import steer_on_head
 
         return steer_on_head(cluster, args.required("sweep", "last"), args.rest(), view)
     folder = sweep_folder(args.required("sweep", "last"), args.text("output"))

@@ -17,14 +17,14 @@ Exit code: 0 there is a winner; 1 there is none; 2 bad input; 129, 130 or 143 in
 """
 
 from tune.cli.arguments import Args, run_command
+from tune.cluster.slurm.job import leave_to_first_task, move_to_job
 from tune.system.process import collect_rarely
-from tune.system.slurm import leave_to_first_task, move_to_job
 
 
 def sweep(args: Args) -> int:
+    from tune.backends.ray.backend import RayBackend
     from tune.driver.run import run_sweep
     from tune.driver.setup import Request, open_sweep
-    from tune.executors.ray.executor import RayExecutor
     from tune.reporting.view import View
 
     source, resume = args.text("space"), args.text("resume") or args.text("sweep")
@@ -33,12 +33,12 @@ def sweep(args: Args) -> int:
     request = Request("sweep", source, args.rest(), resume=resume)
     leave_to_first_task()
     if cluster is not None:
-        from tune.cluster.submit import send_sweep
+        from tune.remote.submit import send_sweep
 
         return send_sweep(cluster, request, retry_failed, view)
     move_to_job()
     with open_sweep(request) as handle:
-        return run_sweep(handle, RayExecutor(), view, retry_failed=retry_failed, owns_process=True)
+        return run_sweep(handle, RayBackend(), view, retry_failed=retry_failed, owns_process=True)
 
 
 if __name__ == "__main__":

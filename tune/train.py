@@ -24,13 +24,13 @@ from tune.system.hash_seed import restart_with_hash_seed
 
 
 def train(args: Args) -> int:
+    from tune.backends.local import LocalBackend
+    from tune.backends.ray.backend import RayBackend
     from tune.cli.single_run import single_request
     from tune.driver.evaluation import check_writable, evaluate, find_checkpoint, refuse_command
     from tune.driver.exports import export_weights
-    from tune.driver.run import Executor, run_sweep
+    from tune.driver.run import Backend, run_sweep
     from tune.driver.setup import open_sweep
-    from tune.executors.local import LocalExecutor
-    from tune.executors.ray.executor import RayExecutor
     from tune.reporting.terminal import of_values
     from tune.reporting.view import View
 
@@ -45,9 +45,9 @@ def train(args: Args) -> int:
         if device and not alone:
             raise InputError("device= is for one worker. Ray places several: set resources.gpus instead.")
         view = View(verbosity, diverted=not alone)
-        executor: Executor = LocalExecutor(device) if alone else RayExecutor()
+        backend: Backend = LocalBackend(device) if alone else RayBackend()
         options = {"progress": True} if alone and view.is_terminal and view.verbosity else {}
-        code = run_sweep(handle, executor, view, options=options, owns_process=True)
+        code = run_sweep(handle, backend, view, options=options, owns_process=True)
     if code == 0 and (test or export):
         trial, checkpoint = find_checkpoint(handle.record)
         if test:

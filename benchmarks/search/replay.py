@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from benchmarks.tables import WORKERS, Rows, Task
-from tune.executors.simulated import SimulatedExecutor, controller_in_memory
-from tune.protocol import Job
+from tune.backends.simulated import SimulatedBackend, controller_in_memory
+from tune.protocol.job import Job
 from tune.storage.history import EarlierSweep, summarise
 
 # In average full trainings: the budgets at which a run's result is noted.
@@ -85,11 +85,11 @@ class Ours:
 
         def curve(job: Job, epoch: int) -> float:
             nonlocal latest
-            is_promoted = epoch > 1 and epoch == job.recorded_epochs + 1
-            latest = Epoch(rows.of(job.number, job.params), epoch, 1 + self._set_up * is_promoted)
+            is_promoted = epoch > 1 and epoch == job.epochs.recorded_epochs + 1
+            latest = Epoch(rows.of(job.trial.number, job.trial.params), epoch, 1 + self._set_up * is_promoted)
             return float(self._task.arrays["curves"][latest.row, epoch - 1])
 
-        for _ in SimulatedExecutor(curve).worker(self._controller):
+        for _ in SimulatedBackend(curve).worker(self._controller):
             yield latest
 
     def as_history(self) -> EarlierSweep:

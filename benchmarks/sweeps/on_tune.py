@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.sweeps import AT_ONCE, EPOCHS, FACTOR, LOG_SCALE, RANGES, TRIALS
-from tune.executors.ray.connection import embedded
+from tune.backends.ray.embedded import embedded
 
 # Spares the recipe two helper processes for each trial, and most of its controller's 2 s between polls.
 FASTEST_RAY_TRAIN = {

@@ -32,7 +32,7 @@ def in_processes() -> None:
 
 
 def in_a_trainer() -> None:
-    from tune.executors.ray.connection import embedded
+    from tune.backends.ray.embedded import embedded
 
     with embedded(forking=False):
         from ray.train import RunConfig

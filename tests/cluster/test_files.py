@@ -15,10 +15,10 @@ from botocore.validate import validate_parameters
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.util import prepare_config, validate_config
 
+from tune.backends.ray.capacity import plan_slots
+from tune.cluster.autoscaling import growth_of
 from tune.config import load_space
-from tune.executors.ray.autoscaling import growth_of
-from tune.executors.ray.capacity import plan_slots
-from tune.storage.remote.paths import local_path, uri_of
+from tune.storage.bucket.paths import local_path, uri_of
 
 ROOT = Path(__file__).parents[2]
 AWS, GCP, KUBERAY = (ROOT / f"docs/clusters/{name}.yaml" for name in ("aws", "gcp", "kuberay"))

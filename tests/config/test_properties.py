@@ -8,7 +8,7 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tune.cli.plan import describe
+from tune.check.plan import describe
 from tune.config import SweepConfig, load_space, parse_value
 from tune.errors import InputError
 

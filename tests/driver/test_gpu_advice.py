@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from tests.sweeps import simulate, space_in
+from tune.backends.ray.capacity import plan_slots
 from tune.config import load_space
 from tune.driver.controller import Controller
 from tune.driver.gpu_advice import advice
-from tune.executors.ray.capacity import plan_slots
-from tune.protocol import GpuUse
+from tune.protocol.messages import GpuUse
 
 GIGABYTE = 2**30
 

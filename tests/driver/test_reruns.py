@@ -27,10 +27,10 @@ def lucky(params, epoch, seed):
 @pytest.mark.parametrize(("mode", "sign"), [("max", 1), ("min", -1)])
 def test_fresh_seeds_overrule_a_lucky_winner_and_leave_the_scores_alone(here, capsys, mode, sign):
     record, jobs = launch(here, lambda *at: sign * lucky(*at), confirm=True, mode=mode, asha=False, **FIVE)
-    assert [(job.params["x"], job.seed) for job in jobs[5:-1]] == [
+    assert [(job.trial.params["x"], job.trial.seed) for job in jobs[5:-1]] == [
         (x, s) for x in (4, 5, 3, 1) for s in (1, 2, 3)
     ]
-    assert [(job.params, job.rerun_of) for job in jobs if job.evaluating] == [({"x": 5}, 4)]
+    assert [(job.trial.params, job.trial.number) for job in jobs if job.trial.evaluating] == [({"x": 5}, 4)]
     summary = json.loads(record.folder.summary.read_text())
     assert (summary["status"], len(summary["trials"]), summary["best"]["params"]) == (
         "completed",
@@ -61,11 +61,15 @@ def test_asked_for_afterwards_and_interrupted_each_run_is_made_once(here, capsys
     record, first = launch(here, lucky, resume="last", confirm=True, most_jobs=7, **FIVE)
     assert record.state.status == "interrupted" and "5 more runs must end" in capsys.readouterr().out
     record, rest = launch(here, lucky, resume="last", confirm=True, **FIVE)
-    assert len({(job.rerun_of, job.seed, job.evaluating) for job in first + rest}) == len(first + rest) == 13
+    assert (
+        len({(job.trial.number, job.trial.seed, job.trial.evaluating) for job in first + rest})
+        == len(first + rest)
+        == 13
+    )
     assert (record.state.status, record.summary()["trials"]) == ("completed", before)
     assert launch(here, lucky, resume="last", confirm=True, **FIVE)[1] == []
     _, more = launch(here, lucky, resume="last", confirm={"seeds": 4}, **FIVE)
-    assert [job.seed for job in more] == [4] * 4
+    assert [job.trial.seed for job in more] == [4] * 4
 
 
 def test_a_sweep_that_reaches_its_target_is_still_confirmed(here):
@@ -75,7 +79,7 @@ def test_a_sweep_that_reaches_its_target_is_still_confirmed(here):
 
 def test_a_choice_whose_checkpoint_was_not_kept_gets_that_of_its_best_seed(here):
     record, jobs = launch(here, lucky, confirm=True, asha=False, checkpoints={"keep": 1}, **FIVE)
-    best = max(jobs[5:-1], key=lambda job: lucky(job.params, 3, job.seed))
+    best = max(jobs[5:-1], key=lambda job: lucky(job.trial.params, 3, job.trial.seed))
     assert (jobs[-1].seed, jobs[-1].checkpoint) == (best.seed, best.folder / "best.pt")
     assert findings_of(record).checkpoint == jobs[-1].checkpoint
     assert len(list(record.folder.reruns.rglob("*.pt"))) == 4
@@ -97,7 +101,7 @@ def test_a_finalist_that_breaks_on_one_seed_is_not_chosen(here, capsys):
     ending = capsys.readouterr().out
     assert all(part in ending for part in ("1 seed diverged", "1 seed failed", "Use trial 2: x=3"))
     _, jobs = launch(here, lambda *at: 4, resume="last", retry_failed=True, confirm=True, **FIVE)
-    assert [(job.params["x"], job.evaluating) for job in jobs] == [(4, False), (4, True)]
+    assert [(job.trial.params["x"], job.trial.evaluating) for job in jobs] == [(4, False), (4, True)]
     assert record.state.status == "completed"
 
 
@@ -111,7 +115,9 @@ def test_the_audit_finds_a_slow_starter_and_next_yaml_gives_it_time(here, capsys
     assert "trial 8 stopped after epoch 1, with score -1: it needed 8.1 to go on." in ending
     assert "of 4 stopped trials trained to the end, 1 beat the winner (trial 8: 20.0000)" in ending
     assert "correlate by 0.00. Use grace: 4." in ending
-    assert [(job.seed, job.judged and job.running_score.objective.rungs) for job in jobs[9:]] == [(0, ())] * 4
+    assert [(job.trial.seed, job.epochs.judged and job.epochs.objective.rungs) for job in jobs[9:]] == [
+        (0, ())
+    ] * 4
     assert load_space(record.folder.next_space).asha.grace == 4 and record.state.best.number == 0
 
     launch(here, lambda params, epoch, seed: epoch - params["x"], audit=True, **grid)

@@ -10,16 +10,15 @@ import torch
 import tune
 from tests.launches import launch
 from tests.sweeps import Crash, outcomes, saved_by, simulate, write_project
+from tune.backends.local import LocalBackend
 from tune.cli.arguments import Args
 from tune.driver.evaluation import find_checkpoint
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep
-from tune.executors.local import LocalExecutor
 from tune.report import report
 from tune.reporting.view import View
 from tune.storage.checkpoints import is_whole
 from tune.storage.events import Restarted, Trained
-from tune.storage.layout import TrialFolder
 from tune.storage.recorder import Recorder
 
 
@@ -75,10 +74,10 @@ def test_an_interrupted_trial_goes_back_to_what_is_whole(tmp_path, harm, lost, s
         harm(folder.path / name)
     jobs, warnings = [], []
     record = simulate(
-        tmp_path, lambda job, epoch: jobs.append(job) or curve(job.params, epoch),
+        tmp_path, lambda job, epoch: jobs.append(job) or curve(job.trial.params, epoch),
         by_job=True, resume="last", warn=warnings.append, **settings,
     )  # fmt: skip
-    assert {job.checkpoint for job in jobs} == {start and folder.epoch_checkpoint(start)}
+    assert {job.files.checkpoint for job in jobs} == {start and folder.epoch_checkpoint(start)}
     assert [done.epoch for done in record.state.trials[0].epochs] == [1, 2, 3, 4, 5, 6]
     assert kept(record) == {"trials/0000/best.pt": "0/2"}
     place = "checkpoint of epoch 2" if start else "start"
@@ -115,7 +114,7 @@ def test_the_winners_checkpoint_is_trained_again_by_a_resume(here, capsys, harm,
     assert "A resume trains it again" in capsys.readouterr().out
 
     after, jobs = launch(here, values, resume="last", **settings)
-    assert [job.rerun_of for job in jobs] == [trial.number for trial in winners]
+    assert [job.trial.number for job in jobs] == [trial.number for trial in winners]
     assert (kept(after), outcomes(after), after.state.status) == (whole, outcomes(before), "completed")
     err = capsys.readouterr().err
     assert "goes back to its start, and trains up to epoch" in err
@@ -147,8 +146,8 @@ def noisy(luck, stop_at=None):
     def run(job, epoch):
         if epoch == stop_at:
             raise Crash
-        TrialFolder(job.folder).files.mkdir(exist_ok=True)
-        with (TrialFolder(job.folder).files / "notes").open("a") as notes:
+        job.files.folder.files.mkdir(exist_ok=True)
+        with (job.files.folder.files / "notes").open("a") as notes:
             print(luck + epoch, file=notes)
         return luck + epoch
 
@@ -263,7 +262,7 @@ def test_real_training_ends_with_the_weights_that_it_would_have_had(shared_ray, 
 
     def train_alone(**resume):
         with open_sweep(Request("single", space, overrides={"output": "alone"}, **resume)) as handle:
-            run_sweep(handle, LocalExecutor("cpu"), View())
+            run_sweep(handle, LocalBackend("cpu"), View())
         return handle.record.folder.trial(0).checkpoint()
 
     space = write_project(here, TRAINABLE, {"x": 0.1}, epochs=5, trials=1, asha=False)

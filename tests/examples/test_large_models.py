@@ -9,14 +9,14 @@ import torch
 from mlflow import MlflowClient
 
 import tune
+from tests.docs.test_pages import blocks
 from tests.sweeps import journal, simulate
-from tests.test_docs import blocks
 from tune.cli.arguments import Args
 from tune.config import load_space
 from tune.driver.trainable_checks import TrainableChecks
 from tune.evaluate import evaluate_command
-from tune.protocol import EpochDone
-from tune.scoring import scored_model
+from tune.protocol.messages import EpochDone
+from tune.scoring.objective import scored_model
 from tune.storage.frozen import drop_unused
 
 LOAD, _, SHARDED = blocks("docs/large-models.md", "python")

@@ -26,9 +26,11 @@ def assert_resumes_exactly(train, folder, metric, pauses=(1, 3), epochs=5, **opt
 
 def evaluated(train, run, epoch, **options):
     """What `tune.evaluate` gives for the checkpoint of this epoch."""
-    objective = run.job.running_score.objective
+    objective = run.job.epochs.objective
     job = {"metric": objective.metric, "epochs": objective.epochs, "checkpoint": run.path(epoch)}
-    return run_trial(train, run.job.folder, run.job.params, **job, **options, evaluating=True).exited.values
+    return run_trial(
+        train, run.job.files.folder.path, run.job.trial.params, **job, **options, evaluating=True
+    ).exited.values
 
 
 def assert_equal(weights, others):

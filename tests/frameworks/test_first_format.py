@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import run_trial
-from tune.scoring import Objective, RunningScore
+from tune.scoring.objective import Objective, RunningScore
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 

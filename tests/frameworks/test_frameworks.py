@@ -9,8 +9,8 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import tune
+from tests.docs.porting import LIGHTNING, TRAINER, edited, write_script
 from tests.harness import resume, run_trial
-from tests.porting.guide import LIGHTNING, TRAINER, edited, write_script
 from tests.sweeps import Command, newest, wait_for, write_project
 from tune.driver.evaluation import evaluate
 from tune.storage.record import Record

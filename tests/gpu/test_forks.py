@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from tests.forks import attempts
-from tune.protocol import Job
-from tune.scoring import Objective, RunningScore
-from tune.trial.distributed import open_store
-from tune.worker.dry_run import DryRunner
+from tune.check.trainable import DryRunner
+from tune.distributed.context import open_store
+from tune.protocol.job import Program
+from tune.scoring.objective import Objective, RunningScore
 from tune.worker.messages import Placement
 
 pytestmark = pytest.mark.slow
@@ -96,7 +96,7 @@ def test_the_resume_check_passes_with_cudnn_benchmark(tmp_path, device, monkeypa
     if device == "cpu":
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     score = RunningScore(Objective("score", "min", 3))
-    runner = DryRunner(Job(str(trainable_in(tmp_path)), {}, score, tmp_path, tmp_path))
+    runner = DryRunner(Program(str(trainable_in(tmp_path)), tmp_path), score.objective, 0, tmp_path)
     with runner.launcher:
         run, comparison = runner.check_resume({})
     assert run.error is None and comparison.same, comparison
@@ -105,7 +105,7 @@ def test_the_resume_check_passes_with_cudnn_benchmark(tmp_path, device, monkeypa
 def test_choosing_a_device_opens_no_context(device):
     code = """
 import torch
-from tune.trial.devices import choose_device
+from tune.worker.devices import choose_device
 print(choose_device().type)
 print(sum(torch._C._cuda_hasPrimaryContext(gpu) for gpu in range(torch.cuda.device_count())))
 """

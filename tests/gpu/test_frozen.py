@@ -2,7 +2,6 @@
 
 import copy
 import shutil
-from dataclasses import replace
 
 import pytest
 import torch
@@ -10,10 +9,10 @@ from torch import nn
 
 from tests.forks import attempts
 from tests.frameworks.pausing import evaluated
-from tests.harness import resume, run_trial
+from tests.harness import changed, resume, run_trial
 from tune import read_checkpoint
+from tune.checkpoint import adapters
 from tune.storage.frozen import FrozenFolder
-from tune.trial import adapters
 from tune.worker.messages import Placement
 
 ROWS = torch.arange(32).reshape(4, 8)
@@ -105,7 +104,7 @@ def test_a_cast_after_keep_changes_nothing_and_a_later_copy_has_only_its_frozen_
 def test_a_resume_notices_that_the_frozen_weights_have_changed(tmp_path, job):
     straight = run_trial(train, tmp_path / "straight", **job)
     first = run_trial(train, tmp_path / "resumed", halt_after=1, **job)
-    first.job = replace(first.job, params={"base": 1})
+    first.job = changed(first.job, params={"base": 1})
     rest = resume(train, first, **job)
     assert rest.curve("score") == pytest.approx(straight.curve("score")[1:], rel=1e-6)
     (warning,) = rest.warnings
@@ -189,8 +188,12 @@ def test_one_cached_base_serves_every_kind_of_adapter_and_each_loads_in_peft(tmp
     for run in runs:
         assert not run.warnings and run.path(2).stat().st_size < base_bytes / 8
         stored = read_checkpoint(run.path(2))
-        adapters.write(stored["trial"]["adapters"]["model"], stored["model"], run.job.folder / "adapter")
-        loaded = PeftModel.from_pretrained(plain["load"](), run.job.folder / "adapter", torch_device="cpu")
+        adapters.write(
+            stored["trial"]["adapters"]["model"], stored["model"], run.job.files.folder.path / "adapter"
+        )
+        loaded = PeftModel.from_pretrained(
+            plain["load"](), run.job.files.folder.path / "adapter", torch_device="cpu"
+        )
         assert plain["score"](loaded).item() == pytest.approx(run.curve("score")[-1], rel=1e-5)
         assert run.curve("score")[1] < run.curve("score")[0] - 3e-4
 

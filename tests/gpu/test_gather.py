@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 
 from tests.harness import run_trial
-from tune.trial import DistContext
+from tune.distributed.context import DistContext
 
 
 @dataclass

@@ -6,7 +6,7 @@ import torch.distributed as dist
 from torch import nn
 
 from tests.harness import run_trial
-from tune.trial import distributed
+from tune.distributed import context
 
 ROWS = torch.linspace(-1, 1, 16)[:, None]
 
@@ -24,7 +24,7 @@ class Line(nn.Module):
 def worker(request, device):
     """In a sweep a lone worker has a group. Outside it there is none until the trainable asks for one."""
     if request.param == "on Ray":
-        distributed.start_group(cuda=device == "cuda")
+        context.start_group(cuda=device == "cuda")
     yield
     if dist.is_initialized():
         dist.destroy_process_group()
@@ -139,8 +139,8 @@ def test_a_torchrun_script_finds_a_group_for_ddp_fsdp_and_both_kinds_of_tensor(t
 @pytest.mark.parametrize(("kind", "both"), [("cuda", True), ("cpu", False)])
 def test_only_a_gpu_workers_group_has_both_backends(monkeypatch, kind, both):
     monkeypatch.setattr(dist, "is_nccl_available", lambda: True)
-    monkeypatch.setattr(distributed, "_BOTH_BACKENDS", "cpu:gloo")  # the half that every machine has
-    distributed.start_group(cuda=kind == "cuda")
+    monkeypatch.setattr(context, "_BOTH_BACKENDS", "cpu:gloo")  # the half that every machine has
+    context.start_group(cuda=kind == "cuda")
     try:
         dist.all_reduce(torch.ones(1))
         assert dist.get_backend() == ("cpu:gloo" if both else "gloo")

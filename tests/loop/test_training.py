@@ -234,7 +234,7 @@ def test_a_nan_under_any_name_ends_the_trial_as_diverged(tmp_path):
 
     stopping = {"callbacks": "EarlyStopping", "save": {"best": {"val/loss": "min"}}}
     run = fitted(tmp_path, step=step, train_on="total", metrics=None, **stopping)
-    assert len(run.epochs) == 1 and run.job.running_score.objective.divergence(run.epochs[0].values)
+    assert len(run.epochs) == 1 and run.job.epochs.objective.divergence(run.epochs[0].values)
 
 
 def test_python_objects_stand_in_for_names(tmp_path):

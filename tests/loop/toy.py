@@ -37,7 +37,7 @@ def evaluated(run, epoch, options=None, workers=1, **settings):
     """What an evaluation of that epoch's checkpoint reports."""
     job = {"checkpoint": run.path(epoch), "evaluating": True, "options": options or {}, "workers": workers}
     return fitted(
-        run.job.folder, job | {"metric": run.job.running_score.objective.metric}, **settings
+        run.job.files.folder.path, job | {"metric": run.job.epochs.objective.metric}, **settings
     ).exited.values
 
 

@@ -58,7 +58,7 @@ def test_the_sentence_is_true_to_the_curve_and_is_the_logs_last_line(tmp_path, m
     if "objectives" in settings:
         settings["objectives"] = {"acc": mode} | settings["objectives"]
     record = simulate(
-        tmp_path, lambda job, epoch: noisy(job.params, epoch, job.seed), by_job=True, **settings
+        tmp_path, lambda job, epoch: noisy(job.trial.params, epoch, job.trial.seed), by_job=True, **settings
     )
     stopped, best_of = [t for t in record.state.trials if t.was_stopped], {"min": min, "max": max}[mode]
     assert len(stopped) > 2

@@ -10,8 +10,8 @@ import pytest
 import tune
 from tests.launches import launch
 from tests.sweeps import outcomes, simulate, space_in
+from tune.backends.simulated import SimulatedBackend, controller_in_memory
 from tune.config import SweepConfig, load_space
-from tune.executors.simulated import SimulatedExecutor, controller_in_memory
 from tune.storage.history import summarise
 
 CUBE = {name: {"uniform": [0, 1]} for name in "abcd"}
@@ -26,7 +26,7 @@ def bowl(centre, scale=1):
 def in_memory(curve, earlier=(), **settings):
     config = SweepConfig.from_data(space_in("unused", **{"params": CUBE, "epochs": 9} | settings))
     controller = controller_in_memory(config, earlier=[summarise(state, "id", "there") for state in earlier])
-    SimulatedExecutor(lambda job, epoch: curve(job.params, epoch)).run_all(controller)
+    SimulatedBackend(lambda job, epoch: curve(job.trial.params, epoch)).run_all(controller)
     controller.close()
     return controller.record.state
 

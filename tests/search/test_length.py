@@ -9,8 +9,8 @@ from tests.sweeps import journal, outcomes, simulate, space_in, write_project
 from tune.analysis.findings import findings_of
 from tune.analysis.next_space import best_space, next_space
 from tune.check import check
+from tune.check.plan import describe, expected_epochs
 from tune.cli.arguments import Args
-from tune.cli.plan import describe, expected_epochs
 from tune.config import SweepConfig, load_space
 from tune.errors import InputError
 from tune.reporting.terminal import savings
@@ -176,7 +176,7 @@ def test_reruns_train_each_trial_to_its_own_end(here):
     runs = [run for run in Reruns(record).state.trials if run.origin != "test"]
     assert {run.origin for run in runs} == {"confirm", "audit"}
     assert all((run.status, run.epoch) == ("completed", run.params["n"]) for run in runs)
-    assert all(job.running_score.objective.epochs == job.params["n"] for job in jobs)
+    assert all(job.epochs.objective.epochs == job.trial.params["n"] for job in jobs)
     assert findings_of(record).audit.agreement[1] > 0.9
 
 

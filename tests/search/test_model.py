@@ -11,8 +11,8 @@ from scipy.optimize import check_grad
 from scipy.stats import norm, rankdata
 
 from tests.sweeps import space_in
+from tune.backends.simulated import SimulatedBackend, controller_in_memory
 from tune.config import SweepConfig
-from tune.executors.simulated import SimulatedExecutor, controller_in_memory
 from tune.search.model import gaussian_process
 from tune.search.model.curves import normal_scores
 from tune.search.model.encoding import Encoding
@@ -74,7 +74,7 @@ def test_a_proposal_looks_at_a_bounded_part_of_a_long_sweep(monkeypatch):
             module, name, lambda first, plain=plain, **more: sizes.append(len(first)) or plain(first, **more)
         )
     controller = controller_in_memory(SweepConfig.from_data(space_in("unused", trials=260, epochs=1)))
-    SimulatedExecutor(lambda job, epoch: -abs(job.params["x"] - 0.3)).run_all(controller)
+    SimulatedBackend(lambda job, epoch: -abs(job.trial.params["x"] - 0.3)).run_all(controller)
     assert 150 <= max(sizes) <= 180 and controller.record.state.best.score > -0.001
 
 

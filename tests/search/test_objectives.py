@@ -108,7 +108,7 @@ def test_every_view_shows_the_front_and_the_reruns_go_by_it(here, capsys):
     rows = [*csv.DictReader(record.folder.table.read_text().splitlines())]
     assert [int(row["trial"]) for row in rows if row["front"] == "True"] == result.front
     assert result.best.scores == {"acc": result.best.score, "size": result.best.params["width"]}
-    assert [*dict.fromkeys(job.rerun_of for job in jobs if job.seed)] == result.front[:3]
+    assert [*dict.fromkeys(job.trial.number for job in jobs if job.trial.seed)] == result.front[:3]
     assert "would be on the front" in out
     # What does little for accuracy may be what the size depends on, so the ranges stay.
     following = load_space(record.folder.next_space)

@@ -1,4 +1,4 @@
-"""Tune's, Optuna's and users' own samplers and schedulers, on the simulated executor."""
+"""Tune's, Optuna's and users' own samplers and schedulers, on the simulated backend."""
 
 import random
 import re

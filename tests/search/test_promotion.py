@@ -11,7 +11,7 @@ from torch import nn
 from tests.harness import resume, run_trial
 from tests.search.test_winner import BOTH_MODES, replay, statuses
 from tests.sweeps import journal, outcomes, saved_by, simulate, summary
-from tune.cli.plan import expected_epochs
+from tune.check.plan import expected_epochs
 from tune.reporting.terminal import is_news, of_end
 from tune.storage.events import Ended
 

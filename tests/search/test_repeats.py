@@ -10,7 +10,7 @@ import pytest
 import tune
 from tests.launches import launch
 from tests.sweeps import saved_by, simulate
-from tune.executors.simulated import Reject
+from tune.backends.simulated import Reject
 
 GRID = {"params": {"x": {"int": [0, 11]}}, "sampler": "grid", "trials": 12}
 
@@ -24,7 +24,7 @@ def test_a_score_is_the_mean_over_seeds_and_a_trial_is_still_one_configuration(h
     record, jobs = launch(
         here, lambda *at: sign * noisy(*at), repeats=3, seed=5, asha=False, mode=mode, **GRID
     )
-    assert [(job.number, job.repeat, job.seed) for job in jobs] == [
+    assert [(job.trial.number, job.trial.repeat, job.trial.seed) for job in jobs] == [
         (number, repeat, 5 + repeat) for number in range(12) for repeat in range(3)
     ]
     result = tune.load(record.folder.path)
@@ -45,7 +45,12 @@ def test_a_score_is_the_mean_over_seeds_and_a_trial_is_still_one_configuration(h
 @pytest.mark.parametrize("epochs", [1, 9])
 def test_weak_ones_are_dropped_and_a_lucky_seed_does_not_win(tmp_path, scheduler, epochs):
     def curve(job, epoch):
-        return job.params["x"] + epoch + 3 * (job.params["x"] == 10 and not job.repeat) - job.repeat
+        return (
+            job.trial.params["x"]
+            + epoch
+            + 3 * (job.trial.params["x"] == 10 and not job.trial.repeat)
+            - job.trial.repeat
+        )
 
     settings = GRID | {"sampler": "random", "scheduler": scheduler, "epochs": epochs}
     record = simulate(tmp_path, curve, by_job=True, repeats=4, resumable=True, **settings)
@@ -59,7 +64,7 @@ def test_weak_ones_are_dropped_and_a_lucky_seed_does_not_win(tmp_path, scheduler
 def test_one_with_fewer_repeats_cannot_win_whatever_its_score(tmp_path):
     record = simulate(
         tmp_path,
-        lambda job, e: job.params["x"] - 99 * job.repeat,
+        lambda job, e: job.trial.params["x"] - 99 * job.trial.repeat,
         by_job=True,
         repeats=2,
         resumable=True,
@@ -71,10 +76,13 @@ def test_one_with_fewer_repeats_cannot_win_whatever_its_score(tmp_path):
 
 def test_a_bad_end_of_any_repeat_is_the_trials_end(tmp_path):
     def curve(job, epoch):
-        late = job.params["x"] if job.repeat == 1 else 0
+        late = job.trial.params["x"] if job.trial.repeat == 1 else 0
         if late == 1:
             raise Reject("this fold has no such class")
-        return {"score": math.nan if late == 2 else job.params["x"], "ms": 1 / (late - 3) if late != 4 else 9}
+        return {
+            "score": math.nan if late == 2 else job.trial.params["x"],
+            "ms": 1 / (late - 3) if late != 4 else 9,
+        }
 
     settings = GRID | {"trials": 5, "asha": False, "constraints": {"ms": {"max": 5}}}
     state = simulate(tmp_path, curve, by_job=True, repeats=3, **settings).state
@@ -93,7 +101,7 @@ def test_confirmation_and_audit_run_every_fold_and_confirmation_uses_no_seed_aga
     record, jobs = launch(
         here, noisy, repeats=2, confirm={"top": 1, "seeds": 2}, audit={"trials": 1}, resumable=True, **GRID
     )
-    reruns = [(job.repeat, job.seed) for job in jobs if job.rerun_of is not None]
+    reruns = [(job.trial.repeat, job.trial.seed) for job in jobs if job.kind != "trial"]
     assert reruns == [(0, 2), (1, 3), (0, 4), (1, 5), (0, 0), (1, 1), (0, 0)] and jobs[-1].evaluating
     assert record.state.status == "completed"
 
@@ -130,10 +138,14 @@ EVERYTHING = {
 
 
 def of_everything(job, epoch):
-    x = job.params["x"]
-    if job.number == 3:
+    x = job.trial.params["x"]
+    if job.trial.number == 3:
         raise Reject("the fourth")
-    return {"score": noisy(job.params, epoch, job.seed) / job.params["y"], "size": x, "ms": x + epoch}
+    return {
+        "score": noisy(job.trial.params, epoch, job.trial.seed) / job.trial.params["y"],
+        "size": x,
+        "ms": x + epoch,
+    }
 
 
 @pytest.mark.slow

@@ -7,8 +7,8 @@ from statistics import median
 import pytest
 
 from tests.sweeps import outcomes, simulate, space_in
+from tune.backends.simulated import SimulatedBackend, controller_in_memory
 from tune.config import SweepConfig
-from tune.executors.simulated import SimulatedExecutor, controller_in_memory
 
 SAMPLERS = ["auto", "tpe", "random", "qmc", "gp", "cmaes", "grid"]
 LEARNING = [{"type": "auto"}, {"type": "tpe"}, {"type": "cmaes"}, {"type": "gp"}]
@@ -139,7 +139,7 @@ BRANCHES = {
 @pytest.mark.parametrize("sampler", ["auto", "gp", "cmaes"])
 def test_the_search_reaches_inside_a_choice(sampler):
     def error(job, epoch):
-        model, optimizer = job.params["model"], job.params["optimizer"]
+        model, optimizer = job.trial.params["model"], job.trial.params["optimizer"]
         rate = abs(math.log10(optimizer["lr"] / {"AdamW": 1e-4, "SGD": 1}[optimizer["type"]]))
         return rate + (optimizer["type"] == "SGD") + 4 * abs(model.get("dropout", 0.9) - 0.4)
 
@@ -148,7 +148,7 @@ def test_the_search_reaches_inside_a_choice(sampler):
             "unused", params=BRANCHES, sampler=sampler, mode="min", epochs=1, trials=80, seed=seed
         )
         controller = controller_in_memory(SweepConfig.from_data(space))
-        SimulatedExecutor(error).run_all(controller)
+        SimulatedBackend(error).run_all(controller)
         return median(trial.score for trial in controller.record.state.trials[50:])
 
     assert (

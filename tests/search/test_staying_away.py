@@ -7,8 +7,8 @@ import pytest
 
 from tests.launches import launch
 from tests.sweeps import saved_by, simulate, space_in
+from tune.backends.simulated import Reject, SimulatedBackend, controller_in_memory
 from tune.config import SweepConfig
-from tune.executors.simulated import Reject, SimulatedExecutor, controller_in_memory
 from tune.reporting.terminal import ending
 
 SHAPES = {"width": {"int": [1, 12]}, "heads": {"choice": [2, 3, 4]}}
@@ -26,7 +26,7 @@ LEARNING = [
 
 def in_memory(curve, **settings):
     controller = controller_in_memory(SweepConfig.from_data(space_in("unused", epochs=1, **settings)))
-    SimulatedExecutor(lambda job, epoch: curve(job.params)).run_all(controller)
+    SimulatedBackend(lambda job, epoch: curve(job.trial.params)).run_all(controller)
     return controller.record.state
 
 
@@ -179,8 +179,11 @@ def test_if_nothing_is_feasible_it_says_what_came_nearest(here, capsys):
 @pytest.mark.parametrize("settings", [{"repeats": 3}, {"score": "last"}], ids=str)
 def test_a_leader_that_turns_out_infeasible_makes_way_for_those_that_wait(tmp_path, settings):
     def curve(job, epoch):
-        is_late = job.repeat == 1 if "repeats" in settings else epoch >= 2 * job.params["x"] - 6
-        return {"score": job.params["x"] + epoch, "ms": 9 if job.params["x"] > 3 and is_late else 1}
+        is_late = job.trial.repeat == 1 if "repeats" in settings else epoch >= 2 * job.trial.params["x"] - 6
+        return {
+            "score": job.trial.params["x"] + epoch,
+            "ms": 9 if job.trial.params["x"] > 3 and is_late else 1,
+        }
 
     grid = {"params": {"x": {"choice": [5, 4, 3]}}, "sampler": "grid", "epochs": 9, "constraints": FAST}
     state = simulate(tmp_path, curve, by_job=True, resumable=True, **grid, **settings).state

@@ -17,20 +17,20 @@ from pyarrow.fs import FileSelector
 import tune
 from tests.servers import Proxy, S3Server
 from tests.sweeps import Command, outcomes, saved_by, simulate, space_in, wait_for, write_project
+from tune.backends.ray.pool import Pool
+from tune.backends.simulated import SimulatedBackend
 from tune.cli.arguments import Args
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep
-from tune.executors.ray.pool import Pool
-from tune.executors.simulated import SimulatedExecutor
 from tune.report import report
 from tune.reporting.view import View
+from tune.storage.bucket import download, lease, upload
+from tune.storage.bucket.paths import local_path, uri_of
+from tune.storage.bucket.store import Store, StoreError
 from tune.storage.checkpoints import is_whole
 from tune.storage.events import Launched, Proposed, Started, Trained
 from tune.storage.frozen import needed_by
 from tune.storage.record import Record
-from tune.storage.remote import download, lease, upload
-from tune.storage.remote.paths import local_path, uri_of
-from tune.storage.remote.store import Store, StoreError
 from tune.storage.reruns import Reruns
 
 GUIDE = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
@@ -403,7 +403,7 @@ def test_a_driver_whose_lease_was_taken_ends_and_records_no_more(s3, bucket, mon
     monkeypatch.setattr(lease, "SECONDS_BETWEEN_RENEWALS", 600)  # one under way would put the claim back
 
     def lose_the_lease(job, epoch):
-        if (job.number, epoch) == (0, 1):
+        if (job.trial.number, epoch) == (0, 1):
             (claim,) = (name for name in stored(s3, bucket) if ".drivers" in name)
             s3.files.delete_file(f"{bucket[5:]}/{claim}")
             monkeypatch.setattr(lease, "SECONDS_TO_LAPSE", 0)
@@ -413,7 +413,7 @@ def test_a_driver_whose_lease_was_taken_ends_and_records_no_more(s3, bucket, mon
         open_sweep(Request("sweep", space_in(bucket))) as handle,
         pytest.raises(StoreError, match="taken over"),
     ):
-        run_sweep(handle, SimulatedExecutor(lose_the_lease, checkpoints=True), View(0))
+        run_sweep(handle, SimulatedBackend(lose_the_lease, checkpoints=True), View(0))
     assert not any(trial.epochs for trial in Record.as_it_stands(handle.record.folder.path).state.trials)
 
 
@@ -423,15 +423,15 @@ def test_reruns_do_not_wait_for_the_bucket_and_an_interruption_does(bucket, prox
     monkeypatch.setattr(View, "note", lambda view, text: "last uploads" in text and gate.set())
 
     def interrupted_in_the_third_rerun(job, epoch):
-        if job.rerun_of is not None and epoch == 1:
-            reruns.append(job.number)
+        if job.kind != "trial" and epoch == 1:
+            reruns.append(job.trial.number)
             if len(reruns) == 3:
                 raise KeyboardInterrupt
-        return curve(job.params, epoch)
+        return curve(job.trial.params, epoch)
 
     space = space_in(bucket, sampler="random", confirm={"top": 2, "seeds": 2})
     with open_sweep(Request("sweep", space)) as handle:
-        run_sweep(handle, SimulatedExecutor(interrupted_in_the_third_rerun, checkpoints=True), View(0))
+        run_sweep(handle, SimulatedBackend(interrupted_in_the_third_rerun, checkpoints=True), View(0))
     uri = uri_of(handle.record.folder.path)
     move()
     record = Record.as_it_stands(uri)

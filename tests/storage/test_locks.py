@@ -3,8 +3,9 @@
 import errno
 import fcntl
 import os
-import socket
+import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -24,7 +25,7 @@ def no_locks(monkeypatch):
     monkeypatch.setattr(locks, "SECONDS_BETWEEN_RENEWALS", 0.05)
 
 
-def test_a_claim_keeps_a_second_writer_out(tmp_path):
+def test_a_lease_keeps_a_second_writer_out(tmp_path):
     lock = tmp_path / "lock"
     with locks.holding(lock, patience=0):
         assert locks.is_held(lock)
@@ -34,19 +35,35 @@ def test_a_claim_keeps_a_second_writer_out(tmp_path):
     assert not locks.is_held(lock)
 
 
-def test_the_claim_of_a_lost_node_is_waited_out(tmp_path, monkeypatch):
-    (tmp_path / "lock").touch()
-    (claim := tmp_path / "lock.claim").write_text("process 1 on elsewhere")
-    assert locks.is_held(tmp_path / "lock")
-    monkeypatch.setattr(locks, "SECONDS_TO_LAPSE", 0.3)
-    with locks.holding(tmp_path / "lock", patience=0):
-        assert claim.read_text().endswith(socket.gethostname())
+def holder_of(lock):
+    """Another process, which has taken the lease as a driver does."""
+    code = (
+        "import sys, time, pathlib; from tune.storage import locks; locks._try_lock = lambda *_: None\n"
+        f"locks.SECONDS_TO_LAPSE, locks.SECONDS_BETWEEN_RENEWALS = {locks.SECONDS_TO_LAPSE}, 0.05\n"
+        "with locks.holding(pathlib.Path(sys.argv[1]), 0): print(flush=True); time.sleep(60)"
+    )
+    process = subprocess.Popen([sys.executable, "-c", code, lock], stdout=subprocess.PIPE)
+    with process.stdout:
+        process.stdout.readline()
+    assert locks.is_held(lock)
+    return process
 
 
-def test_the_claim_of_a_process_that_died_here_is_void(tmp_path):
-    with subprocess.Popen(["true"]) as dead:
-        (tmp_path / "lock").touch()
-    (tmp_path / "lock.claim").write_text(f"process {dead.pid} on {socket.gethostname()}")
+def test_a_lease_that_is_no_longer_renewed_is_waited_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "SECONDS_TO_LAPSE", 2.0)
+    with holder_of(lock := tmp_path / "lock") as lost:
+        try:
+            lost.send_signal(signal.SIGSTOP)
+            os.waitpid(lost.pid, os.WUNTRACED)
+            with locks.holding(lock, patience=0):
+                assert locks._lease_for(lock).owner.pid == os.getpid()
+        finally:
+            lost.kill()
+
+
+def test_the_lease_of_a_process_that_died_here_is_void(tmp_path):
+    with holder_of(tmp_path / "lock") as holder:
+        holder.kill()
     assert not locks.is_held(tmp_path / "lock")
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 import tune
+from tests.sweeps import simulate
 from tune.analysis.findings import findings_of
-from tune.config.settings import Settings
+from tune.driver.setup import Request, open_sweep
 from tune.storage.events import ATTRIBUTES, STORED, Event
-from tune.storage.layout import FORMAT
 from tune.storage.record import Record
-from tune.storage.upgrade import SPACE_KEYS
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 
@@ -74,14 +74,13 @@ def test_a_killed_sweep_of_format_3_goes_on_in_a_repeat_with_its_requests_and_it
     assert "from epoch 2" in (result.trials[3].folder / "repeats/1/log.txt").read_text()
 
 
-def test_the_table_of_stored_names_covers_every_field_and_key():
+def test_the_table_of_stored_names_covers_every_field():
     for kind, fields in STORED.values():
         assert {
             "time",
             *(ATTRIBUTES.get(field, field) for field in fields),
         } == kind.__dataclass_fields__.keys()
     assert {kind for kind, _ in STORED.values()} == set(Event.__subclasses__())
-    assert SPACE_KEYS[FORMAT].keys() == {*Settings.model_fields, "params", "first_trials"}
 
 
 def test_a_stored_space_opens_although_todays_rules_would_refuse_it(tmp_path):
@@ -106,3 +105,18 @@ def test_what_a_newer_release_wrote_is_named_as_such(tmp_path, line, named):
         file.write(f'{line}, "crc": "{zlib.crc32(line.encode()):08x}"}}\n' if line else "population: {}\n")
     with pytest.raises(tune.InputError, match=f"{named}.*from a newer release"):
         tune.load(folder)
+
+
+def test_a_stored_space_with_an_option_that_is_gone_opens_and_resumes(tmp_path):
+    space = simulate(tmp_path, lambda params, epoch: params["x"], sampler="gp", crash_after=5).folder.space
+    stored = yaml.safe_load(space.read_text())
+    space.write_text(yaml.safe_dump(stored | {"sampler": {"type": "gp", "deterministic_objective": True}}))
+    with open_sweep(Request("sweep", None, resume=space.parent)) as handle:
+        assert handle.record.config.to_data() == stored
+
+
+def test_a_stored_setting_of_another_kind_is_damage(tmp_path):
+    space = shutil.copytree(FORMAT_1, tmp_path / "moved") / "space.yaml"
+    space.write_text(yaml.safe_dump(yaml.safe_load(space.read_text()) | {"resources": 5}))
+    with pytest.raises(tune.InputError, match=r"(?s)space.yaml is damaged.*resources"):
+        tune.load(space.parent)

@@ -12,7 +12,7 @@ from mlflow.exceptions import MlflowException
 
 from tests.sweeps import saved_by, simulate
 from tune import InputError
-from tune.executors.simulated import Reject
+from tune.backends.simulated import Reject
 from tune.storage.events import Launched
 from tune.storage.record import Record
 from tune.storage.steps import StepWriter
@@ -313,11 +313,11 @@ def test_a_deleted_experiment_is_refused_with_a_way_out(store):
 
 def test_the_front_the_repeats_and_the_trials_that_cannot_win(tmp_path, store):
     def values(job, epoch):
-        x = job.params["x"]
+        x = job.trial.params["x"]
         if x == 0:
             raise Reject("too small")
         return {
-            "acc": [0, 1, 5, 3, 9, 6][x] + job.repeat - abs(epoch - 2),
+            "acc": [0, 1, 5, 3, 9, 6][x] + job.trial.repeat - abs(epoch - 2),
             "size": x + epoch,
             "ms": float(x == 4),
         }

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import urllib.request
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import mlflow
@@ -18,16 +17,17 @@ from mlflow import MlflowClient
 from torch import nn
 
 import tune
+from tests.harness import changed
 from tests.loop import toy
 from tests.servers import free_port
 from tests.sweeps import wait_for, write_project
+from tune.backends.local import LocalBackend
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep
-from tune.executors.local import LocalExecutor
 from tune.reporting.view import View
 from tune.tracking.registry_process import save_model
-from tune.trial.capturing import Call, capture
-from tune.trial.exporting import export
+from tune.worker.forward_pass import Call, capture
+from tune.worker.torch_export import export
 
 pytestmark = pytest.mark.slow
 
@@ -59,7 +59,7 @@ assert not {"tune", "train"} & set(sys.modules)
 
 def sweep(space):
     with open_sweep(Request("sweep", space)) as opened:
-        assert run_sweep(opened, LocalExecutor("cpu"), View()) == 0
+        assert run_sweep(opened, LocalBackend("cpu"), View()) == 0
     return tune.load(opened.record.folder.path)
 
 
@@ -142,7 +142,7 @@ def test_named_inputs_and_outputs_of_any_length(here, tmp_path):
 
 def test_from_the_built_in_loop_come_the_weights_that_were_scored(tmp_path):
     run = toy.fitted(tmp_path, {"metric": "val/ema/accuracy"}, ema=0.9)
-    call, stored = capture(replace(run.job, checkpoint=run.path(2))), run.checkpoint(2)
+    call, stored = capture(changed(run.job, checkpoint=run.path(2))), run.checkpoint(2)
     toy.assert_same(call.model.state_dict(), stored["ema"])
     assert not torch.equal(stored["ema"]["0.weight"], stored["model"]["0.weight"])
     assert list(export(call, tmp_path / "p.pt2")[2].values()) == [(-1, 4)]

@@ -8,8 +8,8 @@ import torch
 
 from tests.harness import resume, run_trial
 from tune.config.command import RUNNER
-from tune.protocol import Command
-from tune.scoring import Constraint, Objective, RunningScore
+from tune.protocol.job import Command
+from tune.scoring.objective import Constraint, Objective, RunningScore
 
 
 def judged_by_size():

@@ -16,7 +16,7 @@ def project(folder, code):
 
 
 def log_of(run):
-    return (run.job.folder / "log.txt").read_text()
+    return (run.job.files.folder.path / "log.txt").read_text()
 
 
 def is_gone(pid):
@@ -74,7 +74,7 @@ def changing(tmp_path_factory, python):
 def test_what_one_attempt_changes_does_not_reach_the_next(changing, habit):
     runs = [changing(dict(zip(("change", "read"), HABITS[habit], strict=True))) for _ in range(2)]
     assert [run.exited.error for run in runs] == [None, None] and not runs[0].warnings
-    first, second = ((run.job.folder / "files/seen").read_text().split("\n") for run in runs)
+    first, second = ((run.job.files.folder.path / "files/seen").read_text().split("\n") for run in runs)
     assert first == second and first[0] != first[1]
 
 
@@ -106,7 +106,7 @@ def test_a_crash_or_a_hang_costs_one_process_and_all_that_it_started(tmp_path, p
             )
             assert done.exited.how == how and error in (done.exited.error or "")
             assert "its last words" in log_of(done) and ("in train" in log_of(done)) == ("11" in error)
-            template, *started = map(int, (done.job.folder / "files/pids").read_text().split())
+            template, *started = map(int, (done.job.files.folder.path / "files/pids").read_text().split())
             assert all(map(is_gone, started))
             templates.add(template)
         (template,) = templates
@@ -143,7 +143,7 @@ def test_an_attempt_ends_as_a_script_does(tmp_path, python):
         """
     with attempts(project(tmp_path, code), tmp_path, python) as run:
         for done in (run(), run()):
-            files = {path.name: path.read_text() for path in done.job.folder.glob("files/*")}
+            files = {path.name: path.read_text() for path in done.job.files.folder.path.glob("files/*")}
             assert files == {"unclosed": "written", "at exit": "", "by a thread": ""}
             assert done.curve("score") == [1]
     assert (tmp_path / "shared.txt").read_text() == "import trial trial "

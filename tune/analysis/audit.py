@@ -7,8 +7,8 @@ from statistics import StatisticsError, correlation
 
 from tune.analysis.ranking import normalized_ranks
 from tune.config import SweepConfig
-from tune.front import beats
-from tune.scoring import RunningScore
+from tune.scoring.objective import RunningScore
+from tune.scoring.pareto import beats
 from tune.storage.reruns import Rerun
 from tune.storage.state import SweepState, points_of
 from tune.storage.trials import TrialState

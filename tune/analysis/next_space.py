@@ -14,8 +14,8 @@ from tune.space.labels import distinguishing_keys
 from tune.space.ranges import RANGES
 from tune.space.tree import Choice, Group, Node, Range
 from tune.space.values import MISSING, is_number, plain
+from tune.storage.bucket.paths import uri_of
 from tune.storage.record import Record
-from tune.storage.remote.paths import uri_of
 from tune.system.redaction import redact_uri
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from statistics import fmean
 
-from tune.scoring import Objective, Point
+from tune.scoring.objective import Objective, Point
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 

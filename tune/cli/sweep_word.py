@@ -4,8 +4,8 @@ import sys
 
 from tune.errors import InputError
 from tune.reporting import formatting
-from tune.storage.remote.download import sweeps_under
-from tune.storage.remote.paths import local_path, uri_of
+from tune.storage.bucket.download import sweeps_under
+from tune.storage.bucket.paths import local_path, uri_of
 
 
 def sweep_folder(word: str, output: str | None = None) -> str:

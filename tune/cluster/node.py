@@ -22,7 +22,8 @@ from typing import NoReturn
 import psutil
 import yaml
 
-from tune.executors.ray.autoscaling import launcher_file
+from tune.cluster.autoscaling import launcher_file
+from tune.cluster.network import AGENTS, address_towards, free_ports, gloo_settings
 from tune.storage.layout import head_folder
 from tune.system.mlflow_settings import LEAN_SERVER
 
@@ -80,7 +81,7 @@ def _supervise(is_head: bool, head: Address, arguments: list[str], pid_file: Pat
         born = psutil.Process().create_time()
         pid_file.write_text(json.dumps({"pid": os.getpid(), "born": born, "version": is_head and _version()}))
         mlflow = _start_mlflow() if is_head else None
-        _start_ray(arguments, _head_address() if is_head else _address_towards(head))
+        _start_ray(arguments, _head_address() if is_head else address_towards(head[0]))
         deadline = time.monotonic() + _SECONDS_FOR_MLFLOW
         while mlflow and not _listens(MLFLOW_PORT):
             if mlflow.poll() is not None or time.monotonic() > deadline:
@@ -102,25 +103,13 @@ def _start_ray(arguments: list[str], address: str | None) -> None:
     settings = {name: value for name, value in os.environ.items() if name != "PYTHONWARNINGS"}
     if "--head" in arguments:
         settings.setdefault("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{MLFLOW_PORT}")
-    # Else gloo looks up the host's name, which on Debian and Ubuntu leads to loopback.
-    for interface, addresses in psutil.net_if_addrs().items():
-        if any(known.address == address for known in addresses):
-            settings.setdefault("GLOO_SOCKET_IFNAME", interface)
+    settings = gloo_settings(address) | settings
     # Before the user's arguments, which may name another.
     own = [f"--node-ip-address={address}"] if address else []
-    command = [sys.executable, "-m", "ray.scripts.scripts", "start", *own, *_agent_ports(), *arguments[1:]]
+    # Left to choose their own, Ray's agents get 15 s to do so, which a busy node can miss.
+    ports = [f"--{name}-port={port}" for name, port in zip(AGENTS, free_ports(len(AGENTS)), strict=True)]
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", *own, *ports, *arguments[1:]]
     subprocess.run(command, env=settings, check=True)
-
-
-def _agent_ports() -> list[str]:
-    """Left to choose their own, Ray's agents get 15 s to do so, which a busy node can miss."""
-    with contextlib.ExitStack() as held:
-        flags = []
-        for name in ("dashboard-agent-grpc", "metrics-export", "runtime-env-agent"):
-            probe = held.enter_context(socket.socket())
-            probe.bind(("127.0.0.1", 0))
-            flags.append(f"--{name}-port={probe.getsockname()[1]}")
-        return flags
 
 
 def _start_mlflow() -> subprocess.Popen[bytes]:
@@ -140,12 +129,6 @@ def _head_address() -> str | None:
             if not ipaddress.IPv4Address(address).is_loopback:
                 return str(address)
     return None
-
-
-def _address_towards(head: Address) -> str:
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect(head)  # only chooses a route, and sends nothing
-        return str(probe.getsockname()[0])
 
 
 def _version() -> str:

@@ -19,7 +19,7 @@ from tune.space.values import MISSING, flatten, look_up
 from tune.space.writing import brief
 
 # The built-in trainable of every space that has a command.
-RUNNER = "tune.trial.command"
+RUNNER = "tune.script"
 PLACEHOLDER = re.compile(r"\$\{([^${}]*)\}")
 
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from tune.config.reading import read_file
 from tune.config.trainable import is_file, typed_path
+from tune.config.yaml.reading import read_file
 from tune.errors import did_you_mean
 from tune.space import bounds
 from tune.space.diagnostics import Diagnostics, SourceLocation, Table

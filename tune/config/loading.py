@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 from tune.config.command import choose_runner, find_program
 from tune.config.extends import extend, find_space, read_space
-from tune.config.from_python import from_python
 from tune.config.length import move_distribution_to_params
 from tune.config.lint import lint
+from tune.config.objectives import metric_from_objectives
 from tune.config.overrides import override
-from tune.config.question import metric_from_objectives
-from tune.config.reading import read
 from tune.config.settings import folder_name, is_import_path
 from tune.config.substitution import substitute
 from tune.config.sweep_config import SweepConfig, build_space
 from tune.config.trainable import find_trainable
+from tune.config.yaml.from_python import from_python
+from tune.config.yaml.reading import read
 from tune.errors import InputError
 from tune.space.diagnostics import Diagnostics, Keys, SourceLocation, Table, Unreadable
 from tune.space.scalars import Unclear

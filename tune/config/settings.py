@@ -21,7 +21,7 @@ from pydantic import WithJsonSchema as Schema
 from tune.config.command import RUNNER, check_pattern, split
 from tune.space.values import is_number
 from tune.space.writing import brief
-from tune.system.redaction import hide_passwords, surely_holds_a_password, surely_names_a_secret
+from tune.system.redaction import hide_passwords, surely_names_a_secret
 
 SAMPLER_OPTIONS = {
     **dict.fromkeys(
@@ -29,7 +29,7 @@ SAMPLER_OPTIONS = {
     ),
     "random": (),
     "qmc": ("qmc_type", "scramble"),
-    "gp": ("n_startup_trials", "deterministic_objective", "prior"),
+    "gp": ("n_startup_trials", "prior"),
     "cmaes": ("n_startup_trials", "sigma0", "popsize"),
     "grid": (),
 }
@@ -133,9 +133,6 @@ class Sampler(Section):
     multivariate: bool | None = _key("tpe: model the parameters together.", True, None)
     constant_liar: bool | None = _key("tpe: keep away from running trials.", True, None)
     prior: bool | None = _key("auto, tpe, gp: draw the first trials around the defaults.", False, None)
-    deterministic_objective: bool | None = _key(
-        "gp: has no effect, since the noise is estimated.", False, None
-    )
     sigma0: float | None = _key("cmaes: the first step size.", 0.2, None, gt=0)
     popsize: Whole | None = _key("cmaes: trials in a generation.", 8, None, ge=2)
     qmc_type: Literal["sobol", "halton"] | None = _key("qmc: the sequence.", "sobol", None)
@@ -309,7 +306,7 @@ class Runtime(Section):
     @field_validator("pip")
     @classmethod
     def _only_requirements(cls, pip: list[str]) -> list[str]:
-        if any(line.startswith("-") or surely_holds_a_password(line) for line in pip):
+        if any(line.startswith("-") or hide_passwords(line) != line for line in pip):
             raise ValueError("this takes packages, with no options or passwords\nPut those in pip.conf.")
         return pip
 
@@ -319,7 +316,7 @@ class Runtime(Section):
         for name, value in env.items():
             if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
                 raise ValueError(f"{brief(name)} cannot be set as an environment variable")
-            if surely_names_a_secret(name) or surely_holds_a_password(value):
+            if surely_names_a_secret(name) or hide_passwords(value) != value:
                 raise ValueError(
                     f"{name} looks like a credential, and everything in a space is recorded\n"
                     "Set it on each machine, before Ray starts there."
@@ -393,6 +390,11 @@ class Settings(Section):
         "After the search, trains a sample of the stopped trials to the end.", {"trials": 8}, None
     )
     group: Text | None = _key("A tag that ties sweeps together in MLflow.", "ablations", None)
+
+    @property
+    def other_objectives(self) -> dict[str, Literal["min", "max"]]:
+        """Those after the first, which is `metric`."""
+        return {name: mode for name, mode in (self.objectives or {}).items() if name != self.metric}
 
     @field_validator("name")
     @classmethod

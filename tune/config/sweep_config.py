@@ -4,17 +4,17 @@ import copy
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import ConfigDict
 
 from tune.config.command import check_command, choose_runner
 from tune.config.first_trials import complete_first_trials
-from tune.config.from_python import from_python
 from tune.config.length import length_parameter, longest_trial, move_distribution_to_params
-from tune.config.question import check_combinations, metric_from_objectives
+from tune.config.objectives import check_objectives, metric_from_objectives
 from tune.config.settings import FRONT_SIZE, Median, Plugin, Settings
 from tune.config.validation import check_settings, stored_settings
+from tune.config.yaml.from_python import from_python
 from tune.errors import InputError
 from tune.space import bounds
 from tune.space.diagnostics import Diagnostics, SourceLocation, Table
@@ -76,11 +76,6 @@ class SweepConfig(Settings):
         if self.asha:
             return [count for power in range(10) if (count := self.asha.factor**power) in counts]
         return counts if isinstance(self.scheduler, Median) else ()
-
-    @property
-    def other_objectives(self) -> dict[str, Literal["min", "max"]]:
-        """Those after the first, which is `metric`."""
-        return {name: mode for name, mode in (self.objectives or {}).items() if name != self.metric}
 
     @property
     def front_size(self) -> int:
@@ -180,7 +175,12 @@ def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
         **(dict(settings) | length), params=params, rules=rules, first_trials=first_trials
     )
     check_rules(rules, params, diagnostics)
-    check_combinations(config, diagnostics)
+    for index, trial in enumerate(first_trials):
+        if rule := rules.broken_by(trial):
+            diagnostics.error(
+                ("first_trials", index), f"this breaks the rule {rule}", "Change it, or the rule."
+            )
+    check_objectives(config, diagnostics)
     diagnostics.raise_errors()
     return config
 

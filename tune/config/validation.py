@@ -13,7 +13,7 @@ from tune.space.diagnostics import Diagnostics, Keys, Table
 from tune.space.values import plain
 from tune.space.writing import brief, inline
 
-_OTHER_KEYS = ("params", "first_trials", "extends")
+OTHER_KEYS = ("params", "first_trials", "extends")
 _NEEDED_TO_SCORE = ("score", "trainable", "command", "read", "objectives", "constraints", "repeats")
 _OTHER_NAMES = {
     **dict.fromkeys(("num_samples", "n_trials", "num_trials", "run_cap"), "trials"),
@@ -32,7 +32,7 @@ _OTHER_NAMES = {
 def check_settings(document: Table, diagnostics: Diagnostics) -> Settings | None:
     try:
         return Settings.model_validate(
-            {key: plain(document[key]) for key in document if key not in _OTHER_KEYS}
+            {key: plain(document[key]) for key in document if key not in OTHER_KEYS}
         )
     except ValidationError as failure:
         for error in failure.errors():
@@ -45,13 +45,14 @@ def check_settings(document: Table, diagnostics: Diagnostics) -> Settings | None
 
 def stored_settings(document: Table, diagnostics: Diagnostics) -> Settings:
     """Validates what it can, and takes the rest as it is. Only what a sweep cannot do without is an error."""
-    given = {key: plain(document[key]) for key in document if key not in _OTHER_KEYS}
+    given = {key: plain(document[key]) for key in document if key not in OTHER_KEYS}
     try:
         return Settings.model_validate(given)
     except ValidationError as failure:
         refused = {str(error["loc"][0]): error for error in failure.errors()}
     for key, error in refused.items():
-        if Settings.model_fields[key].is_required() or key in _NEEDED_TO_SCORE:
+        is_damaged = len(error["loc"]) == 1 and error["type"].endswith("_type")
+        if is_damaged or Settings.model_fields[key].is_required() or key in _NEEDED_TO_SCORE:
             _wrong(error, diagnostics)
     diagnostics.raise_errors()
     settings = Settings.model_validate({key: value for key, value in given.items() if key not in refused})
@@ -64,7 +65,7 @@ def stored_settings(document: Table, diagnostics: Diagnostics) -> Settings:
 
 def _unknown(keys: Keys, document: Table, diagnostics: Diagnostics) -> None:
     name = str(keys[-1])
-    known = [*_section(keys[:-1]).model_fields, *(_OTHER_KEYS if len(keys) == 1 else ())]
+    known = [*_section(keys[:-1]).model_fields, *(OTHER_KEYS if len(keys) == 1 else ())]
     elsewhere = []
     if len(keys) == 1:
         nested = [

@@ -2,22 +2,23 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tune.driver.jobs import seed_of
 from tune.errors import InputError, SweepError, did_you_mean
 from tune.packaging.runtime import provide
-from tune.protocol import CONTINUE, Decision, Job, Message, Warned, threads_for
+from tune.protocol.job import EpochPlan, Files, Job, Program, TrialSpec
+from tune.protocol.messages import Channel, Message, Warned
 from tune.reporting.checkpoints import describe_loss, resume_command
-from tune.scoring import RunningScore
+from tune.scoring.objective import RunningScore
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
 
 
 @dataclass
-class _Unrecorded:
+class _Unrecorded(Channel):
     """An evaluation leaves the record as it is."""
 
     warn: Callable[[str], None]
@@ -25,12 +26,6 @@ class _Unrecorded:
     def send(self, message: Message) -> None:
         if isinstance(message, Warned):
             self.warn(message.text)
-
-    def decision(self) -> Decision:
-        return CONTINUE
-
-    def halted(self) -> bool:
-        return False
 
 
 def refuse_command(record: Record) -> None:
@@ -81,28 +76,20 @@ def evaluate(
 ) -> dict[str, float]:
     """With `has_trained`, the trainable has run in this process, so the evaluation gets one of its own."""
     provide(record.config.runtime)
-    from tune.trial.devices import choose_device
+    from tune.worker.devices import choose_device
     from tune.worker.local import local_runner
 
     trainable, workdir = record.find_trainable()
+    program = Program.of(record.config, workdir, record.header.hash_seed)
+    program = replace(program, trainable=trainable, torchrun=torchrun and program.torchrun)
+    seed = seed_of(record.config, trial, repeat)
     job = Job(
-        trainable,
-        trial.params,
-        RunningScore(trial.objective),
-        record.folder.trial(trial.number).repeat(repeat).path,
-        workdir,
-        number=trial.number,
-        repeat=repeat,
-        seed=seed_of(record.config, trial, repeat),
-        hash_seed=record.header.hash_seed,
-        threads=threads_for(record.config.resources.cpus),
-        torchrun=torchrun and record.config.torchrun,
-        checkpoint=checkpoint,
-        frozen=record.frozen,
-        evaluating=True,
-        options=options or {},
+        program,
+        TrialSpec(trial.params, trial.number, repeat, seed, evaluating=True, options=options or {}),
+        EpochPlan(RunningScore(trial.objective)),
+        Files(record.folder.trial(trial.number).repeat(repeat), checkpoint, frozen=record.frozen),
     )
-    with local_runner(job, choose_device(device), is_used=has_trained) as run:
+    with local_runner(program, choose_device(device), is_used=has_trained) as run:
         exited = run(job, _Unrecorded(warn))
     if exited.how == "rejected":
         raise SweepError(f"The trainable rejected trial {trial.number}: {exited.error}")

@@ -5,7 +5,7 @@ from typing import Any
 
 from tune.analysis.choice import chosen_checkpoint
 from tune.errors import InputError
-from tune.scoring import scored_model
+from tune.scoring.objective import scored_model
 from tune.storage.checkpoints import trial_of
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
@@ -15,7 +15,8 @@ def export_weights(checkpoint: Path, target: Path) -> None:
     """Writes the whole state dict that was kept as `model`, else the first one that holds only tensors."""
     import torch
 
-    from tune.trial import DistContext, checkpoint_file
+    from tune.checkpoint import writing
+    from tune.distributed.context import DistContext
 
     stored = _read_whole(checkpoint, "export")
     models = [
@@ -25,13 +26,13 @@ def export_weights(checkpoint: Path, target: Path) -> None:
     ]
     if "model" not in stored and not models:
         raise InputError(f"export: {checkpoint} holds no model. Call trial.keep(model=model).")
-    checkpoint_file.write(stored["model" if "model" in stored else models[0]], target, DistContext())
+    writing.write(stored["model" if "model" in stored else models[0]], target, DistContext())
 
 
 def export_adapter(checkpoint: Path, metric: str, target: Path) -> bool:
     """Writes the `peft` adapter of the model that the metric is about. False if no model has one."""
-    from tune.trial import adapters, tensors
-    from tune.trial.snapshot import OWN_ENTRY
+    from tune.checkpoint import adapters, tensors
+    from tune.checkpoint.snapshot import OWN_ENTRY
 
     stored = tensors.read(checkpoint)
     described = stored.get(OWN_ENTRY, {}).get("adapters", {})
@@ -56,7 +57,7 @@ def write_adapters(record: Record) -> None:
 
 
 def _read_whole(checkpoint: Path, word: str) -> Any:
-    from tune.trial.snapshot import read_lazily
+    from tune.checkpoint.snapshot import read_lazily
 
     try:
         return read_lazily(checkpoint)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tune.config import SweepConfig
-from tune.protocol import Exited, GpuUse
+from tune.protocol.messages import Exited, GpuUse
 
 _GIGABYTE = 2**30
 # What a process takes beside torch's own memory: its CUDA context and the libraries' kernels.

@@ -1,23 +1,31 @@
 """Builds the job that a worker is given for one attempt at a trial."""
 
 import copy
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tune.config import SweepConfig
-from tune.driver.resume_check import ResumeCheck
+from tune.driver.reference import Reference
 from tune.driver.resuming import Resuming
 from tune.driver.trainable_checks import TrainableChecks
-from tune.protocol import Command, Job, RunAddress, run_role, threads_for
-from tune.scoring import RunningScore
+from tune.protocol.job import (
+    CheckPlan,
+    EpochPlan,
+    Files,
+    Job,
+    Program,
+    RunAddress,
+    TrialSpec,
+    run_role,
+)
+from tune.scoring.objective import RunningScore
 from tune.search import outcome
 from tune.storage import checkpoints
+from tune.storage.bucket.paths import uri_of
 from tune.storage.provenance import code_of
 from tune.storage.record import Record
-from tune.storage.remote.paths import uri_of
 from tune.storage.trials import Training, TrialState
 from tune.tracking.address import experiment_name
 
@@ -27,15 +35,6 @@ _SECONDS_FOR_A_BUCKET = 1800
 def seed_of(config: SweepConfig, trial: TrialState, repeat: int) -> int:
     """The same for all configurations, so that they differ by their parameters alone."""
     return ((config.seed if trial.seed is None else trial.seed) + repeat) % 2**32
-
-
-def command_of(config: SweepConfig) -> Command | None:
-    if not config.command:
-        return None
-    gpus = 1 if config.resources.gpus == "auto" else max(1, math.ceil(config.resources.gpus))
-    return Command(
-        config.command, config.read or {}, config.skip_evaluations or 0, gpus, bool(config.wandb_config)
-    )
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class JobBuilder:
     record: Record
     settings: JobSettings
     resuming: Resuming
-    resume_check: ResumeCheck
+    reference: Reference
     checks: TrainableChecks
 
     def build(self, trial: TrialState, from_start: bool, training: Training | None = None) -> Job:
@@ -66,44 +65,36 @@ class JobBuilder:
         running_score, version = training.running_score, training.next_version or training.version
         spent = sum(done.seconds for done in training.epochs[:start]) if checkpoint else 0.0
         may_pause = in_a_sweep and config.may_pause and not training.repeat
-        observed = may_pause and not checkpoint and self.resume_check.needs_reference
+        observed = may_pause and not checkpoint and self.reference.is_needed
         if config.command:
             self._check_script()
-        return Job(
-            trainable=config.trainable,
-            params=trial.params,
-            running_score=RunningScore(running_score.objective)
-            if from_start
-            else copy.deepcopy(running_score),
-            folder=folder.path,
-            workdir=self.settings.workdir,
-            number=trial.number,
-            repeat=training.repeat,
+        spec = TrialSpec(
+            trial.params,
+            trial.number,
+            training.repeat,
             seed=seed_of(config, trial, training.repeat),
-            hash_seed=self.record.header.hash_seed,
-            threads=threads_for(config.resources.cpus),
-            torchrun=config.torchrun,
-            checkpoint_every=config.checkpoints.every,
-            checkpoint=checkpoint,
-            frozen=self.record.frozen,
-            whole_checkpoints=config.checkpoints.whole,
-            recorded_epochs=len(training.epochs),
-            replaces=training.next_version is not None,
-            version=version,
-            judged=in_a_sweep,
-            can_pause=in_a_sweep and config.pauses_at_rungs and not trial.is_unjudged,
             options=self.settings.options,
-            seconds_left=None if config.limits.trial_time is None else config.limits.trial_time - spent,
+            varies_seed=in_a_sweep and (config.confirm is not None or trial.objective.repeats > 1),
             # A run has room for one training's parameters and steps.
             mlflow=None if training.repeat else self._run_address(run_role(trial.number, version)),
-            last_epoch=len(training.epochs) if outcome.settled(trial) or trial.undecided else None,
-            # With a first rung after epoch 1, every trial trains the epoch before it straight on.
-            observe_from=max(1, config.decision_epochs[0] - 1) if observed else None,
-            compares_variables=not self.resuming.is_trusted,
-            watch_weights=self.checks.weights_tell(self.record.state),
-            varies_seed=in_a_sweep and (config.confirm is not None or trial.objective.repeats > 1),
-            command=command_of(config),
         )
+        epochs = EpochPlan(
+            RunningScore(running_score.objective) if from_start else copy.deepcopy(running_score),
+            recorded_epochs=len(training.epochs),
+            replaces=training.next_version is not None,
+            last_epoch=len(training.epochs) if outcome.settled(trial) or trial.undecided else None,
+            judged=in_a_sweep,
+            can_pause=in_a_sweep and config.pauses_at_rungs and not trial.is_unjudged,
+            watch_weights=self.checks.weights_tell(self.record.state),
+            seconds_left=None if config.limits.trial_time is None else config.limits.trial_time - spent,
+        )
+        every, whole = config.checkpoints.every, config.checkpoints.whole
+        files = Files(replace(folder, version=version), checkpoint, every, self.record.frozen, whole)
+        # With a first rung after epoch 1, every trial trains the epoch before it straight on.
+        observe_from = max(1, config.decision_epochs[0] - 1) if observed else None
+        check = CheckPlan(compares_variables=not self.resuming.is_trusted, observe_from=observe_from)
+        program = Program.of(config, self.settings.workdir, self.record.header.hash_seed)
+        return Job(program, spec, epochs, files, check)
 
     def _check_script(self) -> None:
         """Each trial reads a command's files anew, so an edit reaches the trials after it."""

@@ -2,10 +2,10 @@
 
 from tune.config import SweepConfig
 from tune.errors import InputError
+from tune.storage.bucket.download import sweeps_under
+from tune.storage.bucket.paths import local_path, uri_of
 from tune.storage.history import History, summarise
 from tune.storage.record import Record
-from tune.storage.remote.download import sweeps_under
-from tune.storage.remote.paths import local_path, uri_of
 from tune.storage.state import SweepState
 
 

@@ -1,131 +1,96 @@
-"""Runs the resume check: one epoch that a trial trained straight on is trained again from its checkpoint."""
+"""The resume check: before the first promotion, the reference epoch is trained again from its checkpoint."""
 
-import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from tune.driver.resuming import Resuming
-from tune.fidelity import compare, names_in
-from tune.protocol import Job, Observed, Progress, ReferenceSaved
-from tune.scoring import RunningScore
-from tune.storage.layout import SweepFolder, TrialFolder
-
-# The number of the check's own jobs, which belong to no trial.
-CHECK = -1
+from tune.checkpoint.resume.comparison import compare
+from tune.driver.attempts import Attempt
+from tune.driver.exits import Outcome
+from tune.driver.search import Search
+from tune.protocol.job import Job
+from tune.protocol.messages import Exited, Observed, Progress
+from tune.storage.layout import TrialFolder
 
 
 class ResumeCheck:
-    """Holds the reference epoch, makes the jobs that repeat it, and records the result."""
+    """Starts the check's next attempt, once a promotion depends on it."""
 
-    def __init__(self, folder: SweepFolder, resuming: Resuming) -> None:
-        self._folder, self._resuming = folder.resume_check, resuming
-        # The reference's checkpoint and files; and the folder in which the check's jobs run.
-        self._start, self._run = TrialFolder(self._folder / "start"), TrialFolder(self._folder / "run")
-        # The running job that is to give the reference.
-        self._source: int | None = None
-        self._trial: int | None = None
-        self._reference: Observed | None = None
-        self._repeats: list[Observed] = []
-        self._described = False
+    def __init__(self, search: Search) -> None:
+        self._search = search
 
-    @property
-    def needs_reference(self) -> bool:
-        return self._resuming.is_exact is None and self._trial is None
+    def num_ready(self, running: Collection[Attempt]) -> int:
+        """The search counts the promotion, whose slot the check takes."""
+        return 0
 
-    @property
-    def under_way(self) -> bool:
-        """Promotions wait meanwhile, since each would have to train again from the start."""
-        return self._resuming.is_exact is None and (self._source is not None or self._reference is not None)
+    def start(self, slot: int, running: Collection[Attempt]) -> Attempt | None:
+        search, reference, trials = self._search, self._search.reference, self._search.record.state.trials
+        is_running = any(isinstance(attempt, CheckAttempt) for attempt in running)
+        if is_running or search.stop_reason or search.resuming.is_exact is not None:
+            return None
+        if (promotion := search.queue.next_promotion()) is None:
+            return None
+        if reference.epoch and reference.trial is not None:
+            trial = trials[reference.trial]
+            return CheckAttempt(search, search.jobs.build(trial, True, trial.trainings[0]), resumes=True)
+        trial = trials[promotion.number]
+        if reference.under_way or trial.between_repeats or not trial.can_pause:
+            return None
+        if search.resuming.lost_names:
+            return None  # it would most likely lose them too
+        # The promotion can train straight on, and be the reference. But not one from an earlier launch:
+        # the code may have changed since, and then its epochs would not be the recorded ones.
+        if trial.number in search.begun_here:
+            return None
+        job = search.jobs.build(trial, from_start=True)
+        return None if job.check.observe_from is None else CheckAttempt(search, job, resumes=False)
 
-    @property
-    def reference_trial(self) -> int | None:
-        return self._trial if self._reference else None
 
-    def expect_reference(self, number: int) -> None:
-        self._source = number
+class CheckAttempt(Attempt):
+    """A scratch copy of a trial's job. It repeats the reference's epoch if it `resumes`, or else gives it."""
 
-    def straight_job(self, job: Job) -> Job:
-        """A scratch copy of a trial's job, which gives the reference."""
-        self.expect_reference(CHECK)
-        return self._scratch(job)
+    kind = "resume check"
 
-    def resumed_job(self, job: Job) -> Job:
-        """A scratch copy of the reference trial's job, which repeats the reference's epoch."""
-        job = replace(self._scratch(job), checkpoint=self._start.reference_checkpoint, observe_from=0)
-        if self._start.files.exists():
-            shutil.copytree(self._start.files, self._run.files, symlinks=True)
-        return job
-
-    def on_message(self, job: Job, message: Progress) -> bool | None:
-        """Returns True to a worker that waits."""
-        if isinstance(message, ReferenceSaved):
-            self._take_reference(job, message)
-            return True
-        self._described |= isinstance(message, Observed) and job.scratch
-        if isinstance(message, Observed) and job.scratch and job.checkpoint:
-            self._repeats.append(message)
-        elif isinstance(message, Observed) and job.number == self._source and self._trial is not None:
-            # An epoch that has diverged looks the same however it was begun.
-            self._reference = message if all(map(math.isfinite, message.values.values())) else None
-            self.on_exit(job.number)
-        return None
-
-    def on_exit(self, number: int) -> None:
-        """A job that leaves with its reference unfinished makes way for another."""
-        if number == self._source:
-            self._source, self._trial = None, self.reference_trial
-
-    def decide(self) -> None:
-        """For when one of the check's jobs has ended in order."""
-        if self._reference is None or not self._described:
-            self.give_up("the loop ended before the epoch that was to be compared")
-        elif self._repeats and (comparison := compare(self._reference, self._repeats)):
-            self._resuming.on_checked(comparison.reason)
-            self.clear()
-
-    def give_up(self, cause: str) -> None:
-        self._resuming.on_checked(f"its check failed ({cause})")
-        self.clear()
-
-    def on_lost_state(self, paths: Sequence[str]) -> None:
-        """The reference's trial cannot resume. That says nothing of others, so the check starts over."""
-        assert self._trial is not None
-        self._resuming.on_lost_state(self._trial, paths)
-        self._source = self._trial = self._reference = None
-        self._repeats.clear()
-        self.clear()
-
-    def clear(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-    def _take_reference(self, job: Job, saved: ReferenceSaved) -> None:
-        folder = TrialFolder(job.folder, job.version)
-        # A trial that changes what another has lost would fail before the comparison, as that one did.
-        if not self.needs_reference or self._resuming.lost_names.intersection(names_in(saved.changed)):
-            folder.reference_checkpoint.unlink()
-            return
-        self._source, self._trial = job.number, job.number if job.rerun_of is None else job.rerun_of
-        shutil.rmtree(self._start.path, ignore_errors=True)
-        self._start.working_checkpoints.mkdir(parents=True)
-        folder.reference_checkpoint.rename(self._start.reference_checkpoint)
-        if folder.files.exists():
-            shutil.copytree(folder.files, self._start.files, symlinks=True)
-
-    def _scratch(self, job: Job) -> Job:
-        shutil.rmtree(self._run.path, ignore_errors=True)
-        self._run.path.mkdir(parents=True)
-        objective, self._described = job.running_score.objective, False
-        return replace(
-            job,
-            number=CHECK,
-            rerun_of=job.number,
-            folder=self._run.path,
-            running_score=RunningScore(objective),
-            recorded_epochs=objective.epochs,
-            replaces=False,
-            version=0,
-            last_epoch=None,
-            mlflow=None,
-            scratch=True,
+    def __init__(self, search: Search, job: Job, resumes: bool) -> None:
+        self._search, self._reference, self._described = search, search.reference, False
+        folder, start = TrialFolder(search.record.folder.resume_check / "run"), search.reference.folder
+        shutil.rmtree(folder.path, ignore_errors=True)
+        folder.path.mkdir(parents=True)
+        if not resumes:
+            search.reference.expect_from(self)
+        elif start.files.exists():
+            shutil.copytree(start.files, folder.files, symlinks=True)
+        scratch = Job(
+            job.program,
+            replace(job.trial, mlflow=None),
+            replace(job.epochs, recorded_epochs=job.epochs.objective.epochs, replaces=False, last_epoch=None),
+            replace(job.files, folder=folder, checkpoint=start.reference_checkpoint if resumes else None),
+            replace(job.check, scratch=True, observe_from=0 if resumes else job.check.observe_from),
         )
+        super().__init__(scratch)
+
+    def on_message(self, message: Progress) -> None:
+        self._described |= isinstance(message, Observed)
+        if isinstance(message, Observed) and self.job.files.checkpoint:
+            self._reference.repeats.append(message)
+        else:
+            self._reference.on_message(self, message)
+
+    def on_outcome(self, outcome: Outcome, exits: Sequence[Exited]) -> None:
+        reference = self._reference
+        reference.on_exit(self)
+        if outcome.meaning == "state lost":
+            # That says nothing of other trials, so the check starts over.
+            self._search.resuming.on_lost_state(self.job.trial.number, exits[0].lost)
+            reference.clear()
+        elif outcome.meaning == "lost" or (self._search.stop_reason and not outcome.error):
+            return
+        elif outcome.error or reference.epoch is None or not self._described:
+            cause = outcome.error or "the loop ended before the epoch that was to be compared"
+            self._conclude(f"its check failed ({cause})")
+        elif reference.repeats and (comparison := compare(reference.epoch, reference.repeats)):
+            self._conclude(comparison.reason)
+
+    def _conclude(self, why_not_exact: str | None) -> None:
+        self._search.resuming.on_checked(why_not_exact)
+        self._reference.clear()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tune.fidelity import lacks, names_in, resume_warning
+from tune.checkpoint.resume.comparison import lacks, names_in, resume_warning
 from tune.search import outcome
 from tune.search.stop_reasons import StopReason
 from tune.storage import checkpoints
@@ -49,7 +49,7 @@ class Resuming:
         return {name for finding in findings for name in finding.lost}
 
     def assume_exact(self) -> None:
-        """For an executor that trains nothing."""
+        """For a backend that trains nothing."""
         self._search._assumed = True
 
     def starts_again(self, trial: TrialState) -> bool:
@@ -97,9 +97,6 @@ class Resuming:
     def on_success(self, number: int) -> None:
         if error := self._retries.pop(number, None):
             self.on_checked(f"a trial failed from its checkpoint and passed from the start ({error})")
-
-    def forget(self, number: int) -> None:
-        self._retries.pop(number, None)
 
     def endless_restart(self) -> StopReason | None:
         """For the start of a launch: ends a sweep in which a trial never gets back to where it was."""

@@ -1,16 +1,13 @@
 """A training that begins again. Its curve, checkpoints and files replace the recorded ones in one step."""
 
-from tune.protocol import EpochDone
+from tune.protocol.messages import EpochDone
 from tune.reporting.checkpoints import describe_loss
-from tune.scoring import RunningScore
+from tune.scoring.objective import RunningScore
 from tune.storage import checkpoints
 from tune.storage.events import Replaced, Restarted, Trained
 from tune.storage.record import Record
 from tune.storage.recorder import Recorder
 from tune.storage.trials import Training, TrialState
-
-# The number of the job that trains a finished trial again, for a checkpoint that was lost.
-REPAIR = -2
 
 
 def as_event(number: int, done: EpochDone, repeat: int) -> Trained:
@@ -45,16 +42,6 @@ class Retraining:
         """For a finished trial, which gets no event that would put its files back."""
         self.recorded.next_version = None
         self._recorder.put_away(self.trial)
-
-
-def repair_due(record: Record) -> TrialState | None:
-    """The winner or a trial on the front, if it lacks a checkpoint."""
-    state = record.state
-    if record.header.kind == "single":
-        results = [trial for trial in state.trials if trial.status == "completed"]
-    else:
-        results = state.front if state.objective.others else state.leaders(1)
-    return next(filter(record.lost_epochs, filter(record.keeps, results)), None)
 
 
 def loss_warning(record: Record, trial: TrialState, training: Training) -> str | None:

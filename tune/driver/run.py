@@ -7,22 +7,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from tune.driver.controller import DISK_FULL, Controller
+from tune.cluster.slurm.job import current_job
+from tune.cluster.slurm.requeue import REASONS, JobWatch
+from tune.driver.controller import Controller
 from tune.driver.jobs import JobSettings
 from tune.driver.reports import present
-from tune.driver.requeue import REASONS, JobWatch
-from tune.driver.reruns import AnyController, SearchThenReruns
+from tune.driver.reruns import RerunTrials
+from tune.driver.search import Search
 from tune.driver.setup import SweepHandle
 from tune.driver.signals import Signals
 from tune.errors import InputError, SweepError
 from tune.reporting.view import View
-from tune.search.stop_reasons import StopReason
+from tune.search.stop_reasons import DISK_FULL, StopReason
 from tune.storage.events import Ended, Event, Trained
 from tune.storage.recorder import Recorder
 from tune.storage.reruns import Reruns
 from tune.system.files import is_disk_full
 from tune.system.process import exit_with_children
-from tune.system.slurm import current_job
 from tune.tracking.registry import register
 from tune.tracking.tracker import Tracker
 
@@ -31,13 +32,13 @@ _SECONDS_FOR_SLURM_TO_SIGNAL = 10
 
 @dataclass
 class RunContext:
-    """What an executor is given. It calls `begin` once it knows that it can train."""
+    """What a backend is given. It calls `begin` once it knows that it can train."""
 
     handle: SweepHandle
-    controller: AnyController
+    controller: Controller
     tracker: Tracker
     view: View
-    # Guards the controller and the record, which the executor's thread changes and the main thread shows.
+    # Guards the controller and the record, which the backend's thread changes and the main thread shows.
     lock: threading.RLock = field(default_factory=threading.RLock)
     begun: bool = False
     closed: bool = False
@@ -45,17 +46,17 @@ class RunContext:
     before_early_end: Callable[[], None] = lambda: None
 
     def begin(self) -> None:
-        self.controller.algorithms.load_plugins()
+        self.controller.search.algorithms.load_plugins()
         self.tracker.check()
         with self.lock:
             if not self.closed:
                 self.handle.commit()
                 self.begun = True
-                self.controller.open(self.handle.launch.time, self.handle.requests)
+                self.controller.search.open(self.handle.launch.time, self.handle.requests)
                 self.tracker.follow(self.handle.record.folder)
 
 
-class Executor(Protocol):
+class Backend(Protocol):
     """Runs the controller's jobs: on Ray, in this process, or as a simulation."""
 
     def run(self, context: RunContext) -> None: ...
@@ -66,7 +67,7 @@ class Executor(Protocol):
 
 def run_sweep(
     handle: SweepHandle,
-    executor: Executor,
+    backend: Backend,
     view: View,
     *,
     retry_failed: bool = False,
@@ -89,10 +90,11 @@ def run_sweep(
 
     recorder = handle.make_recorder(record, on_event)
     settings = JobSettings(handle.launch.workdir, options or {}, handle.mlflow_uri)
-    search = Controller(recorder, settings, view.warn, retry_failed)
-    controller: AnyController = search
-    if record.config.confirm or record.config.audit:
-        controller = SearchThenReruns(search, recorder, settings, view.warn, retry_failed, on_rerun)
+    search = Search(recorder, settings, view.warn, retry_failed)
+    has_reruns = record.config.confirm or record.config.audit
+    controller = Controller(
+        search, RerunTrials(search, view.warn, retry_failed, on_rerun) if has_reruns else None
+    )
     view.show_plan(record, handle.resumed, handle.notes, handle.warnings)
 
     def give_up(kind: int) -> None:
@@ -112,9 +114,9 @@ def run_sweep(
     job = current_job() if threading.current_thread() is threading.main_thread() else None
     watch = JobWatch(job, view.warn) if job else None
     tracker = Tracker(record, handle.mlflow_uri, view.warn, must_answer=not handle.resumed)
-    with tracker, Signals(executor.interrupt, give_up, patient=job is not None) as signals:
+    with tracker, Signals(backend.interrupt, give_up, patient=job is not None) as signals:
         context = RunContext(handle, controller, tracker, view, before_early_end=before_early_end)
-        surprise = _run(executor, context, watch)
+        surprise = _run(backend, context, watch)
         # A preemption may reach the other nodes alone, and then shows here as some error.
         if watch and controller.stop_reason and controller.stop_reason.immediate and watch.check():
             surprise, signals.received = None, signals.received or signal.SIGTERM
@@ -154,13 +156,13 @@ def _is_progress(event: Event) -> bool:
     return isinstance(event, Trained) or (isinstance(event, Ended) and event.status != "interrupted")
 
 
-def _run(executor: Executor, context: RunContext, watch: JobWatch | None) -> BaseException | None:
+def _run(backend: Backend, context: RunContext, watch: JobWatch | None) -> BaseException | None:
     """Returns an error that is not ours to explain, to be raised once the record is closed."""
     controller = context.controller
     try:
         if _has_work(controller):
             with watch.watching() if watch else contextlib.nullcontext():
-                executor.run(context)
+                backend.run(context)
         else:
             context.begin()
     except KeyboardInterrupt:
@@ -178,9 +180,9 @@ def _run(executor: Executor, context: RunContext, watch: JobWatch | None) -> Bas
     return None
 
 
-def _has_work(controller: AnyController) -> bool:
+def _has_work(controller: Controller) -> bool:
     """A plug-in is not asked yet: it may import Ray, which reads its settings then."""
-    controller.check_budget()
+    controller.search.check_budget()
     paused = any(trial.paused for trial in controller.record.state.unfinished.values())
     return (paused and controller.stop_reason is None) or controller.num_ready() > 0
 

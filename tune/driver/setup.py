@@ -10,23 +10,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tune.cluster.slurm.job import current_job, leave_to_first_task
 from tune.config import SweepConfig, load_space
-from tune.driver import resume, steering
+from tune.driver import changes, steering
 from tune.driver.learning import learn
 from tune.errors import InputError
+from tune.storage.bucket.download import sweeps_under
+from tune.storage.bucket.paths import local_path, uri_of
+from tune.storage.bucket.recorder import RecorderMaker, driving
 from tune.storage.events import Steered
 from tune.storage.header import Header, Kind, Launch, read_header, write_header
 from tune.storage.history import write_history
 from tune.storage.layout import FORMAT, SweepFolder
 from tune.storage.provenance import describe_launch
 from tune.storage.record import Record
-from tune.storage.remote.download import sweeps_under
-from tune.storage.remote.paths import local_path, uri_of
-from tune.storage.remote.recorder import RecorderMaker, driving
 from tune.system.files import replace_text, sync_folder
 from tune.system.hash_seed import chosen_hash_seed
 from tune.system.redaction import redact_uri
-from tune.system.slurm import current_job, leave_to_first_task
 from tune.tracking.address import choose_store
 
 Source = str | Path | Mapping[str, Any]
@@ -99,7 +99,7 @@ def open_sweep(request: Request) -> Iterator[SweepHandle]:
     uri, warnings = choose_store(config, identity)
     folder = _new_folder(config)
     with driving(folder, new=True) as make_recorder:
-        launch = describe_launch(config, Path.cwd(), uri)
+        launch = describe_launch(config, Path.cwd(), uri, _slurm_job())
         folder.journal.touch()
         _write_space(folder, config)
         write_history(folder, history)
@@ -130,10 +130,10 @@ def _reopen(
         trainable, workdir = record.find_trainable()
         with chdir(workdir):
             config = request.load(record.launched_config.to_data() | {"trainable": trainable})
-    resume.check_comparable(record, config, workdir, request.source, request.words)
+    changes.check_comparable(record, config, workdir, request.source, request.words)
     uri, warnings = choose_store(config, record.header.id, record.header.launches)
-    launch = describe_launch(config, workdir, uri)
-    warnings = [*config.warnings, *warnings, *resume.change_warnings(record, config, launch)]
+    launch = describe_launch(config, workdir, uri, _slurm_job())
+    warnings = [*config.warnings, *warnings, *changes.change_warnings(record, config, launch)]
     # A requeued job only repeats its words, and so may a command that names the space again.
     is_requeued = launch.slurm_job is not None and launch.slurm_job == record.header.launches[-1].slurm_job
     stated = [*(word.partition("=")[0] for word in request.words), *request.overrides]
@@ -194,3 +194,7 @@ def _write_space(folder: SweepFolder, config: SweepConfig) -> None:
             update={"mlflow": config.mlflow.model_copy(update={"uri": redact_uri(config.mlflow.uri)})}
         )
     replace_text(folder.space, config.to_yaml())
+
+
+def _slurm_job() -> str | None:
+    return job.key if (job := current_job()) else None

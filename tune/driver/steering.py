@@ -5,18 +5,18 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tune.config import SweepConfig
-from tune.config.from_python import from_python
 from tune.config.loading import apply_words
-from tune.config.reading import read
 from tune.config.sweep_config import ENDINGS, build_space
+from tune.config.yaml.from_python import from_python
+from tune.config.yaml.reading import read
 from tune.errors import InputError
 from tune.search.proposer import identity
 from tune.space.diagnostics import Diagnostics, SourceLocation
 from tune.space.writing import inline
 from tune.storage import inbox
+from tune.storage.bucket.paths import uri_of
 from tune.storage.events import Steered
 from tune.storage.record import Record
-from tune.storage.remote.paths import uri_of
 from tune.storage.reruns import Reruns
 
 _COMMAND_LINE = SourceLocation("command line")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from tune.config import SweepConfig
-from tune.protocol import EpochDone, Exited
+from tune.protocol.messages import EpochDone, Exited
 from tune.search.outcome import missing_metric, report_with
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState

@@ -4,7 +4,7 @@ from collections.abc import Generator
 from typing import Any
 from weakref import WeakSet
 
-from tune.trial import Trial
+from tune.trial.trial import Trial
 
 # By trial and not by callback, since a second Trainer may bring a callback of its own.
 _taken: WeakSet[Trial] = WeakSet()

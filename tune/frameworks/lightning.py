@@ -12,13 +12,12 @@ from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, Mod
 from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoardLogger
 from lightning.pytorch.loggers.logger import DummyLogger
 
+from tune.checkpoint.frozen import has_large_frozen_part
+from tune.distributed.fsdp import is_sharded, refuse_unsupported
 from tune.frameworks import lightning_compat, lightning_loop, lightning_sharding, lightning_state
 from tune.frameworks.epochs import take_epochs
 from tune.frameworks.weights import Weights, as_state_dict, copied, load, weights_used, without_frozen
-from tune.trial import Trial
-from tune.trial.frozen import has_large_frozen_part
-from tune.trial.fsdp import is_sharded, refuse_unsupported
-from tune.trial.trial import mark_as_restored
+from tune.trial.trial import Trial, mark_as_restored
 
 __all__ = ["TrialCallback", "trainer_options"]
 

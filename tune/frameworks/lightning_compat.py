@@ -13,7 +13,7 @@ from lightning.fabric.utilities.types import _Stateful
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import ModelParallelStrategy, Strategy
 
-from tune.system.patching import patched
+from tune.compat.patching import patched
 
 
 def intercept(

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 
+from tune.checkpoint.checkpointer import LACKS
 from tune.frameworks import lightning_compat
 from tune.frameworks.lightning_compat import is_stateful, training_loaders
 from tune.frameworks.weights import same
-from tune.trial.checkpoint import LACKS
 
 # Fine-tuning callbacks switch these when they unfreeze a layer, and do not again on a resume.
 _SWITCHES = ("training", "track_running_stats")

@@ -7,8 +7,8 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 
-from tune.trial import Trial
-from tune.trial.fsdp import refusal
+from tune.distributed.fsdp import refusal
+from tune.trial.trial import Trial
 
 
 def options(trial: Trial) -> dict[str, Any]:

@@ -10,11 +10,11 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
+from tune.checkpoint import tensors
+from tune.distributed.ddp import load_plain_state_dict, plain_state_dict
 from tune.frameworks import lightning_compat
 from tune.frameworks.weights import Weights, same
-from tune.trial import Trial, tensors
-from tune.trial.trial import take_weights
-from tune.trial.wrapping import load_plain_state_dict, plain_state_dict
+from tune.trial.trial import Trial, take_weights
 
 _LISTS = {"optimizer_states": "optimizer", "lr_schedulers": "scheduler"}
 
@@ -77,7 +77,8 @@ def restore(trainer: Trainer, trial: Trial) -> bool:
     if trial.evaluating:
         lightning_compat.drop_checkpoint(trainer)
         trainer.fit_loop.load_state_dict(checkpoint["loops"]["fit_loop"])
-        load_plain_state_dict(module, scored)
+        with tensors.loading():
+            load_plain_state_dict(module, scored)
     return True
 
 

@@ -11,12 +11,11 @@ from transformers import PrinterCallback, ProgressCallback, TrainerCallback, set
 from transformers.integrations import MLflowCallback
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy, TrainOutput
 
+from tune.distributed.fsdp import refusal
 from tune.frameworks import transformers_compat, transformers_state
 from tune.frameworks.epochs import take_epochs
 from tune.frameworks.weights import Weights, as_state_dict, copied, differing, load, without_frozen
-from tune.trial import Trial
-from tune.trial.fsdp import refusal
-from tune.trial.trial import mark_as_restored
+from tune.trial.trial import Trial, mark_as_restored
 
 __all__ = ["TrialCallback"]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from transformers import Trainer, set_seed
 
-from tune.system.patching import patched
+from tune.compat.patching import patched
 from tune.system.sources import stack
 
 # How the names of the Trainer's own timings end. It does not mark them in any other way.

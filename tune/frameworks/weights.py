@@ -9,10 +9,10 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from tune.trial import Trial, tensors
-from tune.trial.compat.torch import is_compiled
-from tune.trial.fsdp import is_dtensor, is_sharded
-from tune.trial.trial import scratch_folder
+from tune.checkpoint import tensors
+from tune.compat.torch import is_compiled
+from tune.distributed.fsdp import is_dtensor, is_sharded
+from tune.trial.trial import Trial, scratch_folder
 
 Weights = dict[str, Any]
 

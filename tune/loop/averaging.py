@@ -8,9 +8,9 @@ from typing import Any
 from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn, update_bn
 
+from tune.compat.torch import BatchNorm
 from tune.loop.stages import is_frozen_norm
 from tune.loop.state import Loop
-from tune.trial.compat.torch import BatchNorm
 
 # Enough for steady statistics, and a small part of a long epoch.
 _NORM_BATCHES = 100

@@ -9,7 +9,7 @@ import torch
 from tune.errors import InputError
 from tune.loop.batches import join, map_tensors
 from tune.loop.task import Outcome, Task, output_for
-from tune.trial import Trial
+from tune.trial.trial import Trial
 
 # Reading a tensor makes the loop wait for the GPU, so they are read in bulk.
 _MOST_UNREAD = 512

@@ -9,14 +9,16 @@ import torch
 from torch import nn
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
+from tune.checkpoint import tensors
+from tune.checkpoint.snapshot import read_lazily
+from tune.compat.torch import COMPILED_MODEL
+from tune.distributed import fsdp
 from tune.errors import InputError, did_you_mean
 from tune.loop.components import MODEL, Component
 from tune.loop.data import Data
 from tune.loop.settings import Settings, StartFrom
 from tune.loop.task import Task
-from tune.trial import Trial, fsdp, tensors
-from tune.trial.compat.torch import COMPILED_MODEL
-from tune.trial.snapshot import read_lazily
+from tune.trial.trial import Trial
 
 log = logging.getLogger("tune.fit")
 

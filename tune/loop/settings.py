@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from tune.errors import InputError, did_you_mean
-from tune.trial import Trial
+from tune.trial.trial import Trial
 
 # A name, a mapping with `type`, or a Python object. `components.py` checks these.
 Spec = Any

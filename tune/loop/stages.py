@@ -7,14 +7,14 @@ from fnmatch import fnmatchcase
 import torch
 from torch import nn
 
+from tune.compat.torch import BatchNorm
+from tune.distributed import fsdp
 from tune.errors import InputError, did_you_mean
 from tune.loop.components import OPTIMIZER, Component
 from tune.loop.optimization import Optimization
 from tune.loop.schedule import Schedule, Timetable
 from tune.loop.settings import Recipe, Stage
 from tune.loop.state import Loop
-from tune.trial import fsdp
-from tune.trial.compat.torch import BatchNorm
 
 log = logging.getLogger("tune.fit")
 

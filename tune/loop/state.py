@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
+from tune.distributed import fsdp
 from tune.errors import InputError, did_you_mean
 from tune.loop.data import Data
 from tune.loop.measuring import Meter
 from tune.loop.model import build_model, shard_model
 from tune.loop.settings import Settings
 from tune.loop.task import Task
-from tune.trial import Trial, fsdp
+from tune.trial.trial import Trial
 
 
 class Loop:

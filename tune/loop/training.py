@@ -17,7 +17,7 @@ from tune.loop.saving import save_checkpoints
 from tune.loop.settings import read_settings, without_length
 from tune.loop.stages import Stages
 from tune.loop.state import Loop
-from tune.trial import Trial
+from tune.trial.trial import Trial
 
 
 def train(params: Mapping[str, Any], trial: Trial) -> None:

@@ -8,7 +8,7 @@ from tune.analysis.dimensions import Dimension
 from tune.analysis.findings import Findings
 from tune.reporting import formatting
 from tune.reporting.drawing import LETTER_WIDTH, Label, Mark, Plot, Point, Ruler, score_ruler
-from tune.scoring import Objective
+from tune.scoring.objective import Objective
 from tune.storage.events import Launched, Replaced, Trained
 from tune.storage.journal import Journal
 from tune.storage.record import Record

@@ -8,9 +8,9 @@ from typing import Any
 
 from tune.config import SweepConfig
 from tune.space.tree import has_lost_option, searched_in
+from tune.storage.bucket.paths import uri_of
 from tune.storage.history import History
 from tune.storage.record import objective_of
-from tune.storage.remote.paths import uri_of
 from tune.system.redaction import hide_passwords, redact
 
 

@@ -14,19 +14,6 @@ from tune.storage.trials import TrialState
 _SECONDS_BETWEEN_UPDATES = 1.0
 
 
-def shell() -> Any:
-    """IPython's, if this process is one."""
-    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-
-
-def in_notebook() -> bool:
-    return hasattr(shell(), "kernel")
-
-
-def is_interactive() -> bool:
-    return shell() is not None or hasattr(sys, "ps1")
-
-
 class Display:
     """One output of the running cell."""
 

@@ -8,7 +8,7 @@ from tune.analysis.audit import Audit
 from tune.analysis.confirmation import Confirmation, Finalist, Lead
 from tune.analysis.findings import Findings
 from tune.analysis.importance import Importance, trials_needed
-from tune.protocol import fixed_seed_warning
+from tune.protocol.messages import fixed_seed_warning
 from tune.reporting import formatting
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState

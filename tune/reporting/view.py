@@ -20,6 +20,7 @@ from tune.storage.events import Ended, Event, Steered, Trained
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.storage.trials import TrialState
+from tune.system.invocation import in_notebook
 from tune.system.redaction import redact
 
 _SECONDS_BEFORE_PROGRESS, _SECONDS_BETWEEN_LINES = 3, 10
@@ -41,7 +42,7 @@ class View:
         # While Ray runs, sys.stdout is the sweep's log. Otherwise it may be a loop's own progress bar.
         out, err = (sys.stdout, sys.stderr) if diverted else (None, None)
         # A notebook's kernel claims to be a terminal, but cannot move the cursor.
-        options: dict[str, Any] = {"force_terminal": False} if notebook.in_notebook() else {}
+        options: dict[str, Any] = {"force_terminal": False} if in_notebook() else {}
         self._out = _Console(file=out, soft_wrap=True, force_jupyter=False, **options)
         self._err = _Console(file=err, stderr=True, soft_wrap=True, force_jupyter=False, **options)
         self._display: notebook.Display | None = None
@@ -112,7 +113,7 @@ class View:
     @contextlib.contextmanager
     def live(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            if notebook.in_notebook() and self.verbosity:
+            if in_notebook() and self.verbosity:
                 self._display = notebook.Display()
             elif (
                 self.is_terminal

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tune.config.settings import Median, Plugin
-from tune.protocol import Decision
+from tune.protocol.messages import Decision
 from tune.search.learning import transfer_of
 from tune.search.plugins import LoadedPlugin
 from tune.search.samplers.base import Params, Sampler
@@ -16,8 +16,8 @@ from tune.search.samplers.simple import QuasiRandomSampler, RandomSampler
 from tune.search.sampling import Sampling, SamplingThread
 from tune.search.schedulers.asha import AshaScheduler
 from tune.search.schedulers.base import Scheduler
-from tune.search.schedulers.front import FrontScheduler
 from tune.search.schedulers.median import MedianScheduler
+from tune.search.schedulers.pareto import FrontScheduler
 from tune.search.sweep_view import SweepView
 from tune.space import SearchSpace
 from tune.storage.events import Ended, Event, Proposed, Trained

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tune.errors import did_you_mean
-from tune.protocol import Decision
+from tune.protocol.messages import Decision
 from tune.storage.events import Decided, Ended
 from tune.storage.trials import TrialState
 
@@ -23,6 +23,14 @@ def settled(trial: TrialState) -> Ended | None:
         return None
     is_over = training.epochs[-1].last or len(training.epochs) >= trial.max_epochs
     return Ended(trial.number, "completed") if is_over else None
+
+
+def on_leaving(trial: TrialState) -> Ended | None:
+    """As `settled`, for a trial that has no slot. That also ends one which is to stop or stands at a rung."""
+    ended = settled(trial)
+    if ended is None and trial.stop_requested:
+        return Ended(trial.number, "stopped")
+    return ended or (Ended(trial.number, "waiting") if trial.undecided else None)
 
 
 def as_event(trial: TrialState, decision: Decision) -> Decided:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
-from tune.protocol import Decision
+from tune.protocol.messages import Decision
 from tune.search.algorithms import Algorithms
 from tune.search.learning import learnt_trials
 from tune.search.outcome import as_event
@@ -20,7 +20,7 @@ from tune.storage.trials import TrialState
 
 
 class TrialSource(Protocol):
-    """Where a controller gets its new trials: from the search, or from the reruns that a search is owed."""
+    """Where a queue gets its new trials: from the search, or from the reruns that a search is owed."""
 
     def __len__(self) -> int: ...
 

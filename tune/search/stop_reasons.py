@@ -23,6 +23,11 @@ class StopReason:
         return self.status != "completed"
 
 
+DISK_FULL = StopReason(
+    "failed", "The disk is full. Make room, then resume: nothing that was recorded is lost."
+)
+
+
 def out_of_time(config: SweepConfig, seconds: float) -> bool:
     return config.limits.time is not None and seconds >= config.limits.time
 
@@ -60,7 +65,3 @@ def unresumable(trials: Sequence[TrialState]) -> StopReason:
             " A promotion runs a trial's set-up again. If yours cannot do that, write asha.promote=false."
         )
     return StopReason("failed", reason)
-
-
-def unrepaired(number: int, cause: str) -> StopReason:
-    return StopReason("failed", f"The lost checkpoint of trial {number} could not be trained again: {cause}")

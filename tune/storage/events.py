@@ -142,7 +142,7 @@ class Checked(Event):
     """Whether a resume gives the results that a trial has alone. It holds until the code changes."""
 
     # Formats 2 and 3 also have findings on "warm", the reuse of processes.
-    shortcut: str
+    subject: str
     passed: bool
     # An index into the header's launches.
     launch: int
@@ -193,6 +193,6 @@ STORED: dict[str, tuple[type[Event], tuple[str, ...]]] = {
     "closed": (Closed, ("status", "reason")),
 }
 # The stored fields whose attribute has another name.
-ATTRIBUTES = {"go_on": "continues", "whole": "resumable", "did_train": "trained"}
+ATTRIBUTES = {"shortcut": "subject", "go_on": "continues", "whole": "resumable", "did_train": "trained"}
 # The stored fields that nothing reads any more.
 RETIRED = {"harmless"}

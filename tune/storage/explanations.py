@@ -2,7 +2,7 @@
 
 import re
 
-from tune.scoring import Constraint
+from tune.scoring.objective import Constraint
 from tune.storage.events import Decided
 from tune.storage.trials import TrialState
 

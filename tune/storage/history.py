@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from tune.errors import InputError
-from tune.scoring import UNKNOWN, Point
+from tune.scoring.objective import UNKNOWN, Point
 from tune.storage.layout import SweepFolder
 from tune.storage.state import SweepState
 from tune.system.files import replace_text

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tune.storage.bucket.paths import uri_of
+from tune.storage.bucket.store import Store
 from tune.storage.events import Steered
 from tune.storage.journal import Journal, encode
 from tune.storage.layout import SweepFolder
-from tune.storage.remote.paths import uri_of
-from tune.storage.remote.store import Store
 from tune.system.files import replacing
 
 

@@ -1,6 +1,7 @@
 """One writer at a time. The kernel frees a lock when its holder dies, so none is ever stale.
 
-Some shared file systems have no locks. There a claim stands in: a file that its holder keeps touching.
+Some shared file systems have no locks. There `filelock`'s lease stands in: a file that its holder keeps
+touching. Its kernel lock is not used, since an onlooker could not test that in a read-only folder.
 """
 
 import errno
@@ -12,9 +13,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from tune.errors import InputError
-from tune.system.periodic import every
 
 SECONDS_BETWEEN_RENEWALS = 2.0
 SECONDS_TO_LAPSE = 60.0
@@ -36,12 +37,12 @@ def holding(path: Path, patience: float) -> Iterator[None]:
                 raise _busy(path, path.read_text())
             time.sleep(0.05)
         if locked is None:
-            with _claiming(_claim_for(path), deadline):
+            with _leased(path, patience):
                 yield
             return
         try:
             file.truncate(0)
-            file.write(_this_process())
+            file.write(f"process {os.getpid()} on {socket.gethostname()}")
             file.flush()
             yield
         finally:
@@ -54,7 +55,7 @@ def is_held(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             locked = _try_lock(file.fileno(), fcntl.LOCK_SH)
-        return not _has_lapsed(*_read_claim(_claim_for(path))) if locked is None else not locked
+        return _is_leased(path) if locked is None else not locked
     except FileNotFoundError:
         return False
 
@@ -83,66 +84,42 @@ def _try_lock(descriptor: int, kind: int) -> bool | None:
 
 
 @contextmanager
-def _claiming(claim: Path, deadline: float) -> Iterator[None]:
-    _take(claim, deadline)
-
-    def renew() -> None:
-        with suppress(OSError):
-            os.utime(claim)
-
+def _leased(path: Path, patience: float) -> Iterator[None]:
+    """Waits longer for a lease that nobody renews, since its holder's node may be gone."""
+    lease = _lease_for(path)
+    while not lease.is_locked:
+        renewed = _renewed(lease)
+        with suppress(TimeoutError):
+            lease.acquire(timeout=max(patience, 2 * SECONDS_BETWEEN_RENEWALS))
+        if not lease.is_locked and _renewed(lease) != renewed and (owner := lease.owner):
+            raise _busy(path, f"process {owner.pid} on {owner.hostname}")
     try:
-        with every(SECONDS_BETWEEN_RENEWALS, renew):
-            yield
+        yield
     finally:
-        with suppress(FileNotFoundError):
-            if _read_claim(claim)[0] == _this_process():
-                claim.unlink()
+        lease.release()
 
 
-def _take(claim: Path, deadline: float) -> None:
-    """Waits past the deadline for a claim that nobody renews, since its holder's node may be gone."""
-    first_seen, contested = None, False
-    while True:
-        with suppress(FileExistsError):
-            with claim.open("x") as file:
-                file.write(_this_process())
-            if not contested:
-                return
-            time.sleep(SECONDS_BETWEEN_RENEWALS)  # another may have seen the same claim lapse
-            with suppress(FileNotFoundError):
-                if _read_claim(claim)[0] == _this_process():
-                    return
-        with suppress(FileNotFoundError):
-            holder, renewed = _read_claim(claim)
-            first_seen = first_seen or renewed
-            if _has_lapsed(holder, renewed):
-                contested = True
-                claim.unlink()
-            elif renewed != first_seen and time.monotonic() > deadline:
-                raise _busy(claim, holder)
-        time.sleep(0.05)
+def _is_leased(path: Path) -> bool:
+    if time.time() - _renewed(lease := _lease_for(path)) > SECONDS_TO_LAPSE:
+        return False
+    # That succeeds if its holder has died on this machine.
+    with suppress(OSError), lease.acquire(timeout=0.1):
+        return False
+    return True
 
 
-def _claim_for(lock: Path) -> Path:
-    return lock.with_name(f"{lock.name}.claim")
+def _lease_for(path: Path) -> Any:
+    from filelock import SoftFileLease
+
+    timing = {"lease_duration": SECONDS_TO_LAPSE, "heartbeat_interval": SECONDS_BETWEEN_RENEWALS}
+    return SoftFileLease(f"{path}.lease", **timing)  # type: ignore[arg-type]
 
 
-def _read_claim(claim: Path) -> tuple[str, float]:
+def _renewed(lease: Any) -> float:
     # Opened, because NFS may answer a plain stat from its cache.
-    with claim.open() as file:
-        return file.read(), os.fstat(file.fileno()).st_mtime
-
-
-def _has_lapsed(holder: str, renewed: float) -> bool:
-    import psutil
-
-    pid, _, host = holder.removeprefix("process ").partition(" on ")
-    died_here = host == socket.gethostname() and pid.isdigit() and not psutil.pid_exists(int(pid))
-    return died_here or time.time() - renewed > SECONDS_TO_LAPSE
-
-
-def _this_process() -> str:
-    return f"process {os.getpid()} on {socket.gethostname()}"
+    with suppress(FileNotFoundError), Path(lease.lock_file).open() as file:
+        return os.fstat(file.fileno()).st_mtime
+    return 0.0
 
 
 def _busy(path: Path, holder: str) -> Busy:

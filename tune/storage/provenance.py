@@ -18,11 +18,11 @@ from tune.config.command import files_of
 from tune.storage.header import Git, Launch
 from tune.system.invocation import own_command
 from tune.system.redaction import redact, redact_uri
-from tune.system.slurm import current_job
 
 
-def describe_launch(config: SweepConfig, workdir: Path, mlflow_uri: str | None) -> Launch:
-    job = current_job()
+def describe_launch(
+    config: SweepConfig, workdir: Path, mlflow_uri: str | None, slurm_job: str | None
+) -> Launch:
     return Launch(
         time=time.time(),
         command=describe_command(),
@@ -32,7 +32,7 @@ def describe_launch(config: SweepConfig, workdir: Path, mlflow_uri: str | None) 
         packages=_packages(),
         code=code_of(config, workdir),
         mlflow_uri=mlflow_uri and redact_uri(mlflow_uri),
-        slurm_job=job.key if job else None,
+        slurm_job=slurm_job,
     )
 
 

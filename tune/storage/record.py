@@ -7,8 +7,9 @@ from typing import Any
 
 from tune.config import SweepConfig
 from tune.errors import InputError
-from tune.scoring import Constraint, Objective
+from tune.scoring.objective import Constraint, Objective
 from tune.storage import checkpoints, inbox
+from tune.storage.bucket.download import prepare_for_reading
 from tune.storage.events import Steered
 from tune.storage.frozen import FrozenFolder
 from tune.storage.header import Header, read_header
@@ -16,7 +17,6 @@ from tune.storage.history import History, read_history
 from tune.storage.journal import Journal
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.storage.locks import is_held
-from tune.storage.remote.download import prepare_for_reading
 from tune.storage.state import SweepState
 from tune.storage.trials import Training, TrialState
 from tune.storage.upgrade import read_stored_space
@@ -53,7 +53,7 @@ class Record:
         self.frozen = FrozenFolder(self.folder.frozen)
         self._driven_elsewhere = False
         self._history: History | None = None
-        self.use(config or read_stored_space(self.folder, self.header.format))
+        self.use(config or read_stored_space(self.folder))
 
     @property
     def config(self) -> SweepConfig:

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from tune.front import beats, front_of, spread
-from tune.scoring import Objective, Point, RunningScore
+from tune.scoring.objective import Objective, Point, RunningScore
+from tune.scoring.pareto import beats, front_of, spread
 from tune.storage import events
 from tune.storage.events import Checked, Decided, Event, Steered, SweepStatus, Trained
 from tune.storage.trials import WITHOUT_RESULT, Attempt, Training, TrialState, trial_objective

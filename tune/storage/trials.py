@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from statistics import stdev
 from typing import Any
 
-from tune.scoring import Objective, Point, RunningScore, mean_point
+from tune.scoring.objective import Objective, Point, RunningScore, mean_point
 from tune.space.values import look_up
 from tune.storage.events import Decided, Origin, Status, Trained
 

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 from tune.system.import_path import has_own_tune
 
@@ -36,3 +37,16 @@ def job_command(module: str, project: Path | None) -> str:
     # Ray puts the job's folder on PYTHONPATH. With -I, Python ignores that and finds the installed package.
     redirect = "$(python -I -c 'from tune.system.import_path import REDIRECT; print(REDIRECT)')"
     return f'{form}PYTHONPATH="{redirect}${{PYTHONPATH:+:$PYTHONPATH}}" exec python -P -m {module}'
+
+
+def shell() -> Any:
+    """IPython's, if this process is one."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def in_notebook() -> bool:
+    return hasattr(shell(), "kernel")
+
+
+def is_interactive() -> bool:
+    return shell() is not None or hasattr(sys, "ps1")

@@ -1,5 +1,6 @@
 """Settings and endings for a whole process."""
 
+import ctypes
 import gc
 import os
 import shutil
@@ -17,6 +18,9 @@ _LONGEST_SOCKET_PATH = 103
 ROOM_FOR_RAY, ROOM_FOR_LOADERS = 70, 36
 _temporary_folders: list[str] = []
 _inherited: set[psutil.Process] = set()
+_HUGE_PAGE, _MADV_COLLAPSE = 2**21, 25
+# A fork inherits this, and so does not copy what it shares with its parent.
+_tried: set[int] = set()
 
 
 def can_fork() -> bool:
@@ -94,3 +98,17 @@ def exit_with_children(code: int) -> NoReturn:
     for folder in list(_temporary_folders):
         shutil.rmtree(folder, ignore_errors=True)
     os._exit(code)
+
+
+def use_huge_pages() -> None:
+    """Moves the memory that this process has now to huge pages. Before Linux 6.1 that does nothing."""
+    if sys.platform != "linux":
+        return
+    advise = ctypes.CDLL(None).madvise
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        span, access, _, _, _, *name = line.split()
+        if access == b"rw-p" and name in ([], [b"[heap]"]):
+            start, end = (int(address, 16) for address in span.split(b"-"))
+            for page in {*range(start + -start % _HUGE_PAGE, end - _HUGE_PAGE + 1, _HUGE_PAGE)} - _tried:
+                advise(ctypes.c_void_p(page), ctypes.c_size_t(_HUGE_PAGE), _MADV_COLLAPSE)
+                _tried.add(page)

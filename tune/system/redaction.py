@@ -17,10 +17,7 @@ from urllib.parse import quote, unquote
 
 HIDDEN = "***"
 
-# A space that would record one of these two is refused. They cannot grow, or spaces that work would not.
-_SURE_PASSWORD = re.compile(
-    r"://[^\s/:@]*:[^\s/]+@|[?&](password|pwd|token|secret|access_token|api_?key)=[^\s&'\"]", re.I
-)
+# A space that would record such a variable is refused. One with a likely name gets a warning.
 _SURE_NAME = re.compile(r"(^|_)(PASSWORD|PASSWD|SECRET|TOKEN|CREDENTIALS?|(API|ACCESS)_?KEY)($|_)", re.I)
 _LIKELY_NAME = re.compile(
     r"(?i:(PASSWORD|PASSWD|PASSPHRASE|SECRET|(API|ACCESS|PRIVATE)_?KEY)($|_)|(AUTH|API|ACCESS)TOKEN$)"
@@ -58,10 +55,6 @@ _IN_ONE_URI = (*_password_patterns(".", "[^&]", "/"), re.compile(r"(?<![\w+])htt
 
 def surely_names_a_secret(variable: str) -> bool:
     return _SURE_NAME.search(variable) is not None
-
-
-def surely_holds_a_password(text: str) -> bool:
-    return _SURE_PASSWORD.search(text) is not None
 
 
 def names_a_secret(variable: str) -> bool:

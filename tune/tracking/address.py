@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from tune.cluster.slurm.job import current_job
 from tune.config import SweepConfig
 from tune.errors import InputError
 from tune.storage.header import Launch
@@ -15,7 +16,6 @@ from tune.storage.locks import has_locks
 from tune.system.invocation import as_typed
 from tune.system.mlflow_settings import LEAN_SERVER, SQLITE, sqlite_file
 from tune.system.redaction import HIDDEN, redact_uri
-from tune.system.slurm import current_job
 
 LOCAL_UI = "http://127.0.0.1:5000"
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from mlflow.entities import Metric
 
-from tune.protocol import run_role
+from tune.protocol.job import run_role
 from tune.space import flatten
+from tune.storage.bucket.paths import uri_of
 from tune.storage.explanations import why_infeasible, why_stopped
 from tune.storage.record import Record
-from tune.storage.remote.paths import uri_of
 from tune.storage.trials import TrialState
 from tune.tracking import artifacts, leaderboard
 from tune.tracking.artifacts import SYNCED

@@ -8,7 +8,6 @@ import os
 import sys
 import threading
 import traceback
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,15 +19,16 @@ from mlflow.models import ModelSignature
 from mlflow.types import Schema, TensorSpec
 
 from tune.analysis.choice import Checkpoint, chosen_checkpoint
-from tune.protocol import Job
-from tune.scoring import RunningScore
+from tune.protocol.job import EpochPlan, Files, Job, Program, TrialSpec
+from tune.scoring.objective import RunningScore
+from tune.storage.layout import TrialFolder
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.tracking.failures import explain
 from tune.tracking.registry_check import ensure_model
 from tune.tracking.uploads import seconds_to_store
-from tune.trial.capturing import Call
-from tune.trial.exporting import export
+from tune.worker.forward_pass import Call, capture
+from tune.worker.torch_export import export
 
 _SOURCE = "tune.checkpoint"
 
@@ -66,20 +66,14 @@ def register(record: Record, uri: str, name: str) -> str:
 
 
 def _save(record: Record, kept: Checkpoint, folder: Path) -> None:
-    # Here, since a checkpoint that is registered already needs no torch.
-    from tune.trial.capturing import capture
-
     (trainable, workdir), trial = record.find_trainable(), kept.trial
     job = Job(
-        trainable,
-        trial.params,
-        RunningScore(trial.objective),
-        folder.parent,
-        workdir,
-        trial.number,
+        Program(trainable, workdir, torchrun=record.config.torchrun),
+        TrialSpec(trial.params, trial.number, seed=kept.seed),
+        EpochPlan(RunningScore(trial.objective)),
+        Files(TrialFolder(folder.parent), kept.path, frozen=record.frozen),
     )
-    job = replace(job, torchrun=record.config.torchrun)
-    save_model(capture(replace(job, seed=kept.seed, checkpoint=kept.path, frozen=record.frozen)), folder)
+    save_model(capture(job), folder)
 
 
 def _end_with_the_driver() -> None:

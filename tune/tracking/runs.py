@@ -9,7 +9,7 @@ from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from tune.protocol import run_role
+from tune.protocol.job import run_role
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
 from tune.system.files import replace_text

@@ -5,8 +5,8 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+from tune.compat import stdlib
 from tune.errors import did_you_mean
-from tune.trial.compat import stdlib
 
 _REQUIRED = object()
 

@@ -21,9 +21,9 @@ import torch
 from filelock import FileLock
 from torch.serialization import default_restore_location
 
-from tune.fidelity import names_in
+from tune.checkpoint.resume.comparison import names_in
+from tune.checkpoint.resume.fingerprints import FUNCTOOLS_CACHE, Walk
 from tune.system.sources import is_users
-from tune.trial.fingerprints import FUNCTOOLS_CACHE, Walk
 from tune.trial.seeds import seeded
 
 P = ParamSpec("P")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from tune.protocol import Channel, Waited, Waiting
+from tune.protocol.messages import Channel, Waited, Waiting
 
 # A stack is written word by word, so ranks that share a log take turns.
 _SECONDS_BETWEEN_STACK_DUMPS = 0.2

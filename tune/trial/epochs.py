@@ -14,16 +14,17 @@ from typing import Any, Literal
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from tune.protocol import Channel, Decision, EpochDone, Job, Warned
-from tune.storage.layout import TrialFolder
-from tune.trial import clock, fsdp
-from tune.trial.checkpoint import Checkpointer
-from tune.trial.distributed import DistContext
+from tune.checkpoint.checkpointer import Checkpointer
+from tune.checkpoint.resume.reference import Observer
+from tune.checkpoint.resume.variables import LoopVariables
+from tune.checkpoint.snapshot import Snapshot
+from tune.distributed import fsdp
+from tune.distributed.context import DistContext
+from tune.protocol.job import Job
+from tune.protocol.messages import Channel, Decision, EpochDone, Warned
+from tune.trial import caching, clock
 from tune.trial.metrics import MetricAccumulator, Number, Steps, Sums, means
-from tune.trial.observing import Observer
 from tune.trial.seeds import OwnSeeds, derive, seed_everything
-from tune.trial.snapshot import Snapshot
-from tune.trial.variables import LoopVariables
 from tune.trial.weights import WeightWatch
 
 log = logging.getLogger("tune.trial")
@@ -62,19 +63,19 @@ class Epochs:
 
     def __init__(self, job: Job, dist_context: DistContext, channel: Channel) -> None:
         self._job, self._dist_context, self._channel = job, dist_context, channel
-        self._running_score = copy.deepcopy(job.running_score)
-        self._objective = job.running_score.objective
+        self._running_score = copy.deepcopy(job.epochs.running_score)
+        self._objective = job.epochs.objective
         self.checkpointer = Checkpointer(job, dist_context, self._warn)
         self.steps = Steps(channel, active=dist_context.rank == 0)
-        self.current = self.checkpointer.stored_epoch + (0 if job.evaluating else 1)
+        self.current = self.checkpointer.stored_epoch + (0 if job.trial.evaluating else 1)
         self._metrics = MetricAccumulator()
         self.own_seeds = OwnSeeds()
         self._weights = WeightWatch(self.checkpointer.weights)
-        self.variables = LoopVariables(self.checkpointer, dist_context)
+        self.variables = LoopVariables(self.checkpointer, dist_context, caching.results)
         self.variables.skipped += [self, channel]
         self._observer = Observer(job, channel, active=dist_context.rank == 0)
         # The epoch that the resume check is to be told of.
-        self._observed = self.current if job.checkpoint and job.observe_from is not None else None
+        self._observed = self.current if job.files.checkpoint and job.check.observe_from is not None else None
         self._first = self.current
         self._saved: set[str] = set()
         self._style: Literal["loop", "calls"] | None = None
@@ -100,8 +101,8 @@ class Epochs:
     def is_repeating(self) -> bool:
         """Whether it is training an epoch that is already recorded, and stays so."""
         return (
-            not (self.in_setup or self._over or self._job.evaluating or self._job.replaces)
-            and self.current <= self._job.recorded_epochs
+            not (self.in_setup or self._over or self._job.trial.evaluating or self._job.epochs.replaces)
+            and self.current <= self._job.epochs.recorded_epochs
         )
 
     def keep(self, things: Mapping[str, Any]) -> None:
@@ -135,13 +136,13 @@ class Epochs:
         self._style = "loop"
         self._set_up.close()
         self.checkpointer.restore_state()
-        loop = iter(()) if self._job.evaluating else self._count()
+        loop = iter(()) if self._job.trial.evaluating else self._count()
         self.variables.loop = weakref.ref(loop) if isinstance(loop, Generator) else lambda: None
         return loop
 
     def _count(self) -> Iterator[int]:
         self.checkpointer.begin_training()
-        if self._job.compares_variables and (lost := self.variables.start(self.current)):
+        if self._job.check.compares_variables and (lost := self.variables.start(self.current)):
             raise NotKept(*lost)
         self._show_unscored(step=self.current - 1)
         self.own_seeds.settle()
@@ -165,18 +166,18 @@ class Epochs:
         self._style = "calls"
         self._set_up.close()
         self.checkpointer.end_set_up()
-        if self._over or self._job.evaluating:
+        if self._over or self._job.trial.evaluating:
             return False
         self._end(self._own_part(leaving=False))
         return not self._over
 
     def finish(self, returned: object = None) -> dict[str, float]:
         """Settles what is open when the function has `returned`. An evaluation's result is returned."""
-        if self._job.evaluating:
+        if self._job.trial.evaluating:
             self.checkpointer.check_loaded()
             return means(self._dist_context.exchange(self._metrics.take()))
         did_something = returned is not None or self._stepped_in_setup or bool(self._metrics)
-        self.did_nothing = self.in_setup and not (did_something or self._job.recorded_epochs)
+        self.did_nothing = self.in_setup and not (did_something or self._job.epochs.recorded_epochs)
         if self._at_break is not None:
             part, snapshot = self._at_break
             if isinstance(snapshot, Exception):
@@ -192,7 +193,7 @@ class Epochs:
         return {}
 
     def _begin(self) -> None:
-        seed_everything(derive(self._job.seed, self._dist_context.rank, self.current))
+        seed_everything(derive(self._job.trial.seed, self._dist_context.rank, self.current))
         self._began = clock.now()
 
     def _own_part(self, leaving: bool) -> _Part:
@@ -213,7 +214,7 @@ class Epochs:
         )
 
     def _has_trained(self, leaving: bool) -> bool:
-        if not self._job.watch_weights or self._weights.take_trained():
+        if not self._job.epochs.watch_weights or self._weights.take_trained():
             return True
         return leaving or not self.variables.can_reach_weights()
 
@@ -235,12 +236,12 @@ class Epochs:
             )
         self.checkpointer.check_loaded()
         halted = any(part.halted for part in parts)
-        continues = not own.leaving and self.current < (self._job.last_epoch or self._objective.epochs)
+        continues = not own.leaving and self.current < (self._job.epochs.last_epoch or self._objective.epochs)
         take_snapshot = cache(lambda: snapshot or self._snapshot())
-        if self.current > self._job.recorded_epochs or self._job.replaces:
+        if self.current > self._job.epochs.recorded_epochs or self._job.epochs.replaces:
             continues = self._record(parts, take_snapshot, final=halted or not continues) and continues
         self._observe(parts, take_snapshot, going_on=continues and not halted)
-        if self._job.scratch and self.current == self._observed:
+        if self._job.check.scratch and self.current == self._observed:
             continues = halted = True
         if not continues:
             self._over = True
@@ -267,13 +268,15 @@ class Epochs:
             )
         ended = clock.now()
         saved = tuple(sorted(set().union(*(part.saved for part in parts))))
-        due = final or saved or epoch % job.checkpoint_every == 0
-        due = due or epoch in (self._running_score.best_epoch, job.recorded_epochs)
-        if epoch <= job.recorded_epochs:
+        due = final or saved or epoch % job.files.checkpoint_every == 0
+        due = due or epoch in (self._running_score.best_epoch, job.epochs.recorded_epochs)
+        if epoch <= job.epochs.recorded_epochs:
             rung = None  # the scheduler has had its say
-        can_pause = job.can_pause and job.judged and rung is not None and not (leaving or diverged)
+        can_pause = (
+            job.epochs.can_pause and job.epochs.judged and rung is not None and not (leaving or diverged)
+        )
         if checkpoint := bool((due or can_pause) and parts[0].keeps and not diverged):
-            snapshot().write(TrialFolder(job.folder, job.version).epoch_checkpoint(epoch))
+            snapshot().write(job.files.folder.epoch_checkpoint(epoch))
             self.checkpointer.check_ranks_agree(snapshot())
         elif parts[0].keeps and epoch == self._first:
             snapshot()  # so that what cannot be stored is refused now, and not after hours
@@ -304,7 +307,7 @@ class Epochs:
             )
         if diverged or leaving:
             return False
-        if rung is None or not job.judged:
+        if rung is None or not job.epochs.judged:
             return True
         decision = self._await_decision()
         if decision.action == "pause" and self._dist_context.rank == 0:  # the driver logs a stop
@@ -312,7 +315,7 @@ class Epochs:
         return decision.action == "continue"
 
     def _await_decision(self) -> Decision:
-        if self._job.seconds_left is None:
+        if self._job.epochs.seconds_left is None:
             return self._channel.decision()
         self._dist_context.exchange(None)  # no rank may stop the clock while another still works, or hangs
         with clock.stopped(self._channel):
@@ -326,7 +329,7 @@ class Epochs:
         return all(seen) if seen else math.isfinite(values.get(self._objective.metric, math.nan))
 
     def _observe(self, parts: list[_Part], snapshot: Callable[[], Snapshot], going_on: bool) -> None:
-        first = self._job.observe_from
+        first = self._job.check.observe_from
         wanted = first is not None and self._observed is None and self.current >= first
         if self.current == self._observed:
             self._observer.describe(self.current, means(part.sums for part in parts), snapshot())
@@ -337,13 +340,13 @@ class Epochs:
 
     def _snapshot(self) -> Snapshot:
         """No loop goes on from a break, or from a call of `end_epoch`."""
-        compared = self._job.compares_variables and self._style == "loop" and not self._over
+        compared = self._job.check.compares_variables and self._style == "loop" and not self._over
         return self.checkpointer.snapshot(self.current, self.variables.changed() if compared else {})
 
     def _try_snapshot(self) -> Snapshot | Exception:
         try:
             snapshot = self._snapshot()
-            snapshot.set_aside(self._job.folder)
+            snapshot.set_aside(self._job.files.folder.path)
         except Exception as error:
             # Python would swallow an error raised while a generator closes.
             return error

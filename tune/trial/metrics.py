@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tune.protocol import Channel, StepsLogged
+from tune.protocol.messages import Channel, StepsLogged
 
 Number = float | torch.Tensor
 # For each name, the weighted sum of its values and the sum of their weights.

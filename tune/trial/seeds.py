@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from tune.compat import numpy as numpy_compat
+from tune.compat import stdlib
+from tune.compat import torch as torch_compat
 from tune.system.sources import PACKAGE, is_users, stack
-from tune.trial.compat import numpy as numpy_compat
-from tune.trial.compat import stdlib
-from tune.trial.compat import torch as torch_compat
 
 
 def derive(*parts: int | str) -> int:

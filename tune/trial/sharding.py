@@ -8,8 +8,8 @@ from typing import Any
 
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
 
-from tune.trial.compat.torch import replace_batch_sampler
-from tune.trial.distributed import DistContext
+from tune.compat.torch import replace_batch_sampler
+from tune.distributed.context import DistContext
 from tune.trial.seeds import derive, seeded
 
 _LOADER_SETTINGS = (

@@ -10,10 +10,10 @@ from typing import Any, NoReturn, Self
 import torch
 from torch import nn
 
-from tune.protocol import Job
-from tune.storage.layout import TrialFolder
-from tune.trial import arguments, sharding, wrapping
-from tune.trial.distributed import DistContext
+from tune.distributed import ddp
+from tune.distributed.context import DistContext
+from tune.protocol.job import Job
+from tune.trial import arguments, sharding
 from tune.trial.epochs import Epochs, Rejected
 from tune.trial.metrics import as_number, as_numbers
 
@@ -42,16 +42,16 @@ class Trial:
         self, job: Job, dist_context: DistContext, epochs: Epochs, params: Mapping[str, Any]
     ) -> None:
         self._job, self._dist_context, self._epochs, self._params = job, dist_context, epochs, params
-        self.number: int = job.number if job.rerun_of is None else job.rerun_of
+        self.number: int = job.trial.number
         self.device: torch.device = dist_context.device
         self.rank: int = dist_context.rank
         self.world_size: int = dist_context.size
-        self.max_epochs: int = job.running_score.objective.epochs
-        self.epochs_from: str | None = job.running_score.objective.epochs_from
-        self.metric: str = job.running_score.objective.metric
-        self.mode: str = job.running_score.objective.mode
-        self.evaluating: bool = job.evaluating
-        self.options: Mapping[str, Any] = job.options
+        self.max_epochs: int = job.epochs.objective.epochs
+        self.epochs_from: str | None = job.epochs.objective.epochs_from
+        self.metric: str = job.epochs.objective.metric
+        self.mode: str = job.epochs.objective.mode
+        self.evaluating: bool = job.trial.evaluating
+        self.options: Mapping[str, Any] = job.trial.options
         epochs.variables.skipped.append(self)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -66,12 +66,12 @@ class Trial:
     @cached_property
     def seed(self) -> int:
         """The seed that set-up runs under. `repeats` and `confirm` vary it."""
-        return self._job.seed
+        return self._job.trial.seed
 
     @cached_property
     def repeat(self) -> int:
         """Which of the configuration's `repeats` this training is, from 0. It can pick a fold."""
-        return self._job.repeat
+        return self._job.trial.repeat
 
     @property
     def epoch(self) -> int:
@@ -86,7 +86,7 @@ class Trial:
     @property
     def folder(self) -> Path:
         """This trial's own place for files. They become its artifacts in MLflow."""
-        folder = TrialFolder(self._job.folder).files
+        folder = self._job.files.folder.files
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
@@ -146,7 +146,7 @@ class Trial:
             model: The model to train.
             **ddp_options: Arguments for `DistributedDataParallel`.
         """
-        return wrapping.wrap(model, self._dist_context, ddp_options)
+        return ddp.wrap(model, self._dist_context, ddp_options)
 
     def unwrap(self, model: nn.Module) -> nn.Module:
         """Returns the model inside DDP and torch.compile.
@@ -154,7 +154,7 @@ class Trial:
         Args:
             model: A model, wrapped or not.
         """
-        return wrapping.unwrap(model)
+        return ddp.unwrap(model)
 
     def keep(self, **things: Any) -> None:
         """Adds objects to the trial's checkpoints, and loads their state now if there is a checkpoint.
@@ -187,7 +187,7 @@ class Trial:
         epochs = self._epochs
         in_step = epochs.checkpointer.has_sharded_model
         return sharding.shard(
-            loader, self._dist_context, even, self._job.seed, lambda: epochs.current, in_step
+            loader, self._dist_context, even, self._job.trial.seed, lambda: epochs.current, in_step
         )
 
     def gather(self, value: Any) -> Any:
@@ -211,7 +211,7 @@ def mark_as_restored(trial: Trial, *things: Any) -> None:
 
 def scratch_folder(trial: Trial) -> Path:
     """Where there is room for a checkpoint."""
-    return trial._job.folder
+    return trial._job.files.folder.path
 
 
 def job_of(trial: Trial) -> Job:

@@ -1,17 +1,14 @@
 """Watches the kept weights: whether an epoch trained them, and whether they changed after being scored."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
-from tune.trial.compat import torch as torch_compat
-from tune.trial.fingerprints import sample
-from tune.trial.fsdp import Shards, local
-from tune.trial.tensors import give_back, tensors_in
+from tune.checkpoint.tensors import sample
+from tune.compat import torch as torch_compat
+from tune.distributed.fsdp import local
 
 _SAMPLED_ELEMENTS = 256
-_OBSERVED_ELEMENTS = 16384
 
 
 class WeightWatch:
@@ -65,21 +62,6 @@ class WeightWatch:
         """None if there are no weights to look at."""
         weights = self._weights()
         return all(bool(local(weight).isfinite().all()) for weight in weights) if weights else None
-
-
-def sample_of(value: Any) -> list[float]:
-    """Some thousands of the elements in plain data, from which the distance between two runs is estimated."""
-    found = [
-        tensor
-        for leaf in tensors_in(value)
-        for tensor in ([box for _, box in leaf.boxes] if isinstance(leaf, Shards) else [leaf])
-    ]
-    each, elements = max(8, _OBSERVED_ELEMENTS // max(1, len(found))), []
-    for tensor in found:
-        if tensor.is_floating_point():
-            elements += sample(tensor, each).tolist()
-            give_back(tensor)
-    return elements
 
 
 def _summary(weight: torch.Tensor) -> torch.Tensor:

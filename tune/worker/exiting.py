@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from tune.trial.compat import stdlib
+from tune.compat import stdlib
 from tune.worker.fork_safety import open_descriptors
 
 # A script would wait for its threads for ever. A sweep has the next trial to run.

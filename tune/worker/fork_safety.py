@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 from tune.system.process import can_fork
-from tune.system.supervisor import children
 from tune.worker.messages import Obstacle
+from tune.worker.supervisor import children
 
 # By the exit code of the trial fork.
 _FOUND_IN_A_FORK = {

@@ -10,11 +10,12 @@ from multiprocessing.connection import Connection, wait
 from typing import Self
 
 from tune.errors import SweepError
-from tune.protocol import Channel, Exited, Job, Warned
-from tune.system.supervised import SECONDS_TO_END, Supervised, describe_exit
-from tune.system.supervisor import ENDED
+from tune.protocol.job import Job
+from tune.protocol.messages import Channel, Exited, Warned
 from tune.trial import clock
 from tune.worker.messages import Obstacle, TemplateSpec
+from tune.worker.supervised import SECONDS_TO_END, Supervised, describe_exit
+from tune.worker.supervisor import ENDED
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 # For what the trainable's import has left to be done at exit, such as removing a temporary folder.
@@ -82,7 +83,7 @@ class Launcher:
     ) -> None:
         self._spec, self._python, self._starts_ahead = spec, python or [sys.executable, "-P"], starts_ahead
         self._environment = dict(os.environ) | {
-            "PYTHONHASHSEED": str(spec.hash_seed),
+            "PYTHONHASHSEED": str(spec.program.hash_seed),
             # Any other way of counting GPUs starts CUDA, which a fork could then not use.
             "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         }
@@ -138,7 +139,8 @@ class Launcher:
                 stack.callback(process.end)
                 self._start_spare(self._obstacle, channel)
             with contextlib.suppress(OSError):
-                connection.send((self._attempts - 1, replace(job, frozen=None), job.frozen is not None))
+                sent = replace(job, files=replace(job.files, frozen=None))
+                connection.send((self._attempts - 1, sent, job.files.frozen is not None))
             exited = _serve(connection, job, channel, is_to_end)
             if is_to_end():
                 process.end()
@@ -186,7 +188,9 @@ def _serve(
             if method == "send" and isinstance(arguments[0], Exited):
                 exited = arguments[0]
             else:
-                answer = getattr(channel if hasattr(Channel, method) else job.frozen, method)(*arguments)
+                answer = getattr(channel if hasattr(Channel, method) else job.files.frozen, method)(
+                    *arguments
+                )
         except OSError as error:  # such as a full disk, which the attempt reports as its own
             answer = error
         if method == "decision" and is_to_end():

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from tune.protocol import Decision, Message
+from tune.protocol.job import Program
+from tune.protocol.messages import Channel, Decision, Message
 from tune.system.sources import PinnedSources
 from tune.trial import clock
 
@@ -31,16 +32,11 @@ class Placement:
 class TemplateSpec:
     """What a template imports, and under which conditions."""
 
-    trainable: str
-    workdir: Path
+    program: Program
     # Where `tune.cache` stores its results on this machine.
     cache: Path
     sources: PinnedSources
-    hash_seed: int
     placement: Placement = Placement()
-    torchrun: bool = True
-    # The trainable only runs a command, so it needs no GPU itself.
-    is_command: bool = False
     # Where the import prints. With None, it and the attempts print where the caller does.
     log: Path | None = None
     # Ray runs its workers at a low priority, so that the driver never waits for a core.
@@ -48,6 +44,18 @@ class TemplateSpec:
     # Called before the trainable's import, and as a last part of it.
     prepare: Callable[[], None] | None = None
     import_more: Callable[[], None] | None = None
+
+    @property
+    def is_command(self) -> bool:
+        """Then the trainable only runs a command, and needs no GPU itself."""
+        return self.program.command is not None
+
+    @classmethod
+    def alone(cls, program: Program, device: object, scratch: Path, log: Path | None = None) -> Self:
+        """For one rank outside Ray, which keeps what it shares between attempts under `scratch`."""
+        return cls(
+            program, scratch / "cache", PinnedSources(scratch / "sources"), Placement((str(device),)), log
+        )
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,7 @@ class Obstacle:
     cuda: bool = False
 
 
-class RemoteChannel:
+class RemoteChannel(Channel):
     """An attempt's `Channel` and `FrozenStore`. Each call is carried out by the caller's own."""
 
     def __init__(self, connection: Connection) -> None:

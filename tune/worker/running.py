@@ -8,14 +8,15 @@ from dataclasses import replace
 
 import torch
 
-from tune.protocol import Channel, Exited, GpuUse, Job, StepsLogged, Warned
-from tune.storage.layout import TrialFolder
+from tune.distributed.context import DistContext
+from tune.protocol.job import Job
+from tune.protocol.messages import Channel, Exited, GpuUse, StepsLogged, Warned
 from tune.system.redaction import redact_log
 from tune.system.sources import PinnedSources
-from tune.trial import DistContext, attempt
 from tune.trial.clock import dumping_stacks_after
-from tune.trial.output import logging_to, print_to
+from tune.worker.attempt import attempt
 from tune.worker.messages import Placement
+from tune.worker.output import logging_to, print_to
 
 PEAK = "gpu/peak_memory_mb"
 
@@ -31,14 +32,14 @@ def run_job(
     logs_output: bool = True,
 ) -> Exited:
     """For a process that will run no other job. `join` connects it with the other ranks."""
-    path, rank = TrialFolder(job.folder).log, placement.rank
+    path, rank = job.files.folder.log, placement.rank
     logged = path.stat().st_size if path.exists() else 0
     if logs_output:
         print_to(path)
         faulthandler.enable(2)  # so that the log of a crash shows where
         with logging_to(path, rank):
             log.info("running on %s, %s", socket.gethostname(), placement.devices[0])
-    with dumping_stacks_after(None if job.command else job.seconds_left, path, rank):
+    with dumping_stacks_after(None if job.program.command else job.epochs.seconds_left, path, rank):
         exited = attempt(job, join(), channel)
     redact_log(path, logged)  # the driver does so too, but it lacks the variables of this node
     for file in sources.edited:

@@ -10,27 +10,29 @@ import logging
 import os
 import socket
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import NoReturn
 
 import torch
 
-from tune.protocol import Warned
-from tune.system import supervisor
-from tune.system.huge_pages import use_huge_pages
-from tune.system.supervised import SECONDS_TO_END
+from tune.compat import stdlib, tqdm
+from tune.compat import torch as torch_compat
+from tune.distributed.context import DistContext, start_group, start_lone_group
+from tune.protocol.job import Program
+from tune.protocol.messages import Warned
+from tune.system.process import use_huge_pages
 from tune.trial import caching
-from tune.trial.compat import stdlib, tqdm
-from tune.trial.compat import torch as torch_compat
-from tune.trial.distributed import DistContext, start_group
-from tune.trial.importing import load_trainable
-from tune.trial.output import printing_to
-from tune.trial.porting import as_under_torchrun
-from tune.worker import exiting
+from tune.worker import exiting, supervisor
 from tune.worker.fork_safety import Inventory
+from tune.worker.importing import load_trainable
 from tune.worker.messages import RemoteChannel, TemplateSpec
+from tune.worker.output import printing_to
 from tune.worker.running import run_job
+from tune.worker.standalone import as_under_torchrun
+from tune.worker.supervised import SECONDS_TO_END
 
 _NOT_SHARED = (
     "Each trial has a process of its own, so functools.cache computes {} again in each. To compute that "
@@ -49,7 +51,8 @@ def main(descriptor: int) -> NoReturn:
         if obstacle and obstacle.cuda:
             _use_device(spec)
         before = Inventory()
-        _import(spec, attempt)
+        ranks = DistContext(_device(spec), spec.placement.rank, spec.placement.size)
+        import_ahead(spec.program, ranks, spec.log, lambda: _start_group(spec, attempt), spec.import_more)
         files.note()
         caches = caching.FunctoolsCaches()
         obstacle = obstacle or before.obstacle_since(_device(spec).type == "cuda")
@@ -77,18 +80,23 @@ def _prepare(spec: TemplateSpec) -> None:
     tqdm.keep_to_this_process()
 
 
-def _import(spec: TemplateSpec, attempt: int) -> None:
-    """An error is left to the attempts, which import again and report it."""
-    placement = spec.placement
+def import_ahead(
+    program: Program,
+    ranks: DistContext,
+    log: Path | None,
+    start: Callable[[], None] = start_lone_group,
+    import_more: Callable[[], None] | None = None,
+) -> None:
+    """Imports the trainable before any trial's clock runs. An attempt imports again, and reports an error."""
     with (
         contextlib.suppress(Exception, SystemExit),
-        printing_to(spec.log) if spec.log else contextlib.nullcontext(),
-        contextlib.chdir(spec.workdir),
-        as_under_torchrun(DistContext(_device(spec), placement.rank, placement.size), spec.torchrun),
+        printing_to(log) if log else contextlib.nullcontext(),
+        contextlib.chdir(program.workdir),
+        as_under_torchrun(ranks, program.torchrun),
     ):
-        load_trainable(spec.trainable, spec.workdir, lambda: _start_group(spec, attempt))
-        if spec.import_more:
-            spec.import_more()
+        load_trainable(program.trainable, program.workdir, start)
+        if import_more:
+            import_more()
 
 
 def _serve_forks(spec: TemplateSpec, descriptor: int, files: exiting.OpenFiles) -> Connection:
@@ -125,9 +133,9 @@ def _run_attempt(spec: TemplateSpec, launcher: Connection, caches: caching.Funct
             _start_group(spec, attempt)
         return DistContext.join(_device(spec))
 
-    job = replace(job, frozen=channel if has_frozen_store else None)
+    job = replace(job, files=replace(job.files, frozen=channel if has_frozen_store else None))
     exited = run_job(job, channel, spec.placement, join, spec.sources, logs_output=bool(spec.log))
-    if job.judged and (names := caches.filled_since()):
+    if job.epochs.judged and (names := caches.filled_since()):
         channel.send(Warned(_NOT_SHARED.format(" and ".join(sorted(names))), topic="functools.cache"))
     channel.send(exited)
 

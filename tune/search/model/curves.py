@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from tune.scoring import UNKNOWN
+from tune.scoring.objective import UNKNOWN
 from tune.search.model.encoding import Encoding
 from tune.search.model.gaussian_process import Inputs, Kernel, Posterior, fit
 from tune.storage.state import Result

@@ -8,8 +8,9 @@ from optuna.distributions import BaseDistribution, FloatDistribution
 from optuna.samplers import BaseSampler
 
 from tune.config import SweepConfig
-from tune.scoring import Point
+from tune.scoring.objective import Point
 from tune.search.samplers.base import Sampler
+from tune.search.samplers.observations import Telling, is_usable, miss, result_of
 from tune.search.samplers.optuna_history import (
     Place,
     allowed_near,
@@ -21,7 +22,6 @@ from tune.search.samplers.optuna_history import (
     seed_for,
     suggest,
 )
-from tune.search.samplers.telling import Telling, is_usable, miss, result_of
 from tune.search.sweep_view import SweepView
 from tune.storage.record import objective_of
 from tune.storage.state import SweepState

@@ -13,8 +13,8 @@ from optuna.trial import TrialState as OptunaState
 
 from tune.config import SweepConfig
 from tune.search.samplers.base import Sampler
+from tune.search.samplers.observations import Telling, is_usable, result_of
 from tune.search.samplers.prior import draw_from_prior
-from tune.search.samplers.telling import Telling, is_usable, result_of
 from tune.search.sweep_view import SweepView
 from tune.space import Axis
 from tune.storage.state import SweepState

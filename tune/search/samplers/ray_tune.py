@@ -16,7 +16,7 @@ from tune.config.first_trials import nest
 from tune.search.outcome import tune_result
 from tune.search.proposer import first_trials, identity
 from tune.search.samplers.base import NoMoreTrials, NotYet, Params, Sampler
-from tune.search.samplers.telling import Telling, result_of
+from tune.search.samplers.observations import Telling, result_of
 from tune.search.sweep_view import SweepView
 from tune.space import SearchSpace
 from tune.space.scales import LogNormal

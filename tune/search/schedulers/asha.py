@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tune.config.settings import Asha
-from tune.protocol import CONTINUE, Decision
+from tune.protocol.messages import CONTINUE, Decision
 from tune.search.outcome import behind_on_constraints
 from tune.search.schedulers.base import Scheduler
 from tune.search.sweep_view import SweepView

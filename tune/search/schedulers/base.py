@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from tune.protocol import CONTINUE, Decision
+from tune.protocol.messages import CONTINUE, Decision
 from tune.search.sweep_view import SweepView
 from tune.storage.trials import TrialState
 

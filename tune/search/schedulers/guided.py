@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tune.config.settings import Asha
-from tune.protocol import CONTINUE, Decision
+from tune.protocol.messages import CONTINUE, Decision
 from tune.search.model.curves import normal_scores
 from tune.search.model.transfer import Transfer
 from tune.search.schedulers.asha import AshaScheduler

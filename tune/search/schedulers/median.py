@@ -1,8 +1,8 @@
 """The median stopping rule: a trial stops when its score so far is worse than most others' at that epoch."""
 
 from tune.config.settings import Median
-from tune.protocol import CONTINUE, Decision
-from tune.scoring import mean_point
+from tune.protocol.messages import CONTINUE, Decision
+from tune.scoring.objective import mean_point
 from tune.search.outcome import behind_on_constraints
 from tune.search.schedulers.base import Scheduler
 from tune.search.sweep_view import SweepView

@@ -14,7 +14,7 @@ from ray.tune.schedulers import (
     TrialScheduler,
 )
 
-from tune.protocol import CONTINUE, Decision
+from tune.protocol.messages import CONTINUE, Decision
 from tune.search.outcome import tune_result
 from tune.search.schedulers.base import Scheduler
 from tune.search.sweep_view import SweepView

@@ -1,0 +1,152 @@
+"""Commands through the commands that a user types."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+import tune
+from tests.docs.test_pages import blocks
+from tests.sweeps import journal, newest, simulate, summary, wait_for
+from tune.backends.local import LocalBackend
+from tune.check import check
+from tune.cli.arguments import Args
+from tune.config import load_space
+from tune.driver.run import run_sweep
+from tune.driver.setup import Request, open_sweep
+from tune.errors import InputError
+from tune.evaluate import evaluate_command
+from tune.packaging.snapshot import Snapshot
+from tune.remote.submit import _portable
+from tune.reporting.view import View
+from tune.train import train
+
+SCRIPTS = Path(__file__).with_name("scripts")
+
+
+@pytest.fixture
+def project(here):
+    (here / "fit.py").write_text(blocks("docs/scripts.md", "python")[0])
+    (here / "space.yaml").write_text(blocks("docs/scripts.md", "yaml")[0])
+    return here
+
+
+def test_the_dry_run_shows_what_was_read_from_which_line(here, capsys):
+    (here / "train.py").write_text((SCRIPTS / "in_steps.py").read_text())
+    (here / "space.yaml").write_text(blocks("docs/scripts.md", "yaml")[1])
+    assert check(Args(["space=space.yaml", "run=true", "params.learning_rate=0.04"])) == 0
+    lines = [line.strip() for line in capsys.readouterr().out.splitlines()]
+    assert lines[-3:] == [
+        "read val_loss = 4, train_loss = 3.9   (skipped)",
+        "| step 250: train loss 2.9000, val loss 3.0000",
+        "read val_loss = 3, train_loss = 2.9   (ends epoch 1)",
+    ]
+    assert check(Args(["space=space.yaml", "run=true", "read=null"])) == 1
+    assert r"Try read: {val_loss: '\bval loss (" in capsys.readouterr().out
+
+
+def test_the_readmes_space_trains_once_and_has_nothing_to_evaluate(project):
+    script = (project / "fit.py").read_text().replace("type=Path", "type=Path, default='.'")
+    (project / "train.py").write_text(script)
+    (project / "script.yaml").write_text(blocks("README.md", "yaml")[0])
+    assert train(Args(["space=script.yaml", "mlflow=false"])) == 0
+    assert summary(project)["trials"][0]["epochs"] == 9
+    with pytest.raises(InputError, match="A command has no checkpoint"):
+        evaluate_command(Args([f"sweep={newest(project)}"]))
+    with pytest.raises(InputError, match="A command has no checkpoint"):
+        train(Args(["space=script.yaml", "mlflow=false", "test=true"]))
+
+
+def test_a_script_that_never_prints_the_metric_ends_the_sweep_after_one_trial(project, capsys):
+    with open_sweep(Request("sweep", "space.yaml", ["metric=validation_loss", "mlflow=false"])) as handle:
+        assert run_sweep(handle, LocalBackend(), View(1)) == 1
+    output = "".join(capsys.readouterr())
+    assert len(summary(project)["trials"]) == 1
+    assert r"Try read: {validation_loss: '\bval_loss=(" in output and "      epoch 8: val_loss=" in output
+
+
+@pytest.mark.parametrize("change", [{"command": "python fit.py ${args}"}, {"read": {"score": "is (.*)"}}])
+def test_a_resume_refuses_another_command_or_reading(project, change):
+    space = {"trainable": None, "command": "python fit.py --fast ${args}"}
+    simulate(project, lambda params, epoch: 1, **space)
+    with pytest.raises(InputError, match=f"{next(iter(change))}: was"):
+        simulate(project, lambda params, epoch: 1, resume="last", **space | change)
+
+
+def test_an_edit_during_the_sweep_is_pointed_out(project):
+    def edit(params, epoch):
+        (project / "fit.py").write_text("print(1)")
+        return 1
+
+    warnings = []
+    simulate(project, edit, trainable=None, command="python fit.py ${args}", warn=warnings.append)
+    assert ["fit.py has changed" in warning for warning in warnings] == [True]
+
+
+def test_the_script_travels_to_a_cluster(project):
+    config = load_space("space.yaml", overrides={"command": f"python {project}/fit.py ${{args}}"})
+    assert _portable(config, Snapshot.of(project))["command"][1] == "./fit.py"
+    (project / ".gitignore").write_text("fit.py\n")
+    with pytest.raises(InputError, match=r"fit\.py would not reach the cluster"):
+        _portable(load_space("space.yaml"), Snapshot.of(project))
+
+
+@pytest.mark.slow
+def test_the_manuals_argparse_sweep(shared_ray, project, store, capsys):
+    from mlflow import MlflowClient
+
+    settings = {"checkpoints": {"keep": 2}, "confirm": {"top": 1, "seeds": 2}, "mlflow": {"uri": store}}
+    tune.run("space.yaml", concurrency=1, **settings)
+    folder, trials, client = newest(project), summary(project)["trials"], MlflowClient(store)
+    assert {trial["status"] for trial in trials} == {"completed", "stopped"}
+    best = sorted(trials, key=lambda trial: trial["score"])[:2]
+    assert {int(path.parts[-3]) for path in folder.glob("trials/*/files/weight.txt")} <= {
+        trial["number"] for trial in best
+    }
+    for trial in trials:
+        expected = 9 * (1 - 2 * trial["params"]["lr"]) ** (2 * trial["epochs"])
+        assert trial["score"] == pytest.approx(expected, abs=1e-6)
+        uploaded = [file.path for file in client.list_artifacts(trial["mlflow_run_id"], "files")]
+        assert uploaded == ["files/weight.txt"] * (trial in best)
+    seeds = {log.read_text().split("--seed ")[1].split()[0] for log in folder.glob("reruns/trials/*/log.txt")}
+    assert len(seeds - {"0"}) == 2
+    output = "".join(capsys.readouterr())
+    assert f"{best[0]['number']:04d}/files" in output and "Warning" not in output and "promot" not in output
+    for name in ("best.yaml", "next.yaml"):
+        assert "trainable" not in yaml.safe_load((folder / name).read_text())
+        assert load_space(folder / name).command == load_space("space.yaml").command
+
+
+@pytest.mark.slow
+def test_a_torchrun_script_on_two_workers(shared_ray, here):
+    space = {"command": f"python {SCRIPTS}/for_torchrun.py ${{params.x}}", "metric": "loss", "mode": "min"}
+    space |= {"epochs": 3, "sampler": "grid", "params": {"x": {"choice": [1, 2]}}, "asha": False}
+    tune.run(space, resources={"workers": 2, "gpus": 0}, concurrency=1, mlflow=False)
+    trials = summary(here)["trials"]
+    assert sorted((t["params"]["x"], t["score"], t["epochs"]) for t in trials) == [(1, 1, 3), (2, 2, 3)]
+
+
+@pytest.mark.slow
+def test_no_script_outlives_a_killed_driver_and_the_sweep_resumes(here):
+    (here / "run.sh").write_text(
+        'test -z "$(ls "$1")" || exit 1; touch "$1/model"; echo score=1\n'
+        "if ! test -e pids; then sleep 600 & echo $$ $! > new; mv new pids; wait; fi\n"
+        "echo score=2\n"
+    )
+    space = {"command": "sh run.sh ${trial.folder}", "metric": "score", "mode": "max", "epochs": 2}
+    (here / "space.yaml").write_text(yaml.safe_dump(space | {"trials": 1, "mlflow": False}))
+    with subprocess.Popen([sys.executable, "-m", "tune.sweep", "space=space.yaml"]) as driver:
+        try:
+            wait_for(lambda: (here / "pids").exists() and journal(here, "trained"))
+        finally:
+            os.kill(driver.pid, signal.SIGKILL)
+    wait_for(lambda: not any(psutil.pid_exists(int(pid)) for pid in (here / "pids").read_text().split()))
+    with open_sweep(Request("sweep", None, resume="last")) as handle:
+        assert run_sweep(handle, LocalBackend(), View(0)) == 0
+    assert [event["values"] for event in journal(here, "trained")] == [{"score": 1}, {"score": 2}]
+    assert (newest(here) / "trials/0000/files/model").exists()

@@ -1,5 +1,0 @@
-"""Other tools' sweep files, turned into space files. See `docs/convert.md`."""
-
-from tune.config.converters.conversion import convert_file
-
-__all__ = ["convert_file"]

@@ -1,0 +1,178 @@
+"""Writes a sweep to its bucket on a thread: checkpoints, then the events that name them, then the rest."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Self
+
+from tune.storage.bucket.download import fetch, segments_folder
+from tune.storage.bucket.lease import Lease
+from tune.storage.bucket.staging import Batch, Staged, Staging
+from tune.storage.bucket.store import Store, StoreError
+from tune.storage.events import Launched
+from tune.storage.journal import encode
+from tune.storage.layout import SweepFolder, TrialFolder, is_working_checkpoint
+from tune.storage.record import Record
+from tune.system.files import Version
+
+# Bounds the requests that a reader makes.
+_MOST_SEGMENTS = 200
+_DELETIONS_AT_ONCE = 8
+
+
+class Uploader:
+    """Keeps the bucket in step with the local copy, one batch after another.
+
+    It tracks what the bucket holds, since nobody else writes there. Events that have reached the bucket are
+    appended to the journal of `record`, which must be set before any is staged.
+    """
+
+    def __init__(self, store: Store, lease: Lease, new: bool) -> None:
+        self._store, self._lease, self._folder = store, lease, SweepFolder(store.root)
+        self.record: Record
+        self._segments, stored = ([], []) if new else fetch(store)
+        self._held = {path: Version.of(path) for path in stored}
+        self._staging = Staging(self._folder, self._held)
+        # The batch that is being uploaded, or whose upload has failed.
+        self._current: Batch | None = None
+        self._error: Exception | None = None
+        self._over = False
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._work, name="upload", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Gives up what was not flushed. The object under way must arrive while the lease is still held."""
+        with self._changed:
+            self._over = True
+            self._changed.notify_all()
+        self._thread.join()
+        self._staging.clear()
+
+    @property
+    def is_behind(self) -> bool:
+        return self._current is not None or bool(self._staging.batch)
+
+    @contextlib.contextmanager
+    def staging(self) -> Iterator[Staging]:
+        """All that is staged meanwhile goes into one batch. Raises the error of an earlier upload."""
+        with self._changed:
+            if self._error is not None:
+                raise self._error
+            self._changed.notify_all()
+            yield self._staging
+
+    def flush(self) -> None:
+        """Waits until the bucket has everything. One that has failed before is tried once more."""
+        with self._changed:
+            if isinstance(self._error, StoreError):
+                self._error = None
+                self._changed.notify_all()
+            self._changed.wait_for(lambda: self._error or not self.is_behind)
+            if self._error is not None:
+                raise self._error
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._over or (self.is_behind and not self._error))
+                if self._over:
+                    return
+                if self._current is None:
+                    self._current = self._staging.take()
+                batch, failure = self._current, None
+            try:
+                self._upload(batch)
+            except Exception as error:
+                failure = error
+            with self._changed:
+                self._current, self._error = batch if failure else None, failure
+                self._changed.notify_all()
+
+    def _upload(self, batch: Batch) -> None:
+        """Cut off after any request, it leaves a bucket that can be resumed. It can be repeated."""
+        folder, files = self._folder, batch.files
+        if any(isinstance(event, Launched) for event in batch.events):
+            self._check()
+            self._store.upload(folder.journal)
+            # The header comes last, for it is what makes the folder a sweep's.
+            self._send((path, files[path]) for path in (folder.space, folder.header) if path in files)
+        self._delete(batch.withdrawn)
+        self._send((path, staged) for path, staged in files.items() if self._is_weights(path))
+        if batch.events:
+            # Until they are there, a name such as best.pt would stand for an earlier epoch.
+            self._send((staged.numbered, staged) for staged in files.values() if staged.numbered)
+        self._send((path, staged) for path, staged in files.items() if self._is_needed_by_events(path))
+        self._append(batch)
+        self._send(files.items())
+        self._delete(batch.deleted)
+        if batch.whole or len(self._segments) >= _MOST_SEGMENTS:
+            self._join_segments()
+        for staged in files.values():
+            staged.content.unlink()
+
+    def _is_weights(self, path: Path) -> bool:
+        """They take longest, so they go first. A trainable's own files are then only briefly ahead."""
+        return path.parent == self._folder.frozen or is_working_checkpoint(path)
+
+    def _is_needed_by_events(self, path: Path) -> bool:
+        folder = self._folder
+        if not path.is_relative_to(folder.trials):
+            # The reruns' journal is an ordinary file, which must follow theirs.
+            return path.is_relative_to(SweepFolder(folder.reruns).trials)
+        trial = TrialFolder(folder.trials / path.relative_to(folder.trials).parts[0])
+        if path.is_relative_to(trial.repeats):
+            trial = TrialFolder(trial.repeats / path.relative_to(trial.repeats).parts[0])
+        return path == trial.frozen_list or path.is_relative_to(trial.files)
+
+    def _append(self, batch: Batch) -> None:
+        if batch.events:
+            segment = segments_folder(self._folder.path) / f"{self.record.journal.length:012d}.jsonl"
+            self._check()
+            self._store.write(segment, b"".join(map(encode, batch.events)))
+            self._segments.append(segment)
+            self.record.journal.append(batch.events)
+            batch.events = []
+
+    def _join_segments(self) -> None:
+        if self._segments:
+            self._check()
+            self._store.upload(self._folder.journal)
+            with ThreadPoolExecutor(_DELETIONS_AT_ONCE) as pool:
+                list(pool.map(self._store.delete, self._segments))
+            self._segments.clear()
+
+    def _send(self, files: Iterable[tuple[Path, Staged]]) -> None:
+        for path, (content, version, _) in files:
+            if self._held.get(path) != version:
+                self._check()
+                if not self._copy_in_bucket(path, version):
+                    self._store.upload(path, content)
+                self._held[path] = version
+
+    def _copy_in_bucket(self, path: Path, version: Version) -> bool:
+        """best.pt is a second name for an epoch's checkpoint, which need not be uploaded again."""
+        duplicates = (other for other, held in self._held.items() if held == version)
+        with contextlib.suppress(StoreError):  # too large to copy in one request
+            if path.suffix == ".pt" and (duplicate := next(duplicates, None)):
+                self._store.copy(duplicate, path)
+                return True
+        return False
+
+    def _delete(self, paths: set[Path]) -> None:
+        # In reverse, so that frozen weights outlast the checkpoints that refer to them.
+        for path in sorted(paths & self._held.keys(), reverse=True):
+            self._check()
+            self._store.delete(path)
+            del self._held[path]
+        paths.clear()
+
+    def _check(self) -> None:
+        if self._over:
+            raise StoreError(f"{self._store.uri} has been given up.")
+        self._lease.check()

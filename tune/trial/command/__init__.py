@@ -1,5 +1,0 @@
-"""The built-in trainable that runs a space's `command`. `docs/scripts.md` is its manual."""
-
-from tune.trial.command.running import train
-
-__all__ = ["train"]

@@ -1,0 +1,67 @@
+"""Sends a trial's logging and printing to its log file."""
+
+import contextlib
+import io
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from tune.compat import stdlib
+from tune.system.files import is_forbidden
+from tune.system.redaction import redact_log
+
+
+@contextlib.contextmanager
+def logging_to(path: Path, rank: int) -> Iterator[None]:
+    """Adds timestamped lines to the trial's log: ours, and those of loggers that have no handler."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        if not is_forbidden(error):
+            raise
+        handler = logging.FileHandler(os.devnull)  # a read-only sweep can still be evaluated
+    handler.setFormatter(logging.Formatter(f"%(asctime)s {f'[rank {rank}] ' if rank else ''}%(message)s"))
+    ours = logging.getLogger("tune")
+    if ours.level != logging.INFO:  # setting it writes to every logger, for which a fork copies pages
+        ours.setLevel(logging.INFO)
+    try:
+        with stdlib.logging_only_to(ours, handler):
+            yield
+    finally:
+        with contextlib.suppress(OSError):  # a full disk is reported by the checkpoint or the journal
+            handler.close()
+
+
+def print_to(path: Path) -> None:
+    """Sends all output to a log from now on, also that of C code and child processes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _flush()
+    with path.open("ab", buffering=0) as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # or a crash would lose its last lines
+
+
+@contextlib.contextmanager
+def printing_to(path: Path) -> Iterator[None]:
+    """`print_to` for a while. Credentials in what was printed are hidden afterwards."""
+    before, start = (os.dup(1), os.dup(2)), path.stat().st_size if path.exists() else 0
+    print_to(path)
+    try:
+        yield
+    finally:
+        _flush()
+        for descriptor, original in enumerate(before, 1):
+            os.dup2(original, descriptor)
+            os.close(original)
+        redact_log(path, start)
+
+
+def _flush() -> None:
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()

@@ -1,4 +1,8 @@
-"""Hyperparameter sweeps for PyTorch. `docs/python.md` lists the public names."""
+"""Hyperparameter sweeps for PyTorch. `docs/python.md` lists the public names.
+
+The modules here are the commands, and the packages are the stages that a sweep passes. Each package imports
+only those below it in `docs/architecture.md`, which also says where to start.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

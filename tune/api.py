@@ -38,6 +38,9 @@ def run(
     Raises:
         InputError: The space or an argument is wrong.
         KeyboardInterrupt: After Ctrl-C, once the sweep has shut down cleanly and can be resumed.
+
+    Example:
+        print(tune.run("lr.yaml", trials=8).best.params)
     """
     view, backend = View(verbosity), RayBackend(keep_ray=is_interactive())
     source = {"trainable": space} if callable(space) else space

@@ -44,7 +44,7 @@ def evaluate_command(args: Args) -> int:
     as_json, view = args.flag("json"), View()
     args.refuse_rest()
     record = Record.as_it_stands(folder)
-    trial, checkpoint = find_checkpoint(record, number, name.removesuffix(".pt"), repeat)
+    trial, checkpoint = find_checkpoint(record, number, name, repeat)
     for word, file in files.items():
         check_writable(word, file)
     written = []

@@ -68,6 +68,9 @@ class Result:
         metric: The reported name that trials are compared by.
         mode: min or max.
         mlflow_run_id: The id of the sweep's own run in MLflow, or None.
+
+    Example:
+        weights = torch.load(result.best.checkpoint)["model"]
     """
 
     def __init__(self, record: Record) -> None:
@@ -145,5 +148,8 @@ def load(folder: str | Path) -> Result:
 
     Raises:
         InputError: It is not a sweep's folder, or cannot be read.
+
+    Example:
+        tune.load("sweeps/lr/2026-12-25_10-31-07").dataframe()
     """
     return Result(Record.as_it_stands(folder))

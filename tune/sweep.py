@@ -27,7 +27,7 @@ def sweep(args: Args) -> int:
     from tune.driver.setup import Request, open_sweep
     from tune.reporting.view import View
 
-    source, resume = args.text("space"), args.text("resume") or args.text("sweep")
+    source, resume = args.text("space"), args.text("resume")
     retry_failed, view = args.flag("retry_failed"), View(args.count("verbosity"))
     cluster = args.text("cluster")
     request = Request("sweep", source, args.rest(), resume=resume)

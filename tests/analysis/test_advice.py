@@ -14,7 +14,7 @@ from tune.analysis.findings import findings_of
 from tune.analysis.ranking import normalized_ranks
 from tune.config import load_space, read_data
 from tune.driver.reports import present
-from tune.search.proposer import identity
+from tune.space.values import identity
 
 SEARCH = {"trials": 30, "epochs": 1, "asha": False, "sampler": "random"}
 

@@ -1,11 +1,10 @@
-"""What we lean on in MLflow and NumPy."""
+"""What we lean on in MLflow."""
 
 import inspect
 
-import numpy as np
 import pytest
 
-from tune.compat import mlflow, numpy
+from tune.compat import mlflow
 
 
 def test_mlflows_functions_are_where_they_are_patched():
@@ -20,8 +19,3 @@ def test_mlflows_functions_are_where_they_are_patched():
     assert inspect.ismethod(library.models.Model.log)
     assert {"key", "value"} <= inspect.signature(library.log_param).parameters.keys()
     assert "params" in inspect.signature(library.log_params).parameters
-
-
-def test_numpys_seed_can_be_replaced():
-    with numpy.replacing_seed(abs):
-        assert np.random.seed(-1) == 1

@@ -5,7 +5,6 @@ import importlib.util
 import inspect
 import logging
 import logging.handlers
-import random
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -70,5 +69,5 @@ def test_a_logger_with_no_handler_reaches_ours():
 def test_signal_still_refuses_a_thread_and_can_be_replaced():
     with ThreadPoolExecutor() as thread, pytest.raises(ValueError, match="main thread"):
         thread.submit(signal.signal, signal.SIGUSR1, signal.SIG_DFL).result()
-    with stdlib.replacing_signal_functions(max, abs), stdlib.replacing_random_seed(min):
-        assert (signal.signal, signal.getsignal, random.seed) == (max, abs, min)
+    with stdlib.replacing_signal_functions(max, abs):
+        assert (signal.signal, signal.getsignal) == (max, abs)

@@ -40,10 +40,9 @@ def test_a_state_dict_carries_its_modules_versions():
 
 def test_a_watched_save_still_saves(tmp_path):
     seen = []
-    with compat.watching_save(seen.append), compat.replacing_manual_seed(seen.append):
+    with compat.watching_save(seen.append):
         torch.save([1], tmp_path / "a.pt")
-        torch.manual_seed(7)
-    assert seen == [tmp_path / "a.pt", 7] and torch.load(seen[0]) == [1]
+    assert seen == [tmp_path / "a.pt"] and torch.load(seen[0]) == [1]
 
 
 def test_a_scripts_own_process_group_calls_share_one_group():

@@ -6,7 +6,7 @@ from tune.check.plan import describe, draw_trial
 from tune.config import SweepConfig, load_space
 from tune.config.sweep_config import freeze_params
 from tune.errors import InputError
-from tune.search.proposer import first_trials
+from tune.search.samplers.base import first_trials
 
 PARAMS = "params: {width: {int: [1, 12]}, heads: {choice: [2, 3, 4]}, lr: {loguniform: [1e-4, 1]}}\n"
 TWO = "objectives={val/score: max, size: min}"

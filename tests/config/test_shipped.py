@@ -23,10 +23,8 @@ def test_a_shipped_space_is_sound_from_any_folder(here, path):
         SCHEMA.validate(data)
 
 
-def test_the_shipped_schema_is_up_to_date():
+def test_the_schema_is_one():
     SCHEMA.check_schema(SCHEMA.schema)
-    shipped = json.loads((files("tune.config") / "schema.json").read_text())
-    assert shipped == SCHEMA.schema, "run: python -m tune.check schema=true > tune/config/schema.json"
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tests.sweeps import simulate, space_in
 from tune.backends.ray.capacity import plan_slots
 from tune.config import load_space
 from tune.driver.controller import Controller
-from tune.driver.gpu_advice import advice
+from tune.driver.trainable_checks import advice
 from tune.protocol.messages import GpuUse
 
 GIGABYTE = 2**30

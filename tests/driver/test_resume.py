@@ -9,7 +9,7 @@ import pytest
 import tune
 from tests.sweeps import outcomes, saved_by, simulate, space_in, write_project
 from tune.driver.setup import Request, open_sweep
-from tune.search.learning import learnt_trials
+from tune.search.proposer import learnt_trials
 
 
 def curve(params, epoch):

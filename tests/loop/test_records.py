@@ -95,7 +95,7 @@ def test_progress_shows_both_bars_with_running_means(tmp_path, capsys, monkeypat
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "160")
-    monkeypatch.setattr("tune.loop.progress._SECONDS_BETWEEN_UPDATES", 1e-4)
+    monkeypatch.setattr("tune.loop.hooks._SECONDS_BETWEEN_UPDATES", 1e-4)
     run = fitted(tmp_path, {"options": {"progress": True}})
     shown, values = capsys.readouterr().out, run.epochs[-1].values
     assert "3/3" in shown and "5/5" in shown

@@ -24,7 +24,8 @@ from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep
 from tune.report import report
 from tune.reporting.view import View
-from tune.storage.bucket import download, lease, upload
+from tune.storage import upload
+from tune.storage.bucket import download, lease
 from tune.storage.bucket.paths import local_path, uri_of
 from tune.storage.bucket.store import Store, StoreError
 from tune.storage.checkpoints import is_whole

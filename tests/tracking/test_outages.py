@@ -23,9 +23,8 @@ from tune.storage.record import Record
 from tune.system.mlflow_settings import first_contact
 from tune.tracking.failures import explain
 from tune.tracking.mirror import Mirror
-from tune.tracking.registry_check import check_registry
 from tune.tracking.registry_process import register
-from tune.tracking.store import Store, Unreachable
+from tune.tracking.store import Store, Unreachable, check_registry
 
 pytestmark = pytest.mark.slow
 

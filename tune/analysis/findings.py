@@ -10,7 +10,7 @@ from tune.analysis.confirmation import Confirmation, confirmation
 from tune.analysis.dimensions import Dimension, dimensions
 from tune.analysis.importance import Importance, importance
 from tune.analysis.ranking import normalized_ranks
-from tune.search.learning import transfer_of
+from tune.search.proposer import transfer_of
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.storage.trials import TrialState

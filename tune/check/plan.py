@@ -14,7 +14,8 @@ from tune.config.command import as_typed
 from tune.driver.learning import learn
 from tune.reporting.formatting import goal, learnt
 from tune.scoring.objective import Objective
-from tune.search.proposer import first_trials, planned_trials
+from tune.search.proposer import planned_trials
+from tune.search.samplers.base import first_trials
 from tune.space.grammar import kind_of
 from tune.space.scales import Steps
 from tune.space.tree import Choice, Group, Node, Range, Reference

@@ -101,6 +101,9 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 
     Returns:
         What `torch.load` gives for the checkpoint of a model with no frozen weights.
+
+    Example:
+        model.load_state_dict(tune.read_checkpoint(result.best.checkpoint)["model"])
     """
     stored = read_lazily(Path(path))
     copies: dict[Any, torch.Tensor] = {}

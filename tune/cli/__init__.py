@@ -1,1 +1,4 @@
-"""What the commands share: their arguments, the plan preview and the dry run."""
+"""What the commands share: their `key=value` words, their exit codes and the starter files.
+
+It may import `backends` and below. Start with `arguments.py`.
+"""

@@ -1,1 +1,5 @@
-"""Every patch of another library, and every use of its private names: one module for each library."""
+"""Patches of libraries, and uses of their private names: a module for each library.
+
+Those of Ray and the frameworks lie beside their users. It may import `protocol` and below.
+Start with `patching.py`.
+"""

@@ -7,7 +7,6 @@ import importlib.util
 import linecache
 import logging
 import multiprocessing.util
-import random
 import signal
 import sys
 import threading
@@ -83,11 +82,6 @@ def logging_only_to(logger: logging.Logger, handler: logging.Handler) -> Iterato
     """
     with patched(logger, handlers=[handler], propagate=False), patched(logging, lastResort=handler):
         yield
-
-
-def replacing_random_seed(seed: Callable[..., Any]) -> AbstractContextManager[None]:
-    """Replaces `random.seed`. Nothing else tells which line of a script sets a seed."""
-    return patched(random, seed=seed)
 
 
 def replacing_signal_functions(

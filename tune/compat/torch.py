@@ -3,12 +3,14 @@
 import contextlib
 import importlib
 import inspect
+import random
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -119,9 +121,15 @@ def seed_all_devices(seed: int) -> None:
         torch.manual_seed(seed)
 
 
-def replacing_manual_seed(manual_seed: Callable[..., Any]) -> AbstractContextManager[None]:
-    """Replaces `torch.manual_seed`. Nothing else tells which line of a script sets a seed."""
-    return patched(torch, manual_seed=manual_seed)
+@contextlib.contextmanager
+def wrapping_seed_functions(wrap: Callable[[str, Callable[..., Any]], Callable[..., Any]]) -> Iterator[None]:
+    """Also those of NumPy and Python. Nothing else tells which line of a script sets a seed."""
+    with (
+        patched(torch, manual_seed=wrap("torch", torch.manual_seed)),
+        patched(np.random, seed=wrap("numpy", np.random.seed)),
+        patched(random, seed=wrap("python", random.seed)),
+    ):
+        yield
 
 
 def start_group(*args: Any, **kwargs: Any) -> None:

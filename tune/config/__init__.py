@@ -1,7 +1,7 @@
-"""Space files: reading and checking them. See `docs/space-files.md`.
+"""Reads and checks space files. See `docs/space-files.md`.
 
-A file is read (`reading`), assembled (`extends`, `overrides`, `substitution`), checked (`settings`, `lint`)
-and becomes a `SweepConfig`. `loading` runs those steps.
+It runs no user code, and imports only `space` and `system`. Start with `settings.py`, which has every key,
+and then `loading.py`, which has the steps from a file to a `SweepConfig`.
 """
 
 from tune.config.loading import load_space

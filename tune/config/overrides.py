@@ -1,6 +1,7 @@
 """Sets a value by its dotted path, as `key=value` words and the arguments of `tune.run` do."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from difflib import get_close_matches
 from typing import Any
 
@@ -59,7 +60,7 @@ def _replace(container: Any, path: str, value: Any, place: SourceLocation) -> bo
         # `default` and `weights` are the choice's own, unless a branch has a parameter of that name.
         is_own = path == kind or path in KINDS[kind]
         branches = [option for option in container[kind] if not (is_own and kind_of(option))]
-        if sum(_replace(branch, path, _copy(value), place) for branch in branches):
+        if sum(_replace(branch, path, deepcopy(value), place) for branch in branches):
             return True
     step = (path, "") if kind and path in KINDS[kind] else step_into(container, path)
     if step is None:
@@ -102,7 +103,7 @@ def _add(container: Any, path: str, value: Any, place: SourceLocation, forced: b
             fix = "To add it to every branch that is a mapping, put + before the word."
             raise Unclear("no branch of the choice has this key", fix)
         for branch in branches:
-            _add(branch, path, _copy(value), place, forced)
+            _add(branch, path, deepcopy(value), place, forced)
     elif step := step_into(container, path):
         if container[step[0]] is None and isinstance(container, Table):
             container.put(step[0], Table(), place)
@@ -114,12 +115,3 @@ def _add(container: Any, path: str, value: Any, place: SourceLocation, forced: b
         raise Unclear(
             f"{brief(container)} has no {path} in it", nearest or "Replace the whole value instead."
         )
-
-
-def _copy(value: Any) -> Any:
-    if not isinstance(value, Table):
-        return [_copy(item) for item in value] if isinstance(value, list) else value
-    table = Table()
-    for key, item in value.items():
-        table.put(key, _copy(item), value.places[key])
-    return table

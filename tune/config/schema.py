@@ -1,4 +1,4 @@
-"""The JSON Schema of space files, for completion in editors. `schema.json` is a copy of its output."""
+"""The JSON Schema of space files, for completion in editors. It follows from `Settings`."""
 
 import json
 from typing import Any

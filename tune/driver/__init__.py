@@ -1,1 +1,4 @@
-"""Runs a sweep from start to end: opens its folder, controls its trials, and closes it."""
+"""Runs a sweep from start to end: opens its folder, controls its attempts, and closes it.
+
+It knows nothing of Ray, and may import `reporting` and below. Start with `controller.py`, then `run.py`.
+"""

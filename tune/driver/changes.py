@@ -10,7 +10,7 @@ from tune.config.command import as_typed
 from tune.errors import InputError
 from tune.packaging.cells import is_from_cells
 from tune.reporting import formatting
-from tune.search.proposer import identity
+from tune.space.values import identity
 from tune.space.writing import inline
 from tune.storage.header import Launch
 from tune.storage.record import Record

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from tune.driver.attempts import Attempt, Source
 from tune.driver.exits import outcome_of
-from tune.driver.gpu_advice import GpuAdvice
 from tune.driver.repair import Repairs
 from tune.driver.resume_check import ResumeCheck
 from tune.driver.search import Search
+from tune.driver.trainable_checks import GpuAdvice
 from tune.driver.trials import Trials
 from tune.protocol.messages import Exited
 from tune.search.stop_reasons import DISK_FULL, StopReason

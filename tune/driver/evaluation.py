@@ -11,7 +11,7 @@ from tune.errors import InputError, SweepError, did_you_mean
 from tune.packaging.runtime import provide
 from tune.protocol.job import EpochPlan, Files, Job, Program, TrialSpec
 from tune.protocol.messages import Channel, Message, Warned
-from tune.reporting.checkpoints import describe_loss, resume_command
+from tune.reporting.formatting import describe_loss, resume_command
 from tune.scoring.objective import RunningScore
 from tune.storage.record import Record
 from tune.storage.trials import TrialState

@@ -19,7 +19,7 @@ from tune.reporting.table import as_csv
 from tune.reporting.view import View
 from tune.space.writing import to_yaml
 from tune.storage.bucket.paths import uri_of
-from tune.storage.bucket.recorder import driving
+from tune.storage.driving import driving
 from tune.storage.record import Record
 from tune.system.files import replace_text
 from tune.system.invocation import as_typed, command_words

@@ -1,7 +1,7 @@
 """A training that begins again. Its curve, checkpoints and files replace the recorded ones in one step."""
 
 from tune.protocol.messages import EpochDone
-from tune.reporting.checkpoints import describe_loss
+from tune.reporting.formatting import describe_loss
 from tune.scoring.objective import RunningScore
 from tune.storage import checkpoints
 from tune.storage.events import Replaced, Restarted, Trained

@@ -17,7 +17,7 @@ from tune.driver.learning import learn
 from tune.errors import InputError
 from tune.storage.bucket.download import sweeps_under
 from tune.storage.bucket.paths import local_path, uri_of
-from tune.storage.bucket.recorder import RecorderMaker, driving
+from tune.storage.driving import RecorderMaker, driving
 from tune.storage.events import Steered
 from tune.storage.header import Header, Kind, Launch, read_header, write_header
 from tune.storage.history import write_history

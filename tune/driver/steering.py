@@ -10,8 +10,8 @@ from tune.config.sweep_config import ENDINGS, build_space
 from tune.config.yaml.from_python import from_python
 from tune.config.yaml.reading import read
 from tune.errors import InputError
-from tune.search.proposer import identity
 from tune.space.diagnostics import Diagnostics, SourceLocation
+from tune.space.values import identity
 from tune.space.writing import inline
 from tune.storage import inbox
 from tune.storage.bucket.paths import uri_of

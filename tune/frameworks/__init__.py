@@ -1,1 +1,4 @@
-"""Callbacks for frameworks that own the loop. The core imports none of them."""
+"""Callbacks that make Lightning's and Hugging Face's trainers a trial's loop.
+
+Only users' code imports it. It may import `worker` and below. Start with `transformers.py`.
+"""

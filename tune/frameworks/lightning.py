@@ -30,11 +30,14 @@ _FINDERS = (LearningRateFinder, BatchSizeFinder)
 def trainer_options(trial: Trial, sharded: bool = False) -> dict[str, Any]:
     """Returns the `Trainer` arguments for the trial's devices, workers and folder.
 
-    A callback comes too late to set these. Write `Trainer(**trainer_options(trial), ...)`.
+    A callback comes too late to set these.
 
     Args:
         trial: The trial that the trainable was given.
         sharded: For FSDP2. The module's `configure_model` calls `fully_shard`, on `self.device_mesh`.
+
+    Example:
+        trainer = Trainer(**trainer_options(trial), callbacks=[TrialCallback(trial)])
     """
     options: dict[str, Any] = {
         "accelerator": trial.device.type,
@@ -58,6 +61,9 @@ class TrialCallback(Callback):
 
     Args:
         trial: The trial that the trainable was given.
+
+    Example:
+        Trainer(**trainer_options(trial), callbacks=[TrialCallback(trial)]).fit(model, train, val)
     """
 
     def __init__(self, trial: Trial) -> None:

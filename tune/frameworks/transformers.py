@@ -32,6 +32,9 @@ class TrialCallback(TrainerCallback):
 
     Args:
         trial: The trial that the trainable was given.
+
+    Example:
+        Trainer(model, arguments, **data_sets, callbacks=[TrialCallback(trial)]).train()
     """
 
     def __init__(self, trial: Trial) -> None:

@@ -1,16 +1,20 @@
-"""Numbers, times and parameters, as a person would write them."""
+"""Numbers, times, parameters and lost checkpoints, as a person would write of them."""
 
 import json
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tune.config import SweepConfig
+from tune.reporting import formatting
 from tune.space.tree import has_lost_option, searched_in
 from tune.storage.bucket.paths import uri_of
 from tune.storage.history import History
-from tune.storage.record import objective_of
+from tune.storage.record import Record, objective_of
+from tune.storage.trials import TrialState
+from tune.system.invocation import command_words
 from tune.system.redaction import hide_passwords, redact
 
 
@@ -100,3 +104,23 @@ def learnt(config: SweepConfig, history: History) -> Iterator[str]:
         if new := [name for name in searched if not any(name in paths for paths in known)]:
             facts.append(f"nothing about {', '.join(new)}")
         yield "; ".join(facts)
+
+
+def resume_command(record: Record) -> str:
+    command = command_words("train" if record.header.kind == "single" else "sweep")
+    return shlex.join([*command, f"resume={formatting.path(record.folder.path)}"])
+
+
+def describe_loss(path: Path) -> str:
+    return f"{formatting.path(path)} is {'damaged' if path.exists() else 'gone'}."
+
+
+def retrained(trial: TrialState | None, repeat: int = 0) -> list[str]:
+    """A sentence, if its best checkpoint differs from the one that was scored."""
+    if trial is None or (value := (training := trial.trainings[repeat]).retrained_value) is None:
+        return []
+    metric = training.running_score.objective.metric
+    return [
+        f"The checkpoint of trial {trial.number} was lost and trained again. The new one has {metric} "
+        f"{value:.8g}, where the record has {training.scored_values[metric]:.8g}."
+    ]

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tune.analysis.findings import Findings
 from tune.reporting import charts, formatting, sentences, table, terminal
-from tune.reporting.checkpoints import retrained
+from tune.reporting.formatting import retrained
 from tune.search.outcome import cause_of
 from tune.space.values import is_number
 from tune.storage.trials import TrialState

@@ -4,7 +4,7 @@ import re
 
 from tune.analysis.findings import Findings
 from tune.reporting import formatting, sentences, terminal
-from tune.reporting.checkpoints import retrained
+from tune.reporting.formatting import retrained
 from tune.search.stop_reasons import no_winner
 from tune.storage.record import Record
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from tune.analysis.findings import Findings
 from tune.config.sweep_config import short_name
 from tune.reporting import formatting, sentences, table
-from tune.reporting.checkpoints import describe_loss, resume_command, retrained
+from tune.reporting.formatting import describe_loss, resume_command, retrained
 from tune.search.outcome import by_cause
 from tune.search.proposer import planned_trials
 from tune.search.stop_reasons import no_winner

@@ -12,12 +12,11 @@ from itertools import chain
 from tune.config import SweepConfig
 from tune.errors import did_you_mean
 from tune.search.outcome import cause_of
-from tune.search.proposer import identity
 from tune.search.samplers.base import Params
 from tune.search.stop_reasons import StopReason
 from tune.space import Axis
 from tune.space.tree import Choice, Fixed
-from tune.space.values import is_number
+from tune.space.values import identity, is_number
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
 

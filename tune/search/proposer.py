@@ -1,32 +1,26 @@
 """Chooses the next trial's parameters: the defaults, listed and learnt ones, then the sampler's."""
 
 import contextlib
-import json
 import random
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 from tune.config import SweepConfig
-from tune.search.samplers.base import NoMoreTrials, Params, Sampler
+from tune.search.samplers.base import NoMoreTrials, Params, Sampler, first_trials
 from tune.search.sweep_view import SweepView
-from tune.storage.events import Origin, Proposed
+from tune.space.values import identity
+from tune.storage.events import Proposed
+from tune.storage.record import Record
 from tune.storage.state import SweepState
+
+if TYPE_CHECKING:
+    from tune.search.model.transfer import Transfer
 
 _REDRAWS = 50
 # How many of a sampler's suggestions in a row may break a rule, before the trial is drawn at random.
 _REFUSALS = 200
-
-
-def identity(params: Params) -> str:
-    # As text, because to Python 1, 1.0 and True are equal.
-    return json.dumps(params, sort_keys=True)
-
-
-def first_trials(config: SweepConfig) -> list[tuple[Params, Origin]]:
-    baseline: list[tuple[Params, Origin]] = []
-    if config.params.has_defaults and (defaults := config.rules.defaults) is not None:
-        baseline = [(defaults, "defaults")]
-    return [*baseline, *((params, "listed") for params in config.first_trials)]
+_MOST_LEARNT = 6
 
 
 def configurations(config: SweepConfig) -> int | None:
@@ -79,3 +73,22 @@ class Proposer:
                 rules.among(self._sampler.candidates(SweepView(self._state)), _REFUSALS), _REDRAWS
             )
             yield from islice(rules.draws(rng), _REDRAWS)
+
+
+def transfer_of(record: Record) -> "Transfer":
+    from tune.search.model.transfer import Transfer
+
+    return Transfer(record.config.params, len(record.state.objective.modes), record.history.sweeps)
+
+
+def learnt_trials(record: Record) -> list[Params]:
+    """The best trials of the earlier sweeps, moved into this space. They take at most half of `trials`."""
+    config, found = record.launched_config, list[Params]()
+    if not record.history.sweeps:
+        return found
+    most = min(_MOST_LEARNT, ((config.trials or 2 * _MOST_LEARNT) + 1) // 2)
+    best = islice(transfer_of(record).best_params(), 20 * most)
+    for params in config.rules.among(map(config.params.nearest, best)):
+        if params not in found and len(found) < most:
+            found.append(params)
+    return found

@@ -9,9 +9,8 @@ from typing import Protocol
 
 from tune.protocol.messages import Decision
 from tune.search.algorithms import Algorithms
-from tune.search.learning import learnt_trials
 from tune.search.outcome import as_event
-from tune.search.proposer import Proposer, configurations
+from tune.search.proposer import Proposer, configurations, learnt_trials
 from tune.search.samplers.base import NotYet, Params
 from tune.search.sweep_view import SweepView
 from tune.storage.events import Decided, Proposed

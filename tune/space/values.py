@@ -1,5 +1,6 @@
 """Copies, compares, flattens and looks into the plain values that `params` is made of."""
 
+import json
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -71,3 +72,8 @@ def look_up(value: Any, path: str) -> Any:
             return MISSING
         value, path = value[step[0]], step[1]
     return value
+
+
+def identity(params: Any) -> str:
+    # As text, because to Python 1, 1.0 and True are equal.
+    return json.dumps(params, sort_keys=True)

@@ -1,4 +1,7 @@
-"""`sweep.json`: what a folder is, and what is needed to reproduce each launch."""
+"""`sweep.json` and `space.yaml`: what a folder is, as any release has stored it.
+
+`docs/sweep-folder.md` says what each format added.
+"""
 
 import json
 from pathlib import Path
@@ -6,9 +9,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from tune.config import SweepConfig, read_data
+from tune.config.settings import Settings
+from tune.config.validation import OTHER_KEYS
 from tune.errors import InputError
 from tune.storage.layout import FORMAT, SweepFolder
-from tune.storage.upgrade import newer_release
 from tune.system.files import replace_text
 
 Kind = Literal["sweep", "single"]
@@ -65,3 +70,23 @@ def read_header(folder: SweepFolder) -> Header:
 
 def write_header(folder: SweepFolder, header: Header) -> None:
     replace_text(folder.header, header.model_dump_json(indent=1) + "\n")
+
+
+def newer_release(path: Path, what: str) -> InputError:
+    return InputError(
+        f"{path} has {what}, and this version reads up to format {FORMAT}. "
+        "It is from a newer release: upgrade warmsweep to open it."
+    )
+
+
+def read_stored_space(folder: SweepFolder) -> SweepConfig:
+    """Each format has only added keys. A rule that a later release has added does not lock a space out."""
+    try:
+        data = read_data(folder.space)
+        if not isinstance(data, dict):
+            raise InputError("It holds no mapping.")
+        if not (unknown := [key for key in data if key not in (*Settings.model_fields, *OTHER_KEYS)]):
+            return SweepConfig.from_stored(data)
+    except InputError as error:
+        raise InputError(f"{folder.space} is damaged. Restore it from a copy.\n{error}") from None
+    raise newer_release(folder.space, f"the key {unknown[0]}")

@@ -10,7 +10,7 @@ from typing import Any
 
 from tune.errors import InputError
 from tune.storage.events import ATTRIBUTES, RETIRED, STORED, Event, Replaced, Trained
-from tune.storage.upgrade import newer_release
+from tune.storage.header import newer_release
 
 _NAMES = {kind: name for name, (kind, _) in STORED.items()}
 _CHECKSUM = b', "crc": "%08x"}\n'

@@ -9,6 +9,16 @@ FORMAT = 4
 HEAD_RESULTS = "warmsweep-results"
 
 
+class _Inside:
+    """An attribute that gives the path of this name in its folder."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, folder: "TrialFolder | SweepFolder", _class: type) -> Path:
+        return folder.path / self._name
+
+
 @dataclass(frozen=True)
 class TrialFolder:
     """The paths inside one trial's folder.
@@ -20,21 +30,14 @@ class TrialFolder:
     path: Path
     version: int = 0
 
-    @property
-    def log(self) -> Path:
-        return self.path / "log.txt"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def steps(self) -> Path:
-        return self.path / "steps.jsonl"
-
-    @property
-    def files(self) -> Path:
-        return self.path / "files"
+    log = _Inside("log.txt")
+    metrics = _Inside("metrics.jsonl")
+    steps = _Inside("steps.jsonl")
+    files = _Inside("files")
+    # The digests of the frozen weights that the trial's checkpoints refer to.
+    frozen_list = _Inside("frozen.txt")
+    adapter = _Inside("adapter")
+    repeats = _Inside("repeats")
 
     @property
     def earlier_files(self) -> Path:
@@ -47,25 +50,12 @@ class TrialFolder:
         return self.path / f"steps-{self.version}.jsonl"
 
     @property
-    def frozen_list(self) -> Path:
-        """The digests of the frozen weights that the trial's checkpoints refer to."""
-        return self.path / "frozen.txt"
-
-    @property
-    def adapter(self) -> Path:
-        return self.path / "adapter"
-
-    @property
     def reference_checkpoint(self) -> Path:
         return self.working_checkpoints / "reference.pt"
 
     @property
     def working_checkpoints(self) -> Path:
         return self.path / self._versioned("epochs")
-
-    @property
-    def repeats(self) -> Path:
-        return self.path / "repeats"
 
     def repeat(self, repeat: int) -> "TrialFolder":
         """The folder of one of the trial's trainings. That of the first is the trial's own."""
@@ -97,70 +87,24 @@ class SweepFolder:
 
     path: Path
 
-    @property
-    def header(self) -> Path:
-        return self.path / "sweep.json"
-
-    @property
-    def space(self) -> Path:
-        return self.path / "space.yaml"
-
-    @property
-    def journal(self) -> Path:
-        return self.path / "journal.jsonl"
-
-    @property
-    def history(self) -> Path:
-        return self.path / "history.json"
-
-    @property
-    def summary(self) -> Path:
-        return self.path / "summary.json"
-
-    @property
-    def mlflow_runs(self) -> Path:
-        return self.path / "mlflow.json"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "log.txt"
-
-    @property
-    def reruns(self) -> Path:
-        return self.path / "reruns"
-
-    @property
-    def frozen(self) -> Path:
-        return self.path / "frozen"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def description(self) -> Path:
-        return self.path / "report.md"
-
-    @property
-    def table(self) -> Path:
-        return self.path / "trials.csv"
-
-    @property
-    def best_space(self) -> Path:
-        return self.path / "best.yaml"
-
-    @property
-    def next_space(self) -> Path:
-        return self.path / "next.yaml"
-
-    @property
-    def resume_check(self) -> Path:
-        """Scratch, which is removed once the check is made."""
-        return self.path / ".check"
-
-    @property
-    def requests(self) -> Path:
-        return self.path / ".requests"
+    header = _Inside("sweep.json")
+    space = _Inside("space.yaml")
+    journal = _Inside("journal.jsonl")
+    history = _Inside("history.json")
+    summary = _Inside("summary.json")
+    mlflow_runs = _Inside("mlflow.json")
+    log = _Inside("log.txt")
+    reruns = _Inside("reruns")
+    frozen = _Inside("frozen")
+    report = _Inside("report.html")
+    description = _Inside("report.md")
+    table = _Inside("trials.csv")
+    best_space = _Inside("best.yaml")
+    next_space = _Inside("next.yaml")
+    # Scratch, which is removed once the check is made.
+    resume_check = _Inside(".check")
+    requests = _Inside(".requests")
+    trials = _Inside("trials")
 
     def logger_files(self, number: int) -> Path:
         """Where Tune's loggers write for a trial."""
@@ -168,10 +112,6 @@ class SweepFolder:
 
     def lock(self, writer: str) -> Path:
         return self.path / f".{writer}.lock"
-
-    @property
-    def trials(self) -> Path:
-        return self.path / "trials"
 
     def trial(self, number: int) -> TrialFolder:
         return TrialFolder(self.trials / f"{number:04d}")

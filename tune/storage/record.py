@@ -12,14 +12,13 @@ from tune.storage import checkpoints, inbox
 from tune.storage.bucket.download import prepare_for_reading
 from tune.storage.events import Steered
 from tune.storage.frozen import FrozenFolder
-from tune.storage.header import Header, read_header
+from tune.storage.header import Header, read_header, read_stored_space
 from tune.storage.history import History, read_history
 from tune.storage.journal import Journal
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.storage.locks import is_held
 from tune.storage.state import SweepState
 from tune.storage.trials import Training, TrialState
-from tune.storage.upgrade import read_stored_space
 
 
 def objective_of(config: SweepConfig) -> Objective:

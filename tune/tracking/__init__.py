@@ -1,1 +1,4 @@
-"""Mirrors a sweep folder into MLflow, from a process of its own. Only that process imports MLflow."""
+"""Mirrors a sweep's record in MLflow, from a process of its own, off the training path.
+
+Only this package imports MLflow. It may import `analysis` and below. Start with `mirror.py`.
+"""

@@ -25,7 +25,7 @@ from tune.storage.layout import TrialFolder
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.tracking.failures import explain
-from tune.tracking.registry_check import ensure_model
+from tune.tracking.store import ensure_model
 from tune.tracking.uploads import seconds_to_store
 from tune.worker.forward_pass import Call, capture
 from tune.worker.torch_export import export

@@ -1,10 +1,12 @@
-"""Opens an MLflow store and its experiment, and says in plain words why that fails."""
+"""Opens an MLflow store, its experiment and its registered model, and says in plain words why that fails."""
 
+import os
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
+from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from tune.errors import InputError
@@ -84,3 +86,48 @@ class Store:
                 f"the experiment {self._name} was made through a server, and takes files only from it.\n"
                 f"  Write that server's address as mlflow.uri, or {other_name}"
             )
+
+
+def check_registry(tracking_uri: str, name: str) -> None:
+    """Only a write shows a right. So on a server this creates the registered model, with no version yet."""
+    registry = os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri
+    # Databricks' registry is Unity Catalog, unless the variable names the workspace's.
+    is_catalog = registry.startswith(("uc:", "databricks-uc")) or (
+        registry.startswith("databricks") and not os.environ.get("MLFLOW_REGISTRY_URI")
+    )
+    if is_catalog and (name.count(".") != 2 or "" in name.split(".")):
+        raise InputError(
+            f"mlflow.register_as: in Unity Catalog a model's name has three parts, got {name}\n"
+            f"  Write: mlflow.register_as=CATALOG.SCHEMA.{name.rstrip('.').rpartition('.')[-1]}"
+        )
+    if not (is_catalog or is_server(registry) or registry.startswith("databricks")):
+        return  # A database has no rights by model.
+    try:
+        client = MlflowClient(tracking_uri)
+        model = first_contact(lambda: ensure_model(client, name))
+        if is_server(registry):  # This changes nothing, and needs the same right as a new version.
+            client.update_registered_model(name, model.description or "")
+    except Exception as error:
+        problem = f"mlflow.register_as: the registry does not take the model {name}: {explain(error)}.\n  "
+        if not is_refusal(error):
+            fix = "Correct MLFLOW_REGISTRY_URI, or remove mlflow.register_as."
+            raise Unreachable(problem + fix, error) from None
+        needs = (
+            "USE CATALOG, USE SCHEMA and CREATE MODEL"
+            if is_catalog
+            else "the right to create it, or to edit it"
+        )
+        raise InputError(f"{problem}You need {needs}. Or write another name, or remove the key.") from None
+
+
+def ensure_model(client: MlflowClient, name: str) -> RegisteredModel:
+    """The registered model of this name, which is created if need be."""
+    try:
+        return client.create_registered_model(name)
+    except MlflowException as error:
+        if not is_refusal(error):
+            raise
+        try:  # It may exist, and one may have the right to add versions but not models.
+            return client.get_registered_model(name)
+        except MlflowException:
+            raise error from None

@@ -42,8 +42,7 @@ class Writer:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def run(self) -> None:
-        from tune.tracking.registry_check import check_registry
-        from tune.tracking.store import Store, Unreachable
+        from tune.tracking.store import Store, Unreachable, check_registry
 
         request = self._requests.get()
         store = Store(request["uri"], request["experiment"])

@@ -43,11 +43,7 @@ _warnings: list[str] = []
 def cache(function: Callable[P, T]) -> Callable[P, T]:
     """Computes a function's result once, and gives each later trial a copy of its own.
 
-    Use it for what is slow to load, such as a data set or a pretrained model::
-
-        @tune.cache
-        def pretrained(name):
-            return AutoModel.from_pretrained(name)
+    Use it for what is slow to load, such as a data set or a pretrained model.
 
     A trial may change its copy freely. Large tensors and arrays take memory only once on a machine, until
     they are changed. The function runs under a seed of its own, so it neither uses nor moves the trial's
@@ -55,6 +51,11 @@ def cache(function: Callable[P, T]) -> Callable[P, T]:
 
     Args:
         function: Its arguments and its result must be picklable. It must not wait for other workers.
+
+    Example:
+        @tune.cache
+        def pretrained(name):
+            return AutoModel.from_pretrained(name)
     """
 
     @functools.wraps(function, updated=())

@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from tune.compat import numpy as numpy_compat
-from tune.compat import stdlib
 from tune.compat import torch as torch_compat
 from tune.system.sources import PACKAGE, is_users, stack
 
@@ -50,14 +48,8 @@ class OwnSeeds:
         self._latest: dict[str, tuple[str, int]] = {}
         self._ours: int | None = None
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        with (
-            torch_compat.replacing_manual_seed(self._noting("torch", torch.manual_seed)),
-            numpy_compat.replacing_seed(self._noting("numpy", np.random.seed)),
-            stdlib.replacing_random_seed(self._noting("python", random.seed)),
-        ):
-            yield
+    def watching(self) -> contextlib.AbstractContextManager[None]:
+        return torch_compat.wrapping_seed_functions(self._noting)
 
     def settle(self) -> None:
         """Keeps the seeds that are in force now. One that was set under `fork_rng` is not."""

@@ -36,6 +36,11 @@ class Trial:
         mode: Whether the metric is better at its `min` or its `max`.
         evaluating: True when the trainable is called only to score a checkpoint.
         options: What the command asks of this run, such as `loader` and `predictions` in an evaluation.
+
+    Example:
+        trial.keep(model=model, optimizer=optimizer)
+        for epoch in trial.epochs():
+            trial.report({"val/loss": train_and_validate(model, optimizer)})
     """
 
     def __init__(

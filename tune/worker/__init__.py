@@ -5,5 +5,5 @@
                              the trainable then it exits
 
 The caller is a TorchTrainer's worker or a command such as `tune.check`. Start with `launcher.py`, which
-is the caller's side, and then read `template.py`. This package needs torch, but not Ray.
+is the caller's side, and then read `template.py`. It needs torch alone, and may import `trial` and below.
 """

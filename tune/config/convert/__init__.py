@@ -1,4 +1,4 @@
-"""Other tools' sweep files, turned into space files. See `docs/convert.md`."""
+"""Turns other tools' sweep files into space files. See `docs/convert.md`. Start with `conversion.py`."""
 
 from tune.config.convert.conversion import convert_file
 

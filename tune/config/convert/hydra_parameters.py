@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tune.config.convert.draft import constant
-from tune.config.convert.ranges import number, span, stepped
+from tune.config.convert.draft import constant, number, span, stepped
 from tune.errors import InputError
 from tune.space import bounds
 from tune.space.scalars import Unclear

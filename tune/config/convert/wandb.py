@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tune.config.convert.draft import Draft, constant
-from tune.config.convert.ranges import number, span, stepped
+from tune.config.convert.draft import Draft, constant, number, span, stepped
 from tune.config.settings import folder_name
 from tune.config.trainable import is_file
 from tune.errors import did_you_mean

@@ -8,8 +8,7 @@ import torch
 from torch.nn.utils import get_total_norm
 
 from tune.errors import InputError
-from tune.loop.saving import improves
-from tune.loop.state import Loop
+from tune.loop.state import Loop, improves
 
 __all__ = ["EarlyStopping", "Norms", "Profiler", "TensorBoard"]
 

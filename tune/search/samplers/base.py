@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tune.config import SweepConfig
 from tune.search.sweep_view import SweepView
+from tune.storage.events import Origin
 from tune.storage.trials import TrialState
 
 Params = dict[str, Any]
@@ -22,6 +24,11 @@ class Sampler:
 
     A resume calls `suggest` and `on_trial_end` again for what the journal holds, so a subclass may keep
     state in its attributes. Its answers to those calls are not used.
+
+    Example:
+        class Halving(tune.Sampler):
+            def suggest(self, sweep):
+                return {"lr": 0.1 / 2 ** len(sweep.trials)}
     """
 
     def suggest(self, sweep: SweepView) -> Params | None:
@@ -48,3 +55,10 @@ class Sampler:
                 raise TypeError(f"suggest returned {params!r:.80}. Return a dict of parameters, or None")
             yield params
         raise NoMoreTrials
+
+
+def first_trials(config: SweepConfig) -> list[tuple[Params, Origin]]:
+    baseline: list[tuple[Params, Origin]] = []
+    if config.params.has_defaults and (defaults := config.rules.defaults) is not None:
+        baseline = [(defaults, "defaults")]
+    return [*baseline, *((params, "listed") for params in config.first_trials)]

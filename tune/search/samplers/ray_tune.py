@@ -14,14 +14,13 @@ from ray.tune.search import Searcher
 from tune.config import SweepConfig
 from tune.config.first_trials import nest
 from tune.search.outcome import tune_result
-from tune.search.proposer import first_trials, identity
-from tune.search.samplers.base import NoMoreTrials, NotYet, Params, Sampler
+from tune.search.samplers.base import NoMoreTrials, NotYet, Params, Sampler, first_trials
 from tune.search.samplers.observations import Telling, result_of
 from tune.search.sweep_view import SweepView
 from tune.space import SearchSpace
 from tune.space.scales import LogNormal
 from tune.space.tree import Choice, Distribution, Fixed, Range
-from tune.space.values import flatten, is_number, same
+from tune.space.values import flatten, identity, is_number, same
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 

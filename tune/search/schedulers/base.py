@@ -12,6 +12,11 @@ class Scheduler:
 
     A resume calls `on_epoch` and `on_trial_end` again for what the journal holds, so a subclass may keep
     state in its attributes. Its answers to those calls are not used.
+
+    Example:
+        class Patience(tune.Scheduler):
+            def on_epoch(self, trial, sweep):
+                return tune.Decision("stop" if trial.epoch - trial.best_epoch > 2 else "continue")
     """
 
     def on_epoch(self, trial: TrialState, sweep: SweepView) -> Decision:

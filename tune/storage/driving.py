@@ -1,4 +1,4 @@
-"""Records a sweep whose output is a bucket, with no wait for the network."""
+"""Takes a sweep's folder for one driver. With a bucket, its recorder does not wait for the network."""
 
 import contextlib
 import math
@@ -9,14 +9,13 @@ from tune.errors import InputError
 from tune.storage.bucket.download import fetching_requests
 from tune.storage.bucket.lease import Lease
 from tune.storage.bucket.paths import uri_of
-from tune.storage.bucket.staging import Staging
 from tune.storage.bucket.store import Store, StoreError
-from tune.storage.bucket.upload import Uploader
 from tune.storage.events import Closed, Ended, Event, Launched, Replaced, Started, Trained
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.storage.locks import holding
 from tune.storage.record import Record
 from tune.storage.recorder import Recorder
+from tune.storage.upload import Staging, Uploader
 
 
 class BucketRecorder(Recorder):

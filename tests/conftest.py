@@ -1,11 +1,15 @@
+import contextlib
+import gc
 import os
-import shlex
 import shutil
+import signal
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+
+from tests import preloaded
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -14,6 +18,8 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
+    # The tests' models are tiny, and idle threads of OpenMP spin.
+    OMP_NUM_THREADS="1",
     GLOO_SOCKET_IFNAME="lo" if os.uname().sysname == "Linux" else "lo0",
     # Never a cluster that happens to run on this machine, and never beyond loopback.
     RAY_ADDRESS="local",
@@ -25,6 +31,10 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 # Run inside someone's Slurm job, the tests must neither spread over its nodes nor requeue it.
 for variable in [name for name in os.environ if name.startswith(("SLURM_", "SLURMD_"))]:
     del os.environ[variable]
+
+# Under nohup, the commands that the tests send SIGHUP would inherit that it is ignored.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 GPU_TESTS = Path(__file__).parent / "gpu"
 # The product's own requirements. The tests in GPU_TESTS need none of them.
@@ -56,7 +66,7 @@ def pytest_pycollect_makemodule(module_path, parent):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"shared_ray", "empty_store", "python"} & set(item.fixturenames):
+        if {"shared_ray", "empty_store"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
     # Files are dealt to the test processes in this order, so the long ones must not come last.
     slow = {item.path for item in items if item.get_closest_marker("slow")}
@@ -69,6 +79,32 @@ def pytest_collection_finish(session):
         from tests import harness
 
         harness.PRELOADED += harness.FRAMEWORKS
+
+
+@pytest.fixture(scope="session", autouse=True)
+def preloaded_pythons():
+    """Not beside a GPU, where the tests of forks need processes that have seen no other."""
+    if sys.platform != "linux" or Path("/dev/nvidiactl").exists():
+        yield
+        return
+    with preloaded.serving() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv(preloaded.FOLDER, folder)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def pythons_by_mark(request, monkeypatch):
+    if request.node.get_closest_marker("fresh") or request.node.get_closest_marker("cluster"):
+        monkeypatch.delenv(preloaded.FOLDER, raising=False)
+    elif request.node.get_closest_marker("frameworks"):
+        monkeypatch.setenv(preloaded.TRAINING, "frameworks")
+
+
+@pytest.fixture(autouse=True)
+def short_collections():
+    """As in a template. Else each full collection would go through all that was ever imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -89,21 +125,16 @@ def nothing_is_left_for_the_next_test():
 
 
 @pytest.fixture(scope="session")
-def shared_ray():
+def shared_ray(preloaded_pythons):
     """One Ray for every `tune.run` in the tests. Its CPUs are logical, so any machine will do."""
+    from tests import harness
     from tune.backends.ray.embedded import embedded
+    from tune.system.environment import environment
 
-    with embedded(num_cpus=8):
+    with contextlib.ExitStack() as stack:
+        with environment({preloaded.TRAINING: "frameworks"} if "lightning" in harness.PRELOADED else {}):
+            stack.enter_context(embedded(num_cpus=8))
         yield
-
-
-@pytest.fixture(scope="session")
-def python():
-    """The words that start a template as a fork of a process which has imported torch."""
-    from tune.backends.ray.forking import fork_server
-
-    with fork_server(threads=1) as runtime:
-        yield shlex.split(runtime["py_executable"]) if runtime else None
 
 
 @pytest.fixture(scope="session")

@@ -14,12 +14,11 @@ from tune.worker.launcher import Launcher
 from tune.worker.messages import Placement, TemplateSpec
 
 
-def launcher_for(trainable, folder, python=None, **spec):
-    """`python` is the fixture of that name, which spares the template its import of torch."""
+def launcher_for(trainable, folder, **spec):
     program = Program(str(trainable), folder, spec.pop("hash_seed", 0), torchrun=spec.pop("torchrun", True))
     spec = {"placement": Placement(has_group=True), "log": folder / "import.txt"} | spec
     spec = {"cache": folder / "cache", "sources": PinnedSources(folder / "sources")} | spec
-    return Launcher(TemplateSpec(program, **spec), python)
+    return Launcher(TemplateSpec(program, **spec))
 
 
 def run_in(launcher, trainable, folder, params=None, epochs=1, is_to_end=lambda: False, **fields):
@@ -32,17 +31,14 @@ def run_in(launcher, trainable, folder, params=None, epochs=1, is_to_end=lambda:
 
 
 @contextlib.contextmanager
-def attempts(trainable, folder, python=None, **spec):
+def attempts(trainable, folder, **spec):
     """Yields a function that runs one."""
-    with launcher_for(trainable, folder, python, **spec) as launcher:
+    with launcher_for(trainable, folder, **spec) as launcher:
         yield partial(run_in, launcher, trainable, folder)
 
 
 class ForkingBackend:
     """A sweep's backend with one slot."""
-
-    def __init__(self, python):
-        self._python = python
 
     def run(self, context):
         from tune.backends.local import DirectChannel
@@ -51,7 +47,7 @@ class ForkingBackend:
         context.begin()
         folder = Path(tempfile.mkdtemp(dir=Path.cwd(), prefix="."))  # as each launch has its own
         own = {"cache": folder / "cache", "sources": PinnedSources(folder / "sources")}
-        with launcher_for(controller.record.config.trainable, Path.cwd(), self._python, **own) as launcher:
+        with launcher_for(controller.record.config.trainable, Path.cwd(), **own) as launcher:
             while attempt := controller.start(slot=0):
                 channel = DirectChannel(controller, attempt)
                 channel.send(launcher.run(attempt.job, channel))
@@ -60,7 +56,7 @@ class ForkingBackend:
         raise KeyboardInterrupt
 
 
-def sweep_in_forks(python, space=None, resume=None, **overrides):
+def sweep_in_forks(space=None, resume=None, **overrides):
     """As `tune.run` with one slot."""
     import tune
     from tune.driver.run import run_sweep
@@ -68,5 +64,5 @@ def sweep_in_forks(python, space=None, resume=None, **overrides):
     from tune.reporting.view import View
 
     with open_sweep(Request("sweep", space, overrides=overrides, resume=resume)) as handle:
-        run_sweep(handle, ForkingBackend(python), View())
+        run_sweep(handle, ForkingBackend(), View())
     return tune.load(handle.record.folder.path)

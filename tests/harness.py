@@ -1,5 +1,6 @@
 """Runs a trainable in this process, or on real gloo or NCCL ranks, with no Ray and no sweep folder."""
 
+import gc
 import multiprocessing
 import multiprocessing.forkserver
 import os
@@ -24,6 +25,7 @@ from tune.worker.attempt import attempt
 # The function under test, where `attempt` can import it.
 current = None
 PRELOADED = [__name__, "torch._dynamo", "tune.backends.local", "tune.cli.single_run"]
+PRELOADED += ["tune.backends.ray.backend", "tune.driver.evaluation", "tune.worker.local"]
 # Worth their ten seconds only in a run with the slow tests.
 FRAMEWORKS = [
     "torch.distributed.checkpoint",
@@ -175,6 +177,7 @@ def _run_on_rank(train, run, dist_context):
 
 
 def _rank_main(payload, rank, size, device, store, results):
+    gc.freeze()
     train, run = pickle.loads(payload)
     # As on Ray's workers.
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))

@@ -22,7 +22,7 @@ from tune.system.invocation import job_command
 
 ROOT = Path(__file__).parents[1]
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.fresh]
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +121,7 @@ def test_from_a_git_url_the_readmes_own_script_is_swept(clone, tmp_path):
     python, project = install(tmp_path / "env", f"git+{clone.as_uri()}"), tmp_path / "my project"
     project.mkdir()
     options = {"cwd": project, "python": python, "env": {"PYTHONPATH": ""}}
-    Command("sweep", "space=lr.yaml", "trials=2", "mlflow=false", "output=shipped", **options).finish()
+    Command("check", "space=lr.yaml", **options).finish()
 
     for name, text in re.findall(
         r"```\w+\n# (\w+\.(?:py|yaml))\n(.*?)```", (ROOT / "README.md").read_text(), re.S

@@ -101,7 +101,8 @@ def cells(monkeypatch, request):
     return run
 
 
-def test_trials_get_the_variables_of_that_moment_and_not_each_others_changes(cells, tmp_path, python):
+@pytest.mark.slow
+def test_trials_get_the_variables_of_that_moment_and_not_each_others_changes(cells, tmp_path):
     main = cells(
         "import tune, torch\nPASSWORD = 'not needed'\nseen, STEP = [], 1\n"
         "@tune.cache\ndef data():\n    print('loading')\n    return torch.ones(1)",
@@ -112,7 +113,7 @@ def test_trials_get_the_variables_of_that_moment_and_not_each_others_changes(cel
     )
     trainable, folder = as_trainable(main.train, tmp_path)
     main.STEP = 1000
-    with attempts(trainable, tmp_path, python) as run:
+    with attempts(trainable, tmp_path) as run:
         assert [run(epochs=2).curve("score") for _ in range(2)] == [[12, 22]] * 2
     assert (
         sum(log.read_text().count("loading") for log in tmp_path.glob("*/log.txt")) == 1 and main.seen == []
@@ -120,13 +121,14 @@ def test_trials_get_the_variables_of_that_moment_and_not_each_others_changes(cel
     assert not any(b"not needed" in path.read_bytes() for path in folder.glob("*.*"))
 
 
-def test_a_traceback_shows_the_cell(cells, tmp_path, python):
+@pytest.mark.slow
+def test_a_traceback_shows_the_cell(cells, tmp_path):
     main = cells(
         "import torch\nmodel = torch.nn.Linear(1, 1)\n",
         "x = 1\n\nclass Trainer:\n    def __call__(self, params, trial):\n        model.weight.data += 1\n"
         "        raise ValueError(f'{self} has failed')\n",
     )
-    with attempts(as_trainable(main.Trainer(), tmp_path)[0], tmp_path, python) as attempt:
+    with attempts(as_trainable(main.Trainer(), tmp_path)[0], tmp_path) as attempt:
         run = attempt()
     assert "in __call__\n    raise ValueError(f'{self} has failed')" in run.exited.traceback
 

@@ -41,9 +41,9 @@ _HOMES = {
     "fit": "tune.loop",
     "load": "tune.results",
     "Result": "tune.results",
-    "Trial": "tune.trial",
+    "Trial": "tune.trial.trial",
     "read_checkpoint": "tune.checkpoint.snapshot",
-    "Decision": "tune.protocol",
+    "Decision": "tune.protocol.messages",
     "Sampler": "tune.search.samplers.base",
     "Scheduler": "tune.search.schedulers.base",
 }

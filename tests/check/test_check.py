@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tune.check import check
+from tune.check.__main__ import check
 from tune.check.dry_run import covering_params
 from tune.check.plan import expected_epochs
 from tune.cli.arguments import Args

@@ -23,6 +23,7 @@ def warmsweep(tmp_path):
 
 def test_alone_it_lists_every_command(warmsweep):
     commands = {path.stem for path in PACKAGE.glob("*.py") if "run_command(" in path.read_text()}
+    commands |= {path.parent.name for path in PACKAGE.glob("*/__main__.py")}
     run = warmsweep()
     assert set(COMMANDS) == commands
     assert run.returncode == 0 and all(f"\n  {name} " in run.stdout for name in commands)

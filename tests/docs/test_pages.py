@@ -1,7 +1,9 @@
 """The manual against the product. The pages on spaces and on `tune.fit` are run beside their own tests."""
 
+import ast
 import re
 import shlex
+import textwrap
 from importlib import import_module
 from pathlib import Path
 
@@ -64,6 +66,21 @@ def test_every_public_name_and_stored_event_is_listed():
         assert set(re.findall(r"`(\w+)`", row)) == set(fields)
 
 
+@pytest.mark.parametrize("name", sorted({*tune.__all__} - {"InputError"}))
+def test_each_public_name_has_an_example(name):
+    assert ast.parse(
+        textwrap.dedent(getattr(tune, name).__doc__.split("Example:\n")[1]).replace("return ", "")
+    ).body
+
+
+def test_each_package_says_where_to_start():
+    for path in ROOT.glob("tune/*/__init__.py"):
+        text = ast.get_docstring(ast.parse(path.read_text()))
+        assert "import" in text and "start with" in text.lower(), path
+        for name in re.findall(r"`([\w/]+\.py)`", text):
+            assert (path.parent / name).exists(), (path, name)
+
+
 def test_the_trainable_of_the_manual_learns_and_keeps_its_test_set_for_the_end(tmp_path):
     path = tmp_path / "from_the_manual.py"
     path.write_text(blocks("docs/trainables.md", "python")[0])
@@ -99,8 +116,9 @@ def test_the_steering_commands(shared_ray, here):
     assert len(trials) == 6 and trials[1].params["lr"] == 0.1
 
 
-def test_the_example_of_tune_cache(tmp_path, python):
+@pytest.mark.slow
+def test_the_example_of_tune_cache(tmp_path):
     (tmp_path / "train.py").write_text(blocks("docs/fidelity.md", "python")[0])
-    with attempts(tmp_path / "train.py", tmp_path, python) as run:
+    with attempts(tmp_path / "train.py", tmp_path) as run:
         first, second = (run({"shift": shift}).curve("score")[0] for shift in (5, 0))
     assert first - second == pytest.approx(5)

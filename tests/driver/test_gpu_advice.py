@@ -59,12 +59,13 @@ def test_the_advised_share_gives_as_many_trials_as_fit(uses, settings, fit):
     [(12, None, ["3.5"]), (3, None, ["1.0"]), (12, "CUDA out of memory", [])],
 )
 def test_a_sweep_advises_once_unless_memory_has_run_out(tmp_path, monkeypatch, trials, error, gigabytes):
-    on_trial_exit, said = Controller.on_trial_exit, []
+    on_exit, said = Controller.on_exit, []
 
-    def on_a_gpu(controller, number, exits):
+    def on_a_gpu(controller, attempt, exits):
+        number = attempt.job.trial.number
         exited = replace(exits[0], gpu=use(number / 2))
-        on_trial_exit(controller, number, [replace(exited, error=error) if number == 4 else exited])
+        on_exit(controller, attempt, [replace(exited, error=error) if number == 4 else exited])
 
-    monkeypatch.setattr(Controller, "on_trial_exit", on_a_gpu)
+    monkeypatch.setattr(Controller, "on_exit", on_a_gpu)
     simulate(tmp_path, lambda params, epoch: params["x"], trials=trials, asha=False, warn=said.append)
     assert re.findall(r"at most ([\d.]+) GB of a GPU's 24 GB", "\n".join(said)) == gigabytes

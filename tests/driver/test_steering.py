@@ -5,7 +5,7 @@ import pytest
 import tune
 from tests.launches import launch
 from tests.sweeps import newest, saved_by, simulate
-from tune.check import check
+from tune.check.__main__ import check
 from tune.cli.arguments import Args
 from tune.driver import steering
 from tune.driver.setup import Request, open_sweep

@@ -26,6 +26,7 @@ print(loss_of(model.eval(), tokens("distilbert/distilgpt2", "val")[:2]).item())
 """
 
 
+@pytest.mark.frameworks
 def test_the_lora_example_stores_little_and_its_adapter_gives_the_score(shared_ray, here, store, capfd):
     small = {"params.steps": 1, "params.batch_size": 2, "params.held_out_rows": 2, "params.rank": 8}
     result = tune.run("lora.yaml", trials=2, epochs=2, concurrency=1, **small, **{"mlflow.uri": store})
@@ -70,6 +71,7 @@ def dying(params, trial):
 """
 
 
+@pytest.mark.frameworks
 def test_a_sharded_trial_that_was_promoted_and_killed_ends_as_one_that_was_not(
     shared_ray, here, store, capfd
 ):

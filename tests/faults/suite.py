@@ -17,6 +17,7 @@ from pathlib import Path
 from mlflow import MlflowClient
 
 import tests.conftest  # noqa: F401  (keeps telemetry off, also outside pytest)
+from tests import preloaded
 from tests.faults import counts, project
 from tests.servers import MlflowServer
 from tests.sweeps import Command, journal, newest, summary, wait_for
@@ -83,7 +84,7 @@ class Ordeal:
 
     def _launch(self):
         words = ["space=space.yaml", "resume=last", "trials=10000", f"mlflow={{uri: '{self.server.uri}'}}"]
-        self.sweep = Command("sweep", *words, cwd=self.here)
+        self.sweep = Command("sweep", *words, cwd=self.here, env={preloaded.FOLDER: ""})
 
     def _steer(self, *words):
         self.requests += [word.partition("=")[0] for word in words]

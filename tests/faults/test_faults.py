@@ -37,6 +37,7 @@ def test_killing_each_kind_of_process_costs_nothing(tmp_path):
     assert costs == dict.fromkeys(costs, 0)
 
 
+@pytest.mark.fresh
 def test_ctrl_c_stops_in_mid_epoch_and_the_printed_command_carries_on(here, store):
     write_project(here, STUCK_IN_EPOCH_3, trials=1, mlflow=True)
     sweep = Command("sweep", "space=space.yaml", cwd=here, env=ON_THE_NETWORK)
@@ -66,6 +67,7 @@ def test_ctrl_c_stops_in_mid_epoch_and_the_printed_command_carries_on(here, stor
     assert (summary(here)["status"], summary(here)["best"]["epochs"]) == ("interrupted", 2)
 
 
+@pytest.mark.fresh
 def test_a_signal_to_each_process_that_ends_rays_node_first_still_closes_the_sweep(here):
     write_project(here, STUCK_IN_EPOCH_3, trials=1)
     sweep = Command("sweep", "space=space.yaml", cwd=here)
@@ -83,6 +85,7 @@ def test_a_signal_to_each_process_that_ends_rays_node_first_still_closes_the_swe
     assert (summary(here)["status"], summary(here)["best"]["epochs"]) == ("interrupted", 2)
 
 
+@pytest.mark.fresh
 def test_two_workers_in_a_long_tmpdir_listen_on_loopback_and_stop_though_ray_does_not_answer(here):
     loading = "list(torch.utils.data.DataLoader(torch.ones(1), num_workers=1)); trial.keep"
     resources = {"workers": 2, "cpus": 0.5, "gpus": 0}
@@ -108,6 +111,7 @@ def test_two_workers_in_a_long_tmpdir_listen_on_loopback_and_stop_though_ray_doe
     wait_for(lambda: not sweep.processes())
 
 
+@pytest.mark.fresh
 def test_a_single_run_closes_with_its_terminal_and_keeps_secrets_out_of_its_error(here, store):
     leak = """
             if epoch == 3:
@@ -138,6 +142,7 @@ def _group_of(process):
         return os.getpgid(process.pid)
 
 
+@pytest.mark.fresh
 def test_a_second_signal_does_not_wait(here):
     write_project(here, "def train(params, trial):\n    signal.pause()", mlflow=False)
     (here / "sitecustomize.py").write_text(

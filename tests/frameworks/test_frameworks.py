@@ -193,6 +193,7 @@ def test_a_hundred_trials_on_one_worker_waste_no_step_and_do_not_grow_it(
     assert_reproduced(result.best, result.folder)
 
 
+@pytest.mark.frameworks
 def test_on_two_workers_a_killed_sweep_resumes_and_the_ranks_share_their_weights(shared_ray, here):
     first = [{"lightning": lightning, "lr": lr} for lr in (0.03, 0.001) for lightning in (True, False)]
     settings = {"trials": 4, "first_trials": first, "resources": {"workers": 2}, "checkpoints": {"keep": 4}}

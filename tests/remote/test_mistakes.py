@@ -7,7 +7,7 @@ import pytest
 from tests.sweeps import write_project
 from tune import InputError
 from tune.cli.arguments import Args
-from tune.remote import remote
+from tune.remote.__main__ import remote
 from tune.sweep import sweep
 
 UNFILLED = Path(__file__).parents[2] / "cluster.yaml"

@@ -14,7 +14,7 @@ import tune
 from tests.docs.test_pages import blocks
 from tests.sweeps import journal, newest, simulate, summary, wait_for
 from tune.backends.local import LocalBackend
-from tune.check import check
+from tune.check.__main__ import check
 from tune.cli.arguments import Args
 from tune.config import load_space
 from tune.driver.run import run_sweep
@@ -132,6 +132,7 @@ def test_a_torchrun_script_on_two_workers(shared_ray, here):
 
 
 @pytest.mark.slow
+@pytest.mark.fresh
 def test_no_script_outlives_a_killed_driver_and_the_sweep_resumes(here):
     (here / "run.sh").write_text(
         'test -z "$(ls "$1")" || exit 1; touch "$1/model"; echo score=1\n'

@@ -8,7 +8,7 @@ from tests.launches import launch
 from tests.sweeps import journal, outcomes, simulate, space_in, write_project
 from tune.analysis.findings import findings_of
 from tune.analysis.next_space import best_space, next_space
-from tune.check import check
+from tune.check.__main__ import check
 from tune.check.plan import describe, expected_epochs
 from tune.cli.arguments import Args
 from tune.config import SweepConfig, load_space

@@ -102,7 +102,7 @@ def test_confirmation_and_audit_run_every_fold_and_confirmation_uses_no_seed_aga
         here, noisy, repeats=2, confirm={"top": 1, "seeds": 2}, audit={"trials": 1}, resumable=True, **GRID
     )
     reruns = [(job.trial.repeat, job.trial.seed) for job in jobs if job.kind != "trial"]
-    assert reruns == [(0, 2), (1, 3), (0, 4), (1, 5), (0, 0), (1, 1), (0, 0)] and jobs[-1].evaluating
+    assert reruns == [(0, 2), (1, 3), (0, 4), (1, 5), (0, 0), (1, 1), (0, 0)] and jobs[-1].trial.evaluating
     assert record.state.status == "completed"
 
 

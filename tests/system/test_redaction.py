@@ -189,11 +189,10 @@ def test_a_name_that_only_may_be_a_credentials_is_warned_of_and_not_refused(here
     assert "params.data" in first and "runtime.env.LABEL_KEY" in second
 
 
-def test_a_value_that_only_may_be_a_credential_is_warned_of_and_not_refused(here):
-    runtime = {
-        "pip": ["p @ https://a.example/p.whl?sig=abc"],
-        "env": {"DATA": "https://a.example/?key=train"},
-    }
-    warnings = load_space(space_in(here, runtime=runtime)).warnings
-    first, second = [text for text in warnings if "credential" in text]
-    assert "runtime.pip" in first + second and "runtime.env.DATA" in first + second
+@pytest.mark.parametrize(
+    "runtime",
+    [{"pip": ["p @ https://a.example/p.whl?sig=abc"]}, {"env": {"DATA": "https://a.example/?key=abc"}}],
+)
+def test_any_address_whose_password_would_be_hidden_is_refused_under_runtime(here, runtime):
+    with pytest.raises(InputError, match=r"runtime.*(passwords|credential)"):
+        load_space(space_in(here, runtime=runtime))

@@ -90,6 +90,7 @@ def test_a_wrong_uri_is_said_before_any_training(shared_ray, here):
     assert not list(here.glob("sweeps/*/*"))
 
 
+@pytest.mark.fresh
 def test_a_frozen_server_holds_nothing_up_and_is_caught_up_later(
     shared_ray, here, server, client, capfd, monkeypatch
 ):

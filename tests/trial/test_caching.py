@@ -11,6 +11,8 @@ from tests.forks import attempts
 from tests.sweeps import write_project
 from tune.trial import caching
 
+pytestmark = pytest.mark.slow
+
 CACHED = """
     import functools, random, threading, numpy as np, pandas as pd, tune
     settings = {"rows": 3}
@@ -58,8 +60,8 @@ CACHED = """
 
 
 @pytest.fixture
-def run(tmp_path, python):
-    with attempts(write_project(tmp_path, CACHED).with_name("train.py"), tmp_path, python) as run:
+def run(tmp_path):
+    with attempts(write_project(tmp_path, CACHED).with_name("train.py"), tmp_path) as run:
 
         def checked(do, **job):
             done = run({"do": do}, **job)

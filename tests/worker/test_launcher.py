@@ -10,6 +10,8 @@ import pytest
 from tests.forks import attempts
 from tests.sweeps import wait_for, write_project
 
+pytestmark = pytest.mark.slow
+
 
 def project(folder, code):
     return write_project(folder, code).with_name("train.py")
@@ -63,9 +65,9 @@ CHANGING = """
 
 
 @pytest.fixture(scope="module")
-def changing(tmp_path_factory, python):
+def changing(tmp_path_factory):
     folder = tmp_path_factory.mktemp("changing")
-    with attempts(project(folder, CHANGING), folder, python) as run:
+    with attempts(project(folder, CHANGING), folder) as run:
         yield run
     assert (folder / "import.txt").read_text() == "imported\n"
 
@@ -90,7 +92,7 @@ FAULTY = """
     """
 
 
-def test_a_crash_or_a_hang_costs_one_process_and_all_that_it_started(tmp_path, python):
+def test_a_crash_or_a_hang_costs_one_process_and_all_that_it_started(tmp_path):
     faults = {
         "ctypes.string_at(0)": ("died", "signal 11"),
         "os._exit(3)": ("died", "exited with code 3"),
@@ -99,7 +101,7 @@ def test_a_crash_or_a_hang_costs_one_process_and_all_that_it_started(tmp_path, p
         "Path('hangs').unlink()": ("returned", ""),
     }
     templates = set()
-    with attempts(project(tmp_path, FAULTY), tmp_path, python) as run:
+    with attempts(project(tmp_path, FAULTY), tmp_path) as run:
         for fault, (how, error) in faults.items():
             done = run(
                 {"fault": fault}, is_to_end=lambda how=how: how == "killed" and (tmp_path / "hangs").exists()
@@ -118,14 +120,14 @@ def test_a_crash_or_a_hang_costs_one_process_and_all_that_it_started(tmp_path, p
         assert run({"fault": "pass"}).curve("score") == [1]
 
 
-def test_an_import_that_raises_or_crashes_is_each_attempts_error(tmp_path, python):
-    with attempts(project(tmp_path, "1 / 0"), tmp_path, python) as run:
+def test_an_import_that_raises_or_crashes_is_each_attempts_error(tmp_path):
+    with attempts(project(tmp_path, "1 / 0"), tmp_path) as run:
         assert [run().exited.error for _ in range(2)] == ["ZeroDivisionError: division by zero"] * 2
-    with attempts(project(tmp_path / "other", "os._exit(4)"), tmp_path / "other", python) as run:
+    with attempts(project(tmp_path / "other", "os._exit(4)"), tmp_path / "other") as run:
         assert "imports the trainable exited with code 4" in run().exited.error
 
 
-def test_an_attempt_ends_as_a_script_does(tmp_path, python):
+def test_an_attempt_ends_as_a_script_does(tmp_path):
     code = """
         import atexit, tempfile, threading
         SHARED, SCRATCH = open("shared.txt", "w"), tempfile.TemporaryDirectory()
@@ -141,7 +143,7 @@ def test_an_attempt_ends_as_a_script_does(tmp_path, python):
             threading.Timer(0.3, (trial.folder / "by a thread").touch).start()
             trial.report({"score": os.path.isdir(SCRATCH.name)})
         """
-    with attempts(project(tmp_path, code), tmp_path, python) as run:
+    with attempts(project(tmp_path, code), tmp_path) as run:
         for done in (run(), run()):
             files = {path.name: path.read_text() for path in done.job.files.folder.path.glob("files/*")}
             assert files == {"unclosed": "written", "at exit": "", "by a thread": ""}
@@ -162,7 +164,7 @@ IMPORTS = {
 
 
 @pytest.mark.parametrize(("line", "cause"), IMPORTS.items())
-def test_a_template_is_forked_only_if_its_import_has_left_nothing_in_the_way(tmp_path, python, line, cause):
+def test_a_template_is_forked_only_if_its_import_has_left_nothing_in_the_way(tmp_path, line, cause):
     code = f"""
         import socket, subprocess, threading, tqdm
         from concurrent.futures import ThreadPoolExecutor
@@ -175,7 +177,7 @@ def test_a_template_is_forked_only_if_its_import_has_left_nothing_in_the_way(tmp
             seen.append(torch.ones(2**22).sum())
             trial.report({{"score": len(seen), "own import": os.getpid() == IMPORTED_BY}})
         """
-    with attempts(project(tmp_path, code), tmp_path, python) as run:
+    with attempts(project(tmp_path, code), tmp_path) as run:
         runs = [run(threads=2), run(threads=2)]
         # The spare for a third attempt.
         wait_for(lambda: len([*tmp_path.glob("imported-*")]) == (3 if cause else 1))
@@ -193,17 +195,17 @@ def test_with_no_safe_fork_each_attempt_imports_for_itself(tmp_path, monkeypatch
     assert [(done.curve("score"), done.warnings) for done in runs] == [([1], [])] * 2
 
 
-def test_every_template_has_the_sweeps_hash_seed_and_draws_the_same_on_import(tmp_path, python):
+def test_every_template_has_the_sweeps_hash_seed_and_draws_the_same_on_import(tmp_path):
     code = "X = torch.rand(1)\ndef train(params, trial): trial.report({'score': hash('label') % 9973 + X})"
     scores = []
     for seed in (0, 0, 5):
-        with attempts(project(tmp_path, code), tmp_path, python, hash_seed=seed) as run:
+        with attempts(project(tmp_path, code), tmp_path, hash_seed=seed) as run:
             scores += run().curve("score")
     assert scores[0] == scores[1] != scores[2]
 
 
-def test_the_time_limit_shows_where_an_attempt_hangs(tmp_path, python):
-    with attempts(project(tmp_path, "def train(params, trial): time.sleep(99)"), tmp_path, python) as run:
+def test_the_time_limit_shows_where_an_attempt_hangs(tmp_path):
+    with attempts(project(tmp_path, "def train(params, trial): time.sleep(99)"), tmp_path) as run:
         run(is_to_end=lambda: True)
         began = time.monotonic()
         done = run(seconds_left=0.2, is_to_end=lambda: time.monotonic() > began + 2)

@@ -16,7 +16,7 @@ from torch import nn
 from tests.docs.porting import write_script
 from tests.harness import run_trial
 from tests.sweeps import newest, write_project
-from tune.check import check
+from tune.check.__main__ import check
 from tune.cli.arguments import Args
 from tune.config import load_space
 from tune.driver.trainable_checks import TrainableChecks

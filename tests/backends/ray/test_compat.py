@@ -1,67 +1,17 @@
-"""What we lean on in Ray. Settings and files that a test cannot observe are looked for in Ray's own code."""
+"""What we lean on in Ray, by its effects. The other patches show theirs in the tests of whole sweeps."""
 
 import sys
 import threading
-from functools import cache
-from pathlib import Path
 
-import pytest
 import ray
 from ray.job_config import JobConfig
+from ray.train.torch import TorchTrainer
 
+import tune
+from tests.sweeps import write_project
 from tune.backends.ray import compat
-from tune.cluster.ray_compat import EMBEDDED_SETTINGS, LOOPBACK_ONLY, launcher_file
+from tune.compat.patching import patched
 from tune.system.import_path import REDIRECT
-
-RAY = Path(ray.__file__).parent
-
-
-@cache
-def rays_code():
-    folders = ("_private", "_common", "train", "tune", "autoscaler", "experimental")
-    files = [path for folder in folders for path in (RAY / folder).rglob("*.py") if "tests" not in path.parts]
-    return b"\n".join(path.read_bytes() for path in [*files, *RAY.glob("_raylet*.so")])
-
-
-def test_ray_still_reads_each_setting():
-    names = {**compat.DRIVER_SETTINGS, **EMBEDDED_SETTINGS, **LOOPBACK_ONLY}
-    # Those in lower case are options of the native code, which adds the prefix itself.
-    sought = [name if name.isupper() else name.removeprefix("RAY_") for name in names]
-    assert [name for name in sought if name.encode() not in rays_code()] == []
-
-
-@pytest.mark.parametrize(
-    ("file", "text"),
-    [
-        ("_private/node.py", compat.STARTUP_TIMEOUT),
-        ("_common/utils.py", "ray_current_cluster"),
-        ("_private/utils.py", "import ray.dashboard.optional_deps"),
-        ("_private/services.py", "sys.executable"),
-        ("_private/services.py", '"log_monitor.py"'),
-        ("_private/services.py", '"monitor.py"'),
-        ("_private/ray_constants.py", '"setup_worker.py"'),
-        ("_private/worker.py", "job_config._py_driver_sys_path.extend("),
-        ("_private/authentication/authentication_token_setup.py", '".ray" / "auth_token"'),
-        ("tune/execution/tune_controller.py", "if trial in self._resetting_trials:"),
-        ("tune/execution/tune_controller.py", "_actor_cache.increase_max(trial.placement_group_factory)"),
-        ("train/v2/api/data_parallel_trainer.py", "ObjectRefWrapper(self._get_train_func())"),
-        ("train/v2/_internal/execution/worker_group/worker.py", "train_fn_ref.get()"),
-        ("train/v2/_internal/execution/controller/placement_group_cleaner.py", "is_actor_alive("),
-        ("train/v2/_internal/state/util.py", "from ray.util.state import get_actor"),
-        ("_private/services.py", "process = ConsolePopen("),
-        ("_private/services.py", "if not ray_constants.ENABLE_RAY_CLUSTER:"),
-        ("autoscaler/_private/commands.py", launcher_file().name),
-    ],
-)
-def test_ray_still_has(file, text):
-    assert text in (RAY / file).read_text()
-
-
-def test_a_plain_install_is_what_ray_sees():
-    from ray._private.utils import get_dashboard_dependency_error
-
-    with compat.as_plain_install():
-        assert get_dashboard_dependency_error() is not None
 
 
 def test_the_redirect_stays_last_in_the_jobs_import_path(monkeypatch):
@@ -81,3 +31,28 @@ def test_any_actor_answers_a_ping_and_runs_a_call_on_its_main_thread(shared_ray)
         assert ray.get(call) == (1, "MainThread")
     finally:
         ray.kill(actor)
+
+
+def test_a_trainer_is_made_without_the_actors_that_would_be_idle(shared_ray):
+    def callbacks():
+        trainer = TorchTrainer(lambda: None)
+        return {type(callback).__name__ for callback in trainer._create_default_callbacks()}
+
+    idle = {"DatasetsCallback", "PlacementGroupCleanerCallback"}
+    with compat.if_it_fits(compat.without_idle_actors, False):
+        assert not idle & callbacks()
+    assert idle <= callbacks()
+
+
+def test_a_sweep_runs_where_ray_has_renamed_what_is_patched_for_speed(shared_ray, here, monkeypatch):
+    def lacking(owner, **replacements):
+        if replacements.keys() & {"DatasetsCallback", "_maybe_reuse_cached_actor"}:
+            refused.append(owner)
+            owner = object()
+        return patched(owner, **replacements)
+
+    refused = []
+    monkeypatch.setattr(compat, "patched", lacking)
+    code = "def train(params, trial): trial.report({'score': params['x']})"
+    assert tune.run(write_project(here, code, trials=2, concurrency=1)).status == "completed"
+    assert len(refused) == 2

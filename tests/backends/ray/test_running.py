@@ -294,6 +294,8 @@ def test_the_built_in_loop_imports_and_loads_its_data_once(shared_ray, here, cap
     assert result.best.epochs == 3
 
 
+@pytest.mark.slow
+@pytest.mark.fresh
 def test_sets_have_one_order_in_a_sweep_its_resume_a_single_run_and_an_evaluation(here):
     code = """
         def train(params, trial):
@@ -311,7 +313,8 @@ def test_sets_have_one_order_in_a_sweep_its_resume_a_single_run_and_an_evaluatio
         ]
         == score
     )
-    for number, words in enumerate((["sweep=last", "test=true"], ["space=space.yaml"], ["space=space.yaml"])):
+    for number, words in enumerate((["sweep=last", "test=true"], ["space=space.yaml"])):
         Command("train", *words, f"name=alone{number}", cwd=here).finish()
-    seven, *defaults = (tune.load(path).best.score for path in sorted(here.glob("sweeps/alone*/*")))
-    assert seven == score != defaults[0] == defaults[1]
+    seven, default = (tune.load(path).best.score for path in sorted(here.glob("sweeps/alone*/*")))
+    code, env = "print(hash('label') % 99991)", {"PYTHONHASHSEED": "0"}
+    assert seven == score != default == int(subprocess.check_output([sys.executable, "-c", code], env=env))

@@ -35,7 +35,7 @@ FALLING = [{"x": x / 10} for x in range(9, 0, -1)]
 
 
 @pytest.fixture
-def sweep(here, python, request):
+def sweep(here, request):
     """Only several slots or ranks need Ray."""
 
     def run(code=LOOP, **settings):
@@ -43,7 +43,7 @@ def sweep(here, python, request):
         if settings.keys() & {"concurrency", "resources", "mlflow"}:
             request.getfixturevalue("shared_ray")
             return tune.run(space)
-        return sweep_in_forks(python, space)
+        return sweep_in_forks(space)
 
     return run
 
@@ -93,16 +93,16 @@ def test_training_that_is_not_deterministic_raises_no_alarm(sweep, here, capfd, 
     assert findings(here) == [(None, True)] and capfd.readouterr().err == ""
 
 
-def test_amid_noise_a_lost_counter_is_still_named_once_and_a_resume_remembers(sweep, python, here, capfd):
+def test_amid_noise_a_lost_counter_is_still_named_once_and_a_resume_remembers(sweep, here, capfd):
     result = sweep(set_up="steps = 0", epoch="steps += 1; x += steps * os.urandom(1)[0] / 255")
     (warning,) = capfd.readouterr().err.splitlines()
     assert "the checkpoint lacks steps" in warning and "checkpoints.trust=true" in warning
     assert "from epoch 2" not in "".join(log.read_text() for log in result.folder.glob("trials/*/log.txt"))
-    sweep_in_forks(python, resume="last", trials=18)
+    sweep_in_forks(resume="last", trials=18)
     assert findings(here) == [(0, False)] and capfd.readouterr().err == ""
 
     (here / "train.py").write_text((here / "train.py").read_text().replace("steps += 1; ", ""))
-    sweep_in_forks(python, resume="last", trials=45, sampler="random")
+    sweep_in_forks(resume="last", trials=45, sampler="random")
     assert findings(here) == [(0, False), (None, True)]
 
 
@@ -201,7 +201,7 @@ def test_a_launch_runs_one_version_of_the_code(shared_ray, here):
     assert result.best.curves == {"score": {1: 1, 2: 1, 3: 1}, "here": {1: 1, 2: 1, 3: 1}}
 
 
-def test_logging_and_signals_work_in_a_worker_as_in_a_script(python, here, capfd):
+def test_logging_and_signals_work_in_a_worker_as_in_a_script(here, capfd):
     code = """
         import logging
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
@@ -223,21 +223,21 @@ def test_logging_and_signals_work_in_a_worker_as_in_a_script(python, here, capfd
             except TimeoutError:
                 trial.report({"score": params["x"] * 0, "pid": os.getppid()})
         """
-    trials = sweep_in_forks(python, write_project(here, code, trials=2, concurrency=1)).trials
+    trials = sweep_in_forks(write_project(here, code, trials=2, concurrency=1)).trials
     assert trials[0].curves == trials[1].curves and capfd.readouterr().err == ""
     for trial in trials:
         assert {path.read_text() for path in trial.folder.glob("files/*")} == {f"trial {trial.number}\n"}
         assert "with no handler" in (trial.folder / "log.txt").read_text()
 
 
-def test_a_module_that_is_imported_late_and_sets_a_switch_does_so_in_every_trial(python, here):
+def test_a_module_that_is_imported_late_and_sets_a_switch_does_so_in_every_trial(here):
     code = """
         def train(params, trial):
             import doubles
             trial.report({"score": torch.empty(1).element_size(), "pid": os.getppid()})
         """
     (here / "doubles.py").write_text("import torch\ntorch.set_default_dtype(torch.float64)")
-    first, second = sweep_in_forks(python, write_project(here, code, trials=2, concurrency=1)).trials
+    first, second = sweep_in_forks(write_project(here, code, trials=2, concurrency=1)).trials
     assert first.curves == second.curves and first.score == 8
 
 

@@ -1,5 +1,6 @@
 """For each style of loop, a trial that was promoted, after other trials, has the curve that it has alone."""
 
+import gc
 import multiprocessing
 import os
 import re
@@ -10,9 +11,12 @@ from pathlib import Path
 import pytest
 
 import tune
+from tests import preloaded
 from tests.forks import sweep_in_forks
 from tests.harness import new_processes
 from tests.sweeps import journal
+
+pytestmark = pytest.mark.slow
 
 STYLES = sorted(path for path in Path(__file__).with_name("styles").glob("*.py") if path.stem != "common")
 SWEEP = {
@@ -33,6 +37,7 @@ SWEEP = {
 
 
 def run_command(folder, words):
+    gc.freeze()
     multiprocessing.set_start_method(None, force=True)  # as in a new process
     sys.dont_write_bytecode = True  # it goes by whole seconds, and a style rewrites a file faster
     os.chdir(folder)
@@ -52,8 +57,10 @@ def alone(sweep, number, folder):
 
 
 @pytest.mark.parametrize("style", STYLES, ids=lambda path: path.stem)
-def test_a_promoted_trial_has_the_curve_that_it_has_alone(python, here, capfd, style):
-    result = sweep_in_forks(python, SWEEP | {"trainable": str(style)})
+def test_a_promoted_trial_has_the_curve_that_it_has_alone(here, capfd, style, monkeypatch):
+    if re.search("lightning|transformers|accelerate|torchmetrics", style.read_text()):
+        monkeypatch.setenv(preloaded.TRAINING, "frameworks")
+    result = sweep_in_forks(SWEEP | {"trainable": str(style)})
     warnings = capfd.readouterr().err.splitlines()
 
     assert [trial.status for trial in result.trials] == ["completed", "stopped", "stopped"]

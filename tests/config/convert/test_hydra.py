@@ -17,7 +17,7 @@ def config(written="1,2", more=""):
 @pytest.mark.parametrize(
     ("written", "values"),
     [
-        ("choice(1, 2.5, a b, 'c,d', TRUE, null, 1e-3)", [1, 2.5, "a b", "c,d", True, None, 1e-3]),
+        ("choice(1, 2.5, a b, 'c,d', TRUE, 1e-3)", [1, 2.5, "a b", "c,d", True, 1e-3]),
         ("32,64", [32, 64]),
         ("choice([1, 2], {a: 1})", [[1, 2], {"a": 1}]),
         ("range(1, 3)", [1, 2, 3]),

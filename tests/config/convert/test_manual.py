@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.sweeps import summary
-from tune.check import check
+from tune.check.__main__ import check
 from tune.cli.arguments import Args
 from tune.convert import convert
 from tune.train import train

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from tune.backends.ray.compat import passing_loops_by_value, without_idle_actors
+from tune.backends.ray.compat import if_it_fits, passing_loops_by_value, without_idle_actors
 from tune.backends.ray.interruptible import stopping
 from tune.driver.run import RunContext
 from tune.driver.signals import reclaim_sigterm
@@ -130,7 +130,7 @@ def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | Non
     pinned.add(sources)
     runtime_spec = RuntimeSpec(code and start_file_server(code), record.config.runtime, launch.time, pinned)
     held.enter_context(passing_loops_by_value())
-    held.enter_context(without_idle_actors(may_grow=cluster.spread))
+    held.enter_context(if_it_fits(without_idle_actors, cluster.spread))
     pool = held.enter_context(Pool(cluster, plan, record, launch.workdir, runtime_spec, view))
     with context.lock:
         pool.adjust(0 if context.closed else context.controller.num_ready())

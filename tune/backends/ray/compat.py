@@ -1,6 +1,7 @@
 """Patches of Ray, and uses of its private names, undocumented settings and files.
 
-Ray reads some settings on import, so importing this module does not import Ray.
+Ray reads some settings on import, so importing this module does not import Ray. A patch that only buys
+speed stays if `make sweep` is 5% slower without it, and gives way where Ray has changed.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from tune.compat.patching import patched
 from tune.system.import_path import REDIRECT
@@ -39,6 +40,8 @@ DRIVER_SETTINGS = {
 }
 # Ray raises a bare Exception when its agent is late, so only the message tells that case.
 STARTUP_TIMEOUT = "timed out during startup"
+# The argument of `ray.init` that `ray start` calls --memory.
+MEMORY_OPTION = "_memory"
 # Ray keeps the first token that a process has read.
 _TOKEN = secrets.token_hex(32)
 
@@ -64,6 +67,15 @@ def answer_for_ray_train(utilities: Any, devices: list[Any]) -> None:
     auto_init_hook.enable_auto_connect = False  # or a call of Ray would start a cluster in each trial
 
 
+@contextlib.contextmanager
+def if_it_fits(patch: Callable[..., contextlib.AbstractContextManager[Any]], *args: Any) -> Iterator[None]:
+    """Applies a patch that only buys speed, unless this Ray lacks what it replaces."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(ImportError, AttributeError):
+            stack.enter_context(patch(*args))
+        yield
+
+
 def keeping_tunes_actors() -> contextlib.AbstractContextManager[Any]:
     """Makes Tune keep each actor that it has asked for.
 
@@ -75,9 +87,10 @@ def keeping_tunes_actors() -> contextlib.AbstractContextManager[Any]:
     reuse = TuneController._maybe_reuse_cached_actor
 
     def reuse_if_it_has_none(controller: Any, trial: Any) -> bool:
-        if trial in controller._trial_to_actor:
-            return trial in controller._resetting_trials
-        controller._actor_cache.increase_max(trial.placement_group_factory)
+        with contextlib.suppress(AttributeError):
+            if trial in controller._trial_to_actor:
+                return trial in controller._resetting_trials
+            controller._actor_cache.increase_max(trial.placement_group_factory)
         return bool(reuse(controller, trial))
 
     return patched(TuneController, _maybe_reuse_cached_actor=reuse_if_it_has_none)
@@ -167,19 +180,6 @@ class _StaysLast(list[str]):
 
 
 @contextlib.contextmanager
-def as_plain_install() -> Iterator[None]:
-    """Hides `ray[default]` while Ray starts, or its agents would spend seconds on the dashboard's imports."""
-    name, modules = "ray.dashboard.optional_deps", cast(dict[str, Any], sys.modules)
-    loaded, modules[name] = modules.get(name), None  # which makes the import fail
-    try:
-        yield
-    finally:
-        modules.pop(name, None)
-        if loaded is not None:
-            modules[name] = loaded
-
-
-@contextlib.contextmanager
 def forking_set_up(runtime: dict[str, str]) -> Iterator[None]:
     """Replaces `sys.executable` for the call that starts Ray, given what `fork_server` has yielded.
 
@@ -203,11 +203,6 @@ def forking_set_up(runtime: dict[str, str]) -> Iterator[None]:
         yield
     finally:
         sys.executable = python
-
-
-def memory_option(memory: int | None) -> dict[str, Any]:
-    """The argument of `ray.init` that `ray start` calls --memory."""
-    return {"_memory": memory}
 
 
 def provide_token() -> dict[str, str]:

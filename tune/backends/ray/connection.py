@@ -106,7 +106,7 @@ def _in_job(job: SlurmJob, scratch: Path, threads: int) -> Iterator[Cluster]:
     put_back: Environment = dict.fromkeys(TASK_VARIABLES)
     if job.is_all_here:
         share = job.share
-        sizes = {"num_cpus": share.cpus, "num_gpus": share.gpus, **compat.memory_option(share.memory)}
+        sizes = {"num_cpus": share.cpus, "num_gpus": share.gpus, compat.MEMORY_OPTION: share.memory}
         sizes["object_store_memory"] = node.object_store_bytes(share)
         with (
             temporary_folder(for_sockets=True) as folder,

@@ -40,12 +40,8 @@ def embedded(threads: int = 1, forking: bool = True, **options: Any) -> Iterator
             import ray
 
             options.setdefault("num_cpus", usable_cpus())
-            dashboard = options.setdefault("include_dashboard", False)
-            with (
-                compat.starting_privately(),
-                compat.forking_set_up(runtime),
-                contextlib.nullcontext() if dashboard else compat.as_plain_install(),
-            ):
+            options.setdefault("include_dashboard", False)
+            with compat.starting_privately(), compat.forking_set_up(runtime):
                 _start(runtime_env=runtime, log_to_driver=False, logging_level=logging.WARNING, **options)
         address = ray.get_runtime_context().gcs_address
         try:

@@ -7,6 +7,7 @@ do a trial's repeats after the first.
 """
 
 import copy
+import inspect
 import logging
 from collections import deque
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from tune.backends.ray.callbacks import UserCallbacks
-from tune.backends.ray.compat import keeping_tunes_actors
+from tune.backends.ray.compat import if_it_fits, keeping_tunes_actors
 from tune.backends.ray.connection import Cluster
 from tune.backends.ray.dispatcher import Dispatcher
 from tune.backends.ray.relay import END, relay_for
@@ -250,7 +251,10 @@ def run_tuner(
             progress_reporter=_NoProgress() if in_notebook() else None,
         ),
     )
-    with dispatcher.pool.listening(dispatcher.on_message, dispatcher.guarded), keeping_tunes_actors():
+    with (
+        dispatcher.pool.listening(dispatcher.on_message, dispatcher.guarded),
+        if_it_fits(keeping_tunes_actors),
+    ):
         tuner.fit()
     if not dispatcher.done:
         raise SweepError("Ray Tune ended before the sweep did.")
@@ -262,7 +266,7 @@ def _beside_driver() -> tune.PlacementGroupFactory:
     """A relay asks for a sliver of the driver's node in place of a CPU."""
     own = ray.get_runtime_context().get_node_id()
     address = next(node["NodeManagerAddress"] for node in ray.nodes() if node["NodeID"] == own)
-    # The id as well, since several nodes can have one address.
-    return tune.PlacementGroupFactory(
-        [{f"node:{address}": 0.0001}], bundle_label_selector=[{"ray.io/node-id": own}]
-    )
+    # The id as well, since several nodes can have one address. Tune takes that from Ray 2.61 on.
+    takes_labels = "bundle_label_selector" in inspect.signature(tune.PlacementGroupFactory).parameters
+    labels: dict[str, Any] = {"bundle_label_selector": [{"ray.io/node-id": own}]} if takes_labels else {}
+    return tune.PlacementGroupFactory([{f"node:{address}": 0.0001}], **labels)

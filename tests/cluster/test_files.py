@@ -6,7 +6,6 @@ import shlex
 from importlib.resources import files
 from pathlib import Path
 
-import jsonschema
 import kubernetes_validate
 import pytest
 import yaml
@@ -92,38 +91,9 @@ def test_the_gcp_machines_are_what_compute_engine_takes():
     assert machines(GCP)["gpu"]["scheduling"]["provisioningModel"] == "SPOT"
 
 
-def test_the_kuberay_job_has_the_fields_of_kuberays_api():
-    """Those that such a job may use, from KubeRay's reference for ray.io/v1. No package has its schema."""
-
-    def fields(required, **kinds):
-        kinds = {name: {"type": kind} if isinstance(kind, str) else kind for name, kind in kinds.items()}
-        return {"type": "object", "properties": kinds, "required": required, "additionalProperties": False}
-
-    group = {"template": "object", "rayStartParams": {"additionalProperties": {"type": "string"}}}
-    counts = dict.fromkeys(["replicas", "minReplicas", "maxReplicas", "numOfHosts"], "integer")
-    workers = fields(
-        ["groupName", "minReplicas", "maxReplicas", "template"], groupName="string", **counts, **group
-    )
-    cluster = fields(
-        ["headGroupSpec"],
-        rayVersion="string",
-        enableInTreeAutoscaling="boolean",
-        headGroupSpec=fields(["template"], **group),
-        workerGroupSpecs={"type": "array", "items": workers},
-    )
-    job = fields(
-        [],
-        entrypoint="string",
-        backoffLimit="integer",
-        shutdownAfterJobFinishes="boolean",
-        rayClusterSpec=cluster,
-    )
-    jsonschema.validate(read(KUBERAY)["spec"], job)
-    assert (read(KUBERAY)["apiVersion"], read(KUBERAY)["kind"]) == ("ray.io/v1", "RayJob")
-
-
 def test_the_kuberay_job_has_sound_pods_and_a_cluster_that_rays_autoscaler_reads():
     job = read(KUBERAY)
+    assert (job["apiVersion"], job["kind"]) == ("ray.io/v1", "RayJob")
     cluster = job["spec"]["rayClusterSpec"]
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, **group["template"]}

@@ -1,6 +1,6 @@
 """Checks `objectives` and `constraints` against the other settings."""
 
-from tune.config.settings import Median, Plugin, Settings
+from tune.config.settings import BuiltInScheduler, Plugin, Settings
 from tune.space.diagnostics import Diagnostics, Table
 
 
@@ -36,7 +36,7 @@ def check_objectives(config: Settings, diagnostics: Diagnostics) -> None:
     if config.sampler.type == "cmaes" or _is_tunes(config.sampler):
         fix = "Use tpe, gp, or an Optuna sampler such as optuna.samplers.NSGAIISampler."
         diagnostics.error(("sampler",), f"{config.sampler.type} searches for one objective only", fix)
-    if config.scheduler and (isinstance(config.scheduler, Median) or _is_tunes(config.scheduler)):
+    if config.scheduler and (isinstance(config.scheduler, BuiltInScheduler) or _is_tunes(config.scheduler)):
         what = f"{config.scheduler.type} judges by one objective, and would stop trials that are on the front"
         diagnostics.error(("scheduler",), what, "Use asha or none.")
 

@@ -202,8 +202,9 @@ def _dump(section: Any) -> Any:
     return section and section.model_dump(exclude_none=not isinstance(section, Plugin))
 
 
-class Median(Section):
+class BuiltInScheduler(Section):
     # asha and none are moved to the key asha before validation. They are here for the messages.
+    # Any other NAME is the class NameScheduler in search/schedulers/NAME.py, which is given these settings.
     type: Literal["asha", "median", "none"] = _key("When to stop a trial.", "median", "median")
     grace: Count = _key("Epochs that every trial trains.", 2, 1)
     min_trials: Count = _key("median: other trials that must have reached an epoch.", 3, 3)
@@ -360,9 +361,9 @@ class Settings(Section):
     sampler: Annotated[Sampler | Plugin, _built_in_or_plugin(Sampler), PlainSerializer(_dump)] = _key(
         "What proposes each trial's parameters.", "random", Sampler()
     )
-    scheduler: Annotated[Median | Plugin | None, _built_in_or_plugin(Median), PlainSerializer(_dump)] = _key(
-        "What stops trials early: asha, median, none or a class.", "median", None
-    )
+    scheduler: Annotated[
+        BuiltInScheduler | Plugin | None, _built_in_or_plugin(BuiltInScheduler), PlainSerializer(_dump)
+    ] = _key("What stops trials early: asha, median, none or a class.", "median", None)
     callbacks: list[Annotated[Plugin, _built_in_or_plugin(None), PlainSerializer(_dump)]] | None = _key(
         "Ray Tune callbacks.", ["ray.tune.logger.TBXLoggerCallback"], None
     )

@@ -12,7 +12,7 @@ from tune.config.command import check_command, choose_runner
 from tune.config.first_trials import complete_first_trials
 from tune.config.length import length_parameter, longest_trial, move_distribution_to_params
 from tune.config.objectives import check_objectives, metric_from_objectives
-from tune.config.settings import FRONT_SIZE, Median, Plugin, Settings
+from tune.config.settings import FRONT_SIZE, BuiltInScheduler, Plugin, Settings
 from tune.config.validation import check_settings, stored_settings
 from tune.config.yaml.from_python import from_python
 from tune.errors import InputError
@@ -67,7 +67,7 @@ class SweepConfig(Settings):
         """The epochs after which a trial waits for its scheduler."""
         if self.scheduler is None:
             return self.rungs
-        return range(self.scheduler.grace if isinstance(self.scheduler, Median) else 1, self.epochs)
+        return range(self.scheduler.grace if isinstance(self.scheduler, BuiltInScheduler) else 1, self.epochs)
 
     @property
     def decision_repeats(self) -> Sequence[int]:
@@ -75,7 +75,7 @@ class SweepConfig(Settings):
         counts = range(1, self.repeats or 1)
         if self.asha:
             return [count for power in range(10) if (count := self.asha.factor**power) in counts]
-        return counts if isinstance(self.scheduler, Median) else ()
+        return counts if isinstance(self.scheduler, BuiltInScheduler) else ()
 
     @property
     def front_size(self) -> int:

@@ -10,10 +10,11 @@ from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tune.config.settings import Median, Plugin
+from tune.config.settings import BuiltInScheduler, Plugin
 from tune.protocol.messages import Decision
 from tune.search.plugins import LoadedPlugin
 from tune.search.proposer import transfer_of
@@ -21,7 +22,6 @@ from tune.search.samplers.base import Params, Sampler
 from tune.search.samplers.simple import QuasiRandomSampler, RandomSampler
 from tune.search.schedulers.asha import AshaScheduler
 from tune.search.schedulers.base import Scheduler
-from tune.search.schedulers.median import MedianScheduler
 from tune.search.schedulers.pareto import FrontScheduler
 from tune.search.sweep_view import SweepView
 from tune.space import SearchSpace
@@ -158,8 +158,10 @@ class Algorithms:
     @cached_property
     def scheduler(self) -> Scheduler:
         config = self._config
-        if isinstance(config.scheduler, Median):
-            return MedianScheduler(config.scheduler)
+        if isinstance(config.scheduler, BuiltInScheduler):
+            name = config.scheduler.type
+            module = import_module(f"tune.search.schedulers.{name}")
+            return getattr(module, f"{name.title().replace('_', '')}Scheduler")(config.scheduler)
         if config.asha and config.rungs and self._record.history.sweeps and not config.other_objectives:
             from tune.search.schedulers.guided import GuidedScheduler
 

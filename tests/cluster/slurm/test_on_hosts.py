@@ -19,7 +19,7 @@ TRAINABLE = """
 import json, socket
 import torch.distributed as dist
 from ray._raylet import GcsClient
-from tune.backends.ray.compat import last_started_cluster
+from tune.cluster.ray_compat import last_started_cluster
 
 RUN = int(os.environ.get("SLURM_RESTART_COUNT", 0))
 

@@ -7,7 +7,6 @@ do a trial's repeats after the first.
 """
 
 import copy
-import inspect
 import logging
 from collections import deque
 from collections.abc import Sequence
@@ -266,7 +265,7 @@ def _beside_driver() -> tune.PlacementGroupFactory:
     """A relay asks for a sliver of the driver's node in place of a CPU."""
     own = ray.get_runtime_context().get_node_id()
     address = next(node["NodeManagerAddress"] for node in ray.nodes() if node["NodeID"] == own)
-    # The id as well, since several nodes can have one address. Tune takes that from Ray 2.61 on.
-    takes_labels = "bundle_label_selector" in inspect.signature(tune.PlacementGroupFactory).parameters
-    labels: dict[str, Any] = {"bundle_label_selector": [{"ray.io/node-id": own}]} if takes_labels else {}
-    return tune.PlacementGroupFactory([{f"node:{address}": 0.0001}], **labels)
+    # The id as well, since several nodes can have one address.
+    return tune.PlacementGroupFactory(
+        [{f"node:{address}": 0.0001}], bundle_label_selector=[{"ray.io/node-id": own}]
+    )

@@ -1,6 +1,6 @@
 """The median stopping rule: a trial stops when its score so far is worse than most others' at that epoch."""
 
-from tune.config.settings import Median
+from tune.config.settings import BuiltInScheduler
 from tune.protocol.messages import CONTINUE, Decision
 from tune.scoring.objective import mean_point
 from tune.search.outcome import behind_on_constraints
@@ -13,7 +13,7 @@ from tune.storage.trials import TrialState
 class MedianScheduler(Scheduler):
     """Stops trials by the median rule. It keeps no state."""
 
-    def __init__(self, settings: Median) -> None:
+    def __init__(self, settings: BuiltInScheduler) -> None:
         self._settings = settings
 
     def on_epoch(self, trial: TrialState, sweep: SweepView) -> Decision:

@@ -76,10 +76,8 @@ def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialSta
         # A trial that is complete by then would agree with itself.
         longer = [curve for curve in curves if epoch < next(reversed(curve))]
         if len(longer) >= _FEWEST_CURVES and all(epoch in curve for curve in longer):
-            early, final = (
-                [curve[epoch] for curve in longer],
-                [next(reversed(curve.values())) for curve in longer],
-            )
+            early = [curve[epoch] for curve in longer]
+            final = [next(reversed(curve.values())) for curve in longer]
             agreement[epoch] = _spearman(early, final)
             # The trial that ends best must be able to pass a rung at this epoch.
             ahead = sum(cost < early[final.index(min(final))] for cost in early)
@@ -98,11 +96,8 @@ def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialSta
 def _costs_so_far(run: TrialState) -> dict[int, float]:
     """From the first epoch with a score to the trial's last, also for a loop that ended itself sooner."""
     objective = run.objective
-    running_score, values, costs = (
-        RunningScore(objective),
-        {done.epoch: done.values for done in run.epochs},
-        {},
-    )
+    running_score, costs = RunningScore(objective), {}
+    values = {done.epoch: done.values for done in run.epochs}
     for epoch in range(1, objective.epochs + 1):
         running_score.add(epoch, values.get(epoch, {}))
         if running_score.score is not None:

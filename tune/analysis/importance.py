@@ -16,6 +16,11 @@ from tune.analysis.dimensions import Dimension
 
 _FEWEST_TRIALS = 12
 _TRIALS_FOR_EACH_PARAMETER = 4
+_DEGREE = 3
+_MOST_OPTIONS = 50
+_MOST_PAIRED = 8
+_MOST_OPTIONS_PAIRED = 4
+_ROUNDS = 40
 
 
 @dataclass(frozen=True)
@@ -40,25 +45,9 @@ def importance(dimensions: Sequence[Dimension], normalized_ranks: Mapping[int, f
     if not dimensions or len(normalized_ranks) < trials_needed(dimensions, normalized_ranks):
         return None
 
-    return Importance(*_regress(dimensions, normalized_ranks))
-
-
-_DEGREE = 3
-_MOST_OPTIONS = 50
-_MOST_PAIRED = 8
-_MOST_OPTIONS_PAIRED = 4
-_ROUNDS = 40
-
-Figures = dict[Dimension, float]
-
-
-def _regress(
-    dimensions: Sequence[Dimension], normalized_ranks: Mapping[int, float]
-) -> tuple[Figures, float, Figures]:
-    """Fit the model, and return the fields of an `Importance`."""
     target = np.array(list(normalized_ranks.values()))
     if not np.ptp(target):
-        return dict.fromkeys(dimensions, 0.0), 0.0, {}
+        return Importance(dict.fromkeys(dimensions, 0.0), 0.0, {})
     target = (target - target.mean()) / target.std()
     terms: dict[tuple[Dimension, ...], np.ndarray] = {
         (dimension,): _columns(dimension, list(normalized_ranks)) for dimension in dimensions
@@ -78,7 +67,7 @@ def _regress(
             peaks[owners[0]] = float(grid[np.argmax(_curves(grid) @ own)])
     total = max(1.0, sum(shares.values()))
     ranked = sorted(shares, key=lambda dimension: -shares[dimension])
-    return {dimension: shares[dimension] / total for dimension in ranked}, fit, peaks
+    return Importance({dimension: shares[dimension] / total for dimension in ranked}, fit, peaks)
 
 
 def _curves(fractions: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tune.check.plan import duration, summary
+from tune.check.plan import duration, print_run
 from tune.config import SweepConfig
 from tune.distributed.context import DistContext
 from tune.protocol.job import EpochPlan, Files, Job, Program, TrialSpec
@@ -17,7 +17,6 @@ from tune.storage.layout import TrialFolder
 from tune.storage.record import objective_of
 from tune.storage.trials import trial_objective
 from tune.system.hash_seed import chosen_hash_seed
-from tune.system.redaction import redact
 from tune.worker.attempt import attempt
 from tune.worker.devices import choose_device
 
@@ -65,8 +64,7 @@ def dry_run_command(config: SweepConfig, branches: Iterable[dict[str, Any]]) -> 
             exited = attempt(job, DistContext(choose_device(None)), channel)
         outcome = "FAILED" if exited.error else f"ok, {duration(channel.seconds)}"
         details = [*channel.lines, *f"{exited.error or ''}\n{exited.traceback or ''}".strip().splitlines()]
-        lines = [f"  {outcome:<13} {summary(config, params)}", *(f"      {line}" for line in details)]
-        print(redact("\n".join(lines)), flush=True)
+        print_run(config, params, outcome, details)
         sound = sound and not exited.error
         if exited.no_metric:
             break  # each other branch would train to its end too

@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from tune.backends.simulated import controller_in_memory
-from tune.check.plan import duration, expected_epochs, lengths, summary
+from tune.check.plan import duration, expected_epochs, lengths, print_run
 from tune.checkpoint.resume.comparison import Comparison, resume_warning
 from tune.config import SweepConfig
 from tune.errors import did_you_mean
@@ -104,18 +104,14 @@ def _run_branches(config: SweepConfig, runner: "DryRunner") -> bool:
         else:
             run, resume = runner.check_resume(params)
         if run.rejection:
-            print(redact(f"  {'rejected':<13} {summary(config, params)}\n      {run.rejection}"), flush=True)
+            print_run(config, params, "rejected", [run.rejection])
             continue
         fault, remarks = _judge(run, config.metric)
         if not fault and config.metric in run.first.values:
             remarks += _further(run, config)
         outcome = "FAILED" if fault else f"ok, {duration(run.first.seconds)}"
         details = [] if not fault or fault in faults else fault.splitlines()
-        lines = [
-            f"  {outcome:<13} {summary(config, params)}",
-            *(f"      {line}" for line in details + remarks),
-        ]
-        print(redact("\n".join(lines)), flush=True)
+        print_run(config, params, outcome, details + remarks)
         runs.append(run)
         faults += [fault] if fault else []
     if next(branches, None) is not None:

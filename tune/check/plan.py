@@ -22,6 +22,7 @@ from tune.space.tree import Choice, Group, Node, Range, Reference
 from tune.space.values import MISSING, look_up
 from tune.space.writing import brief
 from tune.storage.trials import TrialState
+from tune.system.redaction import redact
 
 
 def draw_trial(config: SweepConfig, number: int) -> dict[str, Any]:
@@ -53,6 +54,11 @@ def summary(config: SweepConfig, params: dict[str, Any]) -> str:
         for path, value in config.params.searched(params).items()
     }
     return "  ".join(f"{path}={text}" for path, text in shown.items()) or "the fixed parameters"
+
+
+def print_run(config: SweepConfig, params: dict[str, Any], outcome: str, details: list[str]) -> None:
+    lines = [f"  {outcome:<13} {summary(config, params)}", *(f"      {line}" for line in details)]
+    print(redact("\n".join(lines)), flush=True)
 
 
 def duration(seconds: float) -> str:
@@ -103,11 +109,9 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
         end = "its last epoch" if config.epochs_from else f"epoch {config.epochs}"
         yield "Rungs", f"none: every trial trains to {end}"
     if trials:
-        full, expected = (
-            round(trials * repeats * fmean(lengths(config))),
-            round(expected_epochs(config, trials)),
-        )
-        expected = min(expected, full)  # both come from samples, if the length is searched
+        full = round(trials * repeats * fmean(lengths(config)))
+        # Both come from samples, if the length is searched.
+        expected = min(round(expected_epochs(config, trials)), full)
         saving = (
             f"about {expected:,}, against {full:,} to train every trial ({1 - expected / full:.0%} saved)"
         )

@@ -54,12 +54,8 @@ class DryRunner:
     """Runs a trainable as a sweep would, each time in a new process, in folders under `scratch`."""
 
     def __init__(self, program: Program, objective: Objective, seed: int, scratch: Path) -> None:
-        self._program, self._objective, self._seed, self._scratch = (
-            program,
-            objective,
-            seed,
-            SweepFolder(scratch),
-        )
+        self._program, self._objective, self._seed = program, objective, seed
+        self._scratch = SweepFolder(scratch)
         self.launcher = Launcher(TemplateSpec.alone(program, choose_device(), scratch, self._scratch.log))
 
     def first_epoch(self, params: dict[str, Any]) -> DryRun:

@@ -173,8 +173,12 @@ def _split(value: Any, where: str, devices: bool) -> tuple[Any, Types]:
     if isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom):
         plain, content = _split(generator_state(value), where, devices)
         name = next(kind for kind in GENERATORS if isinstance(value, kind)).__module__.partition(".")[0]
-        legacy, accelerated = isinstance(value, np.random.RandomState), name == "torch" and _off_cpu(value)
-        facts = {"library": name, "legacy": legacy, "accelerated": accelerated}
+        accelerated = isinstance(value, torch.Generator) and value.device.type != "cpu"
+        facts = {
+            "library": name,
+            "legacy": isinstance(value, np.random.RandomState),
+            "accelerated": accelerated,
+        }
         return plain, {"kind": "generator", "content": content, **facts}
     named = {"class": (cls.__module__, cls.__qualname__)}
     if isinstance(value, (Enum, PurePath, *_SCALARS)):
@@ -243,10 +247,6 @@ def _scalar_in(value: Any) -> Any:
     if isinstance(value, bytes) and not value:
         return []
     return next((kind(value) for kind in _SCALARS if isinstance(value, kind)), str(value))
-
-
-def _off_cpu(generator: Any) -> bool:
-    return bool(generator.device.type != "cpu")
 
 
 def _is_record(cls: type) -> bool:
@@ -322,10 +322,8 @@ def _split_array(value: np.ndarray | np.generic, where: str) -> tuple[Any, Types
     common = dtype.kind in "biufc" and dtype.isnative and dtype.char not in "gG"
     if common or dtype.kind == "U":
         # torch takes neither read-only memory nor every stride.
-        fits = array.flags.writeable and array.flags.aligned
-        fits = (
-            common and fits and all(stride > 0 and stride % dtype.itemsize == 0 for stride in array.strides)
-        )
+        fits = common and array.flags.writeable and array.flags.aligned
+        fits = fits and all(stride > 0 and stride % dtype.itemsize == 0 for stride in array.strides)
         plain = array.tolist() if scalar or not common else torch.from_numpy(array if fits else array.copy())
     elif dtype.kind == "O":
         plain, content = _split(array.ravel().tolist(), where, True)

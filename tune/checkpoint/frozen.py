@@ -81,12 +81,10 @@ class FrozenWeights:
     def known_to_be_stored(self, frozen: Mapping[Key, torch.Tensor]) -> set[Key]:
         """Without asking the other ranks."""
         digests = {key: tensors.digest(tensor) for key, tensor in frozen.items() if not is_dtensor(tensor)}
-        missing = (
-            self._job.files.frozen.missing(digests.values()) if self._job.files.frozen and digests else set()
-        )
-        return {
-            key for key in frozen if key in self._stored or (key in digests and digests[key] not in missing)
-        }
+        store = self._job.files.frozen
+        missing = store.missing(digests.values()) if store and digests else set()
+        present = {key for key, digest in digests.items() if digest not in missing}
+        return present | (frozen.keys() & self._stored.keys())
 
     def local_digests(self, frozen: Mapping[Key, torch.Tensor]) -> dict[Key, tuple[str, bool]]:
         """For each, the digest of this rank's part and whether it is sharded."""

@@ -10,7 +10,6 @@ import torch
 
 from tune.checkpoint import tensors, writing
 from tune.checkpoint.frozen import FrozenWeights, Key, read_frozen
-from tune.checkpoint.tensors import sample_of
 from tune.distributed.context import DistContext
 from tune.distributed.fsdp import Shards
 from tune.storage.frozen import FrozenFolder
@@ -46,7 +45,7 @@ class Snapshot:
     @cached_property
     def sample(self) -> list[float]:
         """Some of the models' weights. With no model, some of any tensors."""
-        return sample_of([self._entries.get(name) for name in self._compared])
+        return tensors.sample_of([self._entries.get(name) for name in self._compared])
 
     def checksums(self, without: Container[str]) -> dict[str, list[str]]:
         """By entry, those of the tensors that could be weights and are not sharded."""

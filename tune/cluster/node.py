@@ -133,11 +133,8 @@ def _head_address() -> str | None:
 
 def _version() -> str:
     """Changes with anything that calls for a restart: the cluster file, the token, Ray or this package."""
-    files = [
-        launcher_file(),
-        Path.home() / ".ray/auth_token",
-        *sorted(Path(__file__).parents[1].rglob("*.py")),
-    ]
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    files = [launcher_file(), Path.home() / ".ray/auth_token", *sources]
     contents = [importlib.metadata.version("ray").encode(), *(f.read_bytes() for f in files if f.exists())]
     return hashlib.sha256(b"".join(contents)).hexdigest()
 

@@ -127,12 +127,10 @@ def check_command(document: Table, params: SearchSpace, diagnostics: Diagnostics
     except ValueError:
         return  # reported with the other settings
     for word in words:
-        try:
+        with diagnostics.catching(("command",)):
             for name in _placeholders(word):
                 if name.startswith("params."):
                     check_reference(params.root, name.removeprefix("params."), ("command",), diagnostics)
-        except Unclear as unclear:
-            diagnostics.error(("command",), *unclear.args)
 
 
 def _placeholders(word: str) -> list[str]:

@@ -9,7 +9,7 @@ from tune.space.diagnostics import Diagnostics, Table
 from tune.space.grammar import kind_of
 from tune.space.search_space import SearchSpace
 from tune.space.tree import REFERENCE, Choice, Fixed, Group, Node, Range, Reference
-from tune.space.values import MISSING, is_number, look_up, step_into
+from tune.space.values import MISSING, is_number, look_up
 from tune.space.writing import brief
 
 _MOST_EPOCHS = 10**9
@@ -86,11 +86,10 @@ def extreme_values(root: Node, path: str) -> Iterator[tuple[Node, Any]]:
         elif not rest and isinstance(node, Range):
             yield from ((node, value) for value in _ends_and_next(node))
         elif not rest:
-            yield node, node.text if isinstance(node, Reference) else [] if _is_list(node) else {}
-        elif isinstance(node, Group) and (
-            step := step_into(node.children() if node.is_list else node.parts, rest)
-        ):
-            yield from visit(node.parts[step[0]], step[1])
+            is_list = isinstance(node, Group) and node.is_list
+            yield node, node.text if isinstance(node, Reference) else [] if is_list else {}
+        elif isinstance(node, Group) and (step := node.step_into(rest)):
+            yield from visit(*step)
         else:
             yield node, MISSING
 
@@ -102,10 +101,6 @@ def _ends_and_next(node: Range) -> list[float]:
     low, high = (node.scale.value(node.axis.nearest(end)) for end in (node.axis.low, node.axis.high))
     stride = node.written.get("round") or node.written.get("step") or (0.5 if node.size() is None else 1)
     return [low, high, min(low + stride, high)]
-
-
-def _is_list(node: Node) -> bool:
-    return isinstance(node, Group) and node.is_list
 
 
 def _is_length(value: Any) -> bool:

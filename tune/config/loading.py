@@ -101,10 +101,8 @@ def _find_plugins(document: Table, diagnostics: Diagnostics) -> None:
             keys, holder, key, entry = (*keys, "type"), entry, "type", entry.get("type")
         if isinstance(entry, str) and is_import_path(entry) and ".py:" in entry:
             file = diagnostics.place(keys).file
-            try:
+            with diagnostics.catching(keys):
                 holder[key] = find_trainable(entry, file.parent if file else Path())
-            except Unclear as unclear:
-                diagnostics.error(keys, *unclear.args)
 
 
 def _find_trainable(document: Table, diagnostics: Diagnostics) -> None:

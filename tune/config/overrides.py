@@ -17,7 +17,7 @@ from tune.space.writing import brief
 def override(document: Table, key: str, value: Any, place: SourceLocation, diagnostics: Diagnostics) -> None:
     """A leading + adds a parameter even though its name looks like a slip."""
     path = key.lstrip("+")
-    try:
+    with diagnostics.catching((path,), place):
         if "" in path.split(".") or path.count(".") > bounds.DEPTH:
             raise Unclear("this is not a dotted path", "Write, for example: params.optimizer.lr=0.1")
         if not path.startswith("params."):
@@ -26,8 +26,6 @@ def override(document: Table, key: str, value: Any, place: SourceLocation, diagn
             if not key.startswith("+"):
                 _refuse_slip(document, path)
             _add(document, path, value, place, forced=key.startswith("+"))
-    except Unclear as unclear:
-        diagnostics.error((path,), unclear.args[0], unclear.args[1], place)
 
 
 def parameter_paths(value: Any, path: str = "params") -> Iterator[str]:

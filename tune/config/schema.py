@@ -19,10 +19,6 @@ _MODIFIERS = {
 
 
 def schema_text() -> str:
-    return json.dumps(_schema(), indent=2) + "\n"
-
-
-def _schema() -> dict[str, Any]:
     schema = Settings.model_json_schema()
     for model in (schema, *schema["$defs"].values()):
         model["properties"] = {key: _setting(rule) for key, rule in model["properties"].items()}
@@ -46,7 +42,8 @@ def _schema() -> dict[str, Any]:
     goals = required, ["objectives", *(key for key in required if key not in ("metric", "mode"))]
     whole = [{"required": [key, *goal]} for key in ("trainable", "command") for goal in goals]
     schema["anyOf"] = [*whole, {"required": ["extends"]}]
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Space file"}
+    titled = {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Space file"}
+    return json.dumps(titled, indent=2) + "\n"
 
 
 def _setting(rule: dict[str, Any]) -> dict[str, Any]:
@@ -62,11 +59,8 @@ def _setting(rule: dict[str, Any]) -> dict[str, Any]:
 
 def _value() -> dict[str, Any]:
     pair = {"type": "array", "items": _NUMBER, "minItems": 2, "maxItems": 2}
-    kinds = {
-        **{
-            kind: {"description": f"{form.pair}, as in {form.example}", **pair}
-            for kind, form in RANGES.items()
-        },
+    kinds = {kind: {"description": f"{f.pair}, as in {f.example}", **pair} for kind, f in RANGES.items()}
+    kinds |= {
         "choice": {"description": "One of these.", "type": "array", "minItems": 1, "items": _VALUE},
         "literal": {"description": "Passed on untouched."},
     }

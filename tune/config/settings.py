@@ -186,7 +186,7 @@ def _built_in_or_plugin(built_in: type[Section] | None) -> PlainValidator:
 
     def validate(value: Any) -> Any:
         value = {"type": value} if isinstance(value, str) else value
-        is_plugin = built_in is None or (isinstance(value, dict) and is_import_path(value.get("type")))
+        is_plugin = isinstance(value, dict) and is_import_path(value.get("type"))
         return (Plugin if is_plugin or built_in is None else built_in).model_validate(value)
 
     kind = built_in.model_fields.get("type") if built_in else None

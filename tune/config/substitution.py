@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from tune.config.command import split
+from tune.config.command import PLACEHOLDER, split
 from tune.config.length import move_distribution_to_params
 from tune.errors import did_you_mean
 from tune.space import bounds, scalars
@@ -15,7 +15,6 @@ from tune.space.tree import as_text
 from tune.space.values import MISSING, look_up
 from tune.system.redaction import surely_names_a_secret
 
-_ANY = re.compile(r"\$\{([^${}]*)\}")
 _ENVIRONMENT = re.compile(r"env:(\w+)(?:,(.*))?")
 _SHARED_SETTINGS = ("name", "metric", "mode", "trials", "epochs", "seed", "resources.workers")
 _DEFAULTS = {"seed": 0, "resources.workers": 1}
@@ -30,7 +29,7 @@ def substitute(document: Table, diagnostics: Diagnostics) -> None:
         nonlocal characters
         if isinstance(value, str) and "${" in value:
             if keys[0] == "params" and _looks_like_arithmetic(value):
-                what = f"{value} gives text, such as '{_ANY.sub('4', value)}'. Nothing is calculated"
+                what = f"{value} gives text, such as '{PLACEHOLDER.sub('4', value)}'. Nothing is calculated"
                 diagnostics.warn(
                     keys, what, "Calculate it in the trainable. To tie two parameters, use require."
                 )
@@ -59,7 +58,7 @@ def substitute(document: Table, diagnostics: Diagnostics) -> None:
 
 def _looks_like_arithmetic(text: str) -> bool:
     """Not `${params.a}-${params.b}` or `${params.a}/${params.b}`, which are mostly names and paths."""
-    plain = _ANY.sub("x", text)
+    plain = PLACEHOLDER.sub("x", text)
     term = r"[\s(]*-?(?:x|[\d.]+(?:e-?\d+)?)[\s)]*"
     is_formula = re.fullmatch(rf"{term}(?:(?:\*\*|//|[-+*/%^]){term})+", plain[:200])
     return bool(is_formula) and not re.fullmatch(r"x(?:[-/]x)+", plain)
@@ -73,7 +72,7 @@ def _command(written: Any, diagnostics: Diagnostics) -> Any:
         return _environment(variable[1], variable[2], ("command",)) if variable else match[0]
 
     try:
-        return [_ANY.sub(fill, word) for word in split(written)]
+        return [PLACEHOLDER.sub(fill, word) for word in split(written)]
     except Unclear as unclear:
         diagnostics.error(("command",), *unclear.args)
     except ValueError as error:
@@ -83,13 +82,13 @@ def _command(written: Any, diagnostics: Diagnostics) -> Any:
 
 
 def _text(text: str, keys: Keys, document: Table) -> Any:
-    if "${" in _ANY.sub("", text):
+    if "${" in PLACEHOLDER.sub("", text):
         raise Unclear("a ${ is not closed, or has another inside it", _FORMS)
-    if whole := _ANY.fullmatch(text):
+    if whole := PLACEHOLDER.fullmatch(text):
         return _value(whole[1], keys, document, typed=True)
     if text.count("${") > 100:
         raise Unclear("one value holds more than the limit of 100 references", "Build it in the trainable.")
-    return _ANY.sub(lambda match: as_text(_value(match[1], keys, document, typed=False)), text)
+    return PLACEHOLDER.sub(lambda match: as_text(_value(match[1], keys, document, typed=False)), text)
 
 
 def _value(name: str, keys: Keys, document: Table, typed: bool) -> Any:

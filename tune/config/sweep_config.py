@@ -1,6 +1,5 @@
 """A space that has passed every check."""
 
-import copy
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -136,17 +135,10 @@ class SweepConfig(Settings):
         if not document.keys() & {"trainable", "command"}:
             diagnostics.error(("trainable",), "this key is missing", "Write trainable or command.")
         metric_from_objectives(document, diagnostics)
-        settings = stored_settings(_with_plain_epochs(document), diagnostics)
-        params = SearchSpace(
-            build_tree(document.get("params", {}), diagnostics), plain(document.get("params", {}))
-        )
-        first_trials = plain(document.get("first_trials", []))
-        length = _length(document, params, first_trials, diagnostics)
-        rules = parse_rules(settings.require or (), params, diagnostics)
-        diagnostics.raise_errors()
-        return SweepConfig.model_construct(
-            **(dict(settings) | length), params=params, rules=rules, first_trials=first_trials
-        )
+        settings = stored_settings(document, diagnostics)
+        written = document.get("params", {})
+        params = SearchSpace(build_tree(written, diagnostics), plain(written))
+        return _assemble(document, settings, params, plain(document.get("first_trials", [])), diagnostics)
 
 
 def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
@@ -154,7 +146,7 @@ def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
     move_distribution_to_params(document, diagnostics)
     choose_runner(document, diagnostics)
     metric_from_objectives(document, diagnostics)
-    settings = check_settings(_with_plain_epochs(document), diagnostics)
+    settings = check_settings(document, diagnostics)
     written = document.get("params", {})
     params = SearchSpace(build_tree(written, diagnostics), plain(written))
     check_references(params.root, diagnostics)
@@ -166,17 +158,12 @@ def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
     if settings and settings.sampler.type == "grid":
         _check_grid(params, diagnostics)
     diagnostics.raise_errors()
-    # Only now, since a parameter that could not be read would look like a wrong length.
-    length = _length(document, params, first_trials, diagnostics)
     assert settings is not None
-    rules = parse_rules(settings.require or (), params, diagnostics)
-    diagnostics.raise_errors()
-    config = SweepConfig.model_construct(
-        **(dict(settings) | length), params=params, rules=rules, first_trials=first_trials
-    )
-    check_rules(rules, params, diagnostics)
+    # Only now, since a parameter that could not be read would look like a wrong length.
+    config = _assemble(document, settings, params, first_trials, diagnostics)
+    check_rules(config.rules, params, diagnostics)
     for index, trial in enumerate(first_trials):
-        if rule := rules.broken_by(trial):
+        if rule := config.rules.broken_by(trial):
             diagnostics.error(
                 ("first_trials", index), f"this breaks the rule {rule}", "Change it, or the rule."
             )
@@ -185,21 +172,16 @@ def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
     return config
 
 
-def _with_plain_epochs(document: Table) -> Table:
-    """For checking the settings, which know `epochs` only as a number."""
-    if length_parameter(document.get("epochs")) is None:
-        return document
-    settings = copy.copy(document)
-    settings["epochs"] = 1
-    return settings
-
-
-def _length(
-    document: Table, params: SearchSpace, first_trials: list[dict[str, Any]], diagnostics: Diagnostics
-) -> dict[str, Any]:
-    if (path := length_parameter(document.get("epochs"))) is None:
-        return {}
-    return {"epochs": longest_trial(path, params, first_trials, diagnostics), "epochs_from": path}
+def _assemble(
+    document: Table, settings: Settings, params: SearchSpace, first_trials: Any, diagnostics: Diagnostics
+) -> SweepConfig:
+    """Adds what depends on both the settings and the parameters: the longest trial, and the rules."""
+    fields = dict(settings)
+    if path := length_parameter(document.get("epochs")):
+        fields |= {"epochs": longest_trial(path, params, first_trials, diagnostics), "epochs_from": path}
+    rules = parse_rules(settings.require or (), params, diagnostics)
+    diagnostics.raise_errors()
+    return SweepConfig.model_construct(**fields, params=params, rules=rules, first_trials=first_trials)
 
 
 def short_name(name: str) -> str:

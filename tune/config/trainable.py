@@ -29,7 +29,7 @@ def find_trainable(written: str, folder: Path) -> str:
             f"{target} would be looked for in warmsweep's own package, which is also named tune",
             f"Give it as a file: {os.path.relpath(own, folder)}{colon}{function}",
         )
-    if target != "tune.fit" and not _module_exists(target):
+    if target != "tune.fit" and target not in sys.modules and _spec(target) is None:
         parent, _, last = target.rpartition(".")
         if is_file(folder / f"{target}.py"):
             fix = f"For the file beside the space file, write {target}.py{colon}{function}"
@@ -56,10 +56,6 @@ def _own_tune_file(module: str) -> Path | None:
     stem = Path.cwd().joinpath(*module.split("."))
     files = [stem / "__init__.py", stem.with_suffix(".py")] if has_own_tune(Path.cwd()) else []
     return next(filter(is_file, files), None)
-
-
-def _module_exists(name: str) -> bool:
-    return name in sys.modules or _spec(name) is not None
 
 
 def _spec(name: str) -> ModuleSpec | None:

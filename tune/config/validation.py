@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from tune.config.length import length_parameter
 from tune.config.overrides import parameter_paths
 from tune.config.settings import Bounds, Settings
 from tune.errors import did_you_mean
@@ -31,9 +32,7 @@ _OTHER_NAMES = {
 
 def check_settings(document: Table, diagnostics: Diagnostics) -> Settings | None:
     try:
-        return Settings.model_validate(
-            {key: plain(document[key]) for key in document if key not in OTHER_KEYS}
-        )
+        return Settings.model_validate(_given(document))
     except ValidationError as failure:
         for error in failure.errors():
             if error["type"] == "extra_forbidden":
@@ -45,7 +44,7 @@ def check_settings(document: Table, diagnostics: Diagnostics) -> Settings | None
 
 def stored_settings(document: Table, diagnostics: Diagnostics) -> Settings:
     """Validates what it can, and takes the rest as it is. Only what a sweep cannot do without is an error."""
-    given = {key: plain(document[key]) for key in document if key not in OTHER_KEYS}
+    given = _given(document)
     try:
         return Settings.model_validate(given)
     except ValidationError as failure:
@@ -61,6 +60,12 @@ def stored_settings(document: Table, diagnostics: Diagnostics) -> Settings:
         for key in refused
     }
     return settings.model_copy(update=as_stored)
+
+
+def _given(document: Table) -> dict[str, Any]:
+    """The settings as pydantic takes them, which knows `epochs` only as a number."""
+    given = {key: plain(document[key]) for key in document if key not in OTHER_KEYS}
+    return given if length_parameter(given.get("epochs")) is None else given | {"epochs": 1}
 
 
 def _unknown(keys: Keys, document: Table, diagnostics: Diagnostics) -> None:

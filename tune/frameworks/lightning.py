@@ -7,14 +7,17 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, ModelCheckpoint, ProgressBar
 from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoardLogger
 from lightning.pytorch.loggers.logger import DummyLogger
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 
 from tune.checkpoint.frozen import has_large_frozen_part
-from tune.distributed.fsdp import is_sharded, refuse_unsupported
-from tune.frameworks import lightning_compat, lightning_loop, lightning_sharding, lightning_state
+from tune.distributed.fsdp import is_sharded, refusal, refuse_unsupported
+from tune.frameworks import lightning_compat, lightning_loop, lightning_state
 from tune.frameworks.epochs import take_epochs
 from tune.frameworks.weights import Weights, as_state_dict, copied, load, weights_used, without_frozen
 from tune.trial.trial import Trial, mark_as_restored
@@ -46,7 +49,7 @@ def trainer_options(trial: Trial, sharded: bool = False) -> dict[str, Any]:
         "logger": False,
     }
     if sharded:
-        options |= lightning_sharding.options(trial)
+        options |= {"strategy": _ShardedStrategy(trial), "plugins": [_Workers(trial)]}
     elif trial.world_size > 1:
         from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment
 
@@ -82,7 +85,10 @@ class TrialCallback(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not isinstance(trainer, Trainer):
             raise TypeError("this Trainer is pytorch_lightning's. Write: import lightning.pytorch as pl")
-        lightning_sharding.refuse_unsupported(trainer)
+        advice = "Use FSDP2: Trainer(**trainer_options(trial, sharded=True))"
+        for strategy, kind in ((DeepSpeedStrategy, "DeepSpeed"), (FSDPStrategy, "FSDP1")):
+            if isinstance(trainer.strategy, strategy):
+                raise refusal("the module", kind, advice)
         if trainer.world_size != self._trial.world_size:
             raise ValueError(
                 f"the Trainer has {trainer.world_size} processes and the trial {self._trial.world_size}. "
@@ -212,9 +218,8 @@ class TrialCallback(Callback):
     def _at_validation_step(self, trainer: Trainer, *args: Any, **kwargs: Any) -> Any:
         step = partial(lightning_compat.plain_validation_step, trainer, *args, **kwargs)
         module = trainer.lightning_module
-        if not (
-            self._first_batch and self._is_scoring(trainer) and (trainer.is_global_zero or is_sharded(module))
-        ):
+        is_first_scored = self._first_batch and self._is_scoring(trainer)
+        if not (is_first_scored and (trainer.is_global_zero or is_sharded(module))):
             return step()
         self._first_batch = False
         result, self._scored = weights_used(module, step, partial(self._copy_of_weights, trainer))
@@ -223,12 +228,9 @@ class TrialCallback(Callback):
     def _copy_of_weights(self, trainer: Trainer) -> Weights:
         """Small frozen parameters are copied too, since they may be an average that is swapped in."""
         module = trainer.lightning_module
-        weights = (
-            without_frozen(module, trainer.optimizers)
-            if has_large_frozen_part(module)
-            else module.state_dict()
-        )
-        return copied(weights, self._trial)
+        if has_large_frozen_part(module):
+            return copied(without_frozen(module, trainer.optimizers), self._trial)
+        return copied(module.state_dict(), self._trial)
 
     def _start(self, trainer: Trainer) -> None:
         if state := self._trial.state.get("lightning"):
@@ -269,6 +271,39 @@ class TrialCallback(Callback):
         self._begun_at_step = trainer.global_step
         with as_state_dict(module, scored):
             yield
+
+
+class _ShardedStrategy(ModelParallelStrategy):
+    """Lightning's strategy for FSDP2, on the workers that a trial has already."""
+
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(data_parallel_size=trial.world_size, tensor_parallel_size=1)
+        self._device = trial.device
+
+    @property
+    def root_device(self) -> torch.device:
+        return self._device
+
+
+class _Workers(LightningEnvironment):
+    """Tells Lightning the trial's ranks, so that it starts no process and counts no devices."""
+
+    def __init__(self, trial: Trial) -> None:
+        super().__init__()
+        self._trial = trial
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def world_size(self) -> int:
+        return self._trial.world_size
+
+    def global_rank(self) -> int:
+        return self._trial.rank
+
+    def teardown(self) -> None:
+        """Lightning's own would remove WORLD_SIZE from the environment."""
 
 
 class _StepLogger(DummyLogger):

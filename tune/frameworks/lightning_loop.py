@@ -51,9 +51,8 @@ def resume(trainer: Trainer, state: dict[str, Any]) -> None:
         tensor.requires_grad_(state["trainable"].get(name, tensor.requires_grad))
     for name, part in module.named_modules():
         vars(part).update({switch: of[name] for switch, of in state["switches"].items() if name in of})
-    trainer.callback_metrics.update(
-        {name: value.to(module.device) for name, value in state["metrics"].items()}
-    )
+    for name, value in state["metrics"].items():
+        trainer.callback_metrics[name] = value.to(module.device)
     trainer.should_stop = trainer.should_stop or state["should_stop"]
     trainer.accumulate_grad_batches = state["accumulate_grad_batches"]
     lightning_compat.set_reload_epochs(trainer, state["reloaded"])

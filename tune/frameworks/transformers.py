@@ -54,10 +54,8 @@ class TrialCallback(TrainerCallback):
         args.save_strategy = SaveStrategy.NO
         redundant = (ProgressCallback, PrinterCallback, MLflowCallback, TrialCallback)
         handler = trainer.callback_handler
-        handler.callbacks = [
-            *(other for other in handler.callbacks if not isinstance(other, redundant)),
-            self,
-        ]
+        others = [other for other in handler.callbacks if not isinstance(other, redundant)]
+        handler.callbacks = [*others, self]
         transformers_compat.intercept(
             trainer,
             train=self._train,

@@ -1,8 +1,8 @@
 """Patches of the Hugging Face `Trainer`, and uses of its private names."""
 
-import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -46,8 +46,6 @@ def seed_training_loader(trainer: Trainer) -> None:
     trainer.get_train_dataloader = get_train_dataloader
 
 
-@contextlib.contextmanager
-def resuming_without_weights(trainer: Trainer) -> Iterator[None]:
+def resuming_without_weights(trainer: Trainer) -> AbstractContextManager[None]:
     """Lets the Trainer resume from a folder that has only its state. It would refuse one with no weights."""
-    with patched(trainer, _load_from_checkpoint=lambda *_, **__: None):
-        yield
+    return patched(trainer, _load_from_checkpoint=lambda *_, **__: None)

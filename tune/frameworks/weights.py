@@ -12,7 +12,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from tune.checkpoint import tensors
 from tune.compat.torch import is_compiled
 from tune.distributed.fsdp import is_dtensor, is_sharded
-from tune.trial.trial import Trial, scratch_folder
+from tune.trial.trial import Trial, job_of
 
 Weights = dict[str, Any]
 
@@ -23,11 +23,11 @@ def copied(weights: Weights, trial: Trial) -> Weights:
     whole = {
         name: value for name, value in weights.items() if torch.is_tensor(value) and not is_dtensor(value)
     }
-    result.update(zip(whole, tensors.set_aside([*whole.values()], scratch_folder(trial)), strict=True))
+    folder = job_of(trial).files.folder.path  # which has room for a checkpoint
+    result.update(zip(whole, tensors.set_aside([*whole.values()], folder), strict=True))
     for name in weights.keys() - whole.keys():
-        result[name] = (
-            weights[name].detach().clone() if is_dtensor(weights[name]) else copy.deepcopy(weights[name])
-        )
+        value = weights[name]
+        result[name] = value.detach().clone() if is_dtensor(value) else copy.deepcopy(value)
     return result
 
 

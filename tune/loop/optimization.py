@@ -30,17 +30,14 @@ class Optimization:
 
     def backward(self, batches: list[Any]) -> Iterator[Outcome]:
         """Leaves the gradients that one batch with all of these rows would have given."""
-        if len(batches) == 1:
-            yield self._backward(batches[0])
-        else:
-            rows = [count_rows(batch) or 1 for batch in batches]
-            for index, batch in enumerate(batches, 1):
-                with self._without_sync() if index < len(batches) else contextlib.nullcontext():
-                    outcome = self._backward(batch, share=rows[index - 1] / sum(rows))
-                yield outcome
+        rows = [count_rows(batch) or 1 for batch in batches]
+        for index, batch in enumerate(batches, 1):
+            with self._without_sync() if index < len(batches) else contextlib.nullcontext():
+                outcome = self._backward(batch, share=rows[index - 1] / sum(rows))
+            yield outcome
         self._scaler.unscale_(self._loop.optimizer)
 
-    def _backward(self, batch: Any, share: float = 1) -> Outcome:
+    def _backward(self, batch: Any, share: float) -> Outcome:
         task = self._loop.task
         outcome = task.run(self._wrapped, task.prepare(batch, training=True))
         self._loop.losses = outcome.losses

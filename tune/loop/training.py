@@ -142,9 +142,8 @@ class Evaluation:
         return self._loop.task.layout.target_of(first) is not None
 
     def _score(self, names: list[str]) -> dict[str, float]:
-        models = {"": self._loop.model} | {
-            f"/{name}": model for name, model in self._averages.models().items()
-        }
+        averages = {f"/{name}": model for name, model in self._averages.models().items()}
+        models = {"": self._loop.model} | averages
         values: dict[str, float] = {}
         for name in names:
             for suffix, model in models.items():

@@ -132,11 +132,9 @@ def _rules_above(root: Path) -> IgnoreRules:
     for folder in reversed(lineage[1 : top + 1]):
         rules = _with_rules_of(folder, rules)
     # If the project is itself in an ignored folder, that repository's rules do not apply to it.
-    return (
-        ()
-        if any(_is_excluded(folder, rules[: top - index]) for index, folder in enumerate(lineage[:top]))
-        else rules
-    )
+    if any(_is_excluded(folder, rules[: top - index]) for index, folder in enumerate(lineage[:top])):
+        return ()
+    return rules
 
 
 def _with_rules_of(folder: Path, rules: IgnoreRules) -> IgnoreRules:

@@ -70,21 +70,22 @@ def _portable(config: SweepConfig, code: Snapshot) -> dict[str, Any]:
     local_path(config.output)
     trainable = code.locate(config.trainable, Path())
     if trainable is None:
-        raise InputError(
-            f"trainable: {config.trainable} would not reach the cluster.\n"
-            "  Run from a folder that holds it, and see that no .gitignore lists it."
-        )
+        raise _not_sent("trainable", config.trainable)
     data = config.to_data()
     for name in files_of(config.command or [], code.root):
         sent = code.locate(os.path.normpath(code.root / name), Path())
         if sent is None and not Path(name).is_absolute():
-            raise InputError(
-                f"command: {name} would not reach the cluster.\n"
-                "  Run from a folder that holds it, and see that no .gitignore lists it."
-            )
+            raise _not_sent("command", name)
         if sent and Path(name).is_absolute():
             data["command"] = [f"./{sent}" if word == name else word for word in data["command"]]
     for entry in (data["sampler"], data.get("scheduler"), *data.get("callbacks", ())):
         if entry:  # a plug-in's file travels with the code too
             entry["type"] = code.locate(entry["type"], Path()) or entry["type"]
     return data | {"trainable": trainable}
+
+
+def _not_sent(key: str, file: str) -> InputError:
+    return InputError(
+        f"{key}: {file} would not reach the cluster.\n"
+        "  Run from a folder that holds it, and see that no .gitignore lists it."
+    )

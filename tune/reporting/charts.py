@@ -1,7 +1,6 @@
 """The report's charts. A stopped trial is always drawn apart from those that finished."""
 
 import math
-from collections.abc import Sequence
 from itertools import groupby, pairwise
 
 from tune.analysis.dimensions import Dimension
@@ -224,7 +223,7 @@ def parallel(findings: Findings) -> Plot:
 
 def timeline(record: Record, elapsed: dict[float, float]) -> Plot:
     state, (ruler, unit, name) = record.state, _time_of_trials(record.state, elapsed)
-    slots: Sequence[int] = sorted({attempt.slot for trial in state.trials for attempt in trial.attempts})
+    slots = sorted({attempt.slot for trial in state.trials for attempt in trial.attempts})
     rows = Ruler(-0.5, len(slots) - 0.5, names=[f"slot {slot}" for slot in reversed(slots)])
     plot = Plot("Timeline of the slots", ruler, rows, 80 + min(420, 26 * max(1, len(slots))))
     plot.frame(name)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from tune.config import SweepConfig
-from tune.reporting import formatting
 from tune.space.tree import has_lost_option, searched_in
 from tune.storage.bucket.paths import uri_of
 from tune.storage.history import History
@@ -91,10 +90,8 @@ def learnt(config: SweepConfig, history: History) -> Iterator[str]:
             for trial in sweep.trials
             if not has_lost_option(root, trial.params)
         ]
-        usable, where = (
-            sum(map(bool, known)),
-            sweep.place if "://" in sweep.place else path(Path(sweep.place)),
-        )
+        usable = sum(map(bool, known))
+        where = sweep.place if "://" in sweep.place else path(Path(sweep.place))
         if not usable:
             yield f"nothing from {where}, which has no result in these parameters"
             continue
@@ -108,11 +105,11 @@ def learnt(config: SweepConfig, history: History) -> Iterator[str]:
 
 def resume_command(record: Record) -> str:
     command = command_words("train" if record.header.kind == "single" else "sweep")
-    return shlex.join([*command, f"resume={formatting.path(record.folder.path)}"])
+    return shlex.join([*command, f"resume={path(record.folder.path)}"])
 
 
-def describe_loss(path: Path) -> str:
-    return f"{formatting.path(path)} is {'damaged' if path.exists() else 'gone'}."
+def describe_loss(file: Path) -> str:
+    return f"{path(file)} is {'damaged' if file.exists() else 'gone'}."
 
 
 def retrained(trial: TrialState | None, repeat: int = 0) -> list[str]:

@@ -10,7 +10,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tune.analysis.findings import Findings
 from tune.reporting import charts, formatting, sentences, table, terminal
-from tune.reporting.formatting import retrained
 from tune.search.outcome import cause_of
 from tune.space.values import is_number
 from tune.storage.trials import TrialState
@@ -47,7 +46,7 @@ def as_html(findings: Findings, csv: str) -> str:
     return render(
         "report.html",
         findings=findings,
-        retrained=retrained(findings.choice),
+        retrained=formatting.retrained(findings.choice),
         record=record,
         config=record.config,
         state=state,

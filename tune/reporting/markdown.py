@@ -4,7 +4,6 @@ import re
 
 from tune.analysis.findings import Findings
 from tune.reporting import formatting, sentences, terminal
-from tune.reporting.formatting import retrained
 from tune.search.stop_reasons import no_winner
 from tune.storage.record import Record
 
@@ -37,7 +36,7 @@ def as_markdown(findings: Findings) -> str:
             f"**{_text(first)}** {_text(' '.join(reasons + sentences.test(findings)))}",
         ]
     parts += [
-        *map(_text, retrained(findings.choice)),
+        *map(_text, formatting.retrained(findings.choice)),
         *sentences.pending(findings),
         "The charts are in `report.html`.",
     ]

@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 
 from tune.reporting import formatting
-from tune.reporting.table import further_cells, further_headings
+from tune.reporting.table import further_headings, score_texts
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
 
@@ -50,7 +50,7 @@ def table(record: Record, sections: Mapping[str, Sequence[TrialState]]) -> str:
         for index, trial in enumerate(found):
             own = searched[trial.number]
             cells = ["" if index else title, str(trial.number), trial.status, str(len(trial.epochs))]
-            cells += [formatting.score(trial.score), *(text for text, _ in further_cells(trial))]
+            cells += score_texts(trial)
             rows.append(_row("td", cells + [formatting.value(own[p], 32) if p in own else "" for p in paths]))
     # The classes keep Jupyter from taking a $ for the start of a formula.
     return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>' if trials else ""

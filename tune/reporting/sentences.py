@@ -77,10 +77,8 @@ def advice(findings: Findings) -> list[str]:
         elif isinstance(item, Diverging):
             sentences.append(_diverging(item))
     if effects is None and findings.dimensions and findings.normalized_ranks:
-        have, need = (
-            len(findings.normalized_ranks),
-            trials_needed(findings.dimensions, findings.normalized_ranks),
-        )
+        have = len(findings.normalized_ranks)
+        need = trials_needed(findings.dimensions, findings.normalized_ranks)
         sentences.append(f"Too few trials to tell what mattered: {have}, and it takes about {need}.")
     elif effects is not None and effects.fit < NOISY_FIT:
         sentences.append(
@@ -108,11 +106,9 @@ def _importance_summary(findings: Findings, effects: Importance) -> str:
 def _crowded(item: Crowded) -> str:
     side, bound = "upper" if item.high else "lower", formatting.value(item.dimension.bound(item.high))
     fact = f"The best trials crowd the {side} bound of {item.dimension.label} ({bound})."
-    return (
-        f"{fact} Try {formatting.value(item.wider[0])} to {formatting.value(item.wider[1])}."
-        if item.wider
-        else fact
-    )
+    if not item.wider:
+        return fact
+    return f"{fact} Try {formatting.value(item.wider[0])} to {formatting.value(item.wider[1])}."
 
 
 def _diverging(item: Diverging) -> str:
@@ -131,9 +127,8 @@ def mean_and_spread(finalist: Finalist) -> str:
     scored = [run.scores for run in finalist.runs if run.score is not None]
     for other in finalist.trial.objective.others if scored else ():
         parts.append(f"{other} {formatting.measure(fmean(scores[other] for scores in scored))}")
-    return ", ".join(
-        parts + [f"{formatting.count(count, 'seed')} {status}" for status, count in lost.items()]
-    )
+    parts += [f"{formatting.count(count, 'seed')} {status}" for status, count in lost.items()]
+    return ", ".join(parts)
 
 
 def verdict(confirmed: Confirmation) -> list[str]:
@@ -173,10 +168,8 @@ def test(findings: Findings) -> list[str]:
 
 
 def audit(findings: Findings, audited: Audit) -> list[str]:
-    config, first = (
-        findings.record.config,
-        f"Audit: of {formatting.count(len(audited.pairs), 'stopped trial')}",
-    )
+    config = findings.record.config
+    first = f"Audit: of {formatting.count(len(audited.pairs), 'stopped trial')}"
     outcome = "would be on the front" if config.other_objectives else "beat the winner"
     first += f" trained to the end, {len(audited.missed) or 'none'} {outcome}"
     if audited.missed:

@@ -47,6 +47,11 @@ def further_cells(trial: TrialState) -> list[tuple[str, float | None]]:
     return [(shown, spread), (f"{trial.repeats_done}/{objective.repeats}", trial.repeats_done), *cells]
 
 
+def score_texts(trial: TrialState) -> list[str]:
+    """The score, and the text under each of `further_headings`."""
+    return [formatting.score(trial.score), *(text for text, _ in further_cells(trial))]
+
+
 def further_columns(
     state: SweepState, trials: Iterable[TrialState], taken: Collection[str]
 ) -> list[dict[str, Any]]:

@@ -64,9 +64,8 @@ def plan(record: Record, resumed: bool) -> list[str]:
     if config.confirm:
         lines.append(f"  Confirm  the best {config.confirm.top}, on {config.confirm.seeds} fresh seeds")
     if config.audit:
-        lines.append(
-            f"  Audit    up to {formatting.count(config.audit.trials, 'stopped trial')}, trained to the end"
-        )
+        audited = formatting.count(config.audit.trials, "stopped trial")
+        lines.append(f"  Audit    up to {audited}, trained to the end")
     lines.append(f"  Folder   {formatting.path(record.folder.path)}")
     if planned is not None and config.trials is not None and planned < config.trials:
         lines.append(
@@ -151,9 +150,8 @@ def ending(
     is_lost = bool(chosen and not own and record.lost_epochs(chosen))
     lines += retrained((findings and findings.choice) or chosen)
     if chosen and is_lost:
-        lines.append(
-            f"{describe_loss(record.folder.trial(chosen.number).checkpoint())} A resume trains it again."
-        )
+        loss = describe_loss(record.folder.trial(chosen.number).checkpoint())
+        lines.append(f"{loss} A resume trains it again.")
     if checkpoint := (findings and findings.checkpoint) or own:
         places["Checkpoint"], folder = formatting.path(checkpoint), trial_of(checkpoint)
         if folder.adapter.exists():
@@ -210,14 +208,10 @@ def front(record: Record) -> list[str]:
     has_checkpoints = any(record.checkpoints(trial) for trial in trials)
     rows = [["trial", config.metric, *table.further_headings(state), "epochs", ""]]
     for trial in trials[:_MOST_OF_THE_FRONT]:
-        cells = [
-            str(trial.number),
-            formatting.score(trial.score),
-            *(t for t, _ in table.further_cells(trial)),
-        ]
+        cells = [str(trial.number), *table.score_texts(trial), f"{trial.epoch}/{trial.max_epochs}"]
         settings = formatting.settings(config.params.searched(trial.params))
         lacking = "  (no checkpoint)" * (has_checkpoints and not record.checkpoints(trial))
-        rows.append([*cells, f"{trial.epoch}/{trial.max_epochs}", settings + lacking])
+        rows.append([*cells, settings + lacking])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
     lines = [f"  {'  '.join(map(str.rjust, row, widths))}  {row[-1]}".rstrip() for row in rows]
     more = [f"  and {len(trials) - _MOST_OF_THE_FRONT} more, in trials.csv"] * (len(trials) >= len(rows))
@@ -287,9 +281,8 @@ def of_findings(findings: Findings) -> list[str]:
             lines.append(f"  {name:<{max(map(len, names))}}  {sentences.mean_and_spread(finalist)}")
         first, *reasons = sentences.verdict(confirmed)
         if findings.choice and findings.choice is not record.state.best:
-            first = (
-                f"{first[:-1]}: {formatting.settings(record.config.params.searched(findings.choice.params))}"
-            )
+            searched = record.config.params.searched(findings.choice.params)
+            first = f"{first[:-1]}: {formatting.settings(searched)}"
         lines += [first, *(f"  {line}" for line in reasons + sentences.test(findings))]
     return lines + sentences.pending(findings)
 

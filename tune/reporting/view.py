@@ -15,7 +15,7 @@ from rich.text import Text
 from tune.analysis.findings import Findings
 from tune.reporting import formatting, notebook, steering, terminal
 from tune.reporting.formatting import harmless
-from tune.reporting.table import further_cells, further_headings, leaders
+from tune.reporting.table import further_headings, leaders, score_texts
 from tune.storage.events import Ended, Event, Steered, Trained
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
@@ -80,9 +80,8 @@ class View:
         elif isinstance(event, Steered):
             self.note(f"Steered: {steering.request(event)}")
         elif isinstance(event, Ended) and not single:
-            shown = (
-                terminal.is_trouble(event) if self._live or self._display else terminal.is_news(record, event)
-            )
+            has_board = self._live or self._display
+            shown = terminal.is_trouble(event) if has_board else terminal.is_news(record, event)
             if shown:
                 self.note(terminal.of_end(record, event))
 
@@ -92,7 +91,7 @@ class View:
             self.note(line)
 
     def show_leaderboard(self, record: Record, rows: int) -> None:
-        self._out.print(leaderboard(record, rows, self._out.width), soft_wrap=False)
+        self._out.print(_table(record, leaders(record.state, rows), self._out.width), soft_wrap=False)
 
     def show_state(self, record: Record, lines: list[str]) -> None:
         """Every unfinished trial is listed, since any may be stopped."""
@@ -112,15 +111,11 @@ class View:
 
     @contextlib.contextmanager
     def live(self) -> Iterator[None]:
+        is_sweep = self._record and self._record.header.kind == "sweep"
         with contextlib.ExitStack() as stack:
             if in_notebook() and self.verbosity:
                 self._display = notebook.Display()
-            elif (
-                self.is_terminal
-                and self.verbosity == 1
-                and self._record
-                and self._record.header.kind == "sweep"
-            ):
+            elif self.is_terminal and self.verbosity == 1 and is_sweep:
                 self._start_live()
                 stack.callback(self.restore_cursor)
             yield
@@ -186,12 +181,8 @@ class View:
     def _print(self, console: Console, texts: Iterable[str], style: str = "") -> None:
         # Output that cannot be written, to a closed terminal or a full disk, must not cost an epoch.
         with contextlib.suppress(OSError):
-            text = (
-                harmless("\n".join(texts))
-                .encode(console.encoding, "backslashreplace")
-                .decode(console.encoding)
-            )
-            console.print(Text(text, style))
+            encoded = harmless("\n".join(texts)).encode(console.encoding, "backslashreplace")
+            console.print(Text(encoded.decode(console.encoding), style))
 
 
 _ROWS = 5
@@ -212,10 +203,6 @@ def _sections(record: Record) -> dict[str, list[TrialState]]:
     running = _running(record)
     more = f" ({len(running)})" if len(running) > _ROWS else ""
     return {f"Running{more}": running[:_ROWS], **leaders(record.state, _ROWS)}
-
-
-def leaderboard(record: Record, rows: int, width: int) -> RenderableType:
-    return _table(record, leaders(record.state, rows), width)
 
 
 def seconds_left(record: Record, seconds: float) -> float | None:
@@ -274,13 +261,8 @@ def _table(record: Record, sections: dict[str, list[TrialState]], width: int) ->
     for title, trials in sections.items():
         for index, trial in enumerate(trials):
             own = searched[trial.number]
-            cells = [
-                str(trial.number),
-                trial.status,
-                f"{len(trial.training.epochs)}/{trial.max_epochs}",
-                formatting.score(trial.score),
-                *(text for text, _ in further_cells(trial)),
-            ]
+            epochs = f"{len(trial.training.epochs)}/{trial.max_epochs}"
+            cells = [str(trial.number), trial.status, epochs, *score_texts(trial)]
             cells += [formatting.value(own[path], 16) if path in own else "" for path in paths]
             style = "bold green" if title.startswith(("Leaders", "Front")) and index == 0 else ""
             table.add_row(Text("" if index else title, "bold"), *(Text(cell, style) for cell in cells))

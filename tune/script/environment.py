@@ -19,9 +19,8 @@ from tune.trial.trial import Trial
 
 def variables_for(trial: Trial, job: Job) -> dict[str, str]:
     assert job.program.command is not None
-    variables = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(job.program.threads)) | dict(
-        os.environ
-    )
+    variables = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(job.program.threads))
+    variables |= os.environ
     variables |= {"PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": str(job.program.hash_seed)}
     # As if this environment were activated, so that a shell script finds the same python.
     variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])

@@ -8,7 +8,7 @@ import re
 import warnings
 from collections import deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 from difflib import SequenceMatcher
 
@@ -73,12 +73,6 @@ class Evaluation:
     form: tuple[int, str]
 
 
-@dataclass
-class _Counted:
-    value: float
-    forms: set[tuple[int, str]] = field(default_factory=set)
-
-
 class Reader:
     """Collects values until a line has the metric. With `patterns`, it reads only those and the metric."""
 
@@ -89,7 +83,8 @@ class Reader:
         self._values: dict[str, float] = {}
         self._lines: dict[str, str] = {}
         self._names = {metric, *patterns}
-        self._counted: deque[_Counted] = deque(maxlen=_REMEMBERED)
+        # Each value of the metric that has counted, with the forms of the lines that gave it.
+        self._counted: deque[tuple[float, set[tuple[int, str]]]] = deque(maxlen=_REMEMBERED)
 
     def read(self, line: Line) -> Evaluation | None:
         text = line.text[bar.end() :] if (bar := _BAR.match(line.text)) else line.text
@@ -133,11 +128,11 @@ class Reader:
 
     def _is_repeat(self, value: float, form: tuple[int, str]) -> bool:
         """Whether another print statement has given this value, as a logger or a `Saved with ...` does."""
-        for counted in self._counted:
-            if form not in counted.forms and _same_when_rounded(counted.value, value):
-                counted.forms.add(form)
+        for counted, forms in self._counted:
+            if form not in forms and _same_when_rounded(counted, value):
+                forms.add(form)
                 return True
-        self._counted.append(_Counted(value, {form}))
+        self._counted.append((value, {form}))
         return False
 
 

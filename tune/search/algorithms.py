@@ -144,9 +144,9 @@ class Algorithms:
             case "qmc":
                 return QuasiRandomSampler(config)
             case "cmaes":
-                from tune.search.samplers.ask_and_tell import cma_es
+                from tune.search.samplers.ask_and_tell import CmaEsSampler
 
-                return cma_es(config)
+                return CmaEsSampler(config)
         from tune.search.samplers.curves import CurveSampler
         from tune.search.samplers.optuna_history import TpeSampler
 

@@ -45,13 +45,13 @@ class LoadedPlugin:
     def make(self, **more: Any) -> Any:
         """Calls the constructor with the entry's keys, and with what it takes of the sweep's own settings."""
         config, options = self._config, self._entry.options
-        for name, own in (("metric", config.metric), ("mode", config.mode)):
+        known: dict[str, Any] = {"metric": config.metric, "mode": config.mode}
+        for name, own in known.items():
             if options.get(name, own) != own:
                 raise self.refusal(f"has {name}: {options[name]}, but the sweep has {own}. Remove the key")
-        known = {"metric": config.metric, "mode": config.mode}
-        known_numbers = dict.fromkeys(("max_t", "max_epochs"), config.epochs)
-        known_numbers |= dict.fromkeys(("seed", "random_state_seed"), config.seed)
-        supplied = {name: value for name, value in (known | known_numbers).items() if self.takes(name)}
+        known |= dict.fromkeys(("max_t", "max_epochs"), config.epochs)
+        known |= dict.fromkeys(("seed", "random_state_seed"), config.seed)
+        supplied = {name: value for name, value in known.items() if self.takes(name)}
         try:
             return self.cls(**supplied, **more, **options)
         except Exception as error:

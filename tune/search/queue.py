@@ -51,17 +51,17 @@ class NewTrials:
         return len(self._added()) + len(self._retries) + self._new
 
     def propose(self) -> TrialState | Proposed | None:
+        number = len(self._record.state.trials)
         # Trial 0 is the baseline's.
-        for params in self._added() if self._record.state.trials or not self._new else ():
-            return Proposed(len(self._record.state.trials), params, "added")
+        for params in self._added() if number or not self._new else ():
+            return Proposed(number, params, "added")
         if self._retries:
             failed = self._retries.pop(0)
             # In a sweep a failed trial has lost its checkpoints, so its retry is a new trial.
-            number = len(self._record.state.trials)
             return failed if self._single else Proposed(number, failed.params, "retry", failed.number)
         if self._probes and self._new:
             self._new -= 1
-            return Proposed(len(self._record.state.trials), self._probes.pop(0), "probe")
+            return Proposed(number, self._probes.pop(0), "probe")
         try:
             proposed = self._sampled() if self._new else None
         except NotYet:

@@ -1,10 +1,13 @@
 """Errors and warnings about a space file, each with the file and line of its key."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 from tune.errors import InputError
+from tune.space.scalars import Unclear
 
 Keys = tuple[str | int, ...]
 
@@ -69,6 +72,14 @@ class Diagnostics:
         """Report an error after which nothing more can be checked, and raise."""
         self.error(keys, what, fix, place or self.place(keys))
         raise InputError("\n".join(_in_order(self._errors)))
+
+    @contextmanager
+    def catching(self, keys: Keys, place: SourceLocation | None = None) -> Iterator[None]:
+        """Reports an `Unclear` from the block as an error, and goes on after the block."""
+        try:
+            yield
+        except Unclear as unclear:
+            self.error(keys, unclear.args[0], unclear.args[1], place)
 
     def raise_errors(self) -> None:
         if self._errors:

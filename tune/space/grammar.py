@@ -73,7 +73,7 @@ def _build(value: Any, keys: Keys, diagnostics: Diagnostics) -> Node:
         if "" in value:
             diagnostics.error(keys, "a parameter has no name", "Write a name before the colon.")
         elif len(keys) > 1:
-            check_mapping(value, keys, KINDS, diagnostics)
+            check_mapping(value, keys, diagnostics)
         parts = {key: _build(item, (*keys, key), diagnostics) for key, item in value.items()}
         return Group(keys, path, parts, is_list=False)
     if isinstance(value[kind], Unreadable):
@@ -82,10 +82,8 @@ def _build(value: Any, keys: Keys, diagnostics: Diagnostics) -> Node:
     if kind == "literal":
         return Fixed(keys, path, value[kind])
     if kind == "choice":
-        node: Node | None = _choice(value, keys, path, diagnostics)
-    else:
-        node = build_range(kind, value, keys, _axis_key(keys), diagnostics)
-    return node or Fixed(keys, path, None)
+        return _choice(value, keys, path, diagnostics) or Fixed(keys, path, None)
+    return build_range(kind, value, keys, _axis_key(keys), diagnostics) or Fixed(keys, path, None)
 
 
 def _choice(written: dict[str, Any], keys: Keys, path: str, diagnostics: Diagnostics) -> Choice | None:
@@ -149,9 +147,7 @@ _SINGLE_NUMBERS = ("lr", "learning_rate", "batch_size", "weight_decay", "momentu
 _IS_FRACTION = re.compile(r"-?(0\.[0-9]+|[0-9.]+[eE]-[0-9]+)").fullmatch
 
 
-def check_mapping(
-    written: dict[str, Any], keys: Keys, kinds: Mapping[str, Any], diagnostics: Diagnostics
-) -> None:
+def check_mapping(written: dict[str, Any], keys: Keys, diagnostics: Diagnostics) -> None:
     """Report a plain mapping that was probably meant as a distribution, such as `{min: 0, max: 1}`."""
     if written.keys() in ({"default"}, {"value"}):
         what = f"this is passed on as the mapping {brief(written)}"
@@ -160,7 +156,7 @@ def check_mapping(
         return  # a component, such as {type: Clamp, min: 0, max: 1}
     names = [key for key in written if key not in _BESIDE_A_RANGE or isinstance(written[key], list)]
     lists = [key for key in names if isinstance(written[key], list)]
-    if lists and set(names) - {lists[0]} <= _BESIDE_A_RANGE and (meant := _intended_kind(lists[0], kinds)):
+    if lists and set(names) - {lists[0]} <= _BESIDE_A_RANGE and (meant := _intended_kind(lists[0])):
         what = f"{lists[0]} is not a distribution. Did you mean {meant}?"
         diagnostics.error(keys, what, f"Write {{{meant}: {brief(written[lists[0]])}}}. {IF_MEANT}")
     for low, high in (("min", "max"), ("low", "high"), ("lower", "upper")):
@@ -183,9 +179,9 @@ def check_value(value: Any, keys: Keys, diagnostics: Diagnostics) -> None:
         diagnostics.warn(keys, "every trial gets this whole list", fix)
 
 
-def _intended_kind(name: str, kinds: Mapping[str, Any]) -> str | None:
+def _intended_kind(name: str) -> str | None:
     lowered = name.lower()
     if lowered in _OTHER_NAMES or lowered in _NOT_TYPOS:
         return _OTHER_NAMES.get(lowered)
-    scrambled = [kind for kind in kinds if sorted(kind) == sorted(lowered)]
-    return next(iter(scrambled + get_close_matches(lowered, kinds, n=1, cutoff=0.82)), None)
+    scrambled = [kind for kind in KINDS if sorted(kind) == sorted(lowered)]
+    return next(iter(scrambled + get_close_matches(lowered, KINDS, n=1, cutoff=0.82)), None)

@@ -42,7 +42,7 @@ def build_range(
     ):
         return None
     path = dotted(keys[1:])
-    try:
+    with diagnostics.catching(keys, diagnostics.place((*keys, kind))):
         a, b = _pair(kind, pair)
         step, unit = _positive(written, "step", kind), _positive(written, "round", kind)
         if step and unit:
@@ -57,10 +57,8 @@ def build_range(
             raise Unclear(what, f"Write, for example: default: {brief(a)}")
         if unit and max(abs(scale.value(axis.low)), abs(scale.value(axis.high))) + unit > 1e308:
             raise Unclear("the rounded values are too large for a number", "Narrow the range.")
-    except Unclear as unclear:
-        diagnostics.error(keys, unclear.args[0], unclear.args[1], diagnostics.place((*keys, kind)))
-        return None
-    return Range(keys, path, axis, written, Rounded(scale, unit) if unit else scale)
+        return Range(keys, path, axis, written, Rounded(scale, unit) if unit else scale)
+    return None
 
 
 def _pair(kind: str, pair: Any) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from tune.errors import did_you_mean
 from tune.space import bounds
 from tune.space.diagnostics import Diagnostics, Keys
 from tune.space.tree import REFERENCE, Choice, Fixed, Group, Node, Reference
-from tune.space.values import MISSING, look_up, step_into
+from tune.space.values import MISSING, look_up
 
 # What one value adds to the size of a trial's parameters, in characters, so that both bounds are one sum.
 _VALUE = bounds.CHARACTERS // bounds.VALUES
@@ -86,13 +86,8 @@ def _check_expanded_size(root: Node, targets: dict[Node, list[Node]], diagnostic
             diagnostics.stop(node.keys, *_TOO_LARGE)
         if node not in measured:
             parts = [measure(part, [*chain, node]) for part in targets.get(node) or node.children()]
-            own = (
-                str(node.value)
-                if isinstance(node, Fixed)
-                else node.text
-                if isinstance(node, Reference)
-                else ""
-            )
+            text = node.text if isinstance(node, Reference) else ""
+            own = str(node.value) if isinstance(node, Fixed) else text
             size = max(len(own), _VALUE) + sum(size for size, _ in parts)
             measured[node] = size, 1 + max((depth for _, depth in parts), default=0)
         if measured[node][0] > 2 * bounds.CHARACTERS or measured[node][1] > bounds.DEPTH:
@@ -111,9 +106,7 @@ def _targets(node: Node, path: str, keys: Keys) -> Iterator[Node | None]:
         inside = keys[: depth + 1] == (*node.keys, "choice")
         for option in [node.options[int(keys[depth + 1])]] if inside else node.options:
             yield from _targets(option, path, keys)
-    elif isinstance(node, Group) and (
-        step := step_into(node.children() if node.is_list else node.parts, path)
-    ):
-        yield from _targets(node.parts[step[0]], step[1], keys)
+    elif isinstance(node, Group) and (step := node.step_into(path)):
+        yield from _targets(*step, keys)
     else:
         yield node if isinstance(node, Fixed) and look_up(node.value, path) is not MISSING else None

@@ -116,11 +116,9 @@ class Rules:
 
     @property
     def is_empty(self) -> bool:
-        return next(self.among(self._trial_run(), _COUNTED), None) is None
-
-    def _trial_run(self) -> Iterator[Params]:
         rng = random.Random(0)
-        return self._space.grid() if self.is_counted else (self._space.sample(rng) for _ in range(_COUNTED))
+        tried = self._space.grid() if self.is_counted else (self._space.sample(rng) for _ in range(_COUNTED))
+        return next(self.among(tried, _COUNTED), None) is None
 
 
 def _overlap(first: str, second: str) -> bool:
@@ -130,12 +128,10 @@ def _overlap(first: str, second: str) -> bool:
 def parse_rules(texts: Sequence[str], space: SearchSpace, diagnostics: Diagnostics) -> Rules:
     expressions = []
     for index, text in enumerate(texts):
-        try:
+        with diagnostics.catching(("require", index)):
             rule = Expression(text)
             rule.paths = [_parameter(path, space) for path in rule.paths]
             expressions.append(rule)
-        except Unclear as unclear:
-            diagnostics.error(("require", index), *unclear.args)
     return Rules(space, expressions)
 
 

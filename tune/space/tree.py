@@ -9,7 +9,7 @@ from typing import Any
 from tune.space.axis import Axis, Pick
 from tune.space.diagnostics import Keys
 from tune.space.scales import Scale
-from tune.space.values import MISSING, is_number, look_up, plain, same
+from tune.space.values import MISSING, is_number, look_up, plain, same, step_into
 from tune.space.writing import inline
 
 REFERENCE = re.compile(r"\$\{params\.([^${}]+)\}")
@@ -147,6 +147,11 @@ class Group(Node):
             fits = isinstance(value, list | tuple) and len(value) == len(self.parts)
             return dict(enumerate(value)) if fits else None
         return dict(value) if isinstance(value, Mapping) else None
+
+    def step_into(self, path: str) -> tuple[Node, str] | None:
+        """The part that a dotted path starts with, and the rest of the path."""
+        step = step_into(self.children() if self.is_list else self.parts, path)
+        return step and (self.parts[step[0]], step[1])
 
     def _assemble(self, values: dict[Any, Any]) -> Any:
         return list(values.values()) if self.is_list else values

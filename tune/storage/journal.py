@@ -74,13 +74,9 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._offset = 0
+        # The bytes of whole lines that have been read or written.
+        self.length = 0
         self._lines = 0
-
-    @property
-    def length(self) -> int:
-        """The bytes of whole lines that have been read or written."""
-        return self._offset
 
     def read_on(self) -> Iterator[Event]:
         """The events that were added since the last call. A torn last line is not an event."""
@@ -89,7 +85,7 @@ class Journal:
         except FileNotFoundError:
             raise InputError(f"{self._path} is missing. It is the sweep's record: restore it.") from None
         with file:
-            file.seek(self._offset)
+            file.seek(self.length)
             lines = file.readlines()
         for line in lines:
             try:
@@ -101,7 +97,7 @@ class Journal:
                 if line is lines[-1] and (not line.endswith(b"\n") or b"\0" in line):
                     return
                 raise InputError(self._damage())
-            self._offset += len(line)
+            self.length += len(line)
             self._lines += 1
             yield event
 
@@ -109,12 +105,12 @@ class Journal:
         """Returns once the events are on disk. Only for the holder of the lock, after reading to the end."""
         data = b"".join(map(encode, events))
         with self._path.open("r+b") as file:
-            file.truncate(self._offset)
-            file.seek(self._offset)
+            file.truncate(self.length)
+            file.seek(self.length)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        self._offset += len(data)
+        self.length += len(data)
         self._lines += len(events)
 
     def _damage(self) -> str:

@@ -43,9 +43,8 @@ def describe_command() -> str:
 def describe_git(workdir: Path) -> Git | None:
     def git(*words: str) -> str:
         command = ["git", "--no-optional-locks", *words]
-        return subprocess.run(
-            command, cwd=workdir, capture_output=True, check=True, timeout=10
-        ).stdout.decode()
+        done = subprocess.run(command, cwd=workdir, capture_output=True, check=True, timeout=10)
+        return done.stdout.decode()
 
     try:
         # Results are untracked files too, so of those only code and spaces count.
@@ -94,10 +93,7 @@ def _code(trainable: str, workdir: Path) -> dict[str, str]:
         if name not in hashes and path.is_file():
             source = path.read_bytes()
             hashes[name] = hashlib.sha256(source).hexdigest()[:16]
-            imported = (
-                other for other in _cached_imports(source, module) if other.partition(".")[0] != "tune"
-            )
-            pending += [found for other in imported for found in _find(other, roots)]
+            pending += [found for other in _imports(source, module) for found in _find(other, roots)]
     return dict(sorted(hashes.items()))
 
 
@@ -110,21 +106,18 @@ def _find(module: str, roots: list[Path]) -> Iterator[tuple[str, Path]]:
 
 
 @lru_cache(maxsize=1000)
-def _cached_imports(source: bytes, module: str) -> tuple[str, ...]:
-    return tuple(_imports(source, module))
-
-
-def _imports(source: bytes, module: str) -> Iterator[str]:
+def _imports(source: bytes, module: str) -> tuple[str, ...]:
+    """The names that may be modules which this one imports, apart from ours."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):
-        return  # the first trial will report it
+        return ()  # the first trial will report it
+    names = []
     for node in nodes:
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             package = module.split(".")[: -node.level] if node.level else []
             base = [*package, *filter(None, [node.module])]
-            yield from filter(
-                None, [".".join(base), *(".".join([*base, alias.name]) for alias in node.names)]
-            )
+            names += [".".join(base), *(".".join([*base, alias.name]) for alias in node.names)]
+    return tuple(name for name in names if name and name.partition(".")[0] != "tune")

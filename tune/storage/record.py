@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,6 @@ class Record:
         self.header = header or read_header(self.folder)
         self.frozen = FrozenFolder(self.folder.frozen)
         self._driven_elsewhere = False
-        self._history: History | None = None
         self.use(config or read_stored_space(self.folder))
 
     @property
@@ -62,15 +62,10 @@ class Record:
             self._config = self.launched_config.with_budget(self._budget)
         return self._config
 
-    @property
+    @cached_property
     def history(self) -> History:
         """What it has taken from earlier sweeps."""
-        self._history = self._history or (read_history(self.folder) if self.config.learn_from else History())
-        return self._history
-
-    @history.setter
-    def history(self, history: History) -> None:
-        self._history = history
+        return read_history(self.folder) if self.config.learn_from else History()
 
     def use(self, config: SweepConfig) -> None:
         """Reads the journal under this space."""

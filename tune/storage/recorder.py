@@ -87,9 +87,8 @@ class Recorder:
                 if trial.status != "running":
                     self.put_away(trial)
             case Trained(number):
-                checkpoints.drop_superseded(
-                    record.folder_of(state.trials[number]), state.trials[number].training
-                )
+                trial = state.trials[number]
+                checkpoints.drop_superseded(record.folder_of(trial), trial.training)
             case Ended(number):
                 self.put_away(state.trials[number])
                 for displaced in self._displaced():

@@ -4,7 +4,6 @@ Checkpoints go only at its end, since until then better trials may replace them.
 """
 
 import json
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -16,6 +15,7 @@ from tune.storage.frozen import needed_by
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
 from tune.system.redaction import redact, redact_data
+from tune.tracking.names import checksum
 from tune.tracking.runs import Run, Runs, role_of
 from tune.tracking.uploads import FileSet, Source
 
@@ -23,6 +23,7 @@ from tune.tracking.uploads import FileSet, Source
 SYNCED = "tune.synced"
 _CHECKPOINTS = "tune.checkpoints"
 _LONGEST_LOG = 2**21
+_checkpoint_set = partial(FileSet, "checkpoints", _CHECKPOINTS)
 
 
 def of_sweep(record: Record, parent: Run) -> Iterator[FileSet]:
@@ -36,9 +37,7 @@ def of_sweep(record: Record, parent: Run) -> Iterator[FileSet]:
         files = [folder.report, folder.table, folder.best_space, folder.next_space]
         written = [path for path in files if path.exists()]
         times = str([path.stat().st_mtime_ns for path in written])
-        yield FileSet(
-            "report", "tune.presented", f"{zlib.crc32(times.encode()):08x}", lambda: _shown(record, written)
-        )
+        yield FileSet("report", "tune.presented", checksum(times), lambda: _shown(record, written))
     best, mark, found = _winner(record), None, {}
     if best is not None:
         text = json.dumps(redact_data(best.params), indent=2)
@@ -46,16 +45,13 @@ def of_sweep(record: Record, parent: Run) -> Iterator[FileSet]:
         if checkpoint := record.checkpoints(best).get("best"):
             mark, found = _mark_of(best), {"best.pt": checkpoint}
     if not _has_the_only_copy(record, parent):
-        yield FileSet("checkpoints", _CHECKPOINTS, mark, lambda: found, replaces=["best.pt"])
+        yield _checkpoint_set(mark, lambda: found, replaces=["best.pt"])
 
 
 def rest_of_model(record: Record, runs: Runs, parent: Run) -> Iterator[FileSet]:
     """What makes the winner's `best.pt` whole: its adapter, or else its frozen weights."""
-    if (
-        (best := _winner(record)) is None
-        or record.state.status == "running"
-        or _has_the_only_copy(record, parent)
-    ):
+    best = _winner(record)
+    if best is None or record.state.status == "running" or _has_the_only_copy(record, parent):
         return
     folder = record.folder.trial(best.number)
 
@@ -110,18 +106,10 @@ def _checkpoints(record: Record, trial: TrialState) -> FileSet:
     if record.config.command:  # Its files hold its checkpoints, so they come and go as those do.
         files = record.files_of(trial)
         mark = f"{trial.status}/{len(trial.epochs)}" if is_wanted and files.is_dir() else None
-        return FileSet(
-            "checkpoints",
-            _CHECKPOINTS,
-            mark,
-            lambda: _tree(files, "files") if mark else {},
-            replaces=["files"],
-        )
+        return _checkpoint_set(mark, lambda: _tree(files, "files") if mark else {}, replaces=["files"])
     found = {f"{name}.pt": path for name, path in record.checkpoints(trial).items() if is_wanted}
     ours = [f"{name}.pt" for name in {"best", *trial.trainings[0].checkpoint_epochs}]
-    return FileSet(
-        "checkpoints", _CHECKPOINTS, str(len(trial.epochs)) if found else None, lambda: found, replaces=ours
-    )
+    return _checkpoint_set(str(len(trial.epochs)) if found else None, lambda: found, replaces=ours)
 
 
 def _shown(record: Record, paths: list[Path]) -> dict[str, Source]:

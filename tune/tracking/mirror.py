@@ -15,7 +15,7 @@ from tune.storage.bucket.paths import uri_of
 from tune.storage.explanations import why_infeasible, why_stopped
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
-from tune.tracking import artifacts, leaderboard
+from tune.tracking import artifacts, leaderboard, names
 from tune.tracking.artifacts import SYNCED
 from tune.tracking.backlog import Backlog, metric
 from tune.tracking.failures import explain, is_gateways, is_refusal
@@ -23,7 +23,6 @@ from tune.tracking.runs import PARENT, Run, Runs, name_of, role_of
 from tune.tracking.status import Problem, Progress
 from tune.tracking.store import Store
 from tune.tracking.uploads import FileSet, Uploads
-from tune.tracking.views import UiViews
 
 # KILLED looks like FAILED in the UI, so a trial that ASHA stopped is FINISHED, with a tag.
 _STATUS = {
@@ -39,6 +38,7 @@ _STATUS = {
 }
 # While a sweep runs, a backlog gets so long before new trials and epochs have their turn.
 _SECONDS_FOR_A_BACKLOG = 3
+_DESCRIPTION, _DESCRIBED = "mlflow.note.content", "tune.described"
 
 
 class Mirror:
@@ -55,9 +55,11 @@ class Mirror:
         on_progress: Callable[[Progress], None] = lambda progress: None,
     ) -> None:
         self._record, self._runs = record, Runs(store, record)
-        self._views = UiViews(self._runs, record, store.open())
         self._uploads, self._on_progress = uploads or Uploads(), on_progress
         self._leads_sent = 0
+        # The saved view that was last sent, and how far the sweep had come when that was last checked.
+        self._view: str | None = None
+        self._view_seen: tuple[int, int, str] | None = None
         # All by a run's role. `_shown` is how far its run's tags and status are up to date.
         self._shown: dict[str, str] = {}
         self._backlogs: dict[str, Backlog] = {}
@@ -95,10 +97,10 @@ class Mirror:
                 self._sync_versions(trial)
         with self._by_itself(PARENT):
             self._sync_parent(parent, front)
-            self._views.sync_description(parent)
+            self._sync_description(parent)
         self._runs.note(with_ids=True)
         with self._by_itself("view", "the saved view"):
-            self._views.sync_view(parent)
+            self._sync_view(parent)
         self._send_backlogs(math.inf if last else time.monotonic() + _SECONDS_FOR_A_BACKLOG)
         # Last, so that a store that takes no files still gets every number.
         self._uploads.retry(at_once=last)
@@ -144,12 +146,10 @@ class Mirror:
         return not run.deleted and (trial.status == "running" or not is_same)
 
     def _backlog(self, trial: TrialState) -> Backlog:
-        if role_of(trial) not in self._backlogs:
-            run = self._runs.find(role_of(trial))
-            self._backlogs[role_of(trial)] = Backlog(
-                self._record, self._runs.metric_names, run.newest if run else {}
-            )
-        return self._backlogs[role_of(trial)]
+        if (role := role_of(trial)) not in self._backlogs:
+            run = self._runs.find(role)
+            self._backlogs[role] = Backlog(self._record, self._runs.metric_names, run.newest if run else {})
+        return self._backlogs[role]
 
     def _send_batch(self, backlog: Backlog, send: Callable[[list[Metric]], None]) -> None:
         before = len(backlog)
@@ -239,11 +239,11 @@ class Mirror:
 
     def _results(self, trial: TrialState) -> list[tuple[str, float]]:
         """The table of runs shows each metric's last value, so those of the scored epoch get own names."""
-        values, names = trial.values | trial.scores, self._runs.metric_names
-        results = [(names.scored(name), values[name]) for name in trial.objective.names[1:] if name in values]
+        values, scored = trial.values | trial.scores, self._runs.metric_names.scored
+        results = [(scored(name), values[name]) for name in trial.objective.names[1:] if name in values]
         if trial.score is not None and trial.best_epoch is not None:
             results += _scores(trial.score, trial.best_epoch)
-        return results + ([] if trial.spread is None else [(names.scored("spread"), trial.spread)])
+        return results + ([] if trial.spread is None else [(scored("spread"), trial.spread)])
 
     def _sync_parent(self, run: Run, front: list[int]) -> None:
         record, state, config = self._record, self._record.state, self._record.config
@@ -271,16 +271,36 @@ class Mirror:
             "mlflow.source.name": launch.command,
             "mlflow.source.git.commit": launch.git and launch.git.commit,
         }
-        self._runs.log(
-            run,
-            metrics,
-            {"metric": config.metric, "mode": config.mode, "epochs": config.written_epochs},
-            tags,
-        )
+        params = {"metric": config.metric, "mode": config.mode, "epochs": config.written_epochs}
+        self._runs.log(run, metrics, params, tags)
         self._leads_sent = len(state.leads)
         if not run.tags.get(SYNCED, "").startswith(stage):
             self._runs.set_status(run, _STATUS[state.status], state.latest)
         self._runs.log(run, [], {}, {SYNCED: mark})
+
+    def _sync_view(self, parent: Run) -> None:
+        record, state = self._record, self._record.state
+        seen = len(state.trials), len(state.leads), state.status
+        if record.header.kind != "sweep" or seen == self._view_seen:
+            return
+        metrics, objective = self._runs.metric_names, state.objective
+        further = [*map(metrics.scored, ["spread"] * (objective.repeats > 1) + objective.names[1:])]
+        view = leaderboard.saved_view(record, metrics.of("epoch", objective.metric), further)
+        if view != self._view:
+            self._runs.log(parent, [], {}, {leaderboard.ORDER: leaderboard.FIRST})
+            key = f"mlflow.sharedViewState.{leaderboard.view_key(record.header.id)}"
+            self._runs.client.set_experiment_tag(self._runs.experiment, key, view)
+        self._view, self._view_seen = view, seen
+
+    def _sync_description(self, parent: Run) -> None:
+        folder = self._record.folder
+        if self._record.state.status == "running" or not folder.description.exists():
+            return
+        # A description that the user has edited in the UI stays theirs.
+        if parent.tags.get(_DESCRIBED) in (None, names.checksum(parent.tags.get(_DESCRIPTION, ""))):
+            links = leaderboard.links(self._record.header.id, self._runs.experiment, parent.id)
+            text = names.text(f"{links}\n\n{folder.description.read_text(encoding='utf-8')}")
+            self._runs.log(parent, [], {}, {_DESCRIPTION: text, _DESCRIBED: names.checksum(text)})
 
 
 def _run_name(trial: TrialState) -> str:

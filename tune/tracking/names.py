@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import zlib
 from typing import Any
 
 from tune.system.redaction import redact_data
@@ -36,6 +37,11 @@ def text(value: Any, name: str = "") -> str:
     return (
         whole if len(whole) <= _LONGEST_VALUE else f"{whole[:_LONGEST_VALUE]}... (whole in the sweep folder)"
     )
+
+
+def checksum(text: str) -> str:
+    """For a tag that shows whether a text has changed."""
+    return f"{zlib.crc32(text.encode()):08x}"
 
 
 class MetricNames:

@@ -48,10 +48,8 @@ def register(
     if name is None or uri is None or hurried():
         return None
     note(f"Exporting the model, to register it as {name}.")
-    request, began = (
-        json.dumps({"folder": str(record.folder.path), "uri": uri, "name": name}),
-        time.monotonic(),
-    )
+    request = json.dumps({"folder": str(record.folder.path), "uri": uri, "name": name})
+    began = time.monotonic()
     reply, stderr = "", ""
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "tune.tracking.registry_process"],

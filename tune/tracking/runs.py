@@ -42,7 +42,7 @@ class Runs:
     """One sweep's MLflow runs: the parent, and a child for each trial."""
 
     def __init__(self, store: Store, record: Record) -> None:
-        self._record, self._experiment = record, store.open()
+        self._record, self.experiment = record, store.open()
         self.client = store.client
         self._noted = record.mlflow_runs()
         self.metric_names = names.MetricNames(dict(self._noted.get("metric_names", {})))
@@ -55,7 +55,7 @@ class Runs:
             tags = {"tune.sweep": self._record.header.id, "tune.run": role}
             if role != PARENT:
                 tags["mlflow.parentRunId"] = self._runs[PARENT].id
-            made = self.client.create_run(self._experiment, milliseconds(began), tags, run_name=name)
+            made = self.client.create_run(self.experiment, milliseconds(began), tags, run_name=name)
             self._runs[role] = Run(made.info.run_id, made.info.artifact_uri, tags)
         return self._runs[role]
 
@@ -111,14 +111,14 @@ class Runs:
         if with_ids:
             found = ((trial, self.find(role_of(trial))) for trial in self._record.state.trials)
             trials = {str(trial.number): run.id for trial, run in found if run}
-            notes |= {"experiment_id": self._experiment, "run_id": self._runs[PARENT].id, "trials": trials}
+            notes |= {"experiment_id": self.experiment, "run_id": self._runs[PARENT].id, "trials": trials}
         if notes != self._noted:
             replace_text(self._record.folder.mlflow_runs, json.dumps(notes, indent=1) + "\n")
             self._noted = notes
 
     def _search(self) -> list[Run]:
         ours = f"tags.`tune.sweep` = '{self._record.header.id}'"
-        search = partial(self.client.search_runs, [self._experiment], ours, ViewType.ALL)
+        search = partial(self.client.search_runs, [self.experiment], ours, ViewType.ALL)
         page = search()
         found = list(page)
         while page.token:

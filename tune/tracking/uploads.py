@@ -87,11 +87,8 @@ class Uploads:
 
     def sync(self, runs: Runs, run: Run, wanted: FileSet) -> None:
         """Start on a file set that the run lacks. A later call, once that is over, sets the run's tags."""
-        key, missing, outdated = (
-            (run.id, wanted.tag),
-            f"not_uploaded.{wanted.name}",
-            f"not_deleted.{wanted.name}",
-        )
+        key = run.id, wanted.tag
+        missing, outdated = f"not_uploaded.{wanted.name}", f"not_deleted.{wanted.name}"
         job = self._jobs.get(key)
         if job is not None:
             if not job.is_done:  # Also for an older mark: its files must not arrive after the new ones.

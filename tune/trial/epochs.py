@@ -15,13 +15,13 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from tune.checkpoint.checkpointer import Checkpointer
-from tune.checkpoint.resume.reference import Observer
+from tune.checkpoint.resume.comparison import distance
 from tune.checkpoint.resume.variables import LoopVariables
 from tune.checkpoint.snapshot import Snapshot
 from tune.distributed import fsdp
 from tune.distributed.context import DistContext
 from tune.protocol.job import Job
-from tune.protocol.messages import Channel, Decision, EpochDone, Warned
+from tune.protocol.messages import Channel, Decision, EpochDone, Observed, ReferenceSaved, Warned
 from tune.trial import caching, clock
 from tune.trial.metrics import MetricAccumulator, Number, Steps, Sums, means
 from tune.trial.seeds import OwnSeeds, derive, seed_everything
@@ -73,7 +73,8 @@ class Epochs:
         self._weights = WeightWatch(self.checkpointer.weights)
         self.variables = LoopVariables(self.checkpointer, dist_context, caching.results)
         self.variables.skipped += [self, channel]
-        self._observer = Observer(job, channel, active=dist_context.rank == 0)
+        # Some of the weights in the resume check's reference checkpoint.
+        self._reference: list[float] = []
         # The epoch that the resume check is to be told of.
         self._observed = self.current if job.files.checkpoint and job.check.observe_from is not None else None
         self._first = self.current
@@ -329,14 +330,27 @@ class Epochs:
         return all(seen) if seen else math.isfinite(values.get(self._objective.metric, math.nan))
 
     def _observe(self, parts: list[_Part], snapshot: Callable[[], Snapshot], going_on: bool) -> None:
+        """The resume check's part: it describes one epoch, so that two runs of it can be compared."""
         first = self._job.check.observe_from
         wanted = first is not None and self._observed is None and self.current >= first
         if self.current == self._observed:
-            self._observer.describe(self.current, means(part.sums for part in parts), snapshot())
+            self._describe(means(part.sums for part in parts), snapshot())
         elif wanted and going_on and parts[0].trained and not parts[0].cannot_pause:
             self._observed = self.current + 1
-            self._observer.save_reference(self.current, snapshot())
+            snapshot().write(self._job.files.folder.reference_checkpoint)
+            if self._dist_context.rank == 0:
+                self._reference = snapshot().sample
+                self._channel.send(ReferenceSaved(self.current, tuple(snapshot().variables)))
             self._await_decision()
+
+    def _describe(self, values: Mapping[str, float], snapshot: Snapshot) -> None:
+        if self._dist_context.rank != 0:
+            return
+        # Not the other names, which may be timings.
+        compared = {name: value for name, value in values.items() if self._objective.is_metric_or_loss(name)}
+        autotuned = torch.backends.cudnn.benchmark and torch.cuda.is_initialized()
+        update = distance(self._reference, snapshot.sample)
+        self._channel.send(Observed(self.current, compared, snapshot.sample, update, autotuned))
 
     def _snapshot(self) -> Snapshot:
         """No loop goes on from a break, or from a call of `end_epoch`."""

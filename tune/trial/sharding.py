@@ -112,7 +112,7 @@ def shard(
     even: bool,
     seed: int,
     epoch: Callable[[], int],
-    in_step: Callable[[], bool] = bool,
+    in_step: Callable[[], bool],
 ) -> Any:
     if dist_context.size == 1:
         return loader

@@ -214,11 +214,6 @@ def mark_as_restored(trial: Trial, *things: Any) -> None:
     trial._epochs.variables.restored += things
 
 
-def scratch_folder(trial: Trial) -> Path:
-    """Where there is room for a checkpoint."""
-    return trial._job.files.folder.path
-
-
 def job_of(trial: Trial) -> Job:
     return trial._job
 

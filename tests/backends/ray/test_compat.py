@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from types import SimpleNamespace
 
 import ray
 from ray.job_config import JobConfig
@@ -48,7 +49,7 @@ def test_a_sweep_runs_where_ray_has_renamed_what_is_patched_for_speed(shared_ray
     def lacking(owner, **replacements):
         if replacements.keys() & {"DatasetsCallback", "_maybe_reuse_cached_actor"}:
             refused.append(owner)
-            owner = object()
+            owner = SimpleNamespace()
         return patched(owner, **replacements)
 
     refused = []

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tune.backends.ray import compat
 from tune.backends.ray.embedded import embedded, kept
@@ -106,7 +107,11 @@ def _in_job(job: SlurmJob, scratch: Path, threads: int) -> Iterator[Cluster]:
     put_back: Environment = dict.fromkeys(TASK_VARIABLES)
     if job.is_all_here:
         share = job.share
-        sizes = {"num_cpus": share.cpus, "num_gpus": share.gpus, compat.MEMORY_OPTION: share.memory}
+        sizes: dict[str, Any] = {
+            "num_cpus": share.cpus,
+            "num_gpus": share.gpus,
+            compat.MEMORY_OPTION: share.memory,
+        }
         sizes["object_store_memory"] = node.object_store_bytes(share)
         with (
             temporary_folder(for_sockets=True) as folder,

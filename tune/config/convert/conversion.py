@@ -85,13 +85,10 @@ def _as_space(draft: Draft) -> SweepConfig:
         whole.put("trainable", whole.get("trainable", "train.py"), diagnostics.home)
     elif "command" not in draft.given:
         # Its variables need to be set only when the sweep runs.
-        whole["command"] = [re.sub(r"(\$\{env:\w+)\}", r"\1,x}", word) for word in _words(whole["command"])]
+        words = whole["command"].split() if isinstance(whole["command"], str) else whole["command"]
+        whole["command"] = [re.sub(r"(\$\{env:\w+)\}", r"\1,x}", word) for word in words]
     substitute(whole, diagnostics)
     return build_space(whole, diagnostics)
-
-
-def _words(command: str | list[str]) -> list[str]:
-    return command.split() if isinstance(command, str) else command
 
 
 def take_epochs(draft: Draft, config: SweepConfig) -> None:

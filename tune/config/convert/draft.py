@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from tune.config.command import split
@@ -17,6 +17,8 @@ from tune.space.values import is_number
 from tune.space.writing import brief, inline
 from tune.system.redaction import redact
 
+MODES = {"minimize": "min", "maximize": "max"}
+Say = Callable[[str], None]
 _ORDER = [*Settings.model_fields, "first_trials", "params"]
 
 
@@ -83,22 +85,23 @@ class Draft:
 
     def to_yaml(self) -> str:
         document = {key: self.document[key] for key in _ORDER if key in self.document}
-        body = list(self._lines(document, ()))
+        notes = dict(self._above)
+        body = list(self._lines(document, (), notes))
         # A note whose key is not in the file goes to the top, so that none is lost.
-        written = set(_all_keys(document, ()))
-        loose = [text for keys, texts in self._above.items() if keys not in written for text in texts]
+        loose = [text for texts in notes.values() for text in texts]
         head = [line for text in (self.title, *loose) for line in _comment(text, "")]
         return "\n".join([*head, "", *body, ""])
 
-    def _lines(self, table: dict[str, Any], under: Keys) -> Iterator[str]:
+    def _lines(self, table: dict[str, Any], under: Keys, notes: dict[Keys, list[str]]) -> Iterator[str]:
+        """Takes each note that it writes out of `notes`."""
         indent = "  " * len(under)
         for key, value in table.items():
             keys = (*under, key)
-            for text in self._above.get(keys, ()):
+            for text in notes.pop(keys, ()):
                 yield from _comment(text, indent)
             if _is_block(keys, value):
                 yield f"{indent}{inline(key)}:"
-                yield from self._lines(value, keys)
+                yield from self._lines(value, keys, notes)
             else:
                 was = f"  # {_one_line(self._beside[keys])}" if keys in self._beside else ""
                 yield f"{indent}{inline(key)}: {inline(value)}{was}"
@@ -117,13 +120,6 @@ def _is_inert(value: Any) -> bool:
 
 def _is_block(keys: Keys, value: Any) -> bool:
     return keys[0] == "params" and isinstance(value, dict) and bool(value) and not kind_of(value)
-
-
-def _all_keys(table: dict[str, Any], under: Keys) -> Iterator[Keys]:
-    for key, value in table.items():
-        yield (keys := (*under, key))
-        if _is_block(keys, value):
-            yield from _all_keys(value, keys)
 
 
 def _comment(text: str, indent: str) -> list[str]:

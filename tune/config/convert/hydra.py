@@ -4,7 +4,7 @@ import contextlib
 import re
 from typing import Any
 
-from tune.config.convert.draft import Draft
+from tune.config.convert.draft import MODES, Draft
 from tune.config.convert.hydra_application import Application, needs_plugin
 from tune.config.convert.hydra_defaults import BUILT_IN_SWEEPERS, Composition
 from tune.config.convert.hydra_parameters import NeedsConfigTree, from_expression, from_search_space
@@ -15,7 +15,6 @@ from tune.space.scalars import Unclear
 from tune.space.values import MISSING, flatten, look_up
 from tune.space.writing import brief, inline
 
-_MODES = {"minimize": "min", "maximize": "max"}
 _CARRIED = {"_target_", "direction", "n_trials", "n_jobs", "study_name", "sampler", "params", "search_space"}
 _INTERPOLATION = re.compile(r"\$\{([^{}]*)\}")
 
@@ -42,12 +41,8 @@ def convert_hydra(application: Application, composed: Composition, draft: Draft)
 
     if (metric := _known(source.get("optimized_metric"), ("optimized_metric",), source, draft)) is not None:
         draft.put(("metric",), metric, ("optimized_metric",), was="optimized_metric")
-    _mode(
-        setting("direction", "minimize" if is_whole else None),
-        "direction" in sweeper,
-        (*at, "direction"),
-        draft,
-    )
+    direction = setting("direction", "minimize" if is_whole else None)
+    _mode(direction, "direction" in sweeper, (*at, "direction"), draft)
     if (trials := setting("n_trials", 20 if is_whole else None)) is not None:
         draft.put(
             ("trials",), trials, (*at, "n_trials"), was="" if "n_trials" in sweeper else "Hydra's default"
@@ -108,16 +103,13 @@ def _stated_epochs(source: Table, draft: Draft) -> None:
 
 def _check_sweeper(composed: Composition, sweeper: Table, at: Keys, draft: Draft) -> None:
     named = sweeper.get("_target_") or _selected(composed, "hydra/sweeper")
-    if (
-        "_target_" not in sweeper
-        and named not in BUILT_IN_SWEEPERS
-        and sweeper.keys() & _CARRIED - {"params"}
-    ):
+    optuna_keys = sweeper.keys() & (_CARRIED - {"params"})
+    if "_target_" not in sweeper and named not in BUILT_IN_SWEEPERS and optuna_keys:
         named = "optuna"  # an option of the project's own may have any name
     if named and "optuna" not in str(named).lower():
         fix = "Only the Optuna sweeper is converted. The others give range() another meaning."
         draft.diagnostics.stop(at, f"this file is for the sweeper {brief(named)}", fix)
-    if not named and not sweeper.keys() & (_CARRIED - {"params"}):
+    if not named and not optuna_keys:
         draft.note(at, "taken to be the Optuna sweeper. Under the basic sweeper, range() leaves out its end.")
 
 
@@ -128,8 +120,8 @@ def _mode(direction: Any, is_given: bool, source: Keys, draft: Draft) -> None:
                 source, "a sweep has one metric, so only the first direction is carried over.", ("mode",)
             )
         direction = direction[0]
-    if str(direction) in _MODES:
-        draft.put(("mode",), _MODES[direction], source, was="" if is_given else "Hydra's default")
+    if str(direction) in MODES:
+        draft.put(("mode",), MODES[direction], source, was="" if is_given else "Hydra's default")
     elif direction is not None:
         draft.diagnostics.error(
             source, f"{brief(direction)} is not a direction", "Write minimize or maximize."

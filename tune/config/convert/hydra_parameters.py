@@ -1,15 +1,12 @@
 """Converts one parameter of Hydra's Optuna sweeper, in the `params` or the `search_space` form."""
 
-from collections.abc import Callable
 from typing import Any
 
-from tune.config.convert.draft import constant, number, span, stepped
+from tune.config.convert.draft import Say, constant, number, span, stepped
 from tune.errors import InputError
 from tune.space import bounds
 from tune.space.scalars import Unclear
 from tune.space.writing import brief
-
-Say = Callable[[str], None]
 
 # Hydra's parser takes about a second for this many characters.
 _LONGEST_EXPRESSION = 10_000

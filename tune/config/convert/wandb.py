@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tune.config.convert.draft import Draft, constant, number, span, stepped
+from tune.config.convert.draft import MODES, Draft, Say, constant, number, span, stepped
 from tune.config.settings import folder_name
 from tune.config.trainable import is_file
 from tune.errors import did_you_mean
@@ -18,9 +18,7 @@ from tune.space.writing import brief
 from tune.system.redaction import hide_passwords, names_a_secret
 
 _SAMPLERS = {"grid": "grid", "random": "random", "bayes": "gp"}
-_MODES = {"minimize": "min", "maximize": "max"}
 
-Say = Callable[[str], None]
 
 _ENDS, _BELL = ("min", "max"), ("mu", "sigma")
 _CONTINUOUS = {
@@ -86,10 +84,8 @@ def _metric(metric: Any, draft: Draft) -> None:
     if "name" in metric:
         draft.put(("metric",), metric["name"], ("metric", "name"))
     goal = metric.get("goal", "minimize")
-    if str(goal) in _MODES:
-        draft.put(
-            ("mode",), _MODES[goal], ("metric", "goal"), was="" if "goal" in metric else "W&B's default"
-        )
+    if str(goal) in MODES:
+        draft.put(("mode",), MODES[goal], ("metric", "goal"), was="" if "goal" in metric else "W&B's default")
     else:
         draft.diagnostics.error(
             ("metric", "goal"), f"{brief(goal)} is not a goal", "Write minimize or maximize."
@@ -151,11 +147,9 @@ def _parameters(parameters: Any, source: Keys, target: Keys, is_grid: bool, draf
             draft.put(new, {}, old)
             _parameters(spec["parameters"], (*old, "parameters"), new, is_grid, draft)
             draft.drop_others(spec, {"parameters"}, old)
-            continue
-        try:
-            _convert(spec, old, new, is_grid, draft)
-        except Unclear as unclear:
-            draft.diagnostics.error(old, *unclear.args)
+        else:
+            with draft.diagnostics.catching(old):
+                _convert(spec, old, new, is_grid, draft)
 
 
 def _convert(spec: Any, old: Keys, new: Keys, is_grid: bool, draft: Draft) -> None:

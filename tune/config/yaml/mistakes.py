@@ -25,17 +25,12 @@ def check_list(events: list[Any], keys: Keys, place: SourceLocation, diagnostics
     spaced = not all(_touch(left, right) for left, right in pairs)
     for left, right in pairs:
         if _split_number(left, right):
-            what, where = (
-                f"{left.value},{right.value} has a comma in a number",
-                place.on(left.start_mark.line + 1),
-            )
+            text, where = f"{left.value},{right.value}", place.on(left.start_mark.line + 1)
             if re.match("0[0-9]", right.value) or (spaced and left.value in ("0", "-0")):
-                diagnostics.error(keys, what, _COMMA_FIX, where)
+                diagnostics.error(keys, f"{text} has a comma in a number", _COMMA_FIX, where)
                 return True
             if spaced:
-                diagnostics.warn(
-                    keys, f"{left.value},{right.value} is read as two numbers", _COMMA_FIX, where
-                )
+                diagnostics.warn(keys, f"{text} is read as two numbers", _COMMA_FIX, where)
     return False
 
 
@@ -53,12 +48,10 @@ def check_entry(
     if is_empty(value) and (joined := re.fullmatch(r"(\w+) *[:=] *(.+)", text)):
         diagnostics.error(keys, f"{text} needs a colon and a space", f"Write {joined[1]}: {joined[2]}", place)
         return True
-    try:
+    with diagnostics.catching(keys, place):
         scalars.check_characters(text)
-    except scalars.Unclear as unclear:
-        diagnostics.error(keys, unclear.args[0], unclear.args[1], place)
-        return True
-    return False
+        return False
+    return True
 
 
 def _unquoted(event: Any) -> str | None:

@@ -12,7 +12,6 @@ from typing import Any, NoReturn
 import yaml
 
 from tune.config.yaml import mistakes
-from tune.config.yaml.mistakes import explain
 from tune.space import bounds, scalars
 from tune.space.diagnostics import Diagnostics, Keys, SourceLocation, Table, Unreadable
 from tune.space.values import plain
@@ -57,7 +56,7 @@ def read(
     try:
         return _Reader(text, place, diagnostics, strict, is_json).document(keys)
     except yaml.YAMLError as error:
-        line, what, fix = explain(error, text)
+        line, what, fix = mistakes.explain(error, text)
         diagnostics.stop(keys, what, fix, place.on(line))
     except UnicodeError:
         diagnostics.stop(keys, "this is not UTF-8 text", "Type it again.", place)

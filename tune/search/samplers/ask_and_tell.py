@@ -28,73 +28,14 @@ from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 
 
-def cma_es(config: SweepConfig) -> "AskAndTellSampler":
-    options = config.sampler.options
-
-    def sampler_for(number: int) -> BaseSampler:
-        return optuna.samplers.CmaEsSampler(seed=seed_for(config, number), **options)
-
-    return AskAndTellSampler(config, sampler_for, options.get("n_startup_trials", 1), _Flat(config))
-
-
-class _Branching:
-    """The space as most of Optuna's samplers want it: a trial has the parameters of its own branches."""
-
-    def __init__(self, config: SweepConfig) -> None:
-        self._config = config
-
-    def draw(self, asked: optuna.Trial) -> dict[str, Any]:
-        return draw(self._config, asked)
-
-    def locate(self, trial: TrialState) -> Place | None:
-        return located(self._config, trial)
-
-
-class _Flat(_Branching):
-    """CMA-ES models only numbers that every trial has. So each has those of all branches, and a number for
-    each option, of which the largest wins."""
-
-    def __init__(self, config: SweepConfig) -> None:
-        super().__init__(config)
-        self._options = {
-            axis: [f"{axis.key}#{index}" for index in range(int(axis.high) + 1)]
-            for axis in config.params.axes
-            if axis.kind == "choice"
-        }
-
-    def draw(self, asked: optuna.Trial) -> dict[str, Any]:
-        positions = {}
-        for axis in self._config.params.axes:
-            votes = [asked.suggest_float(key, 0, 1) for key in self._options.get(axis, ())]
-            positions[axis] = votes.index(max(votes)) if votes else suggest(asked, axis)
-        return self._config.params.draw(positions.__getitem__)
-
-    def locate(self, trial: TrialState) -> Place | None:
-        if (place := super().locate(trial)) is None:
-            return None
-        values, distributions = dict[str, float](), dict[str, BaseDistribution]()
-        for axis in self._config.params.axes:
-            at = place[0].get(axis.key, axis.at(0.5))
-            for index, key in enumerate(self._options.get(axis, ())):
-                values[key], distributions[key] = float(index == at), FloatDistribution(0, 1)
-            if axis not in self._options:
-                values[axis.key], distributions[axis.key] = at, distribution(axis)
-        return values, distributions
-
-
 class AskAndTellSampler(Sampler):
     """Keeps an Optuna study in step with the record."""
 
     def __init__(
-        self,
-        config: SweepConfig,
-        sampler_for: Callable[[int], BaseSampler],
-        random_trials: int | None,
-        space: _Branching | None = None,
+        self, config: SweepConfig, sampler_for: Callable[[int], BaseSampler], random_trials: int | None
     ) -> None:
         """Until `random_trials` have results, trials are drawn at random. With None, it is always asked."""
         self._config, self._study = config, new_study(config)
-        self._space = space or _Branching(config)
         self._sampler_for, self._random_trials = sampler_for, random_trials
         if random_trials is None:
             self._study.sampler = sampler_for(0)  # it hears of the first trials too
@@ -117,12 +58,19 @@ class AskAndTellSampler(Sampler):
             params = self._ask(number)
         return [] if params is None else allowed_near(self._config, params, number)
 
+    def _draw(self, asked: optuna.Trial) -> dict[str, Any]:
+        """As most of Optuna's samplers want it: a trial has the parameters of its own branches."""
+        return draw(self._config, asked)
+
+    def _locate(self, trial: TrialState) -> Place | None:
+        return located(self._config, trial)
+
     def _ask(self, number: int) -> dict[str, Any] | None:
         if self._random_trials is not None and (not self._telling or self._told < self._random_trials):
             return None
         self._study.sampler = self._sampler_for(number)
         asked = self._study.ask()
-        self._suggested[number] = asked, self._space.draw(asked)
+        self._suggested[number] = asked, self._draw(asked)
         return self._suggested[number][1]
 
     def _admit(self, trial: TrialState) -> None:
@@ -135,7 +83,7 @@ class AskAndTellSampler(Sampler):
         if asked is not None:
             # The study gets the recorded parameters, just as it would after a resume.
             self._pass_over(asked, params)
-        if place := self._space.locate(trial):
+        if place := self._locate(trial):
             self._study.enqueue_trial(place[0])
             self._open[trial.number] = self._study.ask(place[1])
 
@@ -175,6 +123,43 @@ class AskAndTellSampler(Sampler):
             )
             for other in self._usable
         )
+
+
+class CmaEsSampler(AskAndTellSampler):
+    """CMA-ES models only numbers that every trial has. So each has those of all branches, and a number for
+    each option, of which the largest wins."""
+
+    def __init__(self, config: SweepConfig) -> None:
+        options = config.sampler.options
+
+        def sampler_for(number: int) -> BaseSampler:
+            return optuna.samplers.CmaEsSampler(seed=seed_for(config, number), **options)
+
+        super().__init__(config, sampler_for, options.get("n_startup_trials", 1))
+        self._options = {
+            axis: [f"{axis.key}#{index}" for index in range(int(axis.high) + 1)]
+            for axis in config.params.axes
+            if axis.kind == "choice"
+        }
+
+    def _draw(self, asked: optuna.Trial) -> dict[str, Any]:
+        positions = {}
+        for axis in self._config.params.axes:
+            votes = [asked.suggest_float(key, 0, 1) for key in self._options.get(axis, ())]
+            positions[axis] = votes.index(max(votes)) if votes else suggest(asked, axis)
+        return self._config.params.draw(positions.__getitem__)
+
+    def _locate(self, trial: TrialState) -> Place | None:
+        if (place := super()._locate(trial)) is None:
+            return None
+        values, distributions = dict[str, float](), dict[str, BaseDistribution]()
+        for axis in self._config.params.axes:
+            at = place[0].get(axis.key, axis.at(0.5))
+            for index, key in enumerate(self._options.get(axis, ())):
+                values[key], distributions[key] = float(index == at), FloatDistribution(0, 1)
+            if axis not in self._options:
+                values[axis.key], distributions[axis.key] = at, distribution(axis)
+        return values, distributions
 
 
 def _first_result(trial: TrialState) -> Point | None:

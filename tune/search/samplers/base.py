@@ -1,6 +1,6 @@
 """The sampler protocol."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from tune.config import SweepConfig
@@ -47,9 +47,6 @@ class Sampler:
 
     def candidates(self, sweep: SweepView) -> Iterable[Params]:
         """The next trial takes the first of these that is new. If none is, it is drawn at random."""
-        return self._suggestions(sweep)
-
-    def _suggestions(self, sweep: SweepView) -> Iterator[Params]:
         while (params := self.suggest(sweep)) is not None:
             if not isinstance(params, dict):
                 raise TypeError(f"suggest returned {params!r:.80}. Return a dict of parameters, or None")

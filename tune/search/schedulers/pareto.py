@@ -86,9 +86,6 @@ class FrontScheduler(AshaScheduler):
         """Of the sweep, as far as each trial has come."""
         if self._overall[0] is not state or self._overall[1] != len(state.applied):
             points = state.finished_front | points_of(t for t in state.unfinished.values() if t.feasible)
-            self._overall = (
-                state,
-                len(state.applied),
-                {*spread(front_of(points), points, state.objective.front_size)},
-            )
+            front = spread(front_of(points), points, state.objective.front_size)
+            self._overall = state, len(state.applied), set(front)
         return self._overall[2]

@@ -38,8 +38,9 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root, self.uri = root, str(uri_of(root))
         scheme, _, self._prefix = self.uri.partition("://")
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         with self._explained("reached"):
-            self._fs = _file_system(scheme, self._prefix.partition("/")[0], _endpoint())
+            self._fs = _file_system(scheme, self._prefix.partition("/")[0], endpoint)
 
     def files(self, folder: Path) -> dict[Path, Stored]:
         found = self._list(folder, recursive=True)
@@ -106,10 +107,6 @@ class Store:
             if is_disk_full(error) or (isinstance(error, FileNotFoundError) and done == "read"):
                 raise
             raise StoreError(redact(f"{self.uri} cannot be {done}: {error}")) from None
-
-
-def _endpoint() -> str | None:
-    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
 
 
 @cache

@@ -9,11 +9,17 @@ import pytest
 from scipy.stats import ttest_ind
 
 import tune
+from tests import launches
 from tests.launches import launch
+from tests.sweeps import space_in
 from tune.analysis.findings import findings_of
+from tune.backends.simulated import controller_in_memory
 from tune.cli.arguments import Args
-from tune.config import load_space
+from tune.config import SweepConfig, load_space
+from tune.driver.controller import Controller
+from tune.driver.reruns import RerunTrials
 from tune.report import report
+from tune.search.stop_reasons import StopReason
 
 FIVE = {"params": {"x": {"choice": [1, 2, 3, 4, 5], "default": 1}}, "sampler": "grid", "trials": 5}
 
@@ -151,3 +157,18 @@ def test_the_report_refuses_what_it_cannot_do(here, words, message):
     record, _ = launch(here, lucky, **FIVE)
     with pytest.raises(tune.InputError, match=message):
         report(Args([f"sweep={record.folder.path}", words]))
+
+
+def test_a_scoring_on_the_test_set_that_fails_is_tried_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(launches, "saved_by", {}.__getitem__)
+    confirm = {"top": 1, "seeds": 2}
+    record, jobs = launch(tmp_path, lambda params, epoch, seed: params["x"], confirm=confirm, most_jobs=30)
+    assert record.state.status == "completed" and [job.kind for job in jobs].count("test") == 1
+
+
+def test_a_search_that_is_interrupted_stays_so_once_it_is_closed(tmp_path):
+    search = controller_in_memory(SweepConfig.from_data(space_in(tmp_path, confirm=True))).search
+    controller = Controller(search, RerunTrials(search, print, False, print))
+    controller.stop_reason = reason = StopReason("interrupted")
+    controller.close()
+    assert controller.stop_reason is reason and controller.start(slot=0) is None

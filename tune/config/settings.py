@@ -205,6 +205,7 @@ def _dump(section: Any) -> Any:
 class BuiltInScheduler(Section):
     # asha and none are moved to the key asha before validation. They are here for the messages.
     # Any other NAME is the class NameScheduler in search/schedulers/NAME.py, which is given these settings.
+    # A new option's default is None, or every scheduler's space would store it.
     type: Literal["asha", "median", "none"] = _key("When to stop a trial.", "median", "median")
     grace: Count = _key("Epochs that every trial trains.", 2, 1)
     min_trials: Count = _key("median: other trials that must have reached an epoch.", 3, 3)

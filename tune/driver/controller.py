@@ -54,7 +54,7 @@ class Controller:
 
     @property
     def _current(self) -> Trials:
-        return self._reruns if self._reruns and self.search.is_closed else self.search
+        return self._reruns if self._reruns and self._reruns.has_begun else self.search
 
     def num_ready(self) -> int:
         """How many attempts could start, were there slots for them."""

@@ -63,7 +63,7 @@ class RerunTrials(Trials):
         retry_failed: bool,
         listener: Callable[[Reruns, Event], None],
     ) -> None:
-        self._search, self._reruns = search, Reruns(search.record)
+        self._search, self._reruns, self.has_begun = search, Reruns(search.record), False
         if retry_failed:
             self._reruns.void = {run.number for run in self._reruns.state.finished if run.status == "failed"}
         recorder = Recorder(self._reruns, partial(listener, self._reruns))
@@ -76,7 +76,7 @@ class RerunTrials(Trials):
         confirm, audit = sweep.config.confirm, sweep.config.audit
         if self.stop_reason or (search.stop_reason and search.stop_reason.immediate):
             return 0
-        if search.is_closed:
+        if self.has_begun:
             return max(
                 len(self.queue), any(isinstance(one, Confirmation) for one in running)
             )  # then the test
@@ -90,7 +90,7 @@ class RerunTrials(Trials):
     def start(self, slot: int, running: Collection[Attempt]) -> Attempt | None:
         if self._search.is_over(running) and not repair_due(self._search.record) and self.num_ready(running):
             self._begin()
-        if self.stop_reason or not self._search.is_closed or not (turn := self.take_turn(slot)):
+        if self.stop_reason or not self.has_begun or not (turn := self.take_turn(slot)):
             return None
         attempt = _KINDS[turn[0].origin](self, *turn)
         job = replace(attempt.job, trial=replace(attempt.job.trial, number=rerun_of(attempt.trial).trial))
@@ -118,6 +118,7 @@ class RerunTrials(Trials):
         self._search.close()
         self._reruns.folder.path.mkdir(exist_ok=True)
         self._reruns.folder.journal.touch()
+        self.has_begun = True
         self.open(round(time.time(), 3))
         self.stop_reason = self.stop_reason or self.resuming.endless_restart()
         # An earlier launch may have begun reruns that the search, extended since, is no longer owed.
@@ -153,7 +154,7 @@ class TestScoring(TrialAttempt):
     def leave(self, exits: Sequence[Exited]) -> Standing:
         if all(exited.how == "returned" for exited in exits):
             self._trials.recorder.write(Trained(self.trial.number, 1, exits[0].values, 0.0, last=True))
-        return super().leave(exits)
+        return replace(super().leave(exits), resumed=False)  # it has no start to be tried from
 
 
 _KINDS: dict[str, type[TrialAttempt]] = {"confirm": Confirmation, "audit": Audit, "test": TestScoring}

@@ -205,7 +205,8 @@ class TrialAttempt(Attempt):
             trials.recorder.write(ended)  # it only goes back into the queue
         else:
             trials.end(ended, exits if outcome.meaning in ("failed", "set-up failed") else ())
-        if outcome.meaning in ("returned", "halted") and outcome.status != "interrupted":
+        has_died = any(exited.how == "died" for exited in exits)  # and so has not said what it read
+        if outcome.meaning in ("returned", "halted") and outcome.status != "interrupted" and not has_died:
             trials.checks.after_trial(self.trial, exits)
 
     def _replace(self, retraining: Retraining) -> None:

@@ -3,16 +3,21 @@
 import csv
 import io
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any
 
 from tune.reporting import formatting
+from tune.scoring.objective import Objective
 from tune.space import flatten
 from tune.storage.explanations import why_infeasible, why_stopped
 from tune.storage.record import Record
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 from tune.system.redaction import redact_data
+
+# A text, and the number by which it is sorted.
+Cell = tuple[str, float | None]
 
 
 def leaders(state: SweepState, count: int) -> dict[str, list[TrialState]]:
@@ -30,21 +35,30 @@ def note(trial: TrialState) -> str:
     return why_stopped(trial) or infeasible or (trial.error or "").partition("\n")[0]
 
 
+def _further(objective: Objective) -> list[tuple[str, Callable[[TrialState], Cell]]]:
+    """The columns that follow the score on every leaderboard: a heading, and its cell for a trial."""
+    columns: list[tuple[str, Callable[[TrialState], Cell]]] = []
+    if objective.repeats > 1:
+        columns.append(("±", _spread))
+        columns.append(("repeats", lambda t: (f"{t.repeats_done}/{objective.repeats}", t.repeats_done)))
+    return columns + [(name, partial(_reported, name)) for name in objective.names[1:]]
+
+
+def _spread(trial: TrialState) -> Cell:
+    return "" if trial.spread is None else formatting.difference(trial.spread, trial.score), trial.spread
+
+
+def _reported(name: str, trial: TrialState) -> Cell:
+    value = (trial.values | trial.scores).get(name)
+    return "" if value is None else formatting.measure(value), value
+
+
 def further_headings(state: SweepState) -> list[str]:
-    """The columns that follow the score on a leaderboard."""
-    return ["±", "repeats"] * (state.objective.repeats > 1) + state.objective.names[1:]
+    return [heading for heading, _ in _further(state.objective)]
 
 
-def further_cells(trial: TrialState) -> list[tuple[str, float | None]]:
-    """Under each of `further_headings`, a text and the number behind it."""
-    objective, values, spread = trial.objective, trial.values | trial.scores, trial.spread
-    cells: list[tuple[str, float | None]] = [
-        (formatting.measure(values[n]), values[n]) if n in values else ("", None) for n in objective.names[1:]
-    ]
-    if objective.repeats == 1:
-        return cells
-    shown = "" if spread is None else formatting.difference(spread, trial.score)
-    return [(shown, spread), (f"{trial.repeats_done}/{objective.repeats}", trial.repeats_done), *cells]
+def further_cells(trial: TrialState) -> list[Cell]:
+    return [cell(trial) for _, cell in _further(trial.objective)]
 
 
 def score_texts(trial: TrialState) -> list[str]:

@@ -242,7 +242,7 @@ def savings(record: Record) -> list[str]:
         stopper = record.config.scheduler_name.replace("median", "The median rule")
         share = saved / sum(trial.max_epochs * repeats for trial in trials)
         sentences.append(
-            f"{stopper} stopped {formatting.count(len(stopped), 'trial')} "
+            f"{stopper[0].upper()}{stopper[1:]} stopped {formatting.count(len(stopped), 'trial')} "
             f"and saved {share:.0%} of the epochs."
         )
     sentences += [f"{by_hand} stopped by tune.steer."] * bool(by_hand)

@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -131,6 +132,7 @@ def test_nothing_is_dropped_in_silence(convert, text, message):
         (config("intervall(1, 2)"), "Unknown function 'intervall'"),
         (config("range(5, 1)"), "no values"),
         (config("choice(range(1, 2), 3)"), "mismatch type argument"),
+        (config("[range(1, 3)]"), "not a plain value"),
         (config("[" * 5000), "limits"),
         (config({"type": "real"}), "no known type"),
         (config().replace("optuna", "nevergrad"), "Only the Optuna sweeper"),
@@ -241,3 +243,9 @@ def test_an_application_that_is_not_found_can_be_named(convert):
 def test_the_settings_of_hydra_1_0(convert):
     space = convert(config(more="    optuna_config: {direction: maximize, n_trials: 4}")).config
     assert (space.mode, space.trials) == ("max", 4)
+
+
+def test_without_hydra_the_error_says_what_to_install(convert, monkeypatch):
+    monkeypatch.setitem(sys.modules, "hydra.core.override_parser.overrides_parser", None)
+    with pytest.raises(InputError, match="pip install 'hydra-core"):
+        convert(config())

@@ -1,7 +1,7 @@
 """A whole launch, with its reruns, its files and its ending. A formula stands in for the workers."""
 
+from tests.simulation import SimulatedBackend
 from tests.sweeps import saved_by, space_in
-from tune.backends.simulated import SimulatedBackend
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep
 from tune.reporting.view import View

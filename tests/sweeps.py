@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import yaml
 
-from tune.backends.simulated import SimulatedBackend
+from tests.simulation import SimulatedBackend
 from tune.driver.controller import Controller
 from tune.driver.jobs import JobSettings
 from tune.driver.search import Search

@@ -116,9 +116,8 @@ class Result:
         state = self._record.state
         epochs = [done for trial in state.trials for training in trial.trainings for done in training.epochs]
         names = ["number", *["repeat"] * (state.objective.repeats > 1), "epoch"]
-        index = pandas.MultiIndex.from_arrays(
-            [[getattr(e, name) for e in epochs] for name in names], names=names
-        )
+        columns = [[getattr(epoch, name) for epoch in epochs] for name in names]
+        index = pandas.MultiIndex.from_arrays(columns, names=names)
         return pandas.DataFrame([done.values for done in epochs], index=index)
 
     def study(self) -> "optuna.Study":

@@ -9,10 +9,11 @@ from mlflow import MlflowClient
 
 import tune
 from tests.sweeps import newest
+from tests.values import parse_value
 from trainables import digits
 from tune.analysis.findings import findings_of
 from tune.cli.arguments import Args
-from tune.config import load_space, parse_value
+from tune.config import load_space
 from tune.report import report
 from tune.storage.record import Record
 from tune.train import train

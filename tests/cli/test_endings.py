@@ -22,7 +22,7 @@ def run(monkeypatch, capsys):
 
     def run(command, *words):
         if isinstance(command, str):
-            names = vars(import_module(f"tune.{command}"))
+            names = vars(import_module(f"tune.{command}" + ".__main__" * (command == "check")))
             command = names.get(f"{command}_command") or names[command]
         monkeypatch.setattr(sys, "argv", ["command", *words])
         with pytest.raises(SystemExit) as exit:

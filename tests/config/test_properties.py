@@ -8,8 +8,9 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.values import parse_value
 from tune.check.plan import describe
-from tune.config import SweepConfig, load_space, parse_value
+from tune.config import SweepConfig, load_space
 from tune.errors import InputError
 
 seeded = settings(

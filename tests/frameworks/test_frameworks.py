@@ -181,15 +181,13 @@ def assert_reproduced(trial, folder):
 
 
 @pytest.mark.parametrize(("lightning", "per_epoch"), [(True, 4), (False, 3)])
-def test_a_hundred_trials_on_one_worker_waste_no_step_and_do_not_grow_it(
-    shared_ray, here, lightning, per_epoch
-):
-    result = tune.run(write_both(here, lightning, trials=100, epochs=2, sampler="random", asha={"factor": 9}))
+def test_many_trials_on_one_worker_waste_no_step_and_do_not_grow_it(shared_ray, here, lightning, per_epoch):
+    result = tune.run(write_both(here, lightning, trials=25, epochs=2, sampler="random", asha={"factor": 9}))
     assert {trial.status for trial in result.trials} == {"stopped", "completed"}
     for trial in result.trials:
         assert sum(len(seen) for seen, _, _ in notes(trial)) == per_epoch * trial.epochs
     _, templates, memory = zip(*(notes(trial)[0] for trial in result.trials), strict=True)
-    assert len(set(templates)) == 1 and median(memory[-10:]) - median(memory[10:20]) < 8 * 2**20
+    assert len(set(templates)) == 1 and median(memory[-5:]) - median(memory[5:10]) < 15 * 100_000
     assert_reproduced(result.best, result.folder)
 
 

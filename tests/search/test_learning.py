@@ -9,8 +9,9 @@ import pytest
 
 import tune
 from tests.launches import launch
+from tests.simulation import SimulatedBackend
 from tests.sweeps import outcomes, simulate, space_in
-from tune.backends.simulated import SimulatedBackend, controller_in_memory
+from tune.backends.simulated import controller_in_memory
 from tune.config import SweepConfig, load_space
 from tune.storage.history import summarise
 

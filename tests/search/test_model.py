@@ -10,8 +10,9 @@ import pytest
 from scipy.optimize import check_grad
 from scipy.stats import norm, rankdata
 
+from tests.simulation import SimulatedBackend
 from tests.sweeps import space_in
-from tune.backends.simulated import SimulatedBackend, controller_in_memory
+from tune.backends.simulated import controller_in_memory
 from tune.config import SweepConfig
 from tune.search.model import gaussian_process
 from tune.search.model.curves import normal_scores

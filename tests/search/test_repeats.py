@@ -9,8 +9,8 @@ import pytest
 
 import tune
 from tests.launches import launch
+from tests.simulation import Reject
 from tests.sweeps import saved_by, simulate
-from tune.backends.simulated import Reject
 
 GRID = {"params": {"x": {"int": [0, 11]}}, "sampler": "grid", "trials": 12}
 

@@ -6,8 +6,9 @@ from statistics import median
 
 import pytest
 
+from tests.simulation import SimulatedBackend
 from tests.sweeps import outcomes, simulate, space_in
-from tune.backends.simulated import SimulatedBackend, controller_in_memory
+from tune.backends.simulated import controller_in_memory
 from tune.config import SweepConfig
 
 SAMPLERS = ["auto", "tpe", "random", "qmc", "gp", "cmaes", "grid"]

@@ -6,8 +6,9 @@ import math
 import pytest
 
 from tests.launches import launch
+from tests.simulation import Reject, SimulatedBackend
 from tests.sweeps import saved_by, simulate, space_in
-from tune.backends.simulated import Reject, SimulatedBackend, controller_in_memory
+from tune.backends.simulated import controller_in_memory
 from tune.config import SweepConfig
 from tune.reporting.terminal import ending
 

@@ -16,9 +16,9 @@ from pyarrow.fs import FileSelector
 
 import tune
 from tests.servers import Proxy, S3Server
+from tests.simulation import SimulatedBackend
 from tests.sweeps import Command, outcomes, saved_by, simulate, space_in, wait_for, write_project
 from tune.backends.ray.pool import Pool
-from tune.backends.simulated import SimulatedBackend
 from tune.cli.arguments import Args
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep

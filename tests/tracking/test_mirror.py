@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from tests.simulation import Reject
 from tests.sweeps import saved_by, simulate
 from tune import InputError
-from tune.backends.simulated import Reject
 from tune.storage.events import Launched
 from tune.storage.record import Record
 from tune.storage.steps import StepWriter

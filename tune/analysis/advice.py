@@ -89,9 +89,8 @@ def _crowded(
     if dimension.options or {"normal", "lognormal"} & dimension.node.written.keys() or len(values) < 8:
         return None
     # The share that chance gives a parameter falls as its trials grow in number.
-    if importance.shares[dimension] < min(0.1, max(0.02, 4 / len(values))) * len(values) / len(
-        normalized_ranks
-    ):
+    least = min(0.1, max(0.02, 4 / len(values))) * len(values) / len(normalized_ranks)
+    if importance.shares[dimension] < least:
         return None
     best = sorted(values, key=lambda number: -normalized_ranks[number])[: min(10, max(3, len(values) // 6))]
     centre = median(dimension.fraction(values[number]) for number in best)

@@ -95,9 +95,8 @@ def confirmation(
         Finalist(state.trials[number], [ended[rerun] for rerun in wanted if rerun.trial == number])
         for number in dict.fromkeys(rerun.trial for rerun in wanted)
     ]
-    finalists.sort(
-        key=lambda one: (not one.stable, state.objective.cost(one.mean or 0.0) if one.stable else 0)
-    )
+    cost = state.objective.cost
+    finalists.sort(key=lambda one: (not one.stable, cost(one.mean or 0.0) if one.stable else 0))
     stable = [one for one in finalists if one.stable]
     rivals = stable[1:2] + [one for one in stable[2:] if one.trial is state.baseline]
     # The best of several is ahead of the defaults by chance more often than one alone would be.
@@ -126,9 +125,5 @@ def _lead(first: Finalist, other: Finalist, comparisons: int) -> Lead:
 def _curves(run: TrialState) -> tuple[float, ...]:
     """Only the metric and the losses, for timings differ even where training does not."""
     metric = run.objective.metric
-    return tuple(
-        value
-        for done in run.epochs
-        for name, value in done.values.items()
-        if name == metric or name.endswith("loss")
-    )
+    values = (pair for done in run.epochs for pair in done.values.items())
+    return tuple(value for name, value in values if name == metric or name.endswith("loss"))

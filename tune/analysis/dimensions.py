@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tune.space import SearchSpace
+from tune.space import SearchSpace, brief
 from tune.space.labels import distinguishing_keys
 from tune.space.tree import Choice, Distribution, Group, Node, Range, searched_in
-from tune.space.writing import brief
 from tune.storage.trials import TrialState
 
 

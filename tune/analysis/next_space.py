@@ -10,10 +10,10 @@ from tune.analysis.findings import Findings
 from tune.config import SweepConfig
 from tune.config.sweep_config import freeze_params
 from tune.errors import InputError
+from tune.space import MISSING, is_number, plain
 from tune.space.labels import distinguishing_keys
 from tune.space.ranges import RANGES
 from tune.space.tree import Choice, Group, Node, Range
-from tune.space.values import MISSING, is_number, plain
 from tune.storage.bucket.paths import uri_of
 from tune.storage.record import Record
 from tune.system.redaction import redact_uri

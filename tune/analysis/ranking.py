@@ -15,11 +15,8 @@ def normalized_ranks(state: SweepState) -> dict[int, float]:
     scores there, and so on to the end. Infeasible trials follow the others, and those that diverged or
     were rejected come last. Of several objectives, the first counts.
     """
-    costs = {
-        trial.number: stages
-        for trial in state.finished
-        if trial.point and (stages := _costs_by_stage(trial, state.objective))
-    }
+    scored = (trial for trial in state.finished if trial.point)
+    costs = {trial.number: stages for trial in scored if (stages := _costs_by_stage(trial, state.objective))}
     order = sorted(costs, key=lambda number: -len(costs[number]))
     for stage in range(len(_rungs(state.objective)) + 1):
         places = [place for place, number in enumerate(order) if len(costs[number]) > stage]

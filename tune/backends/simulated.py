@@ -1,10 +1,8 @@
 """A backend with a formula in place of training. It serves the tests, the preview and the benchmarks."""
 
 import random
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tune.config import SweepConfig
 from tune.driver.attempts import Attempt
@@ -21,39 +19,25 @@ from tune.storage.record import Record
 from tune.storage.recorder import Recorder
 from tune.storage.state import SweepState
 
-if TYPE_CHECKING:  # it loads the analysis and the report, which the preview has no time for
-    from tune.driver.run import RunContext
-
-# For a job and an epoch: the metric's value, all reported values, or None for none.
-Curve = Callable[[Job, int], float | Mapping[str, float] | None]
-
-
-class Reject(Exception):
-    """Raised by a curve in place of `trial.reject`."""
+# For a job and an epoch: the metric's value, all reported values, None for none, or how the attempt ends.
+Curve = Callable[[Job, int], float | Mapping[str, float] | Exited | None]
 
 
 class SimulatedBackend:
     """Drives a real controller, sampler and scheduler.
 
     Args:
-        curve: Gives each epoch's result. An ArithmeticError or a LookupError from it fails the trial.
+        curve: Gives each epoch's result.
         slots: How many jobs run at once. They take turns in a seeded order.
         resumable: Whether trials can be paused.
-        checkpoints: Whether each epoch writes a file, a zip file as torch's are. Its comment has the
-            trial's number and the epoch's.
     """
 
-    def __init__(
-        self, curve: Curve, slots: int = 1, resumable: bool = True, checkpoints: bool = False
-    ) -> None:
-        self._curve, self._slots, self._resumable, self._checkpoints = curve, slots, resumable, checkpoints
+    def __init__(self, curve: Curve, slots: int = 1, resumable: bool = True) -> None:
+        self._curve, self._slots, self._resumable = curve, slots, resumable
 
-    def run(self, context: "RunContext") -> None:
-        context.begin()
-        self.run_all(context.controller)
-
-    def interrupt(self) -> None:
-        raise KeyboardInterrupt
+    def save(self, job: Job, epoch: int) -> bool:
+        """Whether it has written that epoch's checkpoint. A formula has none."""
+        return False
 
     def run_all(self, controller: Controller) -> None:
         running: list[Iterator[None]] = []
@@ -82,39 +66,23 @@ class SimulatedBackend:
         """Yields an epoch's values before it reports them, and None after."""
         job = attempt.job
         objective, exited = job.epochs.objective, Exited("returned")
-        folder, first = job.files.folder, 1 if job.epochs.replaces else job.epochs.recorded_epochs + 1
+        first = 1 if job.epochs.replaces else job.epochs.recorded_epochs + 1
         for epoch in range(first, (job.epochs.last_epoch or objective.epochs) + 1):
-            try:
-                result = self._curve(job, epoch)
-            except Reject as reason:
-                exited = Exited("rejected", error=str(reason))
-                break
-            except (ArithmeticError, LookupError) as error:
-                exited = Exited("raised", error=repr(error), traceback="Traceback ...")
+            if isinstance(result := self._curve(job, epoch), Exited):
+                exited = result
                 break
             if not isinstance(result, Mapping):
                 result = {} if result is None else {objective.metric: result}
-            values = dict(result)
-            if job.trial.evaluating:
-                exited = Exited("returned", values=values)
-                break
-            yield values
-            if self._checkpoints:
-                _write(folder.epoch_checkpoint(epoch), f"{job.trial.number}/{epoch}")
-            done = EpochDone(epoch, values, 0.01, self._checkpoints, resumable=self._resumable)
-            attempt.on_message(done)
+            yield (values := dict(result))
+            attempt.on_message(
+                EpochDone(epoch, values, 0.01, self.save(job, epoch), resumable=self._resumable)
+            )
             decision = attempt.decide()
             yield None
             halted = controller.is_to_halt(attempt)
             if decision.action != "continue" or objective.divergence(values) or halted:
                 break
         controller.on_exit(attempt, [exited])
-
-
-def _write(checkpoint: Path, comment: str) -> None:
-    checkpoint.parent.mkdir(exist_ok=True)
-    with zipfile.ZipFile(checkpoint, "w") as file:
-        file.comment = comment.encode()
 
 
 class _UnstoredRecord(Record):

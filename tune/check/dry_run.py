@@ -20,9 +20,8 @@ from tune.packaging.runtime import provide
 from tune.protocol.job import Program
 from tune.search.outcome import report_with
 from tune.search.proposer import planned_trials
-from tune.space import Axis, SearchSpace
+from tune.space import Axis, SearchSpace, is_number
 from tune.space.tree import Choice, Fixed
-from tune.space.values import is_number
 from tune.storage.record import objective_of
 from tune.system.hash_seed import chosen_hash_seed
 from tune.system.limits import usable_cpus
@@ -38,12 +37,8 @@ def covering_params(params: SearchSpace) -> Iterator[dict[str, Any]]:
     """The defaults, then as few variations of them as take every option that is not a mere number."""
     nodes = {node.axis: node for node in params.distributions}
     choices = [node for node in params.distributions if isinstance(node, Choice)]
-    untried = {
-        option
-        for choice in choices
-        for option in choice.options
-        if not (isinstance(option, Fixed) and is_number(option.value))
-    }
+    options = {option for choice in choices for option in choice.options}
+    untried = {option for option in options if not (isinstance(option, Fixed) and is_number(option.value))}
 
     def pick(axis: Axis) -> float:
         node = nodes[axis]
@@ -137,9 +132,8 @@ def _judge(run: "DryRun", metric: str) -> tuple[str | None, list[str]]:
     """What would break a sweep, and what is only worth knowing."""
     if run.exited.error:
         return run.exited.traceback or run.exited.error, []
-    remarks = (
-        [f"Warning: the first epoch never read {', '.join(run.exited.unread)}"] if run.exited.unread else []
-    )
+    unread = ", ".join(run.exited.unread)
+    remarks = [f"Warning: the first epoch never read {unread}"] if unread else []
     if metric in run.first.values:
         value = run.first.values[metric]
         return None, [f"{metric} {value:.4g}" + ("" if math.isfinite(value) else ": diverged"), *remarks]

@@ -16,11 +16,9 @@ from tune.reporting.formatting import goal, learnt
 from tune.scoring.objective import Objective
 from tune.search.proposer import planned_trials
 from tune.search.samplers.base import first_trials
-from tune.space.grammar import kind_of
+from tune.space import MISSING, brief, kind_of, look_up
 from tune.space.scales import Steps
 from tune.space.tree import Choice, Group, Node, Range, Reference
-from tune.space.values import MISSING, look_up
-from tune.space.writing import brief
 from tune.storage.trials import TrialState
 from tune.system.redaction import redact
 
@@ -70,9 +68,8 @@ def duration(seconds: float) -> str:
 
 def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
     trials, resources, window = planned_trials(config), config.resources, config.score.window
-    epochs = {"best": "its best epoch", "last": "its last epoch"}.get(
-        config.score.kind, f"its last {window} epochs"
-    )
+    named = {"best": "its best epoch", "last": "its last epoch"}
+    epochs = named.get(config.score.kind, f"its last {window} epochs")
     yield "Space", f"{config.name} is valid"
     yield ("Command", as_typed(config.command)) if config.command else ("Trainable", config.trainable)
     yield "Goal", f"{goal(config)}, each trial at {epochs}"
@@ -99,10 +96,8 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
         yield "Length", f"params.{config.epochs_from} is each trial's last epoch, at most {config.epochs}"
     if config.asha and config.rungs:
         rungs = ", ".join(map(str, config.rungs))
-        yield (
-            "Rungs",
-            f"after epoch {rungs} of {config.epochs}; about 1 trial in {config.asha.factor} passes each",
-        )
+        passes = f"about 1 trial in {config.asha.factor} passes each"
+        yield "Rungs", f"after epoch {rungs} of {config.epochs}; {passes}"
     elif config.scheduler:
         yield "Stopping", f"by {config.scheduler.type}"
     else:
@@ -112,15 +107,12 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
         full = round(trials * repeats * fmean(lengths(config)))
         # Both come from samples, if the length is searched.
         expected = min(round(expected_epochs(config, trials)), full)
-        saving = (
-            f"about {expected:,}, against {full:,} to train every trial ({1 - expected / full:.0%} saved)"
-        )
+        saved = 1 - expected / full
+        saving = f"about {expected:,}, against {full:,} to train every trial ({saved:.0%} saved)"
         about = "about " * (len({*lengths(config)}) > 1)
         more = ", and more for a wide front" * bool(config.other_objectives)
-        yield (
-            "Epochs",
-            saving + more if _halves(config) else f"{'at most ' * bool(config.scheduler)}{about}{full:,}",
-        )
+        unhalved = f"{'at most ' * bool(config.scheduler)}{about}{full:,}"
+        yield "Epochs", saving + more if _halves(config) else unhalved
 
 
 def _share_left(config: SweepConfig) -> str:
@@ -198,9 +190,8 @@ def _range(node: Range) -> str:
         "normal": f"normal, mean {a}, standard deviation {b}",
         "lognormal": f"log-normal, median {a}, factor {b}",
     }[kind]
-    return (
-        f"{text}, rounded to multiples of {brief(node.written['round'])}" if "round" in node.written else text
-    )
+    rounded = f", rounded to multiples of {brief(node.written['round'])}" if "round" in node.written else ""
+    return text + rounded
 
 
 def _default(node: Range | Choice) -> str:
@@ -236,13 +227,8 @@ def expected_epochs(config: SweepConfig, trials: int) -> float:
     # One simulated epoch stands for all those up to the next rung.
     objective = Objective("loss", "min", len(ends), range(1, len(ends)))
     objective = replace(objective, repeats=repeats, repeat_rungs=config.decision_repeats)
-    settings: dict[str, Any] = {
-        "trainable": "none",
-        "metric": "loss",
-        "mode": "min",
-        "epochs": len(ends),
-        "sampler": "random",
-    }
+    settings: dict[str, Any] = {"trainable": "none", "metric": "loss", "mode": "min"}
+    settings |= {"epochs": len(ends), "sampler": "random"}
     settings |= {"trials": simulated, "asha": config.to_data()["asha"], "params": {"x": {"uniform": [0, 1]}}}
     if config.command:
         settings["asha"] |= {"promote": False}

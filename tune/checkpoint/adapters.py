@@ -53,12 +53,8 @@ def describe(
     held = {tensors.identity(state[key]) for key in covered}
     weights = dict(model.named_parameters())
     inside = tuple(f"{path}.".lstrip(".") for path in holders)
-    trained = (
-        plain[key]
-        for key in plain
-        if (key in weights and weights[key].requires_grad)
-        or (plain[key] in changed and key.startswith(inside))
-    )
+    changed_inside = {key for key in plain if plain[key] in changed and key.startswith(inside)}
+    trained = (plain[k] for k in plain if k in changed_inside or (k in weights and weights[k].requires_grad))
     return adapters, [key for key in trained if tensors.identity(state[key]) not in held]
 
 
@@ -105,9 +101,8 @@ def _config_text(holder: Any, config: Any) -> str:
     config = copy.copy(config)
     config.inference_mode = True
     base = holder.get_base_model() if hasattr(holder, "get_base_model") else holder
-    config.base_model_name_or_path = (
-        config.base_model_name_or_path or getattr(base, "name_or_path", "") or None
-    )
+    own = getattr(base, "name_or_path", "")
+    config.base_model_name_or_path = config.base_model_name_or_path or own or None
     classes = {"base_model_class": type(base).__name__, "parent_library": type(base).__module__}
     with tempfile.TemporaryDirectory() as scratch:
         config.save_pretrained(scratch, auto_mapping_dict=None if config.task_type else classes)

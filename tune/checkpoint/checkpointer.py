@@ -181,9 +181,8 @@ class Checkpointer:
         for thing in self.things.values():
             if isinstance(thing, nn.Module):
                 # Between a forward and a backward pass, FSDP shows whole copies that it will free.
-                lasting = filter(
-                    fsdp.is_dtensor if fsdp.is_sharded(thing) else torch.is_tensor, thing.parameters()
-                )
+                is_lasting = fsdp.is_dtensor if fsdp.is_sharded(thing) else torch.is_tensor
+                lasting = filter(is_lasting, thing.parameters())
                 found |= {id(weight): weight for weight in lasting if frozen_too or weight.requires_grad}
             elif isinstance(thing, torch.optim.Optimizer):
                 found |= {id(weight): weight for group in thing.param_groups for weight in group["params"]}

@@ -174,11 +174,8 @@ def _split(value: Any, where: str, devices: bool) -> tuple[Any, Types]:
         plain, content = _split(generator_state(value), where, devices)
         name = next(kind for kind in GENERATORS if isinstance(value, kind)).__module__.partition(".")[0]
         accelerated = isinstance(value, torch.Generator) and value.device.type != "cpu"
-        facts = {
-            "library": name,
-            "legacy": isinstance(value, np.random.RandomState),
-            "accelerated": accelerated,
-        }
+        is_legacy = isinstance(value, np.random.RandomState)
+        facts = {"library": name, "legacy": is_legacy, "accelerated": accelerated}
         return plain, {"kind": "generator", "content": content, **facts}
     named = {"class": (cls.__module__, cls.__qualname__)}
     if isinstance(value, (Enum, PurePath, *_SCALARS)):

@@ -49,15 +49,12 @@ class Snapshot:
 
     def checksums(self, without: Container[str]) -> dict[str, list[str]]:
         """By entry, those of the tensors that could be weights and are not sharded."""
-        return {
-            name: [
-                tensors.checksum(leaf)
-                for leaf in tensors.tensors_in(entry)
-                if tensors.has_checksum(leaf) and leaf.is_floating_point() and leaf.ndim
-            ]
-            for name, entry in self._entries.items()
-            if name not in without
-        }
+
+        def of(entry: Any) -> list[str]:
+            leaves = filter(tensors.has_checksum, tensors.tensors_in(entry))
+            return [tensors.checksum(leaf) for leaf in leaves if leaf.is_floating_point() and leaf.ndim]
+
+        return {name: of(entry) for name, entry in self._entries.items() if name not in without}
 
     def set_aside(self, folder: Path) -> None:
         """Makes it safe from the code that runs until it is written. It does not wait for other ranks."""

@@ -199,9 +199,8 @@ def set_aside(tensors: Sequence[torch.Tensor], folder: Path) -> list[torch.Tenso
     """Copies on the CPU that later training cannot change. Large ones are in a file that has no name."""
     distinct = {identity(tensor): tensor.detach() for tensor in tensors}
     plain = {key: tensor for key, tensor in distinct.items() if is_plain(tensor) and not is_mapped(tensor)}
-    copies = {
-        key: tensor for key, tensor in distinct.items() if (region := _region_of(tensor)) and region.unchanged
-    }
+    regions = {key: _region_of(tensor) for key, tensor in distinct.items()}
+    copies = {key: distinct[key] for key, region in regions.items() if region and region.unchanged}
     if sum(tensor.nbytes for tensor in plain.values()) >= LARGE:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, prefix=".", suffix=PARTIAL_SUFFIX) as scratch:
@@ -216,9 +215,8 @@ def equal(one: torch.Tensor, other: torch.Tensor) -> bool:
     """For plain tensors."""
     if one.shape != other.shape or one.dtype != other.dtype:
         return False
-    return identity(one) == identity(other) or all(
-        torch.equal(a, b.to(a.device)) for a, b in pieces(one, other)
-    )
+    is_shared = identity(one) == identity(other)
+    return is_shared or all(torch.equal(a, b.to(a.device)) for a, b in pieces(one, other))
 
 
 def has_checksum(tensor: Any) -> bool:
@@ -292,11 +290,9 @@ def sample(tensor: torch.Tensor, count: int = 4096) -> torch.Tensor:
 
 def sample_of(value: Any) -> list[float]:
     """Some thousands of the elements in plain data, from which the distance between two runs is estimated."""
-    found = [
-        tensor
-        for leaf in tensors_in(value)
-        for tensor in ([box for _, box in leaf.boxes] if isinstance(leaf, Shards) else [leaf])
-    ]
+    found = []
+    for leaf in tensors_in(value):
+        found += [box for _, box in leaf.boxes] if isinstance(leaf, Shards) else [leaf]
     each, elements = max(8, _OBSERVED_ELEMENTS // max(1, len(found))), []
     for tensor in found:
         if tensor.is_floating_point():

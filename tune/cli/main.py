@@ -46,9 +46,8 @@ def main() -> int:
 
 def _usage() -> str:
     rows = "".join(f"  {name:<10}{job}\n" for name, job in COMMANDS.items())
-    return (
-        f"usage: {PROGRAM} COMMAND [key=value ...]\n\n{rows}\n{PROGRAM} COMMAND --help lists what it takes."
-    )
+    usage = f"usage: {PROGRAM} COMMAND [key=value ...]"
+    return f"{usage}\n\n{rows}\n{PROGRAM} COMMAND --help lists what it takes."
 
 
 def _unknown(name: str) -> str:

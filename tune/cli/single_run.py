@@ -53,10 +53,7 @@ def _laid_over(params: Mapping[str, Any], given: Mapping[str, Any], where: str) 
             raise InputError(f"{where}: {key}: the space has no such parameter.{hint}")
         old = params.get(key)
         # Another type of component takes other arguments.
-        same = (
-            isinstance(old, dict)
-            and isinstance(value, dict)
-            and value.get("type", old.get("type")) == old.get("type")
-        )
+        kind = old.get("type") if isinstance(old, dict) else None
+        same = isinstance(old, dict) and isinstance(value, dict) and value.get("type", kind) == kind
         merged[key] = _laid_over(params[key], value, where) if same else value
     return merged

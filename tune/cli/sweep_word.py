@@ -13,9 +13,8 @@ def sweep_folder(word: str, output: str | None = None) -> str:
     if word != "last":
         return word
     root = local_path(output or "sweeps")
-    found = [
-        (header.kind == "sweep", header.launches[-1].time, path) for path, header in sweeps_under(root, 2)
-    ]
+    sweeps = sweeps_under(root, 2)
+    found = [(header.kind == "sweep", header.launches[-1].time, path) for path, header in sweeps]
     if not found:
         raise InputError(
             f"sweep=last: there is no sweep in {formatting.path(root)}.\n"

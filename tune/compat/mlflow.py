@@ -149,9 +149,8 @@ def _redirect(mlflow: Any) -> None:
 def _switch(mlflow: ModuleType, plain: Callable[..., Any], stand_in: Callable[..., Any]) -> Any:
     @functools.wraps(plain)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return (
-            plain(*args, **kwargs) if _current is None else stand_in(mlflow, _current, plain, *args, **kwargs)
-        )
+        chosen = plain if _current is None else functools.partial(stand_in, mlflow, _current, plain)
+        return chosen(*args, **kwargs)
 
     return call
 

@@ -92,11 +92,8 @@ def replace_batch_sampler(loader: Any, batch_sampler: Any) -> None:
 
 def is_made_again(key: Any, value: Any) -> bool:
     """For an entry of a state dict. In torch 2.9, `SWALR` has a function there that it does not need."""
-    return (
-        isinstance(key, str)
-        and key == "anneal_func"
-        and getattr(value, "__module__", None) == "torch.optim.swa_utils"
-    )
+    is_anneal = isinstance(key, str) and key == "anneal_func"
+    return is_anneal and getattr(value, "__module__", None) == "torch.optim.swa_utils"
 
 
 def copy_module_versions(source: Mapping[Any, Any], target: Any) -> None:

@@ -6,6 +6,6 @@ and then `loading.py`, which has the steps from a file to a `SweepConfig`.
 
 from tune.config.loading import load_space
 from tune.config.sweep_config import SweepConfig
-from tune.config.yaml.reading import parse_value, read_data
+from tune.config.yaml.reading import read_data
 
-__all__ = ["SweepConfig", "load_space", "parse_value", "read_data"]
+__all__ = ["SweepConfig", "load_space", "read_data"]

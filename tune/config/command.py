@@ -11,12 +11,9 @@ from typing import Any
 
 from tune.config.trainable import is_file
 from tune.errors import did_you_mean
+from tune.space import MISSING, SearchSpace, Unclear, brief, flatten, look_up
 from tune.space.diagnostics import Diagnostics, SourceLocation, Table, Unreadable
 from tune.space.references import check_reference
-from tune.space.scalars import Unclear
-from tune.space.search_space import SearchSpace
-from tune.space.values import MISSING, flatten, look_up
-from tune.space.writing import brief
 
 # The built-in trainable of every space that has a command.
 RUNNER = "tune.script"
@@ -179,12 +176,10 @@ def files_of(words: Sequence[str], workdir: Path) -> list[str]:
 
 def passes(words: Sequence[str], path: str) -> bool:
     """Whether the command is given the parameter with this dotted path."""
+    own = f"params.{path}."
+    names = (name for word in words for name in PLACEHOLDER.findall(word))
     return any(
-        name in _ALL_PARAMETERS
-        or f"params.{path}.".startswith(f"{name}.")
-        or name.startswith(f"params.{path}.")
-        for word in words
-        for name in PLACEHOLDER.findall(word)
+        name in _ALL_PARAMETERS or own.startswith(f"{name}.") or name.startswith(own) for name in names
     )
 
 

@@ -3,12 +3,10 @@
 from typing import Any
 
 from tune.errors import did_you_mean
-from tune.space import bounds
+from tune.space import SearchSpace, bounds, brief, flatten, plain
 from tune.space.diagnostics import Diagnostics
-from tune.space.search_space import SearchSpace
 from tune.space.tree import Choice, Fixed, Group, Node, Positions, Range
-from tune.space.values import count_values, flatten, plain, same, step_into
-from tune.space.writing import brief
+from tune.space.values import count_values, same, step_into
 
 _EXAMPLE = "Write, for example: first_trials: [{lr: 0.1}, {lr: 0.01, width: 64}]"
 

@@ -5,12 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tune.errors import did_you_mean
+from tune.space import MISSING, SearchSpace, brief, is_number, kind_of, look_up
 from tune.space.diagnostics import Diagnostics, Table
-from tune.space.grammar import kind_of
-from tune.space.search_space import SearchSpace
 from tune.space.tree import REFERENCE, Choice, Fixed, Group, Node, Range, Reference
-from tune.space.values import MISSING, is_number, look_up
-from tune.space.writing import brief
 
 _MOST_EPOCHS = 10**9
 _NAMES_THE_LENGTH = re.compile(r"((n|nb|no|num|number|of|max|total|train|training)[-_]?)*epochs?")

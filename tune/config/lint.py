@@ -9,27 +9,14 @@ from tune.config.command import passes, uses
 from tune.config.length import extreme_values, names_the_length
 from tune.config.settings import Plugin
 from tune.config.sweep_config import SweepConfig
+from tune.space import MISSING, brief, is_number
 from tune.space.diagnostics import Diagnostics, Keys
 from tune.space.scales import Steps
 from tune.space.tree import Choice, Distribution, Range
-from tune.space.values import MISSING, is_number
-from tune.space.writing import brief
 from tune.system.redaction import names_a_secret, redact_data
 
-_LOWER_IS_BETTER = {
-    "loss",
-    "error",
-    "err",
-    "mse",
-    "rmse",
-    "mae",
-    "nll",
-    "perplexity",
-    "ppl",
-    "wer",
-    "cer",
-    "fid",
-}
+_LOSSES = {"loss", "nll", "perplexity", "ppl"}
+_LOWER_IS_BETTER = _LOSSES | {"error", "err", "mse", "rmse", "mae", "wer", "cer", "fid"}
 _HIGHER_IS_BETTER = {"accuracy", "acc", "f1", "auc", "auroc", "iou", "miou", "dice", "bleu", "psnr", "reward"}
 _TURNS_IT_ROUND = {"neg", "negative", "minus", "inv", "inverse", "drop", "gap", "delta", "reduction"}
 _WIDE_DECADES = 3
@@ -80,9 +67,8 @@ def _command(config: SweepConfig, diagnostics: Diagnostics) -> None:
         diagnostics.warn(("confirm",), what, "Pass ${trial.seed} as the script's seed.")
     if (config.repeats or 1) > 1 and not (uses(words, "trial.seed") or uses(words, "trial.repeat")):
         what = "the command is told neither the seed nor the repeat, so its repeats may all be alike"
-        diagnostics.warn(
-            ("repeats",), what, "Pass ${trial.seed} as the script's seed, or ${trial.repeat} as its fold."
-        )
+        fix = "Pass ${trial.seed} as the script's seed, or ${trial.repeat} as its fold."
+        diagnostics.warn(("repeats",), what, fix)
     if config.resources.workers > 1 and ("torchrun" in words or "torch.distributed.run" in words):
         what = f"each of the {config.resources.workers} workers would start a torchrun of its own"
         diagnostics.warn(("command",), what, "Write python in place of torchrun and its options.")
@@ -128,11 +114,8 @@ def _default(node: Distribution, diagnostics: Diagnostics) -> None:
 
 
 def _question(config: SweepConfig, diagnostics: Diagnostics) -> None:
-    if (
-        config.constraints
-        and isinstance(config.scheduler, Plugin)
-        and config.scheduler.type.startswith("ray.")
-    ):
+    is_rays = isinstance(config.scheduler, Plugin) and config.scheduler.type.startswith("ray.")
+    if config.constraints and is_rays:
         what = "Ray Tune's schedulers do not see constraints, and may stop the trials that meet them"
         diagnostics.warn(("scheduler",), what, "Use asha or median.")
     if config.checkpoints.front and not config.other_objectives:
@@ -183,9 +166,8 @@ def _stopping(config: SweepConfig, diagnostics: Diagnostics) -> None:
     if config.asha and not (config.rungs or config.decision_repeats) and (config.epochs > 1 or is_written):
         first = config.asha.grace
         what = f"no trial can be stopped: the first rung, epoch {first}, is not before the last epoch"
-        diagnostics.warn(
-            ("asha", "grace"), what, f"Set grace below epochs ({config.epochs}), or write asha: false."
-        )
+        fix = f"Set grace below epochs ({config.epochs}), or write asha: false."
+        diagnostics.warn(("asha", "grace"), what, fix)
 
 
 def _first_trials(config: SweepConfig, diagnostics: Diagnostics) -> None:

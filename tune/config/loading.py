@@ -17,12 +17,9 @@ from tune.config.trainable import find_trainable, is_file, typed_path
 from tune.config.yaml.from_python import from_python
 from tune.config.yaml.reading import read, read_file
 from tune.errors import InputError, did_you_mean
-from tune.space import bounds
+from tune.space import MISSING, Unclear, bounds, brief, kind_of, look_up
 from tune.space.diagnostics import Diagnostics, Keys, SourceLocation, Table, Unreadable
-from tune.space.grammar import MODIFIERS, kind_of
-from tune.space.scalars import Unclear
-from tune.space.values import MISSING, look_up
-from tune.space.writing import brief
+from tune.space.grammar import MODIFIERS
 from tune.system.import_path import SHIPPED_SPACES
 
 _COMMAND_LINE = SourceLocation("command line")
@@ -42,9 +39,8 @@ def load_space(
     apply_words(document, words, diagnostics)
     for key, value in (overrides or {}).items():
         place = SourceLocation("overrides")
-        override(
-            document, key, from_python(value, place, diagnostics, tuple(key.split("."))), place, diagnostics
-        )
+        node = from_python(value, place, diagnostics, tuple(key.split(".")))
+        override(document, key, node, place, diagnostics)
     if "name" not in document:
         stem = Path(diagnostics.home.origin).stem if diagnostics.home.file else "sweep"
         document.put("name", folder_name(stem), diagnostics.home)
@@ -135,9 +131,8 @@ def find_space(name: str, folder: Path, but: Path | None = None) -> Path:
             path = home / typed_path(name + suffix)
             if is_file(path) and path.resolve() != but:
                 return path
-    known = sorted(
-        {path.name for home in homes[1:] for end in _SUFFIXES[1:] for path in home.glob(f"*{end}")}
-    )
+    files = (path for home in homes[1:] for end in _SUFFIXES[1:] for path in home.glob(f"*{end}"))
+    known = sorted({path.name for path in files})
     nearest = did_you_mean(name, [*known, *(path.name for path in folder.glob("*.yaml"))])
     raise Unclear(f"there is no space file {name}.{nearest}", f"Give a path, or one of: {', '.join(known)}")
 
@@ -149,9 +144,8 @@ def read_space(path: Path, diagnostics: Diagnostics, below: tuple[Path, ...] = (
         what = (
             "the file is empty" if document is None else f"expected key: value lines, got {brief(document)}"
         )
-        diagnostics.stop(
-            (), what, "A space file has trainable, metric, mode, trials, epochs and params.", place
-        )
+        fix = "A space file has trainable, metric, mode, trials, epochs and params."
+        diagnostics.stop((), what, fix, place)
     return extend(document, diagnostics, (*below, path.resolve()))
 
 

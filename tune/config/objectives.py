@@ -25,9 +25,8 @@ def check_objectives(config: Settings, diagnostics: Diagnostics) -> None:
     if config.read:  # with patterns, nothing else is read
         for name in [*config.other_objectives, *(config.constraints or ())]:
             if name not in config.read:
-                diagnostics.error(
-                    ("read",), f"it has no pattern for {name}", "Add one, since every epoch needs it."
-                )
+                what = f"it has no pattern for {name}"
+                diagnostics.error(("read",), what, "Add one, since every epoch needs it.")
     if not config.other_objectives:
         return
     if config.limits.target is not None:

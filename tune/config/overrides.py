@@ -6,12 +6,10 @@ from difflib import get_close_matches
 from typing import Any
 
 from tune.errors import did_you_mean
-from tune.space import bounds
+from tune.space import Unclear, bounds, brief, kind_of
 from tune.space.diagnostics import Diagnostics, SourceLocation, Table
-from tune.space.grammar import KINDS, kind_of
-from tune.space.scalars import Unclear
+from tune.space.grammar import KINDS
 from tune.space.values import step_into
-from tune.space.writing import brief
 
 
 def override(document: Table, key: str, value: Any, place: SourceLocation, diagnostics: Diagnostics) -> None:

@@ -64,11 +64,8 @@ def _value() -> dict[str, Any]:
         "choice": {"description": "One of these.", "type": "array", "minItems": 1, "items": _VALUE},
         "literal": {"description": "Passed on untouched."},
     }
-    beside = {
-        kind: {
-            "propertyNames": {"enum": [kind, *takes]},
-            "properties": {key: _MODIFIERS[key] for key in takes},
-        }
-        for kind, takes in KINDS.items()
-    }
+    beside = {}
+    for kind, takes in KINDS.items():
+        modifiers = {key: _MODIFIERS[key] for key in takes}
+        beside[kind] = {"propertyNames": {"enum": [kind, *takes]}, "properties": modifiers}
     return {"properties": kinds, "dependentSchemas": beside, "additionalProperties": _VALUE, "items": _VALUE}

@@ -19,8 +19,7 @@ from pydantic import (
 from pydantic import WithJsonSchema as Schema
 
 from tune.config.command import RUNNER, check_pattern, split
-from tune.space.values import is_number
-from tune.space.writing import brief
+from tune.space import brief, is_number
 from tune.system.redaction import hide_passwords, surely_names_a_secret
 
 SAMPLER_OPTIONS = {

@@ -7,12 +7,9 @@ from typing import Any
 from tune.config.command import PLACEHOLDER, split
 from tune.config.length import move_distribution_to_params
 from tune.errors import did_you_mean
-from tune.space import bounds, scalars
+from tune.space import MISSING, Unclear, bounds, kind_of, look_up, scalars
 from tune.space.diagnostics import Diagnostics, Keys, Table, Unreadable
-from tune.space.grammar import kind_of
-from tune.space.scalars import Unclear
 from tune.space.tree import as_text
-from tune.space.values import MISSING, look_up
 from tune.system.redaction import surely_names_a_secret
 
 _ENVIRONMENT = re.compile(r"env:(\w+)(?:,(.*))?")
@@ -30,9 +27,8 @@ def substitute(document: Table, diagnostics: Diagnostics) -> None:
         if isinstance(value, str) and "${" in value:
             if keys[0] == "params" and _looks_like_arithmetic(value):
                 what = f"{value} gives text, such as '{PLACEHOLDER.sub('4', value)}'. Nothing is calculated"
-                diagnostics.warn(
-                    keys, what, "Calculate it in the trainable. To tie two parameters, use require."
-                )
+                fix = "Calculate it in the trainable. To tie two parameters, use require."
+                diagnostics.warn(keys, what, fix)
             try:
                 value = _text(value, keys, document)
             except Unclear as unclear:

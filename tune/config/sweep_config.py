@@ -15,15 +15,12 @@ from tune.config.settings import FRONT_SIZE, BuiltInScheduler, Plugin, Settings
 from tune.config.validation import check_settings, stored_settings
 from tune.config.yaml.from_python import from_python
 from tune.errors import InputError
-from tune.space import bounds
+from tune.space import MISSING, SearchSpace, bounds, look_up, plain, to_yaml
 from tune.space.diagnostics import Diagnostics, SourceLocation, Table
 from tune.space.grammar import build_tree
 from tune.space.references import check_references
 from tune.space.rules import Rules, check_rules, parse_rules
-from tune.space.search_space import SearchSpace
 from tune.space.tree import Range
-from tune.space.values import MISSING, look_up, plain
-from tune.space.writing import to_yaml
 
 # The keys of the budget, one of which must end a sweep that is no grid.
 ENDINGS = ("trials", "limits.time", "limits.target")
@@ -43,11 +40,9 @@ class SweepConfig(Settings):
     warnings: tuple[str, ...] = ()
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, SweepConfig)
-            and self.params == other.params
-            and self.to_data() == other.to_data()
-        )
+        if not isinstance(other, SweepConfig):
+            return False
+        return self.params == other.params and self.to_data() == other.to_data()
 
     @property
     def written_epochs(self) -> int | str:
@@ -164,9 +159,8 @@ def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
     check_rules(config.rules, params, diagnostics)
     for index, trial in enumerate(first_trials):
         if rule := config.rules.broken_by(trial):
-            diagnostics.error(
-                ("first_trials", index), f"this breaks the rule {rule}", "Change it, or the rule."
-            )
+            what = f"this breaks the rule {rule}"
+            diagnostics.error(("first_trials", index), what, "Change it, or the rule.")
     check_objectives(config, diagnostics)
     diagnostics.raise_errors()
     return config
@@ -251,8 +245,7 @@ def _reads_as_itself(value: Any) -> bool:
     if not isinstance(value, dict | list | str):
         return True
     try:
-        return SweepConfig.from_data(_ANY_SETTINGS | {"params": {"x": value}}).params.defaults() == {
-            "x": value
-        }
+        space = SweepConfig.from_data(_ANY_SETTINGS | {"params": {"x": value}}).params
+        return space.defaults() == {"x": value}
     except InputError:
         return False

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tune.errors import did_you_mean
-from tune.space.scalars import Unclear
+from tune.space import Unclear
 from tune.system.import_path import has_own_tune, trainables_folders
 
 _FORMS = "Write a module (my_project.train) or a .py file, with :name if the function is not train."

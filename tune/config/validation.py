@@ -10,9 +10,8 @@ from tune.config.length import length_parameter
 from tune.config.overrides import parameter_paths
 from tune.config.settings import Bounds, Settings
 from tune.errors import did_you_mean
+from tune.space import brief, inline, plain
 from tune.space.diagnostics import Diagnostics, Keys, Table
-from tune.space.values import plain
-from tune.space.writing import brief, inline
 
 OTHER_KEYS = ("params", "first_trials", "extends")
 _NEEDED_TO_SCORE = ("score", "trainable", "command", "read", "objectives", "constraints", "repeats")

@@ -14,9 +14,8 @@ from tune.compat import torch as torch_compat
 
 _BOTH_BACKENDS = "cpu:gloo,cuda:nccl"
 # Else gloo and NCCL listen at the address that the host's name leads to, or on the first network.
-ON_LOOPBACK = dict.fromkeys(
-    ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo" if sys.platform == "linux" else "lo0"
-)
+_LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK}
 TORCHRUN_VARIABLES = (
     *("RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
     *("MASTER_ADDR", "MASTER_PORT"),
@@ -25,18 +24,11 @@ TORCHRUN_VARIABLES = (
 
 def open_store(address: str) -> dist.TCPStore:
     """Starts torch's store on a free port of this address alone. It lasts as long as the object does."""
-    listener = socket.create_server(
-        (address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET
-    )
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    listener = socket.create_server((address, 0), family=family)
     port = listener.getsockname()[1]
-    return dist.TCPStore(
-        address,
-        port,
-        is_master=True,
-        wait_for_workers=False,
-        multi_tenant=True,
-        master_listen_fd=listener.detach(),
-    )
+    as_server: dict[str, Any] = {"is_master": True, "wait_for_workers": False, "multi_tenant": True}
+    return dist.TCPStore(address, port, master_listen_fd=listener.detach(), **as_server)
 
 
 def start_group(

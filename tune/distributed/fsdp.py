@@ -14,15 +14,12 @@ from torch import nn
 from tune.compat.torch import composed_modules
 
 # By class, or by the package that defines one. Their state dicts hold only the calling rank's part.
+_DEEPSPEED = ("DeepSpeedEngine", "DeepSpeedEngineWrapper", "DeepSpeedOptimizerWrapper", "ZeROOptimizer")
 _REFUSED = {
     "FullyShardedDataParallel": "FSDP1",
     "ZeroRedundancyOptimizer": "ZeRO",
-    "DeepSpeedEngine": "DeepSpeed",
-    "DeepSpeedEngineWrapper": "DeepSpeed",
-    "DeepSpeedOptimizerWrapper": "DeepSpeed",
-    "ZeROOptimizer": "DeepSpeed",
-    "OSS": "FairScale",
-    "ShardedDataParallel": "FairScale",
+    **dict.fromkeys(_DEEPSPEED, "DeepSpeed"),
+    **dict.fromkeys(("OSS", "ShardedDataParallel"), "FairScale"),
 }
 
 

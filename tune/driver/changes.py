@@ -10,8 +10,7 @@ from tune.config.command import as_typed
 from tune.errors import InputError
 from tune.packaging.cells import is_from_cells
 from tune.reporting import formatting
-from tune.space.values import identity
-from tune.space.writing import inline
+from tune.space import identity, inline
 from tune.storage.header import Launch
 from tune.storage.record import Record
 
@@ -29,9 +28,8 @@ def check_comparable(
     if record.header.kind == "sweep":
         name = source if isinstance(source, str | Path) else record.folder.space
         kept = [word for word in words if not word.startswith("learn_from=")]
-        carried = (
-            [f"learn_from={inline(formatting.path(record.folder.path))}"] if record.state.results else []
-        )
+        folder = inline(formatting.path(record.folder.path))
+        carried = [f"learn_from={folder}"] if record.state.results else []
         lines += [
             "Undo the change, or start a new sweep" + (" that learns from this one:" if carried else ":"),
             "  " + shlex.join(["python", "-m", "tune.sweep", f"space={name}", *kept, *carried]),
@@ -83,12 +81,10 @@ def _scoring(config: SweepConfig) -> dict[str, str]:
 
 def change_warnings(record: Record, config: SweepConfig, launch: Launch) -> list[str]:
     before, warnings = record.header.launches[-1], []
-    if changed := [
-        name for name in before.code | launch.code if before.code.get(name) != launch.code.get(name)
-    ]:
-        warnings.append(
-            f"The code has changed since the last launch ({', '.join(changed)}). Scores may differ."
-        )
+    changed = [name for name in before.code | launch.code if before.code.get(name) != launch.code.get(name)]
+    if changed:
+        files = ", ".join(changed)
+        warnings.append(f"The code has changed since the last launch ({files}). Scores may differ.")
     if config.params != record.config.params:
         outside = sum(config.params.locate(trial.params) is None for trial in record.state.trials)
         if outside:

@@ -19,11 +19,8 @@ def export_weights(checkpoint: Path, target: Path) -> None:
     from tune.distributed.context import DistContext
 
     stored = _read_whole(checkpoint, "export")
-    models = [
-        name
-        for name, state in stored.items()
-        if isinstance(state, dict) and state and all(map(torch.is_tensor, state.values()))
-    ]
+    states = {name: state for name, state in stored.items() if isinstance(state, dict) and state}
+    models = [name for name, state in states.items() if all(map(torch.is_tensor, state.values()))]
     if "model" not in stored and not models:
         raise InputError(f"export: {checkpoint} holds no model. Call trial.keep(model=model).")
     writing.write(stored["model" if "model" in stored else models[0]], target, DistContext())

@@ -10,16 +10,7 @@ from tune.config import SweepConfig
 from tune.driver.reference import Reference
 from tune.driver.resuming import Resuming
 from tune.driver.trainable_checks import TrainableChecks
-from tune.protocol.job import (
-    CheckPlan,
-    EpochPlan,
-    Files,
-    Job,
-    Program,
-    RunAddress,
-    TrialSpec,
-    run_role,
-)
+from tune.protocol.job import CheckPlan, EpochPlan, Files, Job, Program, RunAddress, TrialSpec, run_role
 from tune.scoring.objective import RunningScore
 from tune.search import outcome
 from tune.storage import checkpoints
@@ -110,6 +101,5 @@ class JobBuilder:
             return None
         address = RunAddress(uri, experiment_name(self.record.config), self.record.header.id, role)
         # MLflow hears of a trial only once the bucket has, which may be behind by a large upload.
-        return (
-            replace(address, patience=_SECONDS_FOR_A_BUCKET) if uri_of(self.record.folder.path) else address
-        )
+        is_in_bucket = uri_of(self.record.folder.path)
+        return replace(address, patience=_SECONDS_FOR_A_BUCKET) if is_in_bucket else address

@@ -17,7 +17,7 @@ from tune.reporting.html import as_html
 from tune.reporting.markdown import as_markdown
 from tune.reporting.table import as_csv
 from tune.reporting.view import View
-from tune.space.writing import to_yaml
+from tune.space import to_yaml
 from tune.storage.bucket.paths import uri_of
 from tune.storage.driving import driving
 from tune.storage.record import Record
@@ -115,9 +115,7 @@ def catch_up(record: Record, uri: str | None, tracked: bool, view: View) -> Caug
 
 def _store(record: Record, uri: str | None) -> str | None:
     data = record.config.to_data()
-    config = (
-        SweepConfig.from_data(data | {"mlflow": (data["mlflow"] or {}) | {"uri": uri}})
-        if uri
-        else record.config
-    )
+    config = record.config
+    if uri:
+        config = SweepConfig.from_data(data | {"mlflow": (data["mlflow"] or {}) | {"uri": uri}})
     return tracking_uri(config, record.header.launches)

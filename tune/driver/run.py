@@ -92,9 +92,8 @@ def run_sweep(
     settings = JobSettings(handle.launch.workdir, options or {}, handle.mlflow_uri)
     search = Search(recorder, settings, view.warn, retry_failed)
     has_reruns = record.config.confirm or record.config.audit
-    controller = Controller(
-        search, RerunTrials(search, view.warn, retry_failed, on_rerun) if has_reruns else None
-    )
+    later = RerunTrials(search, view.warn, retry_failed, on_rerun) if has_reruns else None
+    controller = Controller(search, later)
     view.show_plan(record, handle.resumed, handle.notes, handle.warnings)
 
     def give_up(kind: int) -> None:

@@ -120,9 +120,8 @@ class Search(Trials):
             self.queue.source.admit_no_more()
             self._stop_paused(for_good=True)
             self.algorithms.sampling.finish()
-        has_won = state.best or (
-            self.is_single and all(trial.status == "completed" for trial in state.trials)
-        )
+        has_trained = self.is_single and all(trial.status == "completed" for trial in state.trials)
+        has_won = state.best or has_trained
         reason = self.stop_reason or (StopReason("completed") if has_won else stop_reasons.no_winner(state))
         self.recorder.write(Closed(reason.status, reason.reason))
         self.is_closed = True

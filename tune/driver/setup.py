@@ -91,9 +91,7 @@ def open_sweep(request: Request) -> Iterator[SweepHandle]:
             yield _reopen(earlier, request, config, make_recorder)
         return
     if config is None:
-        nothing = (
-            "There is nothing to resume, and space= is missing" if request.resume else "space= is missing"
-        )
+        nothing = f"{'There is nothing to resume, and ' * bool(request.resume)}space= is missing"
         raise InputError(f"{nothing}.\n  Write, for example: space=lr.yaml")
     identity, history = uuid.uuid4().hex, learn(config)
     uri, warnings = choose_store(config, identity)
@@ -109,9 +107,8 @@ def open_sweep(request: Request) -> Iterator[SweepHandle]:
         notes = ["There is nothing to resume, so this is a new start."] if request.resume else []
         try:
             warnings = [*config.warnings, *warnings]
-            yield SweepHandle(
-                record, launch, uri, False, notes, warnings, make_recorder, bool(request.resume)
-            )
+            may_resume = bool(request.resume)
+            yield SweepHandle(record, launch, uri, False, notes, warnings, make_recorder, may_resume)
         except InputError:
             if not folder.journal.stat().st_size:
                 shutil.rmtree(folder.path)
@@ -142,9 +139,8 @@ def _reopen(
     record.use(config)
     requests = steering.carry_over(record, earlier, () if request.source or is_requeued else stated)
     record.state.abandon()
-    return SweepHandle(
-        record, launch, uri, True, steering.notes(record), warnings, make_recorder, True, requests
-    )
+    notes = steering.notes(record)
+    return SweepHandle(record, launch, uri, True, notes, warnings, make_recorder, True, requests)
 
 
 def _find_earlier(request: Request, config: SweepConfig | None) -> SweepFolder | None:

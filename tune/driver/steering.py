@@ -10,9 +10,8 @@ from tune.config.sweep_config import ENDINGS, build_space
 from tune.config.yaml.from_python import from_python
 from tune.config.yaml.reading import read
 from tune.errors import InputError
+from tune.space import identity, inline
 from tune.space.diagnostics import Diagnostics, SourceLocation
-from tune.space.values import identity
-from tune.space.writing import inline
 from tune.storage import inbox
 from tune.storage.bucket.paths import uri_of
 from tune.storage.events import Steered
@@ -51,11 +50,8 @@ def carry_over(record: Record, earlier: SweepConfig, stated: Collection[str]) ->
 
 def notes(record: Record) -> list[str]:
     steering, launched = record.state.steering, record.launched_config.budget
-    lines = [
-        f"{key} is {inline(value)}, as tune.steer has set it."
-        for key, value in steering.budget.items()
-        if value != launched[key]
-    ]
+    steered = {key: value for key, value in steering.budget.items() if value != launched[key]}
+    lines = [f"{key} is {inline(value)}, as tune.steer has set it." for key, value in steered.items()]
     if steering.finishing:
         lines.append(
             "tune.steer has finished this sweep. To go on with it, give it a budget, as in trials=50."

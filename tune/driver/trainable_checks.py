@@ -70,9 +70,8 @@ class TrainableChecks:
         large = path.exists() and path.stat().st_size >= _LARGE_CHECKPOINT_BYTES
         if share > _MOST_TIME_FOR_CHECKPOINTS and (large or each >= _SLOW_CHECKPOINT_SECONDS):
             self._said_slow = True
-            every = math.ceil(
-                each * len(self._timed) / max(training, 1e-9) * (1 / _MOST_TIME_FOR_CHECKPOINTS - 1)
-            )
+            ratio = each * len(self._timed) / max(training, 1e-9)
+            every = math.ceil(ratio * (1 / _MOST_TIME_FOR_CHECKPOINTS - 1))
             last = " and params.save.last=false" if self._config.trainable == "tune.fit" else ""
             self._warn(
                 f"Checkpoints take {share:.0%} of the time, {each:.2g} s each. Set "
@@ -109,11 +108,8 @@ class TrainableChecks:
         completed = (trial for trial in state.finished if trial.status == "completed")
         # A trial whose own length is one epoch shows nothing, but a longer one may.
         first = next((trial for trial in completed if trial.max_epochs >= min(2, self._config.epochs)), None)
-        if (
-            first is None
-            or len(first.epochs) < 2
-            or any(done.trained and not done.last for done in first.epochs)
-        ):
+        epochs = first.epochs if first else []
+        if first is None or len(epochs) < 2 or any(done.trained and not done.last for done in epochs):
             return True
         if self._config.decision_epochs:
             self.say(

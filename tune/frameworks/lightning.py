@@ -259,11 +259,8 @@ class TrialCallback(Callback):
             scored = module.state_dict()
             scored.update(self._scored)
         dumped, scored = lightning_state.dump(trainer, trial, scored)
-        trial.state["lightning"] = {
-            **dumped,
-            **lightning_loop.capture(trainer, mid_epoch),
-            "validation_names": sorted(self._validation_names),
-        }
+        own = {"validation_names": sorted(self._validation_names)}
+        trial.state["lightning"] = {**dumped, **lightning_loop.capture(trainer, mid_epoch), **own}
         # Lightning goes on showing the values of the last validation.
         stale = set() if self._validated else self._validation_names
         trial.report({k: v for k, v in _numbers(trainer.callback_metrics).items() if k not in stale})

@@ -66,12 +66,8 @@ def restore_checkpoint(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
 def _with_plain_state_dicts(trainer: Trainer) -> AbstractContextManager[None]:
     """`ModelParallelStrategy` would copy all shards to the host, and loads them only from its own files."""
     strategy = trainer.strategy
-    names = (
-        "lightning_module_state_dict",
-        "optimizer_state",
-        "load_model_state_dict",
-        "load_optimizer_state_dict",
-    )
+    loading = ("load_model_state_dict", "load_optimizer_state_dict")
+    names = ("lightning_module_state_dict", "optimizer_state", *loading)
     plain = {name: partial(getattr(Strategy, name), strategy) for name in names}
     return patched(strategy, **plain) if isinstance(strategy, ModelParallelStrategy) else nullcontext()
 

@@ -89,8 +89,7 @@ def _keeps_its_place(trainer: Trainer) -> bool:
 
 def _generators(trainer: Trainer) -> list[torch.Generator]:
     """The training loaders' own. With several workers, the checkpoint could hold only rank 0's."""
-    owners = [
-        owner for loader in training_loaders(trainer) for owner in (loader, getattr(loader, "sampler", None))
-    ]
+    loaders = training_loaders(trainer)
+    owners = [owner for loader in loaders for owner in (loader, getattr(loader, "sampler", None))]
     found = [getattr(owner, "generator", None) for owner in owners]
     return [each for each in found if isinstance(each, torch.Generator) and trainer.world_size == 1]

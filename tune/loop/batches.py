@@ -26,9 +26,8 @@ def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
         items = [map_tensors(function, item) for item in value]
         return value._make(items) if hasattr(value, "_make") else type(value)(items)
     if is_dataclass(value) and not isinstance(value, type):
-        return replace(
-            value, **{f.name: map_tensors(function, getattr(value, f.name)) for f in fields(value)}
-        )
+        mapped = {f.name: map_tensors(function, getattr(value, f.name)) for f in fields(value)}
+        return replace(value, **mapped)
     return value
 
 

@@ -81,11 +81,8 @@ class Snapshot:
         """Makes this process find the copy before the project itself, which may have changed since."""
         inside = [Path(entry) for entry in sys.path if Path(entry).is_relative_to(self.root)]
         counterparts = [copy / path.relative_to(self.root) for path in [self.root, *inside]]
-        first = [
-            str(path)
-            for path in counterparts
-            if path.is_dir() and path.resolve().is_relative_to(copy.resolve())
-        ]
+        folders = [path for path in counterparts if path.is_dir()]
+        first = [str(path) for path in folders if path.resolve().is_relative_to(copy.resolve())]
         sys.path[:] = dict.fromkeys([*first, *sys.path, str(self.root)])
 
     def locate(self, trainable: str, folder: Path) -> str | None:

@@ -81,9 +81,8 @@ class Program:
     def of(cls, config: "SweepConfig", workdir: Path, hash_seed: int) -> Self:
         gpus = 1 if config.resources.gpus == "auto" else max(1, math.ceil(config.resources.gpus))
         reading = config.read or {}, config.skip_evaluations or 0
-        command = (
-            Command(config.command, *reading, gpus, bool(config.wandb_config)) if config.command else None
-        )
+        as_wandb = bool(config.wandb_config)
+        command = Command(config.command, *reading, gpus, as_wandb) if config.command else None
         threads = threads_for(config.resources.cpus)
         return cls(config.trainable, workdir, hash_seed, threads, config.torchrun, command)
 

@@ -67,9 +67,8 @@ def run_job(_: Args) -> int:
             code = Snapshot.of(project)
         _record_job(job_request, handle)
         view = _JobView(job_request)
-        return run_sweep(
-            handle, RayBackend(code), view, retry_failed=job_request.retry_failed, owns_process=True
-        )
+        backend = RayBackend(code)
+        return run_sweep(handle, backend, view, retry_failed=job_request.retry_failed, owns_process=True)
 
 
 def _install_code(files: list[str], sent: Path, project: Path) -> None:

@@ -81,9 +81,8 @@ def _read(cluster: str) -> dict[str, Any]:
     except yaml.YAMLError as error:
         raise InputError(f"cluster={cluster}: this is not YAML: {error}") from None
     for section, key in ("provider", "type"), ("auth", "ssh_user"):
-        if not (
-            isinstance(config, dict) and isinstance(config.get(section), dict) and key in config[section]
-        ):
+        has_section = isinstance(config, dict) and isinstance(config.get(section), dict)
+        if not (has_section and key in config[section]):
             raise InputError(
                 f"cluster={cluster}: it has no {section}.{key}. Name the file that you gave to ray up."
             )

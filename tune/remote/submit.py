@@ -60,9 +60,8 @@ def send_sweep(cluster: str, request: Request, retry_failed: bool, view: View) -
         jobs.submit(job_request.job, archive)
         started = f"Job {job_request.job} runs until it is done or stopped. Ctrl-C only detaches from it."
         steer = labelled("steer", "tune.steer", f"cluster={cluster}", f"sweep={job_request.job}")
-        view.note(
-            "\n".join([started, *commands(cluster, job_request.job, "attach", "stop", "browse"), steer, ""])
-        )
+        ways = commands(cluster, job_request.job, "attach", "stop", "browse")
+        view.note("\n".join([started, *ways, steer, ""]))
         return jobs.follow(job_request.job)
 
 

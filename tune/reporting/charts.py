@@ -15,20 +15,8 @@ from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 
 MOST_PANELS, MOST_AXES = 24, 10
-_LAYERS = [
-    "failed",
-    "interrupted",
-    "diverged",
-    "rejected",
-    "infeasible",
-    "stopped",
-    "waiting",
-    "running",
-    "completed",
-    "front",
-    "defaults",
-    "winner",
-]
+_WITHOUT_SCORE = ["failed", "interrupted", "diverged", "rejected", "infeasible"]
+_LAYERS = [*_WITHOUT_SCORE, "stopped", "waiting", "running", "completed", "front", "defaults", "winner"]
 
 
 def styled(state: SweepState) -> list[tuple[TrialState, str]]:
@@ -230,9 +218,8 @@ def timeline(record: Record, elapsed: dict[float, float]) -> Plot:
     height = 0.7 * (plot.floor - 22) / max(1, len(slots))
     for trial, style in styled(state):
         for attempt in trial.attempts:
-            began, ended = (
-                plot.across(elapsed[t] / unit) for t in (attempt.began, attempt.ended or state.latest)
-            )
+            times = attempt.began, attempt.ended or state.latest
+            began, ended = (plot.across(elapsed[time] / unit) for time in times)
             top = plot.up(len(slots) - 1 - slots.index(attempt.slot)) - height / 2
             width = max(0.06, ended - began - 0.15)
             path = f"M{began} {top:.1f}h{width:.2f}v{height:.1f}h-{width:.2f}z"

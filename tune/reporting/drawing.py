@@ -145,9 +145,8 @@ class Plot:
             if len(whole := before + ends + after) > 1:
                 self.marks.append(Mark(self._path(whole), f"beyond {style}", trial))
             arrow = _ARROW_UP if side > 0 else _ARROW_DOWN
-            self.marks += [
-                Mark(arrow, f"beyond arrow {style}", trial, (self.across(x), self.up(y))) for x, y in ends
-            ]
+            kind = f"beyond arrow {style}"
+            self.marks += [Mark(arrow, kind, trial, (self.across(x), self.up(y))) for x, y in ends]
 
     def cross(self, x: float, style: str, trial: int) -> None:
         """Draw a cross below the lowest score, for a trial that has no score."""

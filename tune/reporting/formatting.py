@@ -72,9 +72,8 @@ def path(path: Path) -> str:
 
 def goal(config: SweepConfig) -> str:
     objective = objective_of(config)
-    ends = (
-        f"the {'highest' if mode == 'max' else 'lowest'} {name}" for name, mode in objective.modes.items()
-    )
+    words = {"max": "highest", "min": "lowest"}
+    ends = (f"the {words[mode]} {name}" for name, mode in objective.modes.items())
     limits = " and ".join(f"{limit.name} {limit}" for limit in objective.constraints)
     return " and ".join(ends) + (f", with {limits}" if limits else "")
 
@@ -85,11 +84,8 @@ def learnt(config: SweepConfig, history: History) -> Iterator[str]:
         yield "nothing, since there is no earlier sweep"
     root, searched = config.params.root, dict.fromkeys(node.path for node in config.params.distributions)
     for sweep in history.sweeps:
-        known = [
-            {node.path for node, _ in searched_in(root, trial.params)}
-            for trial in sweep.trials
-            if not has_lost_option(root, trial.params)
-        ]
+        current = [trial for trial in sweep.trials if not has_lost_option(root, trial.params)]
+        known = [{node.path for node, _ in searched_in(root, trial.params)} for trial in current]
         usable = sum(map(bool, known))
         where = sweep.place if "://" in sweep.place else path(Path(sweep.place))
         if not usable:

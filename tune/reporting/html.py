@@ -11,25 +11,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tune.analysis.findings import Findings
 from tune.reporting import charts, formatting, sentences, table, terminal
 from tune.search.outcome import cause_of
-from tune.space.values import is_number
+from tune.space import is_number
 from tune.storage.trials import TrialState
 
 
 @cache
 def templates() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("tune.reporting"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "score": formatting.score,
-        "value": formatting.value,
-        "goal": formatting.goal,
-        "duration": formatting.duration,
-    }
+    loader = PackageLoader("tune.reporting")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.trim_blocks = environment.lstrip_blocks = True
+    filters = formatting.score, formatting.value, formatting.goal, formatting.duration
+    environment.filters |= {function.__name__: function for function in filters}
     environment.globals |= {"sentences": sentences, "terminal": terminal, "counted": formatting.count}
     return environment
 

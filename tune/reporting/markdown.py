@@ -30,16 +30,10 @@ def as_markdown(findings: Findings) -> str:
             f"{sentences.name(one.trial)}: {sentences.mean_and_spread(one)}" for one in confirmed.finalists
         ]
         first, *reasons = sentences.verdict(confirmed)
-        parts += [
-            f"On {confirmed.seeds} fresh seeds (mean ± standard deviation):",
-            _list(means),
-            f"**{_text(first)}** {_text(' '.join(reasons + sentences.test(findings)))}",
-        ]
-    parts += [
-        *map(_text, formatting.retrained(findings.choice)),
-        *sentences.pending(findings),
-        "The charts are in `report.html`.",
-    ]
+        parts += [f"On {confirmed.seeds} fresh seeds (mean ± standard deviation):", _list(means)]
+        parts.append(f"**{_text(first)}** {_text(' '.join(reasons + sentences.test(findings)))}")
+    parts += [*map(_text, formatting.retrained(findings.choice)), *sentences.pending(findings)]
+    parts.append("The charts are in `report.html`.")
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
 
 

@@ -43,9 +43,8 @@ def table(record: Record, sections: Mapping[str, Sequence[TrialState]]) -> str:
     config, trials = record.config, [trial for found in sections.values() for trial in found]
     searched = {trial.number: config.params.searched(trial.params) for trial in trials}
     paths = [*dict.fromkeys(path for settings in searched.values() for path in settings)]
-    rows = [
-        _row("th", ["", "trial", "status", "epochs", config.metric, *further_headings(record.state), *paths])
-    ]
+    headings = ["", "trial", "status", "epochs", config.metric, *further_headings(record.state), *paths]
+    rows = [_row("th", headings)]
     for title, found in sections.items():
         for index, trial in enumerate(found):
             own = searched[trial.number]

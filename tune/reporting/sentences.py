@@ -138,11 +138,8 @@ def verdict(confirmed: Confirmation) -> list[str]:
     if confirmed.fixed_seeds:
         return [*sentences, f"Warning: the noise is unknown. {fixed_seed_warning(confirmed.fixed_seeds)}"]
     if confirmed.identical:
-        return [
-            *sentences,
-            "Warning: the seeds gave identical curves, so the noise is unknown. "
-            "If the trainable sets a seed of its own, use trial.seed there.",
-        ]
+        fix = "If the trainable sets a seed of its own, use trial.seed there."
+        return [*sentences, f"Warning: the seeds gave identical curves, so the noise is unknown. {fix}"]
     return sentences + [_lead(lead) for lead in confirmed.leads]
 
 

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tune.reporting import formatting
-from tune.space import flatten
-from tune.space.writing import inline
+from tune.space import flatten, inline
 from tune.storage.events import Steered
 from tune.storage.record import Record
 from tune.system.invocation import command_words
@@ -25,11 +24,8 @@ def request(event: Steered) -> str:
 
 def state(record: Record, waiting: Sequence[Steered]) -> list[str]:
     config, counts = record.config, Counter(trial.status for trial in record.state.trials)
-    budget = [
-        f"{key} {formatting.duration(value) if key.endswith('time') else value}"
-        for key, value in config.budget.items()
-        if value is not None
-    ]
+    given = {key: value for key, value in config.budget.items() if value is not None}
+    budget = [f"{k} {formatting.duration(v) if k.endswith('time') else v}" for k, v in given.items()]
     status = "starting" if record.is_driven() and not record.state.trials else record.state.status
     return [
         f"Sweep {config.name} is {status}, for {formatting.goal(config)}",

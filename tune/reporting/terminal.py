@@ -37,10 +37,8 @@ def plan(record: Record, resumed: bool) -> list[str]:
     config, state, planned = record.config, record.state, planned_trials(record.config)
     epochs = formatting.count(config.epochs, "epoch")
     if record.header.kind == "single":
-        lines = [
-            f"Training {config.name} for {epochs}",
-            f"  Params   {formatting.settings(config.params.fixed())}",
-        ]
+        params = formatting.settings(config.params.fixed())
+        lines = [f"Training {config.name} for {epochs}", f"  Params   {params}"]
     else:
         trials = "trials" if planned is None else formatting.count(planned, "trial")
         searched = ", ".join(dict.fromkeys(axis.path for axis in config.params.axes)) or "nothing"
@@ -68,9 +66,8 @@ def plan(record: Record, resumed: bool) -> list[str]:
         lines.append(f"  Audit    up to {audited}, trained to the end")
     lines.append(f"  Folder   {formatting.path(record.folder.path)}")
     if planned is not None and config.trials is not None and planned < config.trials:
-        lines.append(
-            f"The space has only {formatting.count(planned, 'configuration')}, so not {config.trials} trials."
-        )
+        only = formatting.count(planned, "configuration")
+        lines.append(f"The space has only {only}, so not {config.trials} trials.")
     if resumed:
         lines.append(f"Resuming: {len(state.finished)} finished, {len(state.unfinished)} to carry on.")
     return lines

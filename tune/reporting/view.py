@@ -162,13 +162,8 @@ class View:
                 live.stop()
 
     def _start_live(self) -> Live:
-        self._live = Live(
-            console=self._out,
-            auto_refresh=False,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
+        no_redirect: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False}
+        self._live = Live(console=self._out, auto_refresh=False, transient=True, **no_redirect)
         self._live.start()
         return self._live
 
@@ -250,10 +245,8 @@ def _table(record: Record, sections: dict[str, list[TrialState]], width: int) ->
         )
     room, paths = width - 42 - len(scores[0]) - sum(max(7, len(name)) + 2 for name in scores[1:]), []
     for path in dict.fromkeys(path for settings in searched.values() for path in settings):
-        cells = [
-            formatting.value(path, 24),
-            *(formatting.value(s[path], 16) for s in searched.values() if path in s),
-        ]
+        values = [formatting.value(s[path], 16) for s in searched.values() if path in s]
+        cells = [formatting.value(path, 24), *values]
         room -= max(map(len, cells)) + 2
         if room >= 0:
             paths.append(path)

@@ -16,9 +16,8 @@ _LARGEST_VIOLATION = 1e100
 def scored_model(names: Iterable[str], metric: str) -> str | None:
     """Which of the kept models the metric is about: with val/ema/accuracy, the one that is kept as ema."""
     kept = [*names]
-    return next(
-        (name for name in [*(n for n in kept if f"/{n}/" in metric), "model", *kept] if name in kept), None
-    )
+    in_metric = [name for name in kept if f"/{name}/" in metric]
+    return next((name for name in [*in_metric, "model", *kept] if name in kept), None)
 
 
 def _turned(value: float, mode: Mode) -> float:

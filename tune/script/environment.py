@@ -34,9 +34,8 @@ def variables_for(trial: Trial, job: Job) -> dict[str, str]:
         return variables
     if trial.device.type == "cuda":
         first, visible = trial.device.index or 0, variables.get("CUDA_VISIBLE_DEVICES")
-        gpus = (
-            visible.split(",") if visible else [*map(str, range(max(torch.cuda.device_count(), first + 1)))]
-        )
+        gpus = visible.split(",") if visible else []
+        gpus = gpus or [*map(str, range(max(torch.cuda.device_count(), first + 1)))]
         first = max(0, min(first, len(gpus) - job.program.command.gpus))
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[first : first + job.program.command.gpus])
     return {name: value for name, value in variables.items() if name not in TORCHRUN_VARIABLES}

@@ -60,9 +60,8 @@ class Process:
         # With no variables, so that nothing that ends Ray's processes by their mark ends the supervisor.
         variables = {name: value for name, value in os.environ.items() if name.endswith("LIBRARY_PATH")}
         with _locked(self._folder, fcntl.LOCK_SH) as lock:
-            self._process = Supervised.start(
-                [sys.executable, "-I", "-S"], variables, [*writers, lock], self._order
-            )
+            python = [sys.executable, "-I", "-S"]
+            self._process = Supervised.start(python, variables, [*writers, lock], self._order)
         for writer in writers:
             os.close(writer)
         self._thread = threading.Thread(target=self._drain, args=[readers], daemon=True)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from difflib import SequenceMatcher
 
-from tune.space.values import flatten
+from tune.space import flatten
 
 _LONGEST_LINE = 2**16
 _MOST_NAMES, _REMEMBERED = 100, 1000

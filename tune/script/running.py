@@ -32,7 +32,7 @@ from tune.script.reading import (
     names_with_values,
     suggest_pattern,
 )
-from tune.space.values import plain
+from tune.space import plain
 from tune.trial.trial import Trial, job_of, warn
 from tune.worker.supervised import describe_exit
 
@@ -72,12 +72,8 @@ def train(params: Mapping[str, Any], trial: Trial) -> None:
 
 
 def _words(command: Command, params: dict[str, Any], trial: Trial, scratch: Path) -> list[str]:
-    values: dict[str, Any] = {
-        "epochs": trial.max_epochs,
-        "trial.seed": trial.seed,
-        "trial.number": trial.number,
-        "trial.repeat": trial.repeat,
-    }
+    values: dict[str, Any] = {f"trial.{name}": getattr(trial, name) for name in ("seed", "number", "repeat")}
+    values["epochs"] = trial.max_epochs
     if uses(command.words, "trial.folder"):
         values["trial.folder"] = trial.folder
     if uses(command.words, "args_json_file"):
@@ -129,23 +125,16 @@ def _report(evaluations: Iterator[Evaluation], trial: Trial, job: Job) -> None:
             continue
         first = first or evaluation
         if count == 1 and not job.program.command.skip and _UNTRAINED.search(line):
-            warn(
-                trial,
-                f"The first {metric} is printed at step 0, and counts as epoch 1. If the model is untrained "
-                "there, write skip_evaluations: 1",
-            )
+            what = f"The first {metric} is printed at step 0, and counts as epoch 1."
+            warn(trial, f"{what} If the model is untrained there, write skip_evaluations: 1")
         if evaluation.form[1] != first.form[1]:
             forms = " and ".join(f'"{one.form[1]} ..."' for one in (first, evaluation))
-            warn(
-                trial,
-                f"{metric} is read from two kinds of line, {forms}, and each ends an epoch. If only one "
-                "should, give read a pattern for it.",
-            )
+            what = f"{metric} is read from two kinds of line, {forms}, and each ends an epoch."
+            warn(trial, f"{what} If only one should, give read a pattern for it.")
         if count == 1:
             others = (name for name in job.epochs.objective.names if name in evaluation.lines)
-            once = {
-                n: evaluation.values[n] for n in others if evaluation.lines[n] != evaluation.lines[metric]
-            }
+            lines = evaluation.lines
+            once = {name: evaluation.values[name] for name in others if lines[name] != lines[metric]}
         else:
             once = {name: value for name, value in once.items() if name not in evaluation.values}
             for name in once:

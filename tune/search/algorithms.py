@@ -190,9 +190,8 @@ class Algorithms:
             from tune.search.samplers.ray_tune import TuneSampler
 
             self._refuse_several_objectives(plugin, "tpe, gp or an Optuna sampler")
-            return TuneSampler(
-                self._config, self.sampling.state, plugin.make, plugin.takes("points_to_evaluate")
-            )
+            takes_points = plugin.takes("points_to_evaluate")
+            return TuneSampler(self._config, self.sampling.state, plugin.make, takes_points)
         raise plugin.refusal("is neither an Optuna sampler, a Ray Tune Searcher nor a tune.Sampler")
 
     def _plugin_scheduler(self, plugin: LoadedPlugin) -> Scheduler:

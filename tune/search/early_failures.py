@@ -14,9 +14,8 @@ from tune.errors import did_you_mean
 from tune.search.outcome import cause_of
 from tune.search.samplers.base import Params
 from tune.search.stop_reasons import StopReason
-from tune.space import Axis
+from tune.space import Axis, identity, is_number
 from tune.space.tree import Choice, Fixed
-from tune.space.values import identity, is_number
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
 

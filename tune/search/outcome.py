@@ -92,6 +92,5 @@ def by_cause(trials: Iterable[TrialState]) -> list[tuple[TrialState, int]]:
     """For each cause of an error, commonest first: the first trial with it, and how many had it."""
     with_errors = [(cause_of(trial.error), trial) for trial in trials if trial.error]
     first = dict(reversed(with_errors))
-    return [
-        (first[cause], count) for cause, count in Counter(cause for cause, _ in with_errors).most_common()
-    ]
+    counts = Counter(cause for cause, _ in with_errors)
+    return [(first[cause], count) for cause, count in counts.most_common()]

@@ -90,11 +90,8 @@ class LoadedPlugin:
 
 def _describe(error: BaseException) -> str:
     """The error, and the innermost line outside this package that led to it."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not Path(frame.filename).is_relative_to(PACKAGE) and "importlib" not in frame.filename
-    ]
+    frames = [one for one in traceback.extract_tb(error.__traceback__) if "importlib" not in one.filename]
+    frames = [frame for frame in frames if not Path(frame.filename).is_relative_to(PACKAGE)]
     where = f" (in {frames[-1].name}, {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{where}"
 

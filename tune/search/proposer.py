@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tune.config import SweepConfig
 from tune.search.samplers.base import NoMoreTrials, Params, Sampler, first_trials
 from tune.search.sweep_view import SweepView
-from tune.space.values import identity
+from tune.space import identity
 from tune.storage.events import Proposed
 from tune.storage.record import Record
 from tune.storage.state import SweepState
@@ -32,9 +32,8 @@ def configurations(config: SweepConfig) -> int | None:
 
 
 def planned_trials(config: SweepConfig) -> int | None:
-    return min(
-        (bound for bound in (config.trials, configurations(config)) if bound is not None), default=None
-    )
+    bounds = [bound for bound in (config.trials, configurations(config)) if bound is not None]
+    return min(bounds, default=None)
 
 
 class Proposer:
@@ -69,9 +68,8 @@ class Proposer:
     def _draws(self, number: int) -> Iterator[Params]:
         if self._sampler is not None:
             rules, rng = self._config.rules, random.Random(f"{self._config.seed}/{number}")
-            yield from islice(
-                rules.among(self._sampler.candidates(SweepView(self._state)), _REFUSALS), _REDRAWS
-            )
+            candidates = self._sampler.candidates(SweepView(self._state))
+            yield from islice(rules.among(candidates, _REFUSALS), _REDRAWS)
             yield from islice(rules.draws(rng), _REDRAWS)
 
 

@@ -81,9 +81,8 @@ class NewTrials:
 
     def _sampled(self) -> Proposed | None:
         """Raises NotYet while the sampler is at work."""
-        asked = self._asked = self._asked or self._algorithms.sampling.submit(
-            lambda: self._proposer.propose()
-        )
+        submit = self._algorithms.sampling.submit
+        asked = self._asked = self._asked or submit(lambda: self._proposer.propose())
         if not asked.done():
             raise NotYet
         self._asked, proposed = None, asked.result()
@@ -93,11 +92,9 @@ class NewTrials:
 
     @cached_property
     def _proposer(self) -> Proposer:
+        record, algorithms = self._record, self._algorithms
         return Proposer(
-            self._record.launched_config,
-            self._algorithms.sampling.state,
-            self._algorithms.sampler,
-            learnt_trials(self._record),
+            record.launched_config, algorithms.sampling.state, algorithms.sampler, learnt_trials(record)
         )
 
     def _count_new(self) -> int:
@@ -106,14 +103,9 @@ class NewTrials:
         wanted = sys.maxsize // 2 if config.trials is None else config.trials - len(had)
         if (size := configurations(config)) is not None:
             # Trials from before a change of ranges or rules may lie outside the space, and use none of it up.
-            inside = sum(
-                trial.origin != "sampled"
-                or (
-                    config.params.locate(trial.params) is not None
-                    and not config.rules.broken_by(trial.params)
-                )
-                for trial in had
-            )
+            sampled = [trial.params for trial in had if trial.origin == "sampled"]
+            outside = sum(config.params.locate(p) is None or bool(config.rules.broken_by(p)) for p in sampled)
+            inside = len(had) - outside
             wanted = min(wanted, size - inside)
         return max(0, wanted)
 
@@ -153,9 +145,8 @@ class Queue:
 
     def _interrupted(self) -> list[TrialState]:
         unfinished = self._record.state.unfinished.values()
-        return [
-            t for t in unfinished if t.status != "running" and not (t.paused or t.number in self.set_aside)
-        ]
+        idle = [trial for trial in unfinished if trial.status != "running" and not trial.paused]
+        return [trial for trial in idle if trial.number not in self.set_aside]
 
     def _promotions(self) -> list[Decided]:
         return [

@@ -42,9 +42,8 @@ def budget_spent(config: SweepConfig, state: SweepState, seconds: float) -> Stop
     if state.steering.finishing:
         return StopReason("completed", "The sweep was finished by tune.steer, with the best so far.")
     if out_of_time(config, seconds):
-        return StopReason(
-            "completed", f"The sweep used up limits.time ({config.limits.time:g}s), over all launches."
-        )
+        reason = f"The sweep used up limits.time ({config.limits.time:g}s), over all launches."
+        return StopReason("completed", reason)
     return None
 
 

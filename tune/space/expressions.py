@@ -132,9 +132,8 @@ class Expression:
         parts = [*ast.iter_child_nodes(node)]
         known = isinstance(node, _ALLOWED) and depth < _DEEPEST
         if isinstance(node, ast.Call):
-            known = (
-                isinstance(node.func, ast.Name) and node.func.id in (*_FUNCTIONS, "abs") and bool(node.args)
-            )
+            name = node.func.id if isinstance(node.func, ast.Name) else None
+            known = name in (*_FUNCTIONS, "abs") and bool(node.args)
             parts.remove(node.func)
         elif isinstance(node, ast.Name):
             known = bool(re.fullmatch(r"_\d+", node.id))

@@ -32,9 +32,8 @@ def kind_of(value: Any) -> str | None:
 def build_tree(params: Any, diagnostics: Diagnostics) -> Node:
     if not isinstance(params, Mapping) or kind_of(params) not in (None, "choice"):
         what = f"expected a mapping of names to values, got {brief(params)}"
-        diagnostics.error(
-            ("params",), what, "Indent the parameters under it, as in  lr: {loguniform: [1e-4, 1]}"
-        )
+        fix = "Indent the parameters under it, as in  lr: {loguniform: [1e-4, 1]}"
+        diagnostics.error(("params",), what, fix)
         params = {}
     if (searched := _count_searched(params)) > bounds.SEARCHED_PARAMETERS:
         what = f"{searched:,} searched parameters are past the limit of {bounds.SEARCHED_PARAMETERS:,}"
@@ -42,9 +41,8 @@ def build_tree(params: Any, diagnostics: Diagnostics) -> Node:
     root = _build(params, ("params",), diagnostics)
     if isinstance(root, Choice) and not all(isinstance(o, Group) and not o.is_list for o in root.options):
         what = "each option of a choice right under params must be a mapping of parameters"
-        diagnostics.error(
-            ("params", "choice"), what, "Give the choice a name, as in  width: {choice: [64, 128]}"
-        )
+        fix = "Give the choice a name, as in  width: {choice: [64, 128]}"
+        diagnostics.error(("params", "choice"), what, fix)
     seen = set()
     for node in (node for node in root.walk() if isinstance(node, Distribution)):
         if node.axis.key in seen:
@@ -95,9 +93,8 @@ def _choice(written: dict[str, Any], keys: Keys, path: str, diagnostics: Diagnos
     fit = isinstance(weights, list) and len(weights) == len(options)
     if "weights" in written and not (fit and all(is_number(w) and 0 < w < 1e300 for w in weights or ())):
         what = f"expected {len(options)} numbers above 0, one for each option, got {brief(weights)}"
-        diagnostics.error(
-            (*keys, "weights"), what, "Write, for example: {choice: [relu, gelu], weights: [3, 1]}"
-        )
+        fix = "Write, for example: {choice: [relu, gelu], weights: [3, 1]}"
+        diagnostics.error((*keys, "weights"), what, fix)
         weights = None
     axis = Axis(_axis_key(keys), path, "choice", 0, len(options) - 1, weights=weights and tuple(weights))
     nodes = tuple(
@@ -169,12 +166,8 @@ def check_value(value: Any, keys: Keys, diagnostics: Diagnostics) -> None:
     """Warn of a number in quotes, and of a list where a choice was probably meant."""
     if isinstance(value, str) and len(value) < 30 and _IS_FRACTION(value):
         diagnostics.warn(keys, f"{brief(value)} is text, not a number", "Remove the quotes.")
-    if (
-        keys[-1] in _SINGLE_NUMBERS
-        and isinstance(value, list)
-        and len(value) > 1
-        and all(map(is_number, value))
-    ):
+    is_several = isinstance(value, list) and len(value) > 1 and all(map(is_number, value))
+    if keys[-1] in _SINGLE_NUMBERS and is_several:
         fix = f"To search them, write {{choice: {brief(value)}}}. To pass the list, write {{literal: ...}}."
         diagnostics.warn(keys, "every trial gets this whole list", fix)
 

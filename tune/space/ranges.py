@@ -37,9 +37,8 @@ def build_range(
     kind: str, written: dict[str, Any], keys: Keys, key: str, diagnostics: Diagnostics
 ) -> Range | None:
     pair = written[kind]
-    if any(
-        isinstance(part, Unreadable) for part in [*written.values(), *(pair if type(pair) is list else [])]
-    ):
+    parts = [*written.values(), *(pair if type(pair) is list else [])]
+    if any(isinstance(part, Unreadable) for part in parts):
         return None
     path = dotted(keys[1:])
     with diagnostics.catching(keys, diagnostics.place((*keys, kind))):

@@ -86,9 +86,8 @@ class Rules:
             return usual
         stated = {node.axis for node in self._space.distributions if node.default is not MISSING}
         named = [path for rule in self.expressions for path in rule.paths]
-        free = {
-            axis for axis in self._space.axes if any(_overlap(axis.path, path) for path in named)
-        } - stated
+        free = {axis for axis in self._space.axes if any(_overlap(axis.path, path) for path in named)}
+        free -= stated
         if not free or (positions := self._space.locate(usual)) is None:
             return None
         rng, held = random.Random(0), {axis: at for axis, at in positions.items() if axis not in free}

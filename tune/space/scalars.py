@@ -81,20 +81,16 @@ def warning_for(text: str) -> tuple[str, str] | None:
     if _IS_FLOAT(text):
         return None
     if _IS_NEAR_NUMBER(text):
-        return (
-            f"{text} is read as text, not as a number",
-            "Write a number such as 1e-4, or .inf for infinity.",
-        )
+        fix = "Write a number such as 1e-4, or .inf for infinity."
+        return f"{text} is read as text, not as a number", fix
     if _IS_SUM(text):
         fix = "Nothing is computed: write one number, or a list such as [1, 2]. Put text in quotes."
         return f"{text} is read as text, not as a number", fix
     if _IS_BARE_LIST(text):
         return f"{text} is read as one text, commas and all", "Write {choice: [a, b]}, or put text in quotes."
     if _IS_CALL(text):
-        return (
-            f"{text} is read as text, and is not searched",
-            "Write a distribution, such as {uniform: [0, 1]}",
-        )
+        fix = "Write a distribution, such as {uniform: [0, 1]}"
+        return f"{text} is read as text, and is not searched", fix
     return None
 
 

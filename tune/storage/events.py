@@ -7,17 +7,8 @@ from typing import Any, Literal
 from tune.system.redaction import redact
 
 # No event says infeasible: that follows from a trial's epochs.
-Status = Literal[
-    "running",
-    "waiting",
-    "completed",
-    "stopped",
-    "infeasible",
-    "rejected",
-    "diverged",
-    "failed",
-    "interrupted",
-]
+_Failure = Literal["infeasible", "rejected", "diverged", "failed"]
+Status = Literal["running", "waiting", "completed", "stopped", _Failure, "interrupted"]
 SweepStatus = Literal["running", "completed", "failed", "interrupted"]
 Origin = Literal[
     "defaults", "listed", "learnt", "added", "sampled", "probe", "retry", "confirm", "audit", "test"

@@ -64,9 +64,8 @@ def _event_from(name: str, fields: dict[str, Any]) -> Event:
         fields["saved"] = tuple(fields["saved"])
     elif kind is Replaced:
         fields["epochs"] = tuple(_event_from("trained", epoch) for epoch in fields["epochs"])
-    return kind(
-        **{ATTRIBUTES.get(field, field): value for field, value in fields.items() if field not in RETIRED}
-    )
+    named = {ATTRIBUTES.get(field, field): value for field, value in fields.items() if field not in RETIRED}
+    return kind(**named)
 
 
 class Journal:

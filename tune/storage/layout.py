@@ -69,9 +69,8 @@ class TrialFolder:
 
     def of_all_versions(self) -> list[Path]:
         """Those of the paths with a version in their names that are there."""
-        return [
-            path for name in ("epochs*/", "earlier-files*/", "steps-*.jsonl") for path in self.path.glob(name)
-        ]
+        patterns = "epochs*/", "earlier-files*/", "steps-*.jsonl"
+        return [path for pattern in patterns for path in self.path.glob(pattern)]
 
     def _versioned(self, name: str) -> str:
         return f"{name}-{self.version}" if self.version else name

@@ -5,7 +5,7 @@ from statistics import stdev
 from typing import Any
 
 from tune.scoring.objective import Objective, Point, RunningScore, mean_point
-from tune.space.values import look_up
+from tune.space import look_up
 from tune.storage.events import Decided, Origin, Status, Trained
 
 UNFINISHED = ("running", "waiting", "interrupted")
@@ -170,9 +170,8 @@ class TrialState:
     @property
     def undecided(self) -> bool:
         """It has reached a rung, and has been neither continued, stopped nor paused there."""
-        return self.pending_rung is not None and not (
-            self.paused or self.is_unjudged or self.training.divergence
-        )
+        is_settled = self.paused or self.is_unjudged or self.training.divergence
+        return self.pending_rung is not None and not is_settled
 
     @property
     def at_rung(self) -> tuple[int, Point]:

@@ -14,9 +14,8 @@ def usable_cpus(root: Path = Path("/")) -> int:
     """At least 1. A quota of 2.5 CPUs gives 2."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for group in _cgroups(root):
-        match _numbers(group / "cpu.max") or _numbers(
-            group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
-        ):
+        version_1 = group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
+        match _numbers(group / "cpu.max") or _numbers(*version_1):
             case [quota, period]:
                 limits.append(quota // period)
     return max(1, min(limits))

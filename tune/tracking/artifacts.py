@@ -28,9 +28,8 @@ _checkpoint_set = partial(FileSet, "checkpoints", _CHECKPOINTS)
 
 def of_sweep(record: Record, parent: Run) -> Iterator[FileSet]:
     folder, launches = record.folder, len(record.header.launches)
-    yield FileSet(
-        "space", "tune.uploaded", str(launches), lambda: _shown(record, [folder.space, folder.header])
-    )
+    given = [folder.space, folder.header]
+    yield FileSet("space", "tune.uploaded", str(launches), lambda: _shown(record, given))
     if record.state.status == "running":
         return
     if folder.description.exists():
@@ -129,9 +128,8 @@ def _by_name(paths: list[Path], prefix: str = "") -> dict[str, Source]:
 
 
 def _tree(folder: Path, name: str) -> dict[str, Source]:
-    return {
-        f"{name}/{path.relative_to(folder).as_posix()}": path for path in folder.rglob("*") if path.is_file()
-    }
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {f"{name}/{path.relative_to(folder).as_posix()}": path for path in files}
 
 
 def _log_text(log: Path, stopped: str | None) -> str:

@@ -68,10 +68,9 @@ class Backlog:
         for file in self._files.values():
             room = min(_BATCH - len(points), file.unsent)
             if lines := list(islice(steps_from(file.path, file.sent), room)):
+                steps = [step for step, _ in lines if step is not None]
                 points += [
-                    step._replace(name=self._names.of("step", file.prefix + step.name))
-                    for step, _ in lines
-                    if step is not None
+                    step._replace(name=self._names.of("step", file.prefix + step.name)) for step in steps
                 ]
                 taken.append((file, lines[-1][1], len(lines)))
             elif room:  # The file was shortened.
@@ -85,14 +84,9 @@ class Backlog:
         seen = self._epochs_seen.get(training.repeat)
         epochs, names = training.epochs[seen:], self._names
         self._epochs_seen[training.repeat] = len(training.epochs)
-        names.reserve(
-            [self._record.config.metric, *(prefix + name for done in epochs for name in done.values)]
-        )
-        points = [
-            Step(names.of("epoch", prefix + name), done.epoch, value, done.time)
-            for done in epochs
-            for name, value in done.values.items()
-        ]
+        values = [(prefix + name, value, done) for done in epochs for name, value in done.values.items()]
+        names.reserve([self._record.config.metric, *(name for name, _, _ in values)])
+        points = [Step(names.of("epoch", name), done.epoch, value, done.time) for name, value, done in values]
         if seen is None:
             del points[: self._arrived((point.name, point, n) for n, point in enumerate(points, 1))]
         self._points += points

@@ -55,11 +55,8 @@ def saved_view(record: Record, metric: str, further: Sequence[str] = ()) -> str:
     """`metric` is the sweep's, and `further` the results to show beside the score, as MLflow names them."""
     name = f"{record.config.name} {record.folder.path.name}"
     paths = dict.fromkeys(path for trial in record.state.trials[:100] for path in _columns(record, trial))
-    everywhere = [
-        names.key(axis.path)
-        for axis in record.config.params.axes
-        if axis.key == axis.path and axis.low < axis.high and names.key(axis.path) in paths
-    ]
+    varied = [axis for axis in record.config.params.axes if axis.key == axis.path and axis.low < axis.high]
+    everywhere = [names.key(axis.path) for axis in varied if names.key(axis.path) in paths]
     for most in range(_MOST_COLUMNS, -1, -1):
         view = _view(record, metric, further[:most], [*paths][:most], everywhere[:most])
         # With a name, it is also listed in the UI's menu of views.

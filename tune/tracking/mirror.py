@@ -191,9 +191,8 @@ class Mirror:
             self._runs.log(run, results, {}, {})
             results = []
         params = {} if run.role in self._has_params else flatten(trial.params)
-        self._send_batch(
-            self._backlog(trial), lambda points: self._runs.log(run, points + results, params, tags)
-        )
+        backlog = self._backlog(trial)
+        self._send_batch(backlog, lambda points: self._runs.log(run, points + results, params, tags))
         self._has_params.add(run.role)
         if run.status != _STATUS[trial.status] or (trial.finished and not shown.startswith(stage)):
             self._runs.set_status(run, _STATUS[trial.status], trial.attempts[-1].ended or state.latest)

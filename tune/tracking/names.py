@@ -34,9 +34,8 @@ def text(value: Any, name: str = "") -> str:
     value = value if name.startswith(_READ_BACK) else redact_data(value)
     whole = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     whole = whole.encode(errors="backslashreplace").decode().replace("\0", "\\0")
-    return (
-        whole if len(whole) <= _LONGEST_VALUE else f"{whole[:_LONGEST_VALUE]}... (whole in the sweep folder)"
-    )
+    is_short = len(whole) <= _LONGEST_VALUE
+    return whole if is_short else f"{whole[:_LONGEST_VALUE]}... (whole in the sweep folder)"
 
 
 def checksum(text: str) -> str:
@@ -59,9 +58,8 @@ class MetricNames:
             taken, plain = {*self.OURS, *self.given.values()}, _cleaned(name)
             twin = f"{'step' if kind == 'epoch' else 'epoch'} {name}" in self.given
             candidates = [plain, f"{plain}_{kind}"] if plain == name or twin else [plain]
-            self.given[entry] = next(
-                (c for c in candidates if c not in taken), f"{_fingerprinted(name)}_{kind}"
-            )
+            last_resort = f"{_fingerprinted(name)}_{kind}"
+            self.given[entry] = next((c for c in candidates if c not in taken), last_resort)
         return self.given[entry]
 
     def known(self, kind: str, name: str) -> str | None:

@@ -28,10 +28,7 @@ def sentences(problems: list[Problem]) -> dict[tuple[str, str], str]:
     groups: dict[tuple[str, str], list[str]] = {}
     for problem in problems:
         groups.setdefault((problem.kind, problem.cause), []).append(problem.what)
-    return {
-        (kind, cause): f"MLflow {_VERBS[kind]} {_few(groups[kind, cause])}: {cause}."
-        for kind, cause in groups
-    }
+    return {key: f"MLflow {_VERBS[key[0]]} {_few(runs)}: {key[1]}." for key, runs in groups.items()}
 
 
 def _few(things: list[str]) -> str:

@@ -112,11 +112,8 @@ def check_registry(tracking_uri: str, name: str) -> None:
         if not is_refusal(error):
             fix = "Correct MLFLOW_REGISTRY_URI, or remove mlflow.register_as."
             raise Unreachable(problem + fix, error) from None
-        needs = (
-            "USE CATALOG, USE SCHEMA and CREATE MODEL"
-            if is_catalog
-            else "the right to create it, or to edit it"
-        )
+        in_catalog = "USE CATALOG, USE SCHEMA and CREATE MODEL"
+        needs = in_catalog if is_catalog else "the right to create it, or to edit it"
         raise InputError(f"{problem}You need {needs}. Or write another name, or remove the key.") from None
 
 

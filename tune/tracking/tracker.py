@@ -76,9 +76,8 @@ class Tracker:
             # Sent through a pipe, so that a password is on no command line.
             config = self._record.config
             name = config.mlflow.register_as if config.mlflow and self._trains else None
-            self._send(
-                uri=self._uri, experiment=experiment_name(config), register_as=name, trains=self._trains
-            )
+            experiment = experiment_name(config)
+            self._send(uri=self._uri, experiment=experiment, register_as=name, trains=self._trains)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -108,9 +107,8 @@ class Tracker:
         began, timeout = time.monotonic(), self._timeout() if self._trains else math.inf
         with showing("MLflow") as show:
             while not self._settled.wait(0.05):
-                if time.monotonic() - began > (
-                    _SECONDS_WHEN_HURRIED if hurried() else timeout + self._earned
-                ):
+                allowed = _SECONDS_WHEN_HURRIED if hurried() else timeout + self._earned
+                if time.monotonic() - began > allowed:
                     break
                 show(*self._progress)
         for text in sentences(self._problems).values():

@@ -147,9 +147,8 @@ class Uploads:
 
     @property
     def progress(self) -> Progress:
-        return Progress(
-            "files", self._started - sum(bool(task.path) for task in self._pending), self._started
-        )
+        left = sum(bool(task.path) for task in self._pending)
+        return Progress("files", self._started - left, self._started)
 
     @property
     def problems(self) -> list[Problem]:

@@ -91,9 +91,8 @@ class Writer:
                 if last:
                     return
                 proportional = (time.process_time() - began) / _SHARE_OF_A_CORE
-                pause = (
-                    0 if mirror.is_behind else min(max(proportional, _SECONDS_BETWEEN_SYNCS), _LONGEST_PAUSE)
-                )
+                usual = min(max(proportional, _SECONDS_BETWEEN_SYNCS), _LONGEST_PAUSE)
+                pause = 0 if mirror.is_behind else usual
             except Exception as error:
                 mirror, pause = None, _SECONDS_AFTER_A_FAILURE
                 if is_refusal(error):

@@ -25,9 +25,8 @@ def parse(parser: argparse.ArgumentParser, params: Mapping[str, Any]) -> argpars
             f"trial.args(parser, {missing[0]}=...)"
         )
     # A default belongs to the parser, which outlives the trial.
-    return argparse.Namespace(
-        **{k: copy.deepcopy(v) if type(v) in (list, dict, set) else v for k, v in values.items()}
-    )
+    copies = {k: copy.deepcopy(v) if type(v) in (list, dict, set) else v for k, v in values.items()}
+    return argparse.Namespace(**copies)
 
 
 def _fill(parser: argparse.ArgumentParser, given: dict[str, Any], values: dict[str, Any]) -> None:

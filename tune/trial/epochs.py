@@ -273,9 +273,8 @@ class Epochs:
         due = due or epoch in (self._running_score.best_epoch, job.epochs.recorded_epochs)
         if epoch <= job.epochs.recorded_epochs:
             rung = None  # the scheduler has had its say
-        can_pause = (
-            job.epochs.can_pause and job.epochs.judged and rung is not None and not (leaving or diverged)
-        )
+        is_judged = job.epochs.judged and rung is not None
+        can_pause = job.epochs.can_pause and is_judged and not (leaving or diverged)
         if checkpoint := bool((due or can_pause) and parts[0].keeps and not diverged):
             snapshot().write(job.files.folder.epoch_checkpoint(epoch))
             self.checkpointer.check_ranks_agree(snapshot())
@@ -292,20 +291,10 @@ class Epochs:
             resumable = checkpoint and not parts[0].cannot_pause
             log.info("epoch %d  %s", epoch, "  ".join(f"{k} {v:.6g}" for k, v in values.items()))
             self.steps.flush()
-            self._channel.send(
-                EpochDone(
-                    epoch,
-                    values,
-                    seconds,
-                    checkpoint,
-                    saved,
-                    leaving,
-                    resumable,
-                    trained,
-                    weights_finite,
-                    waited,
-                )
+            done = EpochDone(
+                epoch, values, seconds, checkpoint, saved, leaving, resumable, trained, weights_finite, waited
             )
+            self._channel.send(done)
         if diverged or leaving:
             return False
         if rung is None or not job.epochs.judged:
@@ -324,9 +313,8 @@ class Epochs:
 
     def _weights_are_finite(self, values: Mapping[str, float]) -> bool:
         """With no weights to look at, a finite metric vouches for them."""
-        seen = [
-            finite for finite in self._dist_context.exchange(self._weights.are_finite()) if finite is not None
-        ]
+        answers = self._dist_context.exchange(self._weights.are_finite())
+        seen = [finite for finite in answers if finite is not None]
         return all(seen) if seen else math.isfinite(values.get(self._objective.metric, math.nan))
 
     def _observe(self, parts: list[_Part], snapshot: Callable[[], Snapshot], going_on: bool) -> None:

@@ -109,7 +109,6 @@ class Steps:
 
     def flush(self) -> None:
         if self._points:
-            self._channel.send(
-                StepsLogged([(name, step, float(value)) for name, step, value in self._points])
-            )
+            points = [(name, step, float(value)) for name, step, value in self._points]
+            self._channel.send(StepsLogged(points))
         self._points, self._sent_at = [], time.monotonic()

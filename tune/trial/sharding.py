@@ -12,18 +12,8 @@ from tune.compat.torch import replace_batch_sampler
 from tune.distributed.context import DistContext
 from tune.trial.seeds import derive, seeded
 
-_LOADER_SETTINGS = (
-    "num_workers",
-    "collate_fn",
-    "pin_memory",
-    "timeout",
-    "worker_init_fn",
-    "multiprocessing_context",
-    "generator",
-    "prefetch_factor",
-    "persistent_workers",
-    "in_order",
-)
+_OF_WORKERS = ("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "persistent_workers")
+_LOADER_SETTINGS = (*_OF_WORKERS, "prefetch_factor", "in_order", "collate_fn", "pin_memory", "generator")
 _UNEQUAL_STEPS = (
     "trial.shard: a sharded model needs every worker in every step, but with even=False these batches do not "
     "divide among the workers. Give it a DataLoader with a batch_size above 1, or let each worker score all"
@@ -130,9 +120,8 @@ def shard(
             loader.dataset, batch_size=None, sampler=Share(order, dist_context, even, in_step), **settings
         )
     rows = Share(order, dist_context, even)
-    result = DataLoader(
-        loader.dataset, loader.batch_size, sampler=rows, drop_last=loader.drop_last, **settings
-    )
+    settings["drop_last"] = loader.drop_last
+    result = DataLoader(loader.dataset, loader.batch_size, sampler=rows, **settings)
     if not even:
         replace_batch_sampler(result, EqualSteps(rows, loader.batch_size, loader.drop_last, in_step))
     return result

@@ -191,9 +191,8 @@ class Trial:
         """
         epochs = self._epochs
         in_step = epochs.checkpointer.has_sharded_model
-        return sharding.shard(
-            loader, self._dist_context, even, self._job.trial.seed, lambda: epochs.current, in_step
-        )
+        seed = self._job.trial.seed
+        return sharding.shard(loader, self._dist_context, even, seed, lambda: epochs.current, in_step)
 
     def gather(self, value: Any) -> Any:
         """Collects a value from all workers. Every worker must call it.

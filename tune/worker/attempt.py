@@ -15,7 +15,7 @@ from tune.distributed.context import DistContext, start_lone_group
 from tune.errors import CommandError, PortingError
 from tune.protocol.job import Job
 from tune.protocol.messages import Channel, Exited, Warned, fixed_seed_warning
-from tune.space.values import look_up
+from tune.space import look_up
 from tune.system.files import is_disk_full
 from tune.system.redaction import redact
 from tune.trial import caching, clock
@@ -62,14 +62,11 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
             torch.set_num_threads(job.program.threads)
             stack.enter_context(sharing_the_process_group(start_lone_group))
             stack.enter_context(watching_save(on_save))
-            stack.enter_context(
-                redirecting(
-                    job.trial.mlflow,
-                    say,
-                    lambda: bool(epochs and epochs.is_repeating),
-                    lambda: clock.stopped(channel),
-                )
+            is_repeating, stopped = (
+                lambda: bool(epochs and epochs.is_repeating),
+                lambda: clock.stopped(channel),
             )
+            stack.enter_context(redirecting(job.trial.mlflow, say, is_repeating, stopped))
             epochs = Epochs(job, dist_context, channel)
             if job.trial.varies_seed:
                 stack.enter_context(epochs.own_seeds.watching())
@@ -82,11 +79,8 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
             seeds = epochs.own_seeds.by_line if job.trial.varies_seed else {}
             # A loop that takes its fold from `trial.repeat` may well want one seed for all folds.
             by_repeats = job.epochs.objective.repeats > 1
-            if (
-                seeds
-                and rank == 0
-                and not vars(trial).keys() & ({"seed", "repeat"} if by_repeats else {"seed"})
-            ):
+            has_read_it = vars(trial).keys() & ({"seed", "repeat"} if by_repeats else {"seed"})
+            if seeds and rank == 0 and not has_read_it:
                 say(fixed_seed_warning([*seeds], "repeats" if by_repeats else "confirm"))
             exited = Exited("returned", rank, values=values, seeds=seeds, did_nothing=epochs.did_nothing)
         except Halted:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
-from typing import Self
+from typing import Any, Self
 
 from tune.errors import SweepError
 from tune.protocol.job import Job
@@ -27,12 +27,8 @@ class _Template:
 
     def __init__(self, spec: TemplateSpec, python: Sequence[str], environment: dict[str, str]) -> None:
         self._socket, theirs = socket.socketpair()
-        order = {
-            "module": "tune.worker.template",
-            "import_path": sys.path,
-            "patience": SECONDS_TO_END * spec.is_command,
-            "scratch": str(spec.cache),
-        }
+        order: dict[str, Any] = {"module": "tune.worker.template", "import_path": sys.path}
+        order |= {"scratch": str(spec.cache), "patience": SECONDS_TO_END * spec.is_command}
         with theirs:
             self.process = Supervised.start(python, environment, [theirs.fileno()], order)
         self.connection = Connection(os.dup(self._socket.fileno()))
@@ -188,9 +184,8 @@ def _serve(
             if method == "send" and isinstance(arguments[0], Exited):
                 exited = arguments[0]
             else:
-                answer = getattr(channel if hasattr(Channel, method) else job.files.frozen, method)(
-                    *arguments
-                )
+                asked = channel if hasattr(Channel, method) else job.files.frozen
+                answer = getattr(asked, method)(*arguments)
         except OSError as error:  # such as a full disk, which the attempt reports as its own
             answer = error
         if method == "decision" and is_to_end():

@@ -53,9 +53,8 @@ class TemplateSpec:
     @classmethod
     def alone(cls, program: Program, device: object, scratch: Path, log: Path | None = None) -> Self:
         """For one rank outside Ray, which keeps what it shares between attempts under `scratch`."""
-        return cls(
-            program, scratch / "cache", PinnedSources(scratch / "sources"), Placement((str(device),)), log
-        )
+        sources = PinnedSources(scratch / "sources")
+        return cls(program, scratch / "cache", sources, Placement((str(device),)), log)
 
 
 @dataclass(frozen=True)

@@ -43,9 +43,8 @@ def run_job(
         exited = attempt(job, join(), channel)
     redact_log(path, logged)  # the driver does so too, but it lacks the variables of this node
     for file in sources.edited:
-        channel.send(
-            Warned(f"{file.name} has changed since this launch began. Trials keep its earlier version.")
-        )
+        text = f"{file.name} has changed since this launch began. Trials keep its earlier version."
+        channel.send(Warned(text))
     gpus = [gpu for gpu in map(torch.device, placement.devices) if gpu.type == "cuda"]
     if not (gpus and torch.cuda.is_initialized()):
         return exited

@@ -34,11 +34,8 @@ class _ByName(nn.Module):
 
     def forward(self, inputs: dict[str, torch.Tensor]) -> Any:
         output = self.model(*_filled(self._args, "", inputs).values(), **_filled(self._kwargs, "", inputs))
-        return (
-            output
-            if torch.is_tensor(output)
-            else _tensors(output, "" if isinstance(output, Mapping) else "output")
-        )
+        name = "" if isinstance(output, Mapping) else "output"
+        return output if torch.is_tensor(output) else _tensors(output, name)
 
 
 def export(call: Call, path: Path) -> tuple[dict[str, np.ndarray], Arrays, dict[str, tuple[int, ...]]]:
@@ -51,9 +48,8 @@ def export(call: Call, path: Path) -> tuple[dict[str, np.ndarray], Arrays, dict[
     with torch.no_grad():
         program = torch.export.export(model, (inputs,), dynamic_shapes=(free,))
         output = program.module()(inputs)
-        torch.testing.assert_close(
-            output, model(inputs), equal_nan=True, msg="its exported form gives other outputs"
-        )
+        message = "its exported form gives other outputs"
+        torch.testing.assert_close(output, model(inputs), equal_nan=True, msg=message)
     nodes = {node.name: node for node in program.graph.nodes}
     shapes = {
         name: tuple(int(size) if is_concrete_int(size) else -1 for size in nodes[node].meta["val"].shape)
@@ -76,20 +72,16 @@ def _arrays(value: Any) -> Any:
 
 
 def _parts(value: Any, path: str) -> dict[Any, str]:
-    keys = (
-        value if isinstance(value, Mapping) else range(len(value)) if isinstance(value, list | tuple) else ()
-    )
+    places = range(len(value)) if isinstance(value, list | tuple) else ()
+    keys = value if isinstance(value, Mapping) else places
     return {key: f"{path}_{key}" if path else str(key) for key in keys}
 
 
 def _tensors(value: Any, path: str) -> dict[str, torch.Tensor]:
     if torch.is_tensor(value):
         return {path: value}
-    return {
-        name: t
-        for key, inner in _parts(value, path).items()
-        for name, t in _tensors(value[key], inner).items()
-    }
+    parts = _parts(value, path).items()
+    return {name: tensor for key, inner in parts for name, tensor in _tensors(value[key], inner).items()}
 
 
 def _filled(value: Any, path: str, tensors: Mapping[str, torch.Tensor]) -> Any:

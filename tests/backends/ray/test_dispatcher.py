@@ -10,7 +10,7 @@ import pytest
 from tests.sweeps import space_in, wait_for
 from tune.backends.ray import dispatcher
 from tune.backends.ray.dispatcher import Dispatcher
-from tune.backends.ray.messages import FromSlot, Halt, Kill, Reply, WorkerDone, WorkerLost
+from tune.backends.ray.messages import FromSlot, Halt, Kill, Reply, WorkerLost
 from tune.backends.ray.pool import resize
 from tune.backends.simulated import controller_in_memory
 from tune.config import SweepConfig
@@ -19,8 +19,8 @@ from tune.search.stop_reasons import StopReason
 from tune.storage.events import Steered
 from tune.system.periodic import awake_clock
 
-DONE, DIED = WorkerDone(Exited("returned")), WorkerLost("it died", retry=True)
-KILLED = WorkerDone(Exited("killed"))
+DONE, DIED = Exited("returned"), WorkerLost("it died", retry=True)
+KILLED = Exited("killed")
 
 
 @dataclass(eq=False)
@@ -184,7 +184,7 @@ def test_a_ranks_error_is_no_failure_if_another_ranks_worker_has_died(dead, stat
     sweep.dispatcher.start_job()
     sweep.slots[0].dead = dead
     for _ in range(2):
-        sweep.hear(0, 0, WorkerDone(Exited("raised", error="connection reset")))
+        sweep.hear(0, 0, Exited("raised", error="connection reset"))
     assert sweep.statuses() == [(status, 0)] and sweep.slots[0].retired
 
 
@@ -199,16 +199,16 @@ def test_a_ranks_error_is_no_failure_if_another_ranks_worker_has_died(dead, stat
 def test_a_ranks_error_has_the_others_killed_and_costs_no_slot(other, status, error):
     sweep = Sweep(size=2)
     sweep.dispatcher.start_job()
-    sweep.hear(0, 0, WorkerDone(Exited("raised", error="reset")))
+    sweep.hear(0, 0, Exited("raised", error="reset"))
     assert sweep.slots[0].sent[-1] == Kill(0) and sweep.statuses() == [("running", 0)]
-    sweep.hear(0, 0, WorkerDone(other))
+    sweep.hear(0, 0, other)
     assert (sweep.trials[0].status, sweep.trials[0].error, sweep.slots[0].retired) == (status, error, False)
 
 
 def test_a_worker_that_does_not_kill_its_job_loses_its_slot():
     sweep = Sweep(size=2)
     sweep.dispatcher.start_job()
-    sweep.hear(0, 0, WorkerDone(Exited("raised", error="reset")))
+    sweep.hear(0, 0, Exited("raised", error="reset"))
     sweep.now += dispatcher.SECONDS_TO_KILL + 1
     sweep.dispatcher.tick()
     sweep.dispatcher.on_message(*sweep.dispatcher.pool.posted)
@@ -260,7 +260,7 @@ def test_the_pool_neither_thrashes_nor_starves_a_job(slots, wish, retired, start
     [
         DONE,
         DIED,
-        WorkerDone(Exited("raised", error="Killed")),
+        Exited("raised", error="Killed"),
         EpochDone(1, {"score": 1}, 1, last=True),
     ],
 )
@@ -293,7 +293,7 @@ def test_only_its_own_slot_waits_while_the_cause_of_a_failure_is_looked_into(sil
     sweep.slots[0].death = lambda: ask() or DIED
     for _ in range(2):
         sweep.dispatcher.start_job()
-    sweep.hear(0, 0, WorkerDone(Exited("raised", error="connection reset")))
+    sweep.hear(0, 0, Exited("raised", error="connection reset"))
     sweep.epoch(0, 0, 1)
     sweep.epoch(1, 1, 1)
     assert sweep.statuses() == [("running", 0), ("running", 1)]
@@ -303,7 +303,7 @@ def test_only_its_own_slot_waits_while_the_cause_of_a_failure_is_looked_into(sil
         assert sweep.statuses() == [("interrupted", 0), ("running", 1)]
 
 
-REJECTED = WorkerDone(Exited("rejected", error="too wide"))
+REJECTED = Exited("rejected", error="too wide")
 
 
 def test_a_rank_that_does_not_reject_with_the_other_is_killed():

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.simulation import SimulatedBackend
 from tests.sweeps import space_in
-from tune.backends.simulated import SimulatedBackend
 from tune.cluster.slurm.job import JobStatus, Share, SlurmJob, job_to_run_on
 from tune.cluster.slurm.requeue import stop_time
 from tune.config import load_space

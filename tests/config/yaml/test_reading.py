@@ -3,7 +3,8 @@ import math
 
 import pytest
 
-from tune.config import load_space, parse_value, read_data
+from tests.values import parse_value
+from tune.config import load_space, read_data
 from tune.errors import InputError
 
 CLEAN = """\

@@ -88,25 +88,19 @@ def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | Non
     # Before Ray's start, during which the user may well go back to the editor.
     sources = read_sources(project_folders(record.config.trainable, launch.workdir))
     cluster = held.enter_context(connect(threads_for(record.config.resources.cpus), keep_ray))
-    from tune.backends.ray.capacity import (
-        describe_nodes,
-        live_nodes,
-        may_miss_gpus,
-        plan_slots,
-        unusable_gpus,
-    )
+    from tune.backends.ray import capacity
 
-    nodes = live_nodes()
-    unusable = unusable_gpus() if record.config.resources.gpus == "auto" else 0
-    plan = plan_slots(record.config, nodes, cluster.autoscaling(), unusable)
-    size = f" ({describe_nodes(nodes, plan.autoscaling)})" if cluster.spread or cluster.job else ""
+    nodes = capacity.live_nodes()
+    unusable = capacity.unusable_gpus() if record.config.resources.gpus == "auto" else 0
+    plan = capacity.plan_slots(record.config, nodes, cluster.autoscaling(), unusable)
+    size = f" ({capacity.describe_nodes(nodes, plan.autoscaling)})" if cluster.spread or cluster.job else ""
     view.note(f"Running on {cluster.describe()}{size}: {plan.describe()}.")
     if unusable and not plan.gpus:
         view.warn(
             "This machine has a GPU, but torch has no CUDA here, so trials train on the CPUs. "
             "resources.gpus=0 hides this warning."
         )
-    elif may_miss_gpus(record.config, plan, nodes):
+    elif capacity.may_miss_gpus(record.config, plan, nodes):
         view.warn("No node with a GPU has joined yet, so trials get none. To wait for one: resources.gpus=1")
     if cluster.spread and code is None:
         code = Snapshot.of(launch.workdir)

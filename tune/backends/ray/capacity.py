@@ -35,11 +35,8 @@ class SlotPlan:
         if not self.autoscaling.on_demand:
             return max(1, self.slots)
         ahead = self.slots + max(_SLOTS_AHEAD, self.slots)
-        most = (
-            self.concurrency
-            if self.autoscaling.largest is None
-            else self.fitted(self.autoscaling.largest).slots
-        )
+        largest = self.autoscaling.largest
+        most = self.concurrency if largest is None else self.fitted(largest).slots
         return max(1, self.slots, min(ahead, most or ahead))
 
     @property
@@ -65,9 +62,8 @@ class SlotPlan:
         return f"{formatting.count(self.slots, 'trial')} at a time, each on {self.describe_one()}"
 
     def describe_one(self) -> str:
-        share = formatting.count(self.cpus, "CPU") + (
-            f" and {formatting.count(self.gpus, 'GPU')}" if self.gpus else ""
-        )
+        gpus = f" and {formatting.count(self.gpus, 'GPU')}" if self.gpus else ""
+        share = formatting.count(self.cpus, "CPU") + gpus
         return share if self.workers == 1 else f"{self.workers} workers with {share} each"
 
 
@@ -97,14 +93,9 @@ def lost_nodes() -> int:
 
 def describe_nodes(nodes: Sequence[Node], autoscaling: Autoscaling) -> str:
     cpus, gpus = (sum(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU"))
-    joined = (
-        f"{len(nodes)} of {autoscaling.hosts} nodes"
-        if len(nodes) < autoscaling.hosts
-        else formatting.count(len(nodes), "node")
-    )
-    return f"{joined}, {formatting.count(cpus, 'CPU')}, {formatting.count(gpus, 'GPU')}" + (
-        ", autoscaling" * autoscaling.on_demand
-    )
+    count, hosts = formatting.count, autoscaling.hosts
+    joined = f"{len(nodes)} of {hosts} nodes" if len(nodes) < hosts else count(len(nodes), "node")
+    return f"{joined}, {count(cpus, 'CPU')}, {count(gpus, 'GPU')}{', autoscaling' * autoscaling.on_demand}"
 
 
 def plan_slots(
@@ -118,9 +109,8 @@ def plan_slots(
     autoscaling = autoscaling or Autoscaling()
     usable = sum(node.get("GPU", 0) for node in nodes) > unusable
     gpus = float(usable) if asked.gpus == "auto" else asked.gpus
-    plan = SlotPlan(asked.workers, asked.cpus, gpus, config.concurrency, autoscaling=autoscaling).fitted(
-        nodes
-    )
+    plan = SlotPlan(asked.workers, asked.cpus, gpus, config.concurrency, autoscaling=autoscaling)
+    plan = plan.fitted(nodes)
     unknown = len(nodes) < autoscaling.hosts or (autoscaling.on_demand and autoscaling.largest is None)
     if not plan.slots and not unknown and not plan.fitted(nodes := autoscaling.largest or nodes).slots:
         kinds = Counter(

@@ -85,13 +85,8 @@ def _joined(address: str, runtime: dict[str, str]) -> Iterator[None]:
     import ray
 
     try:
-        ray.init(
-            address,
-            runtime_env=runtime,
-            log_to_driver=False,
-            logging_level=logging.WARNING,
-            **compat.import_path_options(),
-        )
+        quiet: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.WARNING}
+        ray.init(address, runtime_env=runtime, **quiet, **compat.import_path_options())
     except (ConnectionError, ValueError) as error:
         raise InputError(f"RAY_ADDRESS={address}: {error}\n  Unset it to run on this machine.") from None
     try:
@@ -107,12 +102,8 @@ def _in_job(job: SlurmJob, scratch: Path, threads: int) -> Iterator[Cluster]:
     put_back: Environment = dict.fromkeys(TASK_VARIABLES)
     if job.is_all_here:
         share = job.share
-        sizes: dict[str, Any] = {
-            "num_cpus": share.cpus,
-            "num_gpus": share.gpus,
-            compat.MEMORY_OPTION: share.memory,
-        }
-        sizes["object_store_memory"] = node.object_store_bytes(share)
+        sizes: dict[str, Any] = {"num_cpus": share.cpus, "num_gpus": share.gpus}
+        sizes |= {compat.MEMORY_OPTION: share.memory, "object_store_memory": node.object_store_bytes(share)}
         with (
             temporary_folder(for_sockets=True) as folder,
             environment({"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "token", **node.share_settings(share)}),

@@ -7,16 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tune.backends.ray.messages import (
-    FromSlot,
-    Halt,
-    Kill,
-    Overdue,
-    Reply,
-    WorkerDone,
-    WorkerLost,
-    WorkerReady,
-)
+from tune.backends.ray.messages import FromSlot, Halt, Kill, Overdue, Reply, WorkerLost, WorkerReady
 from tune.backends.ray.pool import Pool
 from tune.backends.ray.slot import Slot
 from tune.driver.attempts import Attempt
@@ -32,7 +23,7 @@ SECONDS_TO_LEAVE = 10.0
 SECONDS_TO_KILL = 20.0
 _SECONDS_BETWEEN_LOOKS = 0.5
 
-_Content = Progress | WorkerDone | WorkerLost
+_Content = Progress | Exited | WorkerLost
 
 
 def _on_a_thread(work: Callable[[], None]) -> None:
@@ -46,7 +37,7 @@ class _Assignment:
     deadline: float
     # As it was when the job began. Steering may have changed it since.
     limit: float | None
-    done: list[WorkerDone] = field(default_factory=list)
+    done: list[Exited] = field(default_factory=list)
     halted: bool = False
     leave_by: float = math.inf
     # Its workers have been told to kill it, and for this reason if no rank has given one.
@@ -68,8 +59,8 @@ class _Assignment:
         return self.attempt.job
 
     def is_cut_short_by(self, content: object) -> bool:
-        if isinstance(content, WorkerDone):
-            return not self.killed and bool(content.exited.error or not (self.leaving or self.did_last_epoch))
+        if isinstance(content, Exited):
+            return not self.killed and bool(content.error or not (self.leaving or self.did_last_epoch))
         return isinstance(content, WorkerLost) or (isinstance(content, EpochDone) and content.last)
 
     def begin_wait(self, now: float) -> None:
@@ -182,11 +173,9 @@ class Dispatcher:
                     assignment.slot.send(Halt(assignment.job.id))
                 if self._now() > assignment.leave_by:
                     self._give_up(assignment)
-                elif assignment.is_late_at(now := self._now()) and not (
-                    assignment.overdue or assignment.killed
-                ):
+                elif not (assignment.overdue or assignment.killed) and assignment.is_late_at(self._now()):
                     assignment.overdue = True
-                    self.pool.post(FromSlot(assignment.slot.number, assignment.job.id, Overdue(now)))
+                    self.pool.post(FromSlot(assignment.slot.number, assignment.job.id, Overdue(self._now())))
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -215,9 +204,8 @@ class Dispatcher:
                 self._kill(assignment, WorkerLost(cause, retry=False))
             return
         if isinstance(content, EpochDone):
-            assignment.did_last_epoch = (
-                content.last or content.epoch >= assignment.job.epochs.objective.epochs
-            )
+            planned = assignment.job.epochs.objective.epochs
+            assignment.did_last_epoch = content.last or content.epoch >= planned
         if assignment.is_cut_short_by(content):
             assignment.held = []
             self.in_background(lambda: self._inquire(assignment, content))
@@ -228,7 +216,7 @@ class Dispatcher:
         """Finds out what has cut a job short. That takes the network, so only its own slot waits."""
         try:
             self._before_early_end()
-            is_broken = isinstance(content, WorkerDone) and content.exited.error and not assignment.slot.warm
+            is_broken = isinstance(content, Exited) and content.error and not assignment.slot.warm
             if is_broken and assignment.slot.size > 1 and not self.aborted:
                 content = assignment.slot.death() or content  # the error may be the echo of a rank's death
         except Exception as error:
@@ -247,14 +235,14 @@ class Dispatcher:
             del self._assignments[slot.number]
             slot.kill()
             self._report_loss(assignment, assignment.cause or content)
-        elif isinstance(content, WorkerDone):
+        elif isinstance(content, Exited):
             assignment.done.append(content)
             if len(assignment.done) == slot.size:
                 self._release(assignment)
-            elif content.exited.how == "rejected":
+            elif content.how == "rejected":
                 # The other ranks either do the same, or wait for this one in a collective.
                 assignment.leave_by = min(assignment.leave_by, self._now() + SECONDS_TO_LEAVE)
-            elif content.exited.error:
+            elif content.error:
                 self._kill(assignment)
         elif isinstance(content, Waiting):
             assignment.begin_wait(self._now())
@@ -300,15 +288,12 @@ class Dispatcher:
             slot.kill()
         elif not slot.warm:
             slot.retire()
-        exits = sorted((rank.exited for rank in assignment.done), key=lambda exited: exited.time)
+        exits = sorted(assignment.done, key=lambda exited: exited.time)
         if assignment.cause and any(exited.how == "killed" for exited in exits):
             self._report_loss(assignment, assignment.cause)
         else:
-            self.controller.on_exit(
-                assignment.attempt, [exited for exited in exits if exited.how != "killed"]
-            )
+            self.controller.on_exit(assignment.attempt, [one for one in exits if one.how != "killed"])
 
     def _report_loss(self, assignment: _Assignment, lost: WorkerLost) -> None:
-        self.controller.on_exit(
-            assignment.attempt, [Exited("died" if lost.retry else "killed", error=lost.cause)]
-        )
+        exited = Exited("died" if lost.retry else "killed", error=lost.cause)
+        self.controller.on_exit(assignment.attempt, [exited])

@@ -50,13 +50,6 @@ class WorkerReady:
 
 
 @dataclass(frozen=True)
-class WorkerDone:
-    """A worker has left its job."""
-
-    exited: Exited
-
-
-@dataclass(frozen=True)
 class WorkerLost:
     """A slot has died or must be killed. With `retry`, its job may go on in another."""
 
@@ -78,4 +71,4 @@ class FromSlot:
 
     slot: int
     job: int | None
-    content: Progress | WorkerDone | WorkerLost | Overdue
+    content: Progress | Exited | WorkerLost | Overdue

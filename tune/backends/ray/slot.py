@@ -69,11 +69,8 @@ class Slot:
             ray.get([ping(worker) for worker in self.workers.values()], timeout=5)
         except GetTimeoutError:
             # Ray takes up to a minute to notice a lost node. Until then, its workers are only silent.
-            return (
-                WorkerLost("a worker on another node stopped answering", retry=True)
-                if len(self.nodes) > 1
-                else None
-            )
+            if len(self.nodes) > 1:
+                return WorkerLost("a worker on another node stopped answering", retry=True)
         except RayError as error:
             return _lost(error)
         return None
@@ -88,11 +85,8 @@ class Slot:
 
 def _trainer(config: WorkerConfig, plan: SlotPlan, cluster: Cluster) -> TorchTrainer:
     threads = str(threads_for(plan.cpus))
-    runtime: dict[str, Any] = {"env_vars": {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}}
-    runtime["env_vars"] |= {
-        "PYTHONHASHSEED": str(config.program.hash_seed),
-        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
-    }
+    variables = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    runtime: dict[str, Any] = {"env_vars": variables | {"PYTHONHASHSEED": str(config.program.hash_seed)}}
     if not cluster.spread:
         runtime["env_vars"] |= ON_LOOPBACK
     if config.runtime_spec.runtime:

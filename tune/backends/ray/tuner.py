@@ -83,9 +83,8 @@ class Experiment:
                 if any(map(self._needs_tune, self._links.values())):
                     return None
                 dispatcher.tick()
-                dispatcher.changed.wait(
-                    _SECONDS_WHILE_IDLE if dispatcher.pool.idle() else _SECONDS_BETWEEN_TICKS
-                )
+                is_idle = dispatcher.pool.idle() is not None
+                dispatcher.changed.wait(_SECONDS_WHILE_IDLE if is_idle else _SECONDS_BETWEEN_TICKS)
 
     def on_trial_add(self, trial: Trial) -> None:
         with self.dispatcher.changed:
@@ -266,6 +265,5 @@ def _beside_driver() -> tune.PlacementGroupFactory:
     own = ray.get_runtime_context().get_node_id()
     address = next(node["NodeManagerAddress"] for node in ray.nodes() if node["NodeID"] == own)
     # The id as well, since several nodes can have one address.
-    return tune.PlacementGroupFactory(
-        [{f"node:{address}": 0.0001}], bundle_label_selector=[{"ray.io/node-id": own}]
-    )
+    sliver, on_own = {f"node:{address}": 0.0001}, {"ray.io/node-id": own}
+    return tune.PlacementGroupFactory([sliver], bundle_label_selector=[on_own])

@@ -22,7 +22,7 @@ import torch
 from tune.backends.ray.capacity import own_node
 from tune.backends.ray.forking import forking_python
 from tune.backends.ray.mailbox import Route
-from tune.backends.ray.messages import FromSlot, Halt, Kill, Quit, Reply, ToWorker, WorkerDone, WorkerReady
+from tune.backends.ray.messages import FromSlot, Halt, Kill, Quit, Reply, ToWorker, WorkerReady
 from tune.backends.ray.signals import handlers_from_any_thread
 from tune.backends.ray.train_answers import TrainAnswers
 from tune.backends.ray.worker_env import RuntimeSpec, WorkerEnv
@@ -52,9 +52,8 @@ class Devices:
         self.unusable = self.assigned[0].type == "cuda" and not torch.cuda.is_available()
         usable = ("cpu",) if self.unusable else tuple(map(str, self.assigned))
         context, store = ray.train.get_context(), (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
-        self.placement = Placement(
-            usable, context.get_world_rank(), context.get_world_size(), store, has_group=True
-        )
+        rank, size = context.get_world_rank(), context.get_world_size()
+        self.placement = Placement(usable, rank, size, store, has_group=True)
         os.environ["ACCELERATE_TORCH_DEVICE"] = usable[0]
         # Otherwise a Trainer would not join the other ranks, or would put its batches on a Mac's GPU.
         if usable[0] == "cpu" and (self.placement.size > 1 or torch.backends.mps.is_available()):
@@ -97,10 +96,13 @@ class MailboxChannel(Channel):
     def post(self, message: WorkerReady | FromSlot) -> None:
         self._mailbox.post(message)
 
-    def send(self, message: Message | WorkerDone) -> None:
-        # The end of a job is announced by `WorkerDone`, after the clean-up.
+    def send(self, message: Message) -> None:
+        # The end of a job is announced by `end`, after the clean-up.
         if not isinstance(message, Exited):
             self.post(FromSlot(self._slot, self._job, message))
+
+    def end(self, exited: Exited) -> None:
+        self.post(FromSlot(self._slot, self._job, exited))
 
     def next_job(self) -> Job | None:
         """Waits for one. None when the worker is to quit."""
@@ -148,9 +150,8 @@ def serve(train_loop_config: dict[str, WorkerConfig]) -> None:
     devices = Devices()
     channel = MailboxChannel(config, devices.placement.rank)
     context = ray.get_runtime_context()
-    ready = partial(
-        WorkerReady, config.slot, devices.placement.rank, context.current_actor, context.get_node_id()
-    )
+    rank = devices.placement.rank
+    ready = partial(WorkerReady, config.slot, rank, context.current_actor, context.get_node_id())
     try:
         env = WorkerEnv(config.runtime_spec, config.folder, config.program)
     except (SweepError, OSError) as error:
@@ -164,7 +165,7 @@ def serve(train_loop_config: dict[str, WorkerConfig]) -> None:
                 host = socket.gethostname()
                 channel.send(Warned(f"torch cannot use the GPUs of {host}, so it trains on the CPU. {fix}"))
             exited = env.host(job, channel, devices.placement.rank, run)
-            channel.send(WorkerDone(replace(exited, gpu=exited.gpu and devices.with_cluster(exited.gpu))))
+            channel.end(replace(exited, gpu=exited.gpu and devices.with_cluster(exited.gpu)))
     return None
 
 

@@ -69,12 +69,8 @@ class WorkerEnv:
                     exited = run(file_sync.job, file_sync)
         except OSError as error:
             cause = f"the trial's files could not be carried to or from {socket.gethostname()}: {error}"
-            return replace(
-                exited or Exited("raised", rank, in_setup=True),
-                how="disk full" if is_disk_full(error) else "raised",
-                error=cause,
-                traceback=cause,
-            )
+            failed = replace(exited or Exited("raised", rank, in_setup=True), error=cause, traceback=cause)
+            return replace(failed, how="disk full" if is_disk_full(error) else "raised")
         return exited
 
 

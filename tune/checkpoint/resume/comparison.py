@@ -36,12 +36,10 @@ def compare(first: Observed, repeats: Sequence[Observed]) -> Comparison | None:
     weights = _differs(first.weights, samples, first.update, exact_after=None if first.autotuned else 2)
     # A metric such as accuracy can agree by chance, also where the weights do not.
     exact_after = 3 if not first.autotuned and all(sample == first.weights for sample in samples) else None
-    values = {
-        name: _differs(
-            [value], [[one.values.get(name, math.nan)] for one in repeats], abs(value), exact_after
-        )
-        for name, value in first.values.items()
-    }
+    values = {}
+    for name, value in first.values.items():
+        again = [[one.values.get(name, math.nan)] for one in repeats]
+        values[name] = _differs([value], again, abs(value), exact_after)
     if weights or any(values.values()):
         what = "gave other weights" if weights else f"gave another {next(n for n in values if values[n])}"
         return Comparison(False, f"epoch {first.epoch} {what}")

@@ -39,15 +39,8 @@ _WHOLE_ITEMS, _SAMPLED_ITEMS, _WHOLE_PLAIN_ITEMS = 256, 64, 200_000
 _MOST_VALUES = 500_000
 _PLAIN = (int, float, complex, str, bytes, type(None), range, Enum, PurePath, np.generic)
 # These only pass on what the loop tells them, or hold threads and locks.
-_WITHOUT_STATE = (
-    "logging",
-    "threading",
-    "_thread",
-    "tensorboard",
-    "torch.utils.tensorboard",
-    "wandb",
-    "mlflow",
-)
+_LOGGERS = ("logging", "tensorboard", "torch.utils.tensorboard", "wandb", "mlflow")
+_WITHOUT_STATE = (*_LOGGERS, "threading", "_thread")
 # By class, what a library sets anew before each use, or to the same value at the first.
 _SET_ON_USE = {
     "DistributedSampler": "epoch",
@@ -182,9 +175,8 @@ class Walk:
                 version = torch_compat.changes_of(value) if value.numel() > _WHOLE_ELEMENTS else 0
         except Exception:  # such as SystemRandom, which has no state, or a dict that a thread is changing
             digest = "unreadable"
-        self._found[path] = Fingerprint(
-            digest, root, version, _is_real(value) and id(value) not in self._restored
-        )
+        is_new_number = _is_real(value) and id(value) not in self._restored
+        self._found[path] = Fingerprint(digest, root, version, is_new_number)
 
     def _describe(self, path: str, value: Any) -> tuple[str, Iterable[tuple[str, Any]]]:
         """The value's own digest, and its parts with the steps that lead to them."""
@@ -245,9 +237,8 @@ class Walk:
         is_restored = id(value) in self._restored or kind.__module__.startswith("tune.")
         for base in kind.__mro__:
             attributes.pop(_SET_ON_USE.get(base.__name__, ""), None)
-        if not _has_a_librarys_base(kind) or not (
-            is_restored or isinstance(value, nn.Module | torch.optim.Optimizer)
-        ):
+        is_training_state = is_restored or isinstance(value, nn.Module | torch.optim.Optimizer)
+        if not (_has_a_librarys_base(kind) and is_training_state):
             return attributes
         users, own = attributes_set_by(kind), {}  # type: ignore[arg-type]
         for name, part in attributes.items():

@@ -96,9 +96,8 @@ class LoopVariables:
         pending = [path for path, gradients in self._gradients.items() if gradients.are_pending()]
         changed |= {f"{path.partition(' ')[0]}.gradients": LOST for path in pending}
         own = {path + self._suffix: digest for path, digest in changed.items()}
-        return {
-            path: digest for of_rank in self._dist_context.exchange(own) for path, digest in of_rank.items()
-        }
+        of_ranks = self._dist_context.exchange(own)
+        return {path: digest for of_rank in of_ranks for path, digest in of_rank.items()}
 
     def can_reach_weights(self) -> bool:
         """False if nothing that the loop uses leads to a kept thing, so that they are not what it trains."""
@@ -124,9 +123,8 @@ class LoopVariables:
             self._bound = set(variables)
         variables = {name: value for name, value in variables.items() if name in self._bound}
         restored = {*map(id, self.restored), *_restored_by_keep(self._checkpointer.things.values())}
-        restored |= {
-            id(one) for one in variables.values() if isinstance(one, nn.Module) and unwrap(one) is not one
-        }
+        modules = [one for one in variables.values() if isinstance(one, nn.Module)]
+        restored |= {id(module) for module in modules if unwrap(module) is not module}
         skipped = [*self._bars, *map(id, [*self.skipped, self.loop()])]
         walk = Walk(restored, skipped, self._names, in_caches=True)
         found = walk.run(variables | self._cached(), searched, scopes)
@@ -218,9 +216,8 @@ def _on_the_stack(only_read: bool = False) -> tuple[dict[str, Any], list[Any], l
     variables: dict[str, Any] = {}
     searched: list[Any] = []
     scopes = []
-    frames = takewhile(
-        lambda frame: not frame.f_code.co_filename.startswith(_CALLER), stack(sys._getframe(1))
-    )
+    callers = stack(sys._getframe(1))
+    frames = takewhile(lambda frame: not frame.f_code.co_filename.startswith(_CALLER), callers)
     for frame in reversed([frame for frame in frames if not frame.f_code.co_filename.startswith(_CALLED)]):
         code, values = frame.f_code, _locals_of(frame)
         if not is_users(code.co_filename):
@@ -240,10 +237,7 @@ def _locals_of(frame: FrameType) -> dict[str, Any]:
     variables = {name: value for name, value in snapshot.items() if value is not snapshot}
     # Before Python 3.13 the frame keeps this copy, which would hold on to a batch or a deleted model.
     # One more reference than the frame's, ours and the call's is the user's own `locals()`.
-    if (
-        isinstance(snapshot, dict)
-        and frame.f_code.co_flags & inspect.CO_OPTIMIZED
-        and sys.getrefcount(snapshot) <= 3
-    ):
+    is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if isinstance(snapshot, dict) and is_function and sys.getrefcount(snapshot) <= 3:
         snapshot.clear()
     return variables

@@ -110,11 +110,8 @@ class SlurmJob:
         cpus = self._number("CPUS_ON_NODE") or 1
         listed = self.variables.get("SLURM_STEP_GPUS" if self._in_step else "SLURM_JOB_GPUS", "")
         gpus = self._number("GPUS_ON_NODE") or len(re.findall(r"[^,]+", listed))
-        megabytes = (
-            self._number("MEM_PER_NODE")
-            or self._number("MEM_PER_CPU") * cpus
-            or self._number("MEM_PER_GPU") * gpus
-        )
+        number = self._number
+        megabytes = number("MEM_PER_NODE") or number("MEM_PER_CPU") * cpus or number("MEM_PER_GPU") * gpus
         return Share(cpus, gpus, megabytes * 2**20 or None)
 
     def status(self) -> JobStatus:

@@ -38,12 +38,8 @@ def share_settings(share: Share) -> Environment:
 def private_settings(folder: Path, token: str) -> Environment:
     """Makes Ray keep its files in a private folder, and ask for this token."""
     (folder / "token").write_text(token)
-    return {
-        "RAY_TMPDIR": str(folder),
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": None,
-        "RAY_AUTH_TOKEN_PATH": str(folder / "token"),
-    }
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": None, "RAY_AUTH_TOKEN_PATH": str(folder / "token")}
+    return {"RAY_TMPDIR": str(folder), **token}
 
 
 def main() -> None:
@@ -81,11 +77,8 @@ def _run_ray(share: Share, folder: Path, token: str, scratch: str, head: str, po
     options += [f"--num-cpus={share.cpus}", f"--num-gpus={share.gpus}"]
     options += [f"--object-store-memory={object_store_bytes(share)}"]
     options += [f"--memory={share.memory}"] if share.memory else []
-    ray = subprocess.Popen(
-        [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", *options],
-        stdin=subprocess.DEVNULL,
-        stdout=sys.stderr,
-    )
+    command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", *options]
+    ray = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr)
     while ray.poll() is None:
         if last_started_cluster():
             _reply(head=head, port=port or spare, folder=str(folder))

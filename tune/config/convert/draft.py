@@ -8,13 +8,9 @@ from typing import Any
 from tune.config.command import split
 from tune.config.settings import Settings
 from tune.config.yaml.from_python import from_python
-from tune.space import scalars
+from tune.space import Unclear, brief, inline, is_number, kind_of, scalars
 from tune.space.diagnostics import Diagnostics, Keys, Table, dotted
-from tune.space.grammar import kind_of
-from tune.space.scalars import Unclear
 from tune.space.scales import exact
-from tune.space.values import is_number
-from tune.space.writing import brief, inline
 from tune.system.redaction import redact
 
 MODES = {"minimize": "min", "maximize": "max"}

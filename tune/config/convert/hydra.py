@@ -10,10 +10,8 @@ from tune.config.convert.hydra_defaults import BUILT_IN_SWEEPERS, Composition
 from tune.config.convert.hydra_parameters import NeedsConfigTree, from_expression, from_search_space
 from tune.config.length import names_the_length
 from tune.config.settings import SAMPLER_OPTIONS, folder_name
+from tune.space import MISSING, Unclear, brief, flatten, inline, look_up
 from tune.space.diagnostics import Keys, Table
-from tune.space.scalars import Unclear
-from tune.space.values import MISSING, flatten, look_up
-from tune.space.writing import brief, inline
 
 _CARRIED = {"_target_", "direction", "n_trials", "n_jobs", "study_name", "sampler", "params", "search_space"}
 _INTERPOLATION = re.compile(r"\$\{([^{}]*)\}")
@@ -26,9 +24,8 @@ def convert_hydra(application: Application, composed: Composition, draft: Draft)
     at: Keys = ("hydra", "sweeper") if is_global else ("sweeper",) if "sweeper" in source else ()
     sweeper = look_up(source, ".".join(map(str, at)))
     if not isinstance(sweeper, Table):
-        draft.diagnostics.stop(
-            at, "expected the sweeper's settings here", "Give the file that has its params."
-        )
+        what = "expected the sweeper's settings here"
+        draft.diagnostics.stop(at, what, "Give the file that has its params.")
     if isinstance(older := sweeper.get("optuna_config"), Table):  # where Hydra 1.0 had these settings
         del sweeper["optuna_config"]
         for key, value in older.items():
@@ -44,9 +41,8 @@ def convert_hydra(application: Application, composed: Composition, draft: Draft)
     direction = setting("direction", "minimize" if is_whole else None)
     _mode(direction, "direction" in sweeper, (*at, "direction"), draft)
     if (trials := setting("n_trials", 20 if is_whole else None)) is not None:
-        draft.put(
-            ("trials",), trials, (*at, "n_trials"), was="" if "n_trials" in sweeper else "Hydra's default"
-        )
+        was = "" if "n_trials" in sweeper else "Hydra's default"
+        draft.put(("trials",), trials, (*at, "n_trials"), was=was)
     if (jobs := setting("n_jobs")) not in (None, -1):
         draft.put(("concurrency",), jobs, (*at, "n_jobs"), was="n_jobs")
     if name := setting("study_name"):
@@ -123,9 +119,8 @@ def _mode(direction: Any, is_given: bool, source: Keys, draft: Draft) -> None:
     if str(direction) in MODES:
         draft.put(("mode",), MODES[direction], source, was="" if is_given else "Hydra's default")
     elif direction is not None:
-        draft.diagnostics.error(
-            source, f"{brief(direction)} is not a direction", "Write minimize or maximize."
-        )
+        what = f"{brief(direction)} is not a direction"
+        draft.diagnostics.error(source, what, "Write minimize or maximize.")
 
 
 def _sampler(composed: Composition, written: Any, at: Keys, draft: Draft) -> None:
@@ -155,9 +150,8 @@ def _parameters(source: Table, sweeper: Table, at: Keys, draft: Draft, runs: boo
         draft.drop((*at, "search_space"), "Hydra too ignores it when params is given.")
     entries = sweeper.get(form) or Table()
     if not isinstance(entries, Table):
-        draft.diagnostics.stop(
-            (*at, form), f"expected a mapping, got {brief(entries)}", "Indent the parameters."
-        )
+        what = f"expected a mapping, got {brief(entries)}"
+        draft.diagnostics.stop((*at, form), what, "Indent the parameters.")
     names = {name.lstrip("+") for name in entries}
     taken, words = set(), []
     for name, written in entries.items():

@@ -7,14 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from tune.config.convert.hydra_defaults import (
-    Composition,
-    compose,
-    entries_of,
-    package_header,
-    read_config,
-)
-from tune.space.values import MISSING, look_up
+from tune.config.convert.hydra_defaults import Composition, compose, entries_of, package_header, read_config
+from tune.space import MISSING, look_up
 
 _LEVELS_UP, _MOST_SCRIPTS = 4, 500
 _USUAL_ROOTS = ("conf", "config", "configs", "cfg", "cfgs")

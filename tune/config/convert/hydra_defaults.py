@@ -106,9 +106,8 @@ class _Composer:
     ) -> None:
         is_absolute = entry.group.startswith(("/", "hydra/")) or str(entry.option).startswith("/")
         folder = (self._root if is_absolute else folder) / entry.group.strip("/")
-        group = (
-            folder.relative_to(self._root).as_posix() if folder.is_relative_to(self._root) else entry.group
-        )
+        is_inside = folder.is_relative_to(self._root)
+        group = folder.relative_to(self._root).as_posix() if is_inside else entry.group
         option = entry.option
         if entry.group:
             name = f"{group}@{entry.package}" if entry.package else group

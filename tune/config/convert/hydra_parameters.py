@@ -4,9 +4,7 @@ from typing import Any
 
 from tune.config.convert.draft import Say, constant, number, span, stepped
 from tune.errors import InputError
-from tune.space import bounds
-from tune.space.scalars import Unclear
-from tune.space.writing import brief
+from tune.space import Unclear, bounds, brief
 
 # Hydra's parser takes about a second for this many characters.
 _LONGEST_EXPRESSION = 10_000

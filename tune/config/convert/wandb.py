@@ -10,11 +10,8 @@ from tune.config.convert.draft import MODES, Draft, Say, constant, number, span,
 from tune.config.settings import folder_name
 from tune.config.trainable import is_file
 from tune.errors import did_you_mean
+from tune.space import Unclear, brief, is_number, kind_of
 from tune.space.diagnostics import Keys, Table
-from tune.space.grammar import kind_of
-from tune.space.scalars import Unclear
-from tune.space.values import is_number
-from tune.space.writing import brief
 from tune.system.redaction import hide_passwords, names_a_secret
 
 _SAMPLERS = {"grid": "grid", "random": "random", "bayes": "gp"}
@@ -77,9 +74,8 @@ def _metric(metric: Any, draft: Draft) -> None:
         return
     if not isinstance(metric, Table):
         what = f"expected a name and a goal, got {brief(metric)}"
-        draft.diagnostics.error(
-            ("metric",), what, "Write, for example: metric: {name: val_loss, goal: minimize}"
-        )
+        fix = "Write, for example: metric: {name: val_loss, goal: minimize}"
+        draft.diagnostics.error(("metric",), what, fix)
         return
     if "name" in metric:
         draft.put(("metric",), metric["name"], ("metric", "name"))
@@ -87,9 +83,8 @@ def _metric(metric: Any, draft: Draft) -> None:
     if str(goal) in MODES:
         draft.put(("mode",), MODES[goal], ("metric", "goal"), was="" if "goal" in metric else "W&B's default")
     else:
-        draft.diagnostics.error(
-            ("metric", "goal"), f"{brief(goal)} is not a goal", "Write minimize or maximize."
-        )
+        what = f"{brief(goal)} is not a goal"
+        draft.diagnostics.error(("metric", "goal"), what, "Write minimize or maximize.")
     if metric.get("target") is not None:
         draft.put(("limits", "target"), metric["target"], ("metric", "target"))
     draft.drop_others(metric, {"name", "goal", "target"}, ("metric",))
@@ -119,9 +114,8 @@ def _stopping(rule: Any, draft: Draft) -> None:
             f"W&B stopped runs at {brief(bands)}. max_iter did not cap training, so it is not epochs."
         )
     draft.note(source, " ".join(remarks), above=("asha",))
-    draft.drop_others(
-        rule, {"type", "eta", *(("max_iter", "s") if "max_iter" in rule else ("min_iter",))}, source
-    )
+    used = ("max_iter", "s") if "max_iter" in rule else ("min_iter",)
+    draft.drop_others(rule, {"type", "eta", *used}, source)
 
 
 def _first_bands(rule: Table, eta: float) -> list[int]:
@@ -137,9 +131,8 @@ def _first_bands(rule: Table, eta: float) -> list[int]:
 
 def _parameters(parameters: Any, source: Keys, target: Keys, is_grid: bool, draft: Draft) -> None:
     if not isinstance(parameters, Table):
-        draft.diagnostics.error(
-            source, f"expected a mapping, got {brief(parameters)}", "Indent the parameters."
-        )
+        what = f"expected a mapping, got {brief(parameters)}"
+        draft.diagnostics.error(source, what, "Indent the parameters.")
         return
     for name, spec in parameters.items():
         old, new = (*source, name), (*target, name)
@@ -166,9 +159,8 @@ def _convert(spec: Any, old: Keys, new: Keys, is_grid: bool, draft: Draft) -> No
         draft.drop(old, f"There is no beta distribution. Give it a range within [0, 1]. It was {brief(spec)}")
     elif is_grid and name == "q_uniform":
         steps = stepped(number(spec, "min"), number(spec, "max"), number(spec, "q", 1), include_high=False)
-        draft.put(
-            new, steps, old, was=f"in a W&B grid, steps count from min and leave out max, {spec['max']}"
-        )
+        was = f"in a W&B grid, steps count from min and leave out max, {spec['max']}"
+        draft.put(new, steps, old, was=was)
     else:
         given = ", ".join(f"{key} {brief(spec[key])}" for key in _READS[name] if key in spec)
         draft.put(new, _range(name, spec, say), old, was=f"{name} {given}".strip())

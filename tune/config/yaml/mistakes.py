@@ -111,11 +111,8 @@ def explain(error: yaml.YAMLError, text: str) -> tuple[int, str, str]:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         control = re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
         line = text.count("\n", 0, control.start()) + 1 if control else 1
-        return (
-            line,
-            "a control character, which YAML does not allow",
-            "Delete it, and save the file as UTF-8.",
-        )
+        what = "a control character, which YAML does not allow"
+        return line, what, "Delete it, and save the file as UTF-8."
     found = min(error.problem_mark.line, len(lines) - 1)
     started = min(error.context_mark.line, found) if error.context_mark else found
     context = error.context or ""
@@ -131,11 +128,8 @@ def explain(error: yaml.YAMLError, text: str) -> tuple[int, str, str]:
     if "flow" in context:
         return started + 1, "a [ or { is not closed, or a comma is missing", "Match the brackets and commas."
     if "quoted" in context:
-        return (
-            started + 1,
-            f"a quote is not closed, or holds a bad escape ({error.problem})",
-            "Match the quotes.",
-        )
+        what = f"a quote is not closed, or holds a bad escape ({error.problem})"
+        return started + 1, what, "Match the quotes."
     if "simple key" in context:
         return started + 1, "this line is not key: value", "Add the colon, or start a comment with #."
     fix = "Line up keys of the same level, and put text that has special characters in quotes."

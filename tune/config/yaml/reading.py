@@ -12,9 +12,8 @@ from typing import Any, NoReturn
 import yaml
 
 from tune.config.yaml import mistakes
-from tune.space import bounds, scalars
+from tune.space import bounds, plain, scalars
 from tune.space.diagnostics import Diagnostics, Keys, SourceLocation, Table, Unreadable
-from tune.space.values import plain
 
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _STANDARD = "tag:yaml.org,2002:"
@@ -31,14 +30,6 @@ def read_data(path: str | Path) -> Any:
     return plain(data)
 
 
-def parse_value(text: str) -> Any:
-    """One YAML value, read by the rules of space files."""
-    diagnostics = Diagnostics(SourceLocation(repr(text[:60])))
-    data = read(text, diagnostics.home, diagnostics)
-    diagnostics.raise_errors()
-    return plain(data)
-
-
 def read_file(path: Path, place: SourceLocation, diagnostics: Diagnostics, *, strict: bool = True) -> Any:
     return read(read_text(path, place, diagnostics), place, diagnostics, strict=strict)
 
@@ -48,9 +39,8 @@ def read(
 ) -> Any:
     """Without `strict`, unclear values are text and `yes` is true, as they are to other tools."""
     if len(text) > bounds.FILE_BYTES:
-        diagnostics.stop(
-            keys, f"longer than the limit of {bounds.FILE_BYTES:,} characters", "Shorten it.", place
-        )
+        what = f"longer than the limit of {bounds.FILE_BYTES:,} characters"
+        diagnostics.stop(keys, what, "Shorten it.", place)
     if is_json := _is_json(text):
         text = _SURROGATE_PAIR.sub(lambda m: m[0] if m[0] == "\\\\" else json.loads(f'"{m[0]}"'), text)
     try:
@@ -134,11 +124,8 @@ class _Reader:
         while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
             events.append(event)
             items.append(self.value(event, (*keys, len(items))))
-        if (
-            self.strict
-            and not self.is_json
-            and mistakes.check_list(events, keys, self.place(event), self.diagnostics)
-        ):
+        is_checked = self.strict and not self.is_json
+        if is_checked and mistakes.check_list(events, keys, self.place(event), self.diagnostics):
             return Unreadable()
         return items
 
@@ -165,9 +152,8 @@ class _Reader:
                 table.put(key, value, place)
         for source, event in merged:
             if not isinstance(source, Table):
-                self.stop(
-                    event, keys, "<< merges only mappings", "Write <<: *name, where &name marks a mapping."
-                )
+                fix = "Write <<: *name, where &name marks a mapping."
+                self.stop(event, keys, "<< merges only mappings", fix)
             for key in source:
                 if key not in table:
                     table.put(key, source[key], source.places[key])
@@ -190,9 +176,8 @@ class _Reader:
         self.values += 1
         self.characters += len(value) if isinstance(value, str) else 0
         if len(keys) > bounds.DEPTH:
-            self.stop(
-                event, keys[:3], f"nested deeper than the limit of {bounds.DEPTH} levels", "Flatten it."
-            )
+            what = f"nested deeper than the limit of {bounds.DEPTH} levels"
+            self.stop(event, keys[:3], what, "Flatten it.")
         if self.values > bounds.VALUES or self.characters > bounds.CHARACTERS:
             limit = f"{bounds.VALUES:,} keys and values, or {bounds.CHARACTERS:,} characters"
             what = f"this is past the limit of {limit}, counting any aliases in full"
@@ -214,15 +199,13 @@ def read_text(path: Path, place: SourceLocation, diagnostics: Diagnostics) -> st
         diagnostics.stop((), f"cannot be read: {reason}", "Give the path of a YAML or JSON file.", place)
     if len(content) > bounds.FILE_BYTES:
         what = f"the file is larger than the limit of {bounds.FILE_BYTES:,} bytes"
-        diagnostics.stop(
-            (), what, "Keep data in files of its own, and pass their paths as parameters.", place
-        )
+        fix = "Keep data in files of its own, and pass their paths as parameters."
+        diagnostics.stop((), what, fix, place)
     try:
         # As text, since JSON is told by its text, and a mistake is explained by its line.
         return yaml.reader.Reader(content).prefix(len(content)).strip("\ufeff\0")
     except yaml.reader.ReaderError as error:
         what = "a control character" if error.encoding == "unicode" else "a byte that is not UTF-8 text"
         line = place.on(content.count(b"\n", 0, error.position) + 1)
-        diagnostics.stop(
-            (), f"{what}, which YAML does not allow", "Delete it, or save the file as UTF-8.", line
-        )
+        fix = "Delete it, or save the file as UTF-8."
+        diagnostics.stop((), f"{what}, which YAML does not allow", fix, line)

@@ -69,9 +69,8 @@ class _Pictures(Dataset):
     @cached_property
     def _pixels(self) -> torch.Tensor:
         """Not before they are needed, so that training never opens the test set."""
-        return _read_all(
-            [(str(path), path.stat().st_mtime_ns) for path, _ in self.rows], self._size, self._gray
-        )
+        versions = [(str(path), path.stat().st_mtime_ns) for path, _ in self.rows]
+        return _read_all(versions, self._size, self._gray)
 
 
 def _images_by_class(folder: Path) -> dict[str, list[Path]]:

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tune.space import SearchSpace
+from tune.space import SearchSpace, is_number
 from tune.space.tree import Choice, Fixed, Node, Range, searched_in
-from tune.space.values import is_number
 
 _STEPS = (0.1, 0.2, 0.3)
 # How far outside a range an earlier trial is still placed, as a share of it.

@@ -116,13 +116,11 @@ class AskAndTellSampler(Sampler):
         """To the nearest trial with a result. Among equal penalties, a population would find no way out."""
         axes = [axis for axis in self._config.params.axes if axis.kind != "choice" and axis.low < axis.high]
         own = {axis: axis.quantile(asked.params[axis.key]) for axis in axes if axis.key in asked.params}
-        return min(
-            max(
-                (abs(at - axis.quantile(other[axis.key])) for axis, at in own.items() if axis.key in other),
-                default=0,
-            )
+        gaps = (
+            [abs(at - axis.quantile(other[axis.key])) for axis, at in own.items() if axis.key in other]
             for other in self._usable
         )
+        return min(max(gap, default=0) for gap in gaps)
 
 
 class CmaEsSampler(AskAndTellSampler):

@@ -74,9 +74,8 @@ class CurveSampler(Sampler):
         rows = np.vstack([encoding.around(np.array(centres), rng, _NEARBY), encoding.random(rng, _ANYWHERE)])
         features = encoding.features(rows)
         hints = transfer.predict(features)
-        means, deviations = np.array([model.of_new(features, 1.0, hints) for model in models]).transpose(
-            1, 0, 2
-        )
+        predicted = np.array([model.of_new(features, 1.0, hints) for model in models])
+        means, deviations = predicted.transpose(1, 0, 2)
         if len(models) == 1:
             gains = _expected_improvement(means[0], deviations[0], np.quantile(reached, rng.choice(_BARS)))
             if not weights.any():  # else the scheduler gives slow starters their due

@@ -65,9 +65,8 @@ class Telling:
             point = Point(0.0, tuple(worst + (worst - best) / 10 for best, worst in ends))
         elif point is None or miss(point):
             self._penalties = self._penalties or [self._penalty(*pair) for pair in ends]
-            point = Point(
-                0.0, tuple(least + (miss(point) + further) * more for least, more in self._penalties)
-            )
+            costs = tuple(least + (miss(point) + further) * more for least, more in self._penalties)
+            point = Point(0.0, costs)
         return [*self._objective.scores(point).values()]
 
     def _penalty(self, best: float, worst: float) -> tuple[float, float]:

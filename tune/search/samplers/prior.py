@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tune.config import SweepConfig
-from tune.space import Axis
-from tune.space.values import MISSING
+from tune.space import MISSING, Axis
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 

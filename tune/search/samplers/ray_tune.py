@@ -17,10 +17,10 @@ from tune.search.outcome import tune_result
 from tune.search.samplers.base import NoMoreTrials, NotYet, Params, Sampler, first_trials
 from tune.search.samplers.observations import Telling, result_of
 from tune.search.sweep_view import SweepView
-from tune.space import SearchSpace
+from tune.space import SearchSpace, flatten, identity, is_number
 from tune.space.scales import LogNormal
 from tune.space.tree import Choice, Distribution, Fixed, Range
-from tune.space.values import flatten, identity, is_number, same
+from tune.space.values import same
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 

@@ -39,9 +39,8 @@ class AshaScheduler(Scheduler):
     def review(self, paused: Sequence[TrialState], sweep: SweepView) -> list[tuple[TrialState, Decision]]:
         """From the highest rung down, and the best first. Only `pool` trials stay paused at each rung."""
         decisions = [*self._decisions(paused, sweep)]
-        is_idle = len(paused) == len(sweep.state.unfinished) and all(
-            d.action != "continue" for _, d in decisions
-        )
+        all_wait = len(paused) == len(sweep.state.unfinished)
+        is_idle = all_wait and all(decision.action != "continue" for _, decision in decisions)
         if is_idle and sweep.no_more_trials and sweep.best is None:
             # Those ahead have all missed the constraints. The sweep must not end while another may meet them.
             hope = next((trial for trial, _ in decisions if not trial.at_rung[1].infeasible), None)

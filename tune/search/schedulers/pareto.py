@@ -63,9 +63,8 @@ class FrontScheduler(AshaScheduler):
         if trial.at_rung[1].violation > ranking.leader.violation:
             return self._hold_back(trial, behind_on_constraints(trial))
         if (rival := ranking.beaten_by(trial.number)) is not None:
-            return self._hold_back(
-                trial, f"at that point, trial {rival} was as good or better on every objective"
-            )
+            reason = f"at that point, trial {rival} was as good or better on every objective"
+            return self._hold_back(trial, reason)
         return self._hold_back(trial, "it was on the front, but near others on it" if places else TOO_FEW)
 
     def _rank(self, trial: TrialState, sweep: SweepView) -> tuple[object, ...]:

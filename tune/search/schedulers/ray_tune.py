@@ -21,12 +21,8 @@ from tune.search.sweep_view import SweepView
 from tune.storage.trials import TrialState
 
 # They save, copy, resize or stop other trials, through the private methods of Tune's controller.
-UNSUPPORTED = (
-    HyperBandScheduler,
-    PopulationBasedTraining,
-    PopulationBasedTrainingReplay,
-    ResourceChangingScheduler,
-)
+_POPULATIONS = PopulationBasedTraining, PopulationBasedTrainingReplay
+UNSUPPORTED = (HyperBandScheduler, ResourceChangingScheduler, *_POPULATIONS)
 
 
 @dataclass(eq=False)

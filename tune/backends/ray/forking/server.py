@@ -17,13 +17,8 @@ from tune.system.process import use_huge_pages
 
 _EARLY = ("torch", "pandas", "pyarrow")
 # Ray reads its settings on import, so these wait for the environment that it gives its first process.
-_LATE = (
-    "ray.train.torch",
-    "ray.tune",
-    "tune.backends.ray.worker",
-    "tune.worker.template",
-    "tune.backends.ray.relay",
-)
+_OURS = ("tune.backends.ray.worker", "tune.worker.template", "tune.backends.ray.relay")
+_LATE = ("ray.train.torch", "ray.tune", *_OURS)
 
 # These may go to every process of a job. The server must outlast them, to end its forks.
 _IGNORED = (signal.SIGHUP, signal.SIGTERM)

@@ -153,6 +153,7 @@ def _serve(kind, listener):
 
 def _become(request, received):
     import fcntl
+    import itertools
     import runpy
     import tempfile
 
@@ -175,7 +176,7 @@ def _become(request, received):
         ":", "\n"
     ).splitlines()
     sys.modules["numpy"].random.seed()
-    sys.argv = [word for word in words if word not in _OPTIONS]
+    sys.argv = [*itertools.dropwhile(_OPTIONS.__contains__, words)]
     if words[0] == "-c":
         sys.argv[0] = "-c"
         exec(words[1], {"__name__": "__main__"})

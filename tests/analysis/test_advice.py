@@ -29,6 +29,7 @@ def advised(folder, capsys, score, params, **settings):
     return printed.out.partition("Best of")[2], read_data(record.folder.next_space)["params"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("written", "mode", "said", "wider"),
     [

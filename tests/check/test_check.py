@@ -145,6 +145,7 @@ def test_bad_input_exits_2_with_no_traceback():
     assert done.stderr.startswith("command line: trails: unknown key. Did you mean trials?")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["space-files.md", "search.md", "objectives.md"])
 def test_the_examples_in_the_docs_work(page, capsys):
     """A YAML block that starts with `# NAME.yaml` is that file. Any other is laid over space.yaml."""

@@ -136,6 +136,7 @@ class Buffer:
         self.content.copy_(state["content"])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize("kind", ["model", "columns of a model", "kept buffer", "array in the state"])
 def test_saving_and_loading_add_less_than_a_quarter_to_peak_memory(tmp_path, monkeypatch, kind):

@@ -29,6 +29,7 @@ COUNTING = """
     """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [

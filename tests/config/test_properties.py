@@ -4,6 +4,7 @@ import random
 from contextlib import suppress
 from decimal import Decimal
 
+import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -146,6 +147,7 @@ def use(source, arguments=()):
         assert load_space(space.to_data()) == space
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=seeded.max_examples * 5)
 @given(st.lists(st.tuples(st.sampled_from(SPANS), st.sampled_from(PIECES) | noise), min_size=1, max_size=2))
 def test_no_edit_of_a_file_gives_a_traceback(here, edits):
@@ -166,6 +168,7 @@ paths = st.lists(st.sampled_from([*PIECES[-30:], "c", "d", "f", "0", ""]), min_s
 )
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=seeded.max_examples * 5)
 @given(st.sampled_from(["", "params.", "+params.", "params.b."]), paths, st.sampled_from(PIECES) | noise)
 def test_no_argument_gives_a_traceback(here, start, path, value):

@@ -16,7 +16,8 @@ from tune.trial.sharding import shard
 
 
 def shares(loader, size, even, epoch=1):
-    return [shard(loader, DistContext(rank=rank, size=size), even, 0, lambda: epoch) for rank in range(size)]
+    ranks = [DistContext(rank=rank, size=size) for rank in range(size)]
+    return [shard(loader, rank, even, 0, lambda: epoch, in_step=lambda: False) for rank in ranks]
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

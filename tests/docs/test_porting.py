@@ -30,6 +30,7 @@ def test_the_script_before_trains_on_its_own(here, monkeypatch, example):
     assert len(steps) >= 9 and "trial" not in example.before
 
 
+@pytest.mark.slow
 @EACH
 def test_the_script_after_learns_and_a_promoted_trial_ends_with_the_same_weights(here, example):
     (here / "train.py").write_text(example.after)

@@ -86,7 +86,10 @@ def test_a_sweep_that_reaches_its_target_is_still_confirmed(here):
 def test_a_choice_whose_checkpoint_was_not_kept_gets_that_of_its_best_seed(here):
     record, jobs = launch(here, lucky, confirm=True, asha=False, checkpoints={"keep": 1}, **FIVE)
     best = max(jobs[5:-1], key=lambda job: lucky(job.trial.params, 3, job.trial.seed))
-    assert (jobs[-1].trial.seed, jobs[-1].files.checkpoint) == (best.seed, best.folder / "best.pt")
+    assert (jobs[-1].trial.seed, jobs[-1].files.checkpoint) == (
+        best.trial.seed,
+        best.files.folder.path / "best.pt",
+    )
     assert findings_of(record).checkpoint == jobs[-1].checkpoint
     assert len(list(record.folder.reruns.rglob("*.pt"))) == 4
 

@@ -99,7 +99,7 @@ def test_the_resume_check_passes_with_cudnn_benchmark(tmp_path, device, monkeypa
     runner = DryRunner(Program(str(trainable_in(tmp_path)), tmp_path), score.objective, 0, tmp_path)
     with runner.launcher:
         run, comparison = runner.check_resume({})
-    assert run.error is None and comparison.same, comparison
+    assert run.exited.error is None and comparison.same, comparison
 
 
 def test_choosing_a_device_opens_no_context(device):

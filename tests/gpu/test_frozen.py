@@ -64,6 +64,7 @@ def test_large_frozen_weights_are_stored_once_for_all_trials(tmp_path, job):
     assert model(ROWS).pow(2).mean().item() == pytest.approx(one.curve("score")[-1], rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("params", "options", "entry"),
     [

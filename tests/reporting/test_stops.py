@@ -32,6 +32,7 @@ def replayed(folder, curves, **settings):
     return simulate(folder, lambda p, epoch: curves[p["i"]][epoch - 1], params=params, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["min", "max"])
 @pytest.mark.parametrize(
     ("settings", "reason"),

@@ -114,6 +114,7 @@ def test_what_a_finished_script_leaves_running_is_ended(tmp_path):
     assert are_gone(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_takes_its_script_along_before_the_trial_starts_again(tmp_path):
     worker = (
         "import os, sys, time; from tune.script import process; process.SECONDS_TO_END = 1\n"

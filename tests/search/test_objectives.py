@@ -32,6 +32,7 @@ def unbeaten(summary):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("promote", [True, False])
 def test_the_front_is_trained_to_the_end_and_keeps_its_checkpoints(tmp_path, seed, promote):

@@ -64,6 +64,7 @@ def test_the_median_rule_stops_what_is_worse_than_most(tmp_path, mode, sign):
     assert statuses(record) == [*[("completed", 4)] * 3, ("stopped", 2), ("completed", 4)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -110,6 +111,7 @@ class Listed(ray_tune.search.Searcher):
         assert outcomes(simulate(tmp_path / str(events), curve, resume="last", **settings)) == outcomes(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sampler",
     [

@@ -53,6 +53,7 @@ def test_without_a_whole_checkpoint_or_by_choice_trials_are_only_stopped(tmp_pat
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_in_any_order_the_pool_and_the_disk_stay_bounded_and_the_winner_is_whole(tmp_path, seed):
     rng = random.Random(seed)
@@ -166,6 +167,7 @@ def test_the_terminal_has_one_line_for_each_time_that_a_trial_leaves_its_slot(tm
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("promote", [True, False])
 def test_the_preview_expects_the_epochs_that_sweeps_take(tmp_path, promote):
     settings = {

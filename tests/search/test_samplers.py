@@ -29,6 +29,7 @@ def conditional_curve(params, epoch):
     return params["layers"] + params["dropout"] * epoch - params["optimizer"]["lr"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_trials_are_in_the_space_all_different_and_set_by_the_seed(tmp_path, sampler):
     def run(**settings):
@@ -48,6 +49,7 @@ def test_trials_are_in_the_space_all_different_and_set_by_the_seed(tmp_path, sam
     assert (outcomes(run(seed=1)) == outcomes(whole)) == (sampler == "grid")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_a_resume_does_not_change_what_is_drawn(tmp_path, sampler, whole):
@@ -66,6 +68,7 @@ def test_a_resume_does_not_change_what_is_drawn(tmp_path, sampler, whole):
     assert outcomes(run("parts", resume="last")) == outcomes(run("whole"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", LEARNING)
 @pytest.mark.parametrize(("mode", "sign"), [("max", 1), ("min", -1)])
 def test_the_search_closes_in_and_avoids_what_diverges(tmp_path, sampler, mode, sign):

@@ -33,6 +33,7 @@ def test_any_event_is_one_line_of_strict_json_that_reads_back(params, metrics):
         assert repr(decode(line)) == repr(event)
 
 
+@pytest.mark.slow
 def test_cut_at_any_byte_it_opens_to_an_earlier_true_state(record):
     path, whole = record.folder.journal, record.folder.journal.read_bytes()
     events = list(Journal(path).read_on())

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -209,14 +210,18 @@ def test_it_is_ray_trains_loop_and_only_a_cold_one_can_call_ray(shared_ray, here
             assert rows == [trial.rank, trial.rank + 2] and hash("label") == params["hash"]
             if params["kind"] == "calls ray":
                 alive = ray._private.state.actors(actor_state_name="ALIVE") if ray.get(ray.put(1)) else {}
-                (trial.folder / "actors").write_text(str([a["ActorClassName"] for a in alive.values()]))
+                new = [actor for actor in alive.values() if actor["StartTime"] / 1000 > params["began"]]
+                (trial.folder / "actors").write_text(str([actor["ActorClassName"] for actor in new]))
             trial.report({"score": 1, "trainer": int(context.get_experiment_name().split("-")[1])})
         """
     label = subprocess.check_output(
         [sys.executable, "-c", "print(hash('label'))"], env={"PYTHONHASHSEED": "0"}
     )
     space = write_project(here, code, **kinds("asks", "calls ray"), concurrency=1, resources={"workers": 2})
-    asks, calls = tune.run(space, warm=warm, **{"params.hash": int(label)}).trials
+    # Other tests may have left actors in this Ray.
+    asks, calls = tune.run(
+        space, warm=warm, **{"params.hash": int(label), "params.began": time.time()}
+    ).trials
     assert asks.status == "completed", asks.error
     if warm:
         assert "write `warm: false`" in calls.error

@@ -11,7 +11,7 @@ from tests.forks import sweep_in_forks
 from tests.sweeps import journal, newest, write_project
 from tune.storage.steps import read_steps
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.slow]
 
 LOOP = """
     def train(params, trial):

@@ -90,7 +90,7 @@ def test_a_choice_whose_checkpoint_was_not_kept_gets_that_of_its_best_seed(here)
         best.trial.seed,
         best.files.folder.path / "best.pt",
     )
-    assert findings_of(record).checkpoint == jobs[-1].checkpoint
+    assert findings_of(record).checkpoint == jobs[-1].files.checkpoint
     assert len(list(record.folder.reruns.rglob("*.pt"))) == 4
 
 

@@ -38,8 +38,8 @@ def share_settings(share: Share) -> Environment:
 def private_settings(folder: Path, token: str) -> Environment:
     """Makes Ray keep its files in a private folder, and ask for this token."""
     (folder / "token").write_text(token)
-    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": None, "RAY_AUTH_TOKEN_PATH": str(folder / "token")}
-    return {"RAY_TMPDIR": str(folder), **token}
+    auth = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": None, "RAY_AUTH_TOKEN_PATH": str(folder / "token")}
+    return {"RAY_TMPDIR": str(folder), **auth}
 
 
 def main() -> None:

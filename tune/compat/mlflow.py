@@ -149,8 +149,9 @@ def _redirect(mlflow: Any) -> None:
 def _switch(mlflow: ModuleType, plain: Callable[..., Any], stand_in: Callable[..., Any]) -> Any:
     @functools.wraps(plain)
     def call(*args: Any, **kwargs: Any) -> Any:
-        chosen = plain if _current is None else functools.partial(stand_in, mlflow, _current, plain)
-        return chosen(*args, **kwargs)
+        if _current is None:
+            return plain(*args, **kwargs)
+        return stand_in(mlflow, _current, plain, *args, **kwargs)
 
     return call
 

@@ -27,8 +27,14 @@ def open_store(address: str) -> dist.TCPStore:
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     listener = socket.create_server((address, 0), family=family)
     port = listener.getsockname()[1]
-    as_server: dict[str, Any] = {"is_master": True, "wait_for_workers": False, "multi_tenant": True}
-    return dist.TCPStore(address, port, master_listen_fd=listener.detach(), **as_server)
+    return dist.TCPStore(
+        address,
+        port,
+        is_master=True,
+        wait_for_workers=False,
+        multi_tenant=True,
+        master_listen_fd=listener.detach(),
+    )
 
 
 def start_group(

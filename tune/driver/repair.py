@@ -31,11 +31,13 @@ class Repairs:
         self._search = search
 
     def num_ready(self, running: Collection[Attempt]) -> int:
-        return int(self._search.is_over(running) and repair_due(self._search.record) is not None)
+        return int(self._due(running) is not None)
 
     def start(self, slot: int, running: Collection[Attempt]) -> Attempt | None:
-        trial = repair_due(self._search.record) if self._search.is_over(running) else None
-        return Repair(self._search, trial) if trial else None
+        return Repair(self._search, trial) if (trial := self._due(running)) else None
+
+    def _due(self, running: Collection[Attempt]) -> TrialState | None:
+        return repair_due(self._search.record) if self._search.is_over(running) else None
 
 
 class Repair(Attempt):

@@ -56,9 +56,9 @@ class TrialCallback(TrainerCallback):
         handler = trainer.callback_handler
         others = [other for other in handler.callbacks if not isinstance(other, redundant)]
         handler.callbacks = [*others, self]
-        train, evaluate = self._train, self._evaluate_and_end_epoch
+        evaluate = self._evaluate_and_end_epoch
         transformers_compat.intercept(
-            trainer, train=train, evaluate=evaluate, begin=self._begin, end=self._end
+            trainer, train=self._train, evaluate=evaluate, begin=self._begin, end=self._end
         )
         if self._trial.evaluating:
             self._trial.keep(model=trainer.model)

@@ -15,8 +15,8 @@ from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 
 MOST_PANELS, MOST_AXES = 24, 10
-_WITHOUT_SCORE = ["failed", "interrupted", "diverged", "rejected", "infeasible"]
-_LAYERS = [*_WITHOUT_SCORE, "stopped", "waiting", "running", "completed", "front", "defaults", "winner"]
+_UNSUCCESSFUL = ["failed", "interrupted", "diverged", "rejected", "infeasible"]
+_LAYERS = [*_UNSUCCESSFUL, "stopped", "waiting", "running", "completed", "front", "defaults", "winner"]
 
 
 def styled(state: SweepState) -> list[tuple[TrialState, str]]:

@@ -18,10 +18,12 @@ from tune.storage.trials import TrialState
 @cache
 def templates() -> Environment:
     loader = PackageLoader("tune.reporting")
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    environment.trim_blocks = environment.lstrip_blocks = True
-    filters = formatting.score, formatting.value, formatting.goal, formatting.duration
-    environment.filters |= {function.__name__: function for function in filters}
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        score=formatting.score, value=formatting.value, goal=formatting.goal, duration=formatting.duration
+    )
     environment.globals |= {"sentences": sentences, "terminal": terminal, "counted": formatting.count}
     return environment
 

@@ -162,8 +162,13 @@ class View:
                 live.stop()
 
     def _start_live(self) -> Live:
-        no_redirect: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False}
-        self._live = Live(console=self._out, auto_refresh=False, transient=True, **no_redirect)
+        self._live = Live(
+            console=self._out,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
         self._live.start()
         return self._live
 

@@ -1,7 +1,6 @@
 """Joins the Ray cluster that is there, or starts one inside this process."""
 
 import contextlib
-import logging
 import os
 import shlex
 import socket
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.backends.ray import compat
-from tune.backends.ray.embedded import embedded, kept
+from tune.backends.ray.embedded import embedded, init_ray, kept
 from tune.backends.ray.forking import fork_server
 from tune.cluster.autoscaling import Autoscaling, find_autoscaling
 from tune.cluster.ray_compat import last_started_cluster, launcher_file
@@ -85,8 +84,7 @@ def _joined(address: str, runtime: dict[str, str]) -> Iterator[None]:
     import ray
 
     try:
-        quiet: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.WARNING}
-        ray.init(address, runtime_env=runtime, **quiet, **compat.import_path_options())
+        init_ray(address, runtime_env=runtime)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"RAY_ADDRESS={address}: {error}\n  Unset it to run on this machine.") from None
     try:

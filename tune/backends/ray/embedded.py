@@ -42,7 +42,7 @@ def embedded(threads: int = 1, forking: bool = True, **options: Any) -> Iterator
             options.setdefault("num_cpus", usable_cpus())
             options.setdefault("include_dashboard", False)
             with compat.starting_privately(), compat.forking_set_up(runtime):
-                _start(runtime_env=runtime, log_to_driver=False, logging_level=logging.WARNING, **options)
+                _start(runtime_env=runtime, **options)
         address = ray.get_runtime_context().gcs_address
         try:
             yield before
@@ -52,13 +52,19 @@ def embedded(threads: int = 1, forking: bool = True, **options: Any) -> Iterator
                 ray.shutdown()
 
 
-def _start(**options: Any) -> None:
-    """Ray gives its agent a fixed 15 s to come up, which a busy machine or a cold network disk can miss."""
+def init_ray(address: str, **options: Any) -> None:
+    """Starts or joins a Ray, which then prints only its warnings."""
     import ray
 
+    options |= compat.import_path_options()
+    ray.init(address, log_to_driver=False, logging_level=logging.WARNING, **options)
+
+
+def _start(**options: Any) -> None:
+    """Ray gives its agent a fixed 15 s to come up, which a busy machine or a cold network disk can miss."""
     for _ in range(3):
         try:
-            ray.init("local", **compat.import_path_options(), **options)
+            init_ray("local", **options)
             return
         except Exception as error:
             if compat.STARTUP_TIMEOUT not in str(error):

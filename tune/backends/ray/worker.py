@@ -148,9 +148,9 @@ def serve(train_loop_config: dict[str, WorkerConfig]) -> None:
     del sys.argv[1:]
     sys.path += [entry for entry in config.import_path if entry not in sys.path]
     devices = Devices()
-    channel = MailboxChannel(config, devices.placement.rank)
-    context = ray.get_runtime_context()
     rank = devices.placement.rank
+    channel = MailboxChannel(config, rank)
+    context = ray.get_runtime_context()
     ready = partial(WorkerReady, config.slot, rank, context.current_actor, context.get_node_id())
     try:
         env = WorkerEnv(config.runtime_spec, config.folder, config.program)
@@ -164,7 +164,7 @@ def serve(train_loop_config: dict[str, WorkerConfig]) -> None:
                 fix = "On a cluster, start Ray there with --num-gpus=0 to keep GPU trials away."
                 host = socket.gethostname()
                 channel.send(Warned(f"torch cannot use the GPUs of {host}, so it trains on the CPU. {fix}"))
-            exited = env.host(job, channel, devices.placement.rank, run)
+            exited = env.host(job, channel, rank, run)
             channel.end(replace(exited, gpu=exited.gpu and devices.with_cluster(exited.gpu)))
     return None
 

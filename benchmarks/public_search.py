@@ -5,8 +5,8 @@
 FOLDER     holds a folder of tables for each source, as docs/speed.md describes
 json=true  the last line is a JSON object with each row's share
 seeds=N    for each task. Tasks of up to 20 epochs are cheap, and get twice as many
-rows=...   of cold, warm, misled, set_up, tpe, ray_tune and syne_tune. tpe is left out by default, and so is
-           syne_tune, which needs `pip install syne-tune xgboost` and gets one seed
+rows=...   by default cold, warm, misled, set_up and ray_tune. There are also tpe, no_promotion, from_start,
+           and syne_tune, which needs `pip install syne-tune xgboost` and gets one seed
 half=...   tuning or held_out: every second task, from the first or from the second
 """
 
@@ -36,12 +36,16 @@ LABELS = {
     "misled": "`misled`",
     "set_up": "`cold`, with half an epoch of set-up for each promotion",
     "tpe": "`cold`, with `sampler: tpe`",
+    "no_promotion": "`cold`, with `asha.promote=false`",
+    "from_start": "`cold`, where each promotion trains from the start",
     "ray_tune": "Ray Tune: ASHA with Optuna",
     "syne_tune": "Syne Tune: ASHACQR",
 }
 TUNERS: dict[str, Callable[[Task, int], Tuner]] = {
     "set_up": partial(Ours, set_up=0.5),
     "tpe": partial(Ours, sampler="tpe"),
+    "no_promotion": partial(Ours, asha={"promote": False}),
+    "from_start": partial(Ours, from_start=True),
     "ray_tune": OnTune,
     "syne_tune": OnSyneTune,
 }

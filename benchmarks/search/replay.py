@@ -64,7 +64,7 @@ def replay(
 class Ours:
     """This project's controller, sampler and scheduler, with a record that stays in memory.
 
-    `set_up` is what a promotion costs, in epochs.
+    `set_up` is what a promotion costs, in epochs. With `from_start` it also costs the epochs before it.
     """
 
     def __init__(
@@ -73,9 +73,10 @@ class Ours:
         seed: int,
         earlier: Sequence[EarlierSweep] = (),
         set_up: float = 0.0,
+        from_start: bool = False,
         **settings: Any,
     ) -> None:
-        self._task, self._set_up = task, set_up
+        self._task, self._set_up, self._from_start = task, set_up, from_start
         self._controller = controller_in_memory(
             task.space(trials=10**6, seed=seed, **settings), earlier=earlier
         )
@@ -86,7 +87,8 @@ class Ours:
         def curve(job: Job, epoch: int) -> float:
             nonlocal latest
             is_promoted = epoch > 1 and epoch == job.epochs.recorded_epochs + 1
-            latest = Epoch(rows.of(job.trial.number, job.trial.params), epoch, 1 + self._set_up * is_promoted)
+            price = self._set_up + job.epochs.recorded_epochs * self._from_start
+            latest = Epoch(rows.of(job.trial.number, job.trial.params), epoch, 1 + price * is_promoted)
             return float(self._task.arrays["curves"][latest.row, epoch - 1])
 
         for _ in SimulatedBackend(curve).worker(self._controller):

@@ -1,6 +1,7 @@
 """Errors that are shown as a message, with no traceback."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
 from difflib import get_close_matches
 
 
@@ -22,11 +23,22 @@ class PortingError(RuntimeError):
     """A script's habit that cannot work in a trial. The message says what to write."""
 
 
+@dataclass(eq=False)
 class CommandError(RuntimeError):
     """A command has failed. Its output takes the place of a traceback."""
 
-    def __init__(
-        self, what: str, output: str = "", no_metric: bool = False, printed: Sequence[str] = ()
-    ) -> None:
-        super().__init__(what)
-        self.output, self.no_metric, self.printed = output, no_metric, tuple(printed)
+    what: str
+    output: str = ""
+    # It ran to its end without the metric, and gave values for these names instead.
+    no_metric: bool = False
+    printed: Sequence[str] = ()
+    # Other trials would meet the same, or their results could not be trusted.
+    ends_sweep: bool = False
+    # It failed before its first evaluation.
+    in_setup: bool = False
+
+    def __str__(self) -> str:
+        return self.what
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), astuple(self)

@@ -4,9 +4,9 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tune.script.reading import AmbiguousLine, Line, LineSplitter, Reader, suggest_pattern
 
 from tests.docs.test_pages import ROOT
-from tune.script.reading import AmbiguousLine, Line, LineSplitter, Reader, suggest_pattern
 
 BAR = "\rEpoch 1: {0}%|██  | 2/4 [00:01<00:01,  4.20it/s, val_loss=9.5]"
 PATTERN = r"val loss ([\d.]+)"

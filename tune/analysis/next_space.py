@@ -63,7 +63,8 @@ def _shortened(data: dict[str, Any]) -> dict[str, Any]:
         del data["trainable"]
     needed = ("command", "trainable", "objectives", "metric", "mode", "epochs")
     required = {key: data[key] for key in needed if key in data}
-    usual = SweepConfig.from_data(required | {"trials": 1, "epochs": 1}).to_data()
+    plainest = {"trials": 1, "epochs": 1} | ({"command": "any"} if "command" in data else {})
+    usual = SweepConfig.from_data(required | plainest).to_data()
     stated = {*required, "trials", "name", "params"}
     return {key: value for key, value in data.items() if key in stated or value != usual.get(key)}
 

@@ -81,6 +81,7 @@ class SimulatedBackend:
             yield None
             halted = controller.is_to_halt(attempt)
             if decision.action != "continue" or objective.divergence(values) or halted:
+                exited = Exited("halted") if objective.ends_by_exit and epoch < objective.epochs else exited
                 break
         controller.on_exit(attempt, [exited])
 

@@ -230,7 +230,7 @@ def expected_epochs(config: SweepConfig, trials: int) -> float:
     settings: dict[str, Any] = {"trainable": "none", "metric": "loss", "mode": "min"}
     settings |= {"epochs": len(ends), "sampler": "random"}
     settings |= {"trials": simulated, "asha": config.to_data()["asha"], "params": {"x": {"uniform": [0, 1]}}}
-    if config.command:
+    if config.command and config.resume_args is None:
         settings["asha"] |= {"promote": False}
     if config.epochs_from:
         counts = Counter(lengths(config))

@@ -1,11 +1,11 @@
-"""The keys `command` and `read`: their checks, and what each placeholder becomes in a trial."""
+"""The key `command` and those that go with it: their checks, and what each placeholder becomes in a trial."""
 
 import json
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,15 +40,35 @@ _LISTS: dict[str, Callable[[str, Any], str | None]] = {
     "args_hydra": lambda name, value: f"{name}={_for_hydra(value)}",
 }
 _ALL_PARAMETERS = (*_LISTS, "args_json", "args_json_file")
-_NAMES = (*_ALL_PARAMETERS, "epochs", "trial.folder", "trial.seed", "trial.number", "trial.repeat")
+_NAMES = (
+    *_ALL_PARAMETERS,
+    "config_file",
+    "epochs",
+    "trial.folder",
+    "trial.seed",
+    "trial.number",
+    "trial.repeat",
+)
 _WANDB_ONLY = {"env": "Leave it out.", "interpreter": "Write python", "program": "Write the script's path."}
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""")
 _SHELL_SYNTAX = re.compile(r"&&|\||(?<!\S)(?:[12&]?>|<|&(?!\S))|;(?!\S)|\$\(|`|\$[A-Za-z_]\w*")
 _CODE = (".py", ".sh", ".yaml", ".yml")
+# The keys that only a command has.
+KEYS = (
+    "read",
+    "skip_evaluations",
+    "wandb_config",
+    "config_file",
+    "read_from",
+    "step",
+    "resume_args",
+    "shared",
+)
+SOURCES = ("output", "tensorboard", "mlflow", "wandb")
 _INTERPRETERS = re.compile(r"python[\d.]*|bash|sh")
 
 
-def split(command: Any) -> Any:
+def split(command: Any, is_whole: bool = True) -> Any:
     """A command's words, from text or from a list. Raises ValueError, with a fix on its second line."""
     if isinstance(command, str):
         text = command.replace("\\\n", " ")
@@ -66,7 +86,7 @@ def split(command: Any) -> Any:
     for word in command:
         if type(word) not in (str, int, float) or "\0" in str(word):
             raise ValueError(f"{brief(word)} is not a word\nPut it in quotes.")
-    if re.match(r"[A-Za-z_]\w*=", str(command[0])):
+    if is_whole and re.match(r"[A-Za-z_]\w*=", str(command[0])):
         name, _, value = command[0].partition("=")
         raise ValueError(
             f"there is no shell, so {name}= sets no variable\nWrite runtime: {{env: {{{name}: {value!r}}}}}"
@@ -87,6 +107,21 @@ def check_pattern(pattern: str) -> str:
     return pattern
 
 
+def check_source(source: str) -> str:
+    """The glob is matched with the names of the trial's own files, wherever it has written them."""
+    if source not in SOURCES and not source.endswith((".csv", ".jsonl")):
+        raise ValueError(
+            f"expected {', '.join(SOURCES)}, or a glob of .csv or .jsonl files, got {brief(source)}."
+            f"{did_you_mean(source.lower(), SOURCES)}\nWrite, for example: read_from: logs/*.csv"
+        )
+    source = source.removeprefix("${trial.folder}/").removeprefix("./")
+    if source.startswith(("/", "~")) or "${" in source:
+        raise ValueError(
+            "a trial's log must be among its own files\nWrite a relative path, with * for what varies."
+        )
+    return source
+
+
 def choose_runner(document: Table, diagnostics: Diagnostics) -> None:
     """Leaves `trainable` or `command`. An override wins over the file, and a file over what it extends."""
 
@@ -99,9 +134,7 @@ def choose_runner(document: Table, diagnostics: Diagnostics) -> None:
         own, other = layer(document.places["command"]), layer(document.places["trainable"])
         if own == other:
             diagnostics.error(("command",), "this takes the place of trainable", "Remove one of the two.")
-        for key in (
-            ("trainable",) if own >= other else ("command", "read", "skip_evaluations", "wandb_config")
-        ):
+        for key in ("trainable",) if own >= other else ("command", *KEYS):
             document.pop(key, None)
 
 
@@ -110,11 +143,9 @@ def check_command(document: Table, params: SearchSpace, diagnostics: Diagnostics
         if "trainable" not in document:
             fix = "Write trainable: train.py for a function train(params, trial), or command: "
             diagnostics.error(("trainable",), "this key is missing", fix + "python train.py ${args}")
-        for key in ("read", "skip_evaluations"):
-            if document.get(key) is not None:
-                diagnostics.error((key,), "this is for the output of a command", "Remove it, or add command.")
-        if document.get("wandb_config"):
-            diagnostics.error(("wandb_config",), "this is for a command", "Remove it, or add command.")
+        for key in KEYS:
+            if document.get(key) is not None and document[key] is not False:
+                diagnostics.error((key,), "this is for a command", "Remove it, or add command.")
         return
     if look_up(document, "mlflow.register_as") not in (MISSING, None):
         what = "a command has no checkpoint that could be registered as a model"
@@ -123,22 +154,33 @@ def check_command(document: Table, params: SearchSpace, diagnostics: Diagnostics
         words = split(document["command"])
     except ValueError:
         return  # reported with the other settings
-    for word in words:
-        with diagnostics.catching(("command",)):
-            for name in _placeholders(word):
-                if name.startswith("params."):
-                    check_reference(params.root, name.removeprefix("params."), ("command",), diagnostics)
+    resume_args = document.get("resume_args")
+    for key, own in (
+        ("command", words),
+        ("resume_args", resume_args if isinstance(resume_args, list) else ()),
+    ):
+        for word in own:
+            with diagnostics.catching((key,)):
+                for name in _placeholders(str(word)):
+                    if (path := name.lstrip("*")).startswith("params."):
+                        check_reference(params.root, path.removeprefix("params."), (key,), diagnostics)
+    if uses(words, "config_file") and not document.get("config_file"):
+        what, fix = "${config_file} names no file", "Write, for example: config_file: configs/base.yaml"
+        diagnostics.error(("command",), what, fix)
+    elif document.get("config_file") and document.get("shared") is True and not uses(words, "config_file"):
+        what = "with shared: true, a trial's copy cannot take the place of the file"
+        diagnostics.error(("config_file",), what, "Pass ${config_file} in the command.")
 
 
 def _placeholders(word: str) -> list[str]:
-    known = f"There are: {', '.join(_NAMES)}, params.NAME and env:NAME."
+    known = f"There are: {', '.join(_NAMES)}, params.NAME, *params.NAME and env:NAME."
     if "${" in PLACEHOLDER.sub("", word):
         raise Unclear(f"a ${{ in {word} is not closed, or has another inside it", known)
     names = PLACEHOLDER.findall(word)
     for name in names:
-        if name in _LISTS and word != f"${{{name}}}":
+        if (name in _LISTS or name.startswith("*params.")) and word != f"${{{name}}}":
             raise Unclear(f"${{{name}}} is several words, so it cannot be part of one", "Let it stand alone.")
-        if name not in _NAMES and not re.fullmatch(r"params\..+", name):
+        if name not in _NAMES and not re.fullmatch(r"\*?params\..+", name):
             fix = f"For an environment variable, write ${{env:{name}}}" if name.isupper() else None
             fix = fix or _WANDB_ONLY.get(name) or f"{did_you_mean(name, _NAMES)} {known}"
             raise Unclear(f"${{{name}}} is not a placeholder", fix)
@@ -177,7 +219,7 @@ def files_of(words: Sequence[str], workdir: Path) -> list[str]:
 def passes(words: Sequence[str], path: str) -> bool:
     """Whether the command is given the parameter with this dotted path."""
     own = f"params.{path}."
-    names = (name for word in words for name in PLACEHOLDER.findall(word))
+    names = (name.lstrip("*") for word in words for name in PLACEHOLDER.findall(word))
     return any(
         name in _ALL_PARAMETERS or own.startswith(f"{name}.") or name.startswith(own) for name in names
     )
@@ -187,22 +229,62 @@ def uses(words: Sequence[str], name: str) -> bool:
     return any(name in PLACEHOLDER.findall(word) for word in words)
 
 
-def fill(words: Sequence[str], params: Mapping[str, Any], values: Mapping[str, Any]) -> list[str]:
-    """One trial's arguments. `values` holds the placeholders that do not follow from the parameters."""
+def as_json(value: Any, indent: int | None = None) -> str:
+    """JSON that YAML reads alike. To PyYAML 1e-05 is text, and 1.0e-05 a number."""
+    text, pattern = json.dumps(value, indent=indent), r'"(?:\\.|[^"\\])*"|(?<![\d.])(\d+)(e[-+]\d+)'
+    return re.sub(pattern, lambda found: f"{found[1]}.0{found[2]}" if found[1] else found[0], text)
+
+
+def fill(
+    words: Sequence[str], params: Mapping[str, Any], values: Mapping[str, Any], without: Collection[str] = ()
+) -> list[str]:
+    """One trial's arguments.
+
+    Args:
+        words: The command.
+        params: The trial's parameters.
+        values: The placeholders that do not follow from them.
+        without: The paths that `${args}` and its like leave out, since the config file has them.
+    """
 
     def text(match: re.Match[str]) -> str:
         if match[1] == "args_json":
-            return json.dumps(params)
+            return as_json(params)
         found = values[match[1]] if match[1] in values else look_up(params, match[1].removeprefix("params."))
         return str(None if found is MISSING else found)
 
+    spread = _spread(words)
+    rest = {
+        path: value for path, value in flatten(params).items() if path not in (*without, *spread.values())
+    }
     filled: list[str] = []
     for word in words:
         if word.startswith("${") and (form := _LISTS.get(word[2:-1])):
-            filled += filter(None, (form(name, value) for name, value in flatten(params).items()))
+            filled += filter(None, (form(name, value) for name, value in rest.items()))
+        elif word in spread:
+            found = look_up(params, spread[word])
+            filled += map(
+                str, found if isinstance(found, list) else [] if found in (MISSING, None) else [found]
+            )
         else:
             filled.append(PLACEHOLDER.sub(text, word))
     return filled
+
+
+def _spread(words: Sequence[str]) -> dict[str, str]:
+    """The words that spread a list, with its path."""
+    return {word: found[1] for word in words if (found := re.fullmatch(r"\$\{\*params\.(.+)\}", word))}
+
+
+def list_hint(words: Sequence[str], params: Mapping[str, Any]) -> str | None:
+    """For a command that has failed at its start, if it was given a list as one word."""
+    for path, value in flatten(params).items():
+        if isinstance(value, list) and path not in _spread(words).values():
+            if uses(words, f"params.{path}"):
+                return f"${{params.{path}}} is one word. For a word for each item, write ${{*params.{path}}}"
+            if uses(words, "args") or uses(words, "args_no_boolean_flags"):
+                return f"{path} is one word. For a word for each item, add --{path} ${{*params.{path}}}"
+    return None
 
 
 def as_typed(words: Sequence[str]) -> str:

@@ -58,7 +58,8 @@ def _command(config: SweepConfig, diagnostics: Diagnostics) -> None:
     if not (words := config.command):
         return
     referred = f"{config.params.to_data()} {config.written_epochs}"
-    searched = dict.fromkeys(node.path for node in config.params.distributions if not config.wandb_config)
+    gets_all = config.wandb_config or config.config_file
+    searched = dict.fromkeys(node.path for node in config.params.distributions if not gets_all)
     if unused := [p for p in searched if not passes(words, p) and f"${{params.{p}}}" not in referred]:
         what = f"it is never given {', '.join(unused)}, so searching that changes nothing"
         diagnostics.warn(("command",), what, f"Add ${{args}}, or ${{params.{unused[0]}}}")

@@ -10,6 +10,7 @@ from tune.config.length import move_distribution_to_params
 from tune.config.lint import lint
 from tune.config.objectives import metric_from_objectives
 from tune.config.overrides import override
+from tune.config.script_checks import check_script, find_config_file
 from tune.config.settings import folder_name, is_import_path
 from tune.config.substitution import substitute
 from tune.config.sweep_config import SweepConfig, build_space
@@ -48,9 +49,11 @@ def load_space(
     metric_from_objectives(document, diagnostics)  # first, so that ${metric} refers to it
     substitute(document, diagnostics)
     find_program(document, diagnostics)
+    find_config_file(document)
     _find_trainable(document, diagnostics)
     _find_plugins(document, diagnostics)
     config = build_space(document, diagnostics)
+    check_script(config, diagnostics)
     lint(config, diagnostics)
     return config.model_copy(update={"source": diagnostics.home.file, "warnings": diagnostics.warnings})
 

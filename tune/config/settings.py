@@ -18,7 +18,7 @@ from pydantic import (
 )
 from pydantic import WithJsonSchema as Schema
 
-from tune.config.command import RUNNER, check_pattern, split
+from tune.config.command import RUNNER, check_pattern, check_source, split
 from tune.space import brief, is_number
 from tune.system.redaction import hide_passwords, surely_names_a_secret
 
@@ -80,6 +80,34 @@ def _gpus(value: Any) -> Any:
     if value != "auto" and value > 1 and value != int(value):
         raise ValueError(f"more than one GPU must be a whole number, got {brief(value)}")
     return value if value == "auto" else float(value)
+
+
+def _resume_words(value: Any) -> Any:
+    if isinstance(value, bool) or value in (None, []):
+        return [] if value or value == [] else None
+    return split(value, is_whole=False)
+
+
+def _config_file(name: str) -> str:
+    if not name.lower().endswith((".yaml", ".yml", ".json", ".toml")):
+        raise ValueError(f"expected a .yaml, .json or .toml file, got {brief(name)}")
+    return name
+
+
+def _shared(value: Any) -> Any:
+    paths = [value] if isinstance(value, str) else value
+    if not isinstance(value, bool | None) and not (
+        isinstance(paths, list) and all(isinstance(path, str) and path and "\0" not in path for path in paths)
+    ):
+        raise ValueError(f"expected a list of paths, or true, got {brief(value)}")
+    for path in paths if isinstance(paths, list) else ():
+        if re.search(r"[*?]", path):
+            raise ValueError(
+                f"{brief(path)} is a pattern, and this takes paths\nName its folder, or each file."
+            )
+        if not path.strip("./"):
+            raise ValueError(f"{brief(path)} holds the whole project\nFor that, write shared: true")
+    return paths or None
 
 
 def _key(description: str, example: Any, default: Any = ..., **rules: Any) -> Any:
@@ -262,6 +290,12 @@ class Bounds(Section):
         return self
 
 
+class Step(Section):
+    name: Text = _key("What the command calls its count of steps.", "global_step")
+    total: Whole = _key("The step with which a trial is complete.", 25000, ge=1)
+    mean: bool = _key("An epoch's value is the mean of those in it, and not the last.", True, False)
+
+
 class Checkpoints(Section):
     keep: Count = _key("How many trials keep their best checkpoint.", 3, 3)
     front: Count | None = _key(
@@ -339,6 +373,26 @@ class Settings(Section):
         "How many times the command prints the metric before it has trained.", 1, None, ge=0
     )
     wandb_config: bool | None = _key("Gives the command its parameters in wandb.config too.", True, None)
+    config_file: Annotated[Text, AfterValidator(_config_file)] | None = _key(
+        "The command's YAML, JSON or TOML file. Each trial gets a copy with its parameters.",
+        "base.yaml",
+        None,
+    )
+    read_from: Annotated[Text, AfterValidator(check_source)] | None = _key(
+        "Where the metrics are: output, tensorboard, mlflow, wandb, or .csv or .jsonl files.",
+        "logs/*.csv",
+        None,
+    )
+    step: Step | None = _key(
+        "Divides the command's steps into epochs.", {"name": "global_step", "total": 25000}, None
+    )
+    resume_args: Annotated[
+        list[str] | None,
+        BeforeValidator(_resume_words, json_schema_input_type=bool | str | list[str | float]),
+    ] = _key("The command can go on from its own files, with these words added.", ["--resume"], None)
+    shared: Annotated[
+        bool | list[str] | None, BeforeValidator(_shared, json_schema_input_type=bool | str | list[str])
+    ] = _key("Paths that all trials use in place. true runs them in the start folder.", ["data"], None)
     metric: Text = _key("The reported name that trials are compared by.", "val/accuracy")
     mode: Literal["min", "max"] = _key("Whether the lowest or the highest value wins.", "max")
     objectives: Annotated[dict[Text, Literal["min", "max"]], Field(min_length=1)] | None = _key(

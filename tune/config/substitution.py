@@ -45,7 +45,8 @@ def substitute(document: Table, diagnostics: Diagnostics) -> None:
 
     # Settings come first, because params may refer to them. First trials hold finished values.
     for key in sorted(
-        document.keys() - {"first_trials", "command", "read"}, key=lambda key: (key == "params", key)
+        document.keys() - {"first_trials", "command", "read", "read_from", "resume_args"},
+        key=lambda key: (key == "params", key),
     ):
         document[key] = visit(document[key], (key,))
     if document.get("command") is not None:

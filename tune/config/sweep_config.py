@@ -77,12 +77,14 @@ class SweepConfig(Settings):
 
     @property
     def pauses_at_rungs(self) -> bool:
-        return bool(self.asha and self.asha.promote and self.rungs and not self.command)
+        # On the public tables, promoting a command from its start does worse than stopping it.
+        can_go_on = not self.command or self.resume_args is not None
+        return bool(self.asha and self.asha.promote and self.rungs and can_go_on)
 
     @property
     def may_pause(self) -> bool:
         if self.command:
-            return False  # it has no checkpoint to go on from
+            return False  # it has no checkpoint of ours, whose resume could be checked
         return self.pauses_at_rungs or (isinstance(self.scheduler, Plugin) and self.epochs > 1)
 
     @property

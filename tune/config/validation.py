@@ -14,7 +14,7 @@ from tune.space import brief, inline, plain
 from tune.space.diagnostics import Diagnostics, Keys, Table
 
 OTHER_KEYS = ("params", "first_trials", "extends")
-_NEEDED_TO_SCORE = ("score", "trainable", "command", "read", "objectives", "constraints", "repeats")
+_NEEDED_TO_SCORE = ("score", "trainable", "command", "read", "step", "objectives", "constraints", "repeats")
 _OTHER_NAMES = {
     **dict.fromkeys(("num_samples", "n_trials", "num_trials", "run_cap"), "trials"),
     **dict.fromkeys(("parameters", "config", "search_space", "param_space"), "params"),

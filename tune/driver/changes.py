@@ -47,6 +47,9 @@ def differences(
             ("wandb_config", str(bool(old.wandb_config)), str(bool(new.wandb_config))),
             ("command", as_typed(old.command or [_ABSENT]), as_typed(new.command or [_ABSENT])),
             ("read", identity(old.read or {}), identity(new.read or {})),
+            ("config_file", old.config_file or _ABSENT, new.config_file or _ABSENT),
+            ("read_from", old.read_from or "output", new.read_from or "output"),
+            ("step", inline(old.to_data().get("step")), inline(new.to_data().get("step"))),
             ("skip_evaluations", str(old.skip_evaluations or 0), str(new.skip_evaluations or 0)),
         ]
     # A project that was moved as a whole still has the same trainable.

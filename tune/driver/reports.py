@@ -12,7 +12,7 @@ from tune.analysis.next_space import best_space, next_space
 from tune.config import SweepConfig
 from tune.driver.exports import write_adapters
 from tune.errors import InputError
-from tune.reporting import comparison
+from tune.reporting import comparison, script_results
 from tune.reporting.html import as_html
 from tune.reporting.markdown import as_markdown
 from tune.reporting.table import as_csv
@@ -68,6 +68,7 @@ def _write(findings: Findings) -> None:
     if findings.choice is None:
         return
     number = findings.choice.number
+    script_results.write_inputs(findings.record, findings.choice)
     best = as_typed(f"# Trial {number}, on its own. Run it with: python -m tune.train space=best.yaml\n")
     replace_text(folder.best_space, best + to_yaml(best_space(findings)))
     following = as_typed(

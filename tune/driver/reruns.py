@@ -8,7 +8,6 @@ from functools import partial
 from tune.analysis.choice import chosen_checkpoint, owed
 from tune.driver.attempts import Attempt
 from tune.driver.exits import Standing
-from tune.driver.jobs import JobSettings
 from tune.driver.repair import repair_due
 from tune.driver.search import Search
 from tune.driver.trials import TrialAttempt, Trials
@@ -67,7 +66,8 @@ class RerunTrials(Trials):
         if retry_failed:
             self._reruns.void = {run.number for run in self._reruns.state.finished if run.status == "failed"}
         recorder = Recorder(self._reruns, partial(listener, self._reruns))
-        super().__init__(recorder, JobSettings(search.jobs.settings.workdir), warn, search.resuming)
+        settings = replace(search.jobs.settings, options={}, mlflow_uri=None)
+        super().__init__(recorder, settings, warn, search.resuming)
         self.queue = Queue(self._reruns, self.algorithms, OwedReruns(search.record, self._reruns))
 
     def num_ready(self, running: Collection[Attempt]) -> int:

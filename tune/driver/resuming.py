@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from tune.checkpoint.resume.comparison import lacks, names_in, resume_warning
 from tune.search import outcome
 from tune.search.stop_reasons import StopReason
-from tune.storage import checkpoints
+from tune.storage import checkpoints, script_files
 from tune.storage.events import Checked
 from tune.storage.recorder import Recorder
 from tune.storage.trials import TrialState
@@ -34,7 +34,8 @@ class Resuming:
 
     @property
     def is_trusted(self) -> bool:
-        return self._search._assumed or self._record.config.checkpoints.trust
+        config = self._record.config
+        return self._search._assumed or config.checkpoints.trust or bool(config.command)
 
     @property
     def is_exact(self) -> bool | None:
@@ -57,8 +58,15 @@ class Resuming:
         training, config = trial.training, self._record.config
         if trial.between_repeats:
             return False
-        start = checkpoints.way_back(self._record.folder_of(trial), training)
-        if start is None or config.command or trial.number in self._retries:
+        folder = self._record.folder_of(trial)
+        if config.command:
+            return (
+                config.resume_args is None
+                or trial.number in self._retries
+                or not script_files.can_go_on(folder)
+            )
+        start = checkpoints.way_back(folder, training)
+        if start is None or trial.number in self._retries:
             return True
         if trial.paused and (self.is_exact is None or not trial.can_pause):
             return True  # as the measured check's reference, or because a plug-in has paused it anywhere
@@ -95,7 +103,9 @@ class Resuming:
         self._retries[number] = error
 
     def on_success(self, number: int) -> None:
-        if error := self._retries.pop(number, None):
+        if (error := self._retries.pop(number, None)) and self._record.config.command:
+            self._warn(f"A trial failed with resume_args and passed from its start, so check them ({error}).")
+        elif error:
             self.on_checked(f"a trial failed from its checkpoint and passed from the start ({error})")
 
     def endless_restart(self) -> StopReason | None:
@@ -109,8 +119,10 @@ class Resuming:
     def advice(self, trial: TrialState) -> str:
         """For a trial that has to start again after each interruption."""
         more_time = "give the sweep enough time for a whole trial, and resume it"
+        if self._record.config.resume_args is not None:
+            return f"It has saved no new checkpoint. Make the command save more often, or {more_time}."
         if self._record.config.command:
-            return f"A command starts again each time. To let it finish, {more_time}."
+            return f"A command starts again each time. If it can resume, write resume_args. Or {more_time}."
         if not trial.training.epochs:
             return f"It has never finished an epoch. Make the epochs shorter, or {more_time}."
         state = self._record.state

@@ -44,6 +44,34 @@ class Retraining:
         self._recorder.put_away(self.trial)
 
 
+class Continuation:
+    """Like `Retraining`, for a command that goes on from its own checkpoint, in the folder that it had.
+
+    It reports the epochs before that checkpoint as they were, and trains the later ones again. Mostly they
+    come out the same, and then nothing is recorded.
+    """
+
+    def __init__(self, recorder: Recorder, trial: TrialState) -> None:
+        self._recorder, self._trial, self._recorded = recorder, trial, trial.training
+        self.training = Training(RunningScore(trial.training.running_score.objective), trial.training.repeat)
+        self.folder = recorder.record.folder_of(trial)
+
+    @property
+    def has_caught_up(self) -> bool:
+        return len(self.training.epochs) >= len(self._recorded.epochs) or bool(self.training.divergence)
+
+    def add(self, done: EpochDone) -> None:
+        old = self._recorded.epochs[done.epoch - 1]
+        is_same = all(done.values.get(name) == old.values.get(name) for name in self._trial.objective.names)
+        self.training.add(old if is_same else as_event(self._trial.number, done, self.training.repeat))
+
+    def replace(self) -> None:
+        if self.training.epochs != self._recorded.epochs:
+            self._recorder.write(
+                Replaced(self._trial.number, self.training.repeat, tuple(self.training.epochs))
+            )
+
+
 def loss_warning(record: Record, trial: TrialState, training: Training) -> str | None:
     """What to say before a training goes on, if a checkpoint that it needs is gone or damaged."""
     folder = record.folder_of(trial, training)

@@ -19,7 +19,7 @@ from tune.driver.signals import Signals
 from tune.errors import InputError, SweepError
 from tune.reporting.view import View
 from tune.search.stop_reasons import DISK_FULL, StopReason
-from tune.storage.events import Ended, Event, Trained
+from tune.storage.events import Ended, Event, Saved, Trained
 from tune.storage.recorder import Recorder
 from tune.storage.reruns import Reruns
 from tune.system.files import is_disk_full
@@ -89,7 +89,7 @@ def run_sweep(
         view.show_rerun(reruns, event)
 
     recorder = handle.make_recorder(record, on_event)
-    settings = JobSettings(handle.launch.workdir, options or {}, handle.mlflow_uri)
+    settings = JobSettings(handle.launch.workdir, options or {}, handle.mlflow_uri, handle.project)
     search = Search(recorder, settings, view.warn, retry_failed)
     has_reruns = record.config.confirm or record.config.audit
     later = RerunTrials(search, view.warn, retry_failed, on_rerun) if has_reruns else None
@@ -152,6 +152,8 @@ def run_sweep(
 
 
 def _is_progress(event: Event) -> bool:
+    if isinstance(event, Saved):
+        return event.is_progress
     return isinstance(event, Trained) or (isinstance(event, Ended) and event.status != "interrupted")
 
 

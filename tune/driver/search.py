@@ -9,6 +9,7 @@ from tune.driver.trials import TrialAttempt, Trials
 from tune.protocol.messages import EpochDone, Exited
 from tune.search import stop_reasons
 from tune.search.early_failures import EarlyFailures
+from tune.search.effects import Effects
 from tune.search.queue import NewTrials, Queue
 from tune.search.stop_reasons import StopReason
 from tune.storage import inbox
@@ -29,6 +30,7 @@ class Search(Trials):
     ) -> None:
         super().__init__(recorder, settings, warn)
         self._failures = EarlyFailures(self.record)
+        self._effects = Effects(self.record.config)
         new_trials = NewTrials(self.record, self.algorithms, retry_failed, self._failures.probes)
         self.queue = Queue(self.record, self.algorithms, new_trials)
         self._began = time.monotonic() - self.record.state.seconds
@@ -80,6 +82,8 @@ class Search(Trials):
         return not (self.stop_reason and self.stop_reason.immediate)
 
     def start(self, slot: int, running: Collection[Attempt]) -> Attempt | None:
+        if not (self.stop_reason or self.is_closed) and len(self.queue):
+            self.stop_reason = self.jobs.check_script()
         if self.stop_reason or self.is_closed or not (turn := self.take_turn(slot)):
             return None
         attempt = TrialAttempt(self, *turn)
@@ -108,6 +112,12 @@ class Search(Trials):
             self._failures.on_end(trial, self.checks.read_a_parameter(trial, exits))
         if not self.is_single and self.num_ready():
             self.stop_reason = self._failures.verdict()
+        if not self.is_single and any(exited.ends_sweep for exited in exits):
+            self.stop_reason = StopReason(
+                "failed", f"The error of trial {trial.number} concerns every trial."
+            )
+        if self.record.config.command and (warning := self._effects.warning_after(trial)):
+            self.checks.say(warning)
 
     def close(self) -> None:
         """Stops the trials that are still paused, unless the sweep was cut short, and records its end."""

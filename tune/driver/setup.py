@@ -15,6 +15,7 @@ from tune.config import SweepConfig, load_space
 from tune.driver import changes, steering
 from tune.driver.learning import learn
 from tune.errors import InputError
+from tune.packaging.project import Project, pin_for
 from tune.storage.bucket.download import sweeps_under
 from tune.storage.bucket.paths import local_path, uri_of
 from tune.storage.driving import RecorderMaker, driving
@@ -66,6 +67,7 @@ class SweepHandle:
     resumes: bool = True
     # What steering this launch is to record first. The record's state has it already.
     requests: Sequence[Steered] = ()
+    project: Project | None = None
 
     def commit(self) -> None:
         """Called once the launch is sure to go ahead, so that a refused resume changes nothing."""
@@ -80,6 +82,17 @@ class SweepHandle:
 
 @contextmanager
 def open_sweep(request: Request) -> Iterator[SweepHandle]:
+    with _held(request) as handle:
+        folder = handle.record.folder
+        try:
+            handle.project = pin_for(handle.record.config, handle.launch.workdir, folder.project, folder.path)
+            yield handle
+        finally:
+            shutil.rmtree(folder.project, ignore_errors=True)
+
+
+@contextmanager
+def _held(request: Request) -> Iterator[SweepHandle]:
     config = None if request.source is None else request.load(request.source)
     if request.kind == "sweep" or (config and config.resources.workers > 1):
         leave_to_first_task()

@@ -38,8 +38,8 @@ class TrainableChecks:
         self._read: set[str] = set()
         self._timed: deque[EpochDone] = deque(maxlen=_TIMED_EPOCHS)
         self._said_slow = False
-        # Each file that torch.save has written outside a trial's folder, and the first trial that did.
-        self._savers: dict[str, int] = {}
+        # The first trial to write each file outside its folder, and each of a command's downloads.
+        self._savers: dict[object, int] = {}
 
     def say(self, text: str, topic: str | None = None) -> None:
         if (topic or text) not in self._said:
@@ -50,7 +50,8 @@ class TrainableChecks:
         if trial.epochs[0].last and not trial.epochs[0].values:
             return  # its end will tell whether that is a rejection or a failure
         first, self._seen_an_epoch = not self._seen_an_epoch, True
-        if first and len(trial.epochs) == 1 and self._config.metric not in trial.epochs[0].values:
+        is_lacking = self._config.metric not in trial.epochs[0].values and not self._config.step
+        if first and len(trial.epochs) == 1 and is_lacking:
             self.say(f"After epoch 1: {missing_metric(trial)} That is fine if it is validated only later.")
         metric, values = self._config.metric, trial.training.epochs[-1].values
         for name in trial.objective.names if metric in values else ():
@@ -82,12 +83,19 @@ class TrainableChecks:
 
     def after_attempt(self, number: int, exits: Sequence[Exited]) -> None:
         """Warns of a file that two trials write. A script that also resumes from it would spoil the sweep."""
+        fix = "Remove the save and the load, or use trial.folder."
+        fix = "Give the command a relative path, or ${trial.folder}." if self._config.command else fix
         for file in (file for exited in exits for file in exited.saved_to):
             if self._savers.setdefault(file, number) != number:
                 self.say(
                     f"Several trials write {file}. They overwrite each other, and one that loads it starts "
-                    "from another's weights. Remove the save and the load, or use trial.folder."
+                    f"from another's weights. {fix}"
                 )
+        for download in (download for exited in exits for download in exited.downloads):
+            if self._savers.setdefault(download, number) != number:
+                path, size, _ = download
+                what = f"Each trial writes the same {size / 1e6:,.0f} MB to {path}"
+                self.say(f"{what}. To have it written once, write shared: [{path}]", topic=f"shared {path}")
 
     def read_a_parameter(self, trial: TrialState, exits: Sequence[Exited]) -> bool:
         """Whether it has read any that is searched. If that is not known, it is taken to have."""

@@ -7,14 +7,23 @@ from tune.driver.exits import Outcome, Standing
 from tune.driver.jobs import JobBuilder, JobSettings
 from tune.driver.reference import Reference
 from tune.driver.resuming import Resuming
-from tune.driver.retraining import Retraining, as_event, loss_warning
+from tune.driver.retraining import Continuation, Retraining, as_event, loss_warning
 from tune.driver.trainable_checks import TrainableChecks
-from tune.protocol.messages import CONTINUE, Decision, EpochDone, Exited, Progress, StepsLogged, Warned
+from tune.protocol.messages import (
+    CONTINUE,
+    Decision,
+    EpochDone,
+    Exited,
+    FilesSaved,
+    Progress,
+    StepsLogged,
+    Warned,
+)
 from tune.search import outcome as endings
 from tune.search.algorithms import Algorithms
 from tune.search.queue import Queue
 from tune.search.stop_reasons import StopReason
-from tune.storage.events import Ended, Launched, Proposed, Started, Steered
+from tune.storage.events import Ended, Launched, Proposed, Saved, Started, Steered
 from tune.storage.explanations import BY_REQUEST
 from tune.storage.recorder import Recorder
 from tune.storage.steps import StepWriter
@@ -132,10 +141,14 @@ class TrialAttempt(Attempt):
     def __init__(self, trials: Trials, trial: TrialState, from_start: bool) -> None:
         self._trials, self.trial, self._at_rung = trials, trial, False
         again = from_start and trial.training.epochs
-        self._retraining = Retraining(trials.recorder, trial, trial.training) if again else None
+        self._retraining: Retraining | Continuation | None = None
+        if again:
+            self._retraining = Retraining(trials.recorder, trial, trial.training)
         folder = self._retraining.folder if self._retraining else trials.record.folder_of(trial)
         self._steps = StepWriter(folder.new_steps if again else folder.steps)
         super().__init__(trials.jobs.build(trial, from_start))
+        if self.job.files.goes_on and trial.training.epochs:
+            self._retraining = Continuation(trials.recorder, trial)
 
     @property
     def is_to_stop(self) -> bool:
@@ -147,6 +160,11 @@ class TrialAttempt(Attempt):
             trials.checks.say(message.text, message.topic)
         elif isinstance(message, StepsLogged):
             self._steps.add(message.points)
+        elif isinstance(message, FilesSaved):
+            # Only a command that can resume is any further for them. A restart's are not recorded yet.
+            if trials.record.config.resume_args is not None and not isinstance(self._retraining, Retraining):
+                trials.recorder.write(Saved(trial.number, message.is_progress))
+                self.has_advanced |= message.is_progress
         elif not isinstance(message, EpochDone):
             trials.reference.on_message(self, message)
         elif self._retraining:
@@ -172,13 +190,18 @@ class TrialAttempt(Attempt):
         self.decide()  # its worker may have died while it waited
         self._trials.reference.on_exit(self)
         self._trials.checks.after_attempt(self.job.trial.number, exits)
+        settled, goes_on = endings.on_leaving(self.trial), self.job.files.goes_on
+        if settled is None and has_returned and self.trial.objective.ends_by_exit:
+            settled = Ended(self.trial.number, "completed")
         return Standing(
-            settled=endings.on_leaving(self.trial),
+            settled=settled,
             stop_requested=self.trial.stop_requested,
-            resumed=self.job.files.checkpoint is not None,
+            resumed=self.job.files.checkpoint is not None
+            or (goes_on and not any(e.ends_sweep for e in exits)),
             has_checkpoint=bool(self.trial.training.resume_epoch),
             was_paused=bool(self.trial.paused_at),
-            is_single=self._trials.is_single,
+            # A command may have been interrupted before its first checkpoint.
+            is_single=self._trials.is_single and not (goes_on and exits[0].in_setup),
         )
 
     def on_outcome(self, outcome: Outcome, exits: Sequence[Exited]) -> None:
@@ -200,7 +223,7 @@ class TrialAttempt(Attempt):
                 error = f"it is tried again from the start: {error}"
             case "set-up failed":
                 trials.queue.set_aside.add(number)
-        ended = Ended(number, outcome.status, error, outcome.traceback, exits[0].seeds)
+        ended = Ended(number, outcome.status, error, outcome.traceback, exits[0].seeds, exits[0].unscored)
         if outcome.meaning in ("lost", "state lost", "resume failed"):
             trials.recorder.write(ended)  # it only goes back into the queue
         else:
@@ -209,6 +232,6 @@ class TrialAttempt(Attempt):
         if outcome.meaning in ("returned", "halted") and outcome.status != "interrupted" and not has_died:
             trials.checks.after_trial(self.trial, exits)
 
-    def _replace(self, retraining: Retraining) -> None:
+    def _replace(self, retraining: Retraining | Continuation) -> None:
         retraining.replace()
         self._retraining, self._steps = None, StepWriter(retraining.folder.steps)

@@ -14,9 +14,9 @@ from tune.storage.layout import HEAD_RESULTS, SweepFolder
 DATA_BYTES, DATA_FILES = 10_000_000, 1000
 MOST_BYTES = 100_000_000
 # Hidden files and keys are where credentials live.
-_PRIVATE = [".*", "*.pem", "*.key", "id_rsa", "id_ecdsa", "id_ed25519"]
+PRIVATE = [".*", "*.pem", "*.key", "id_rsa", "id_ecdsa", "id_ed25519"]
 _GENERATED = ["__pycache__/", "mlflow.db*", "mlruns/", "mlartifacts/", f"{HEAD_RESULTS}/"]
-_NEVER = GitIgnoreSpec.from_lines(_PRIVATE + _GENERATED)
+_NEVER = GitIgnoreSpec.from_lines(PRIVATE + _GENERATED)
 
 # Each .gitignore that applies, outermost first, with its folder.
 IgnoreRules = tuple[tuple[Path, GitIgnoreSpec], ...]
@@ -101,7 +101,7 @@ def _shallowest_first(top: Path, rules: IgnoreRules) -> Iterator[Path]:
 def _is_excluded(path: Path, rules: IgnoreRules) -> bool:
     try:
         slash = "/" if path.is_dir() else ""
-        if slash and (path.is_symlink() or _is_sweep_or_environment(path)):
+        if slash and (path.is_symlink() or is_sweep_or_environment(path)):
             return True
         if not (slash or path.is_file()) or _NEVER.match_file(path.name + slash):
             return True
@@ -113,7 +113,7 @@ def _is_excluded(path: Path, rules: IgnoreRules) -> bool:
     return False
 
 
-def _is_sweep_or_environment(folder: Path) -> bool:
+def is_sweep_or_environment(folder: Path) -> bool:
     marks = SweepFolder(folder).journal, folder / "pyvenv.cfg", folder / "conda-meta"
     return any(mark.exists() for mark in marks)
 

@@ -5,13 +5,14 @@ import socket
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 from tune.scoring.objective import Objective, RunningScore
 from tune.storage.layout import TrialFolder
 
 if TYPE_CHECKING:  # a worker needs no pydantic
     from tune.config import SweepConfig
+    from tune.packaging.project import Project
 
 
 def threads_for(cpus: float) -> int:
@@ -51,6 +52,14 @@ class FrozenStore(Protocol):
         """Where to read one. There is no file if the sweep does not have it."""
 
 
+class StepPlan(NamedTuple):
+    """The space's `step`."""
+
+    name: str
+    total: float
+    mean: bool = False
+
+
 @dataclass(frozen=True)
 class Command:
     """A script that runs in place of a trainable, and how its output is read."""
@@ -63,6 +72,28 @@ class Command:
     gpus: int = 1
     # Whether wandb.config gets the parameters too.
     wandb_config: bool = False
+    config_file: str | None = None
+    read_from: str = "output"
+    step: StepPlan | None = None
+    # None if it cannot go on from its own files.
+    resume_args: Sequence[str] | None = None
+    # Whether the sweep is in MLflow, so that the command's own calls belong in its trial's run.
+    is_tracked: bool = False
+
+    @classmethod
+    def of(cls, config: "SweepConfig") -> Self:
+        return cls(
+            config.command or (),
+            config.read or {},
+            skip=config.skip_evaluations or 0,
+            gpus=1 if config.resources.gpus == "auto" else max(1, math.ceil(config.resources.gpus)),
+            wandb_config=bool(config.wandb_config),
+            config_file=config.config_file,
+            read_from=config.read_from or "output",
+            step=StepPlan(**config.step.model_dump()) if config.step else None,
+            resume_args=config.resume_args,
+            is_tracked=config.mlflow is not None,
+        )
 
 
 @dataclass(frozen=True)
@@ -79,10 +110,7 @@ class Program:
 
     @classmethod
     def of(cls, config: "SweepConfig", workdir: Path, hash_seed: int) -> Self:
-        gpus = 1 if config.resources.gpus == "auto" else max(1, math.ceil(config.resources.gpus))
-        reading = config.read or {}, config.skip_evaluations or 0
-        as_wandb = bool(config.wandb_config)
-        command = Command(config.command, *reading, gpus, as_wandb) if config.command else None
+        command = Command.of(config) if config.command else None
         threads = threads_for(config.resources.cpus)
         return cls(config.trainable, workdir, hash_seed, threads, config.torchrun, command)
 
@@ -138,6 +166,9 @@ class Files:
     frozen: FrozenStore | None = None
     # Each checkpoint holds the frozen weights itself, as it does with no store.
     whole_checkpoints: bool = False
+    # For a command: what its folder is a copy of, and whether it goes on from the files that it has saved.
+    project: "Project | None" = None
+    goes_on: bool = False
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,14 @@ class StepsLogged:
 
 
 @dataclass(frozen=True)
+class FilesSaved:
+    """A command's files are whole, and their index is written."""
+
+    # It has saved a new checkpoint, and not only what it writes at each start.
+    is_progress: bool = False
+
+
+@dataclass(frozen=True)
 class Warned:
     """A warning for the user. Of those with one topic, or else with one text, only the first is shown."""
 
@@ -116,13 +124,19 @@ class Exited:
     no_metric: bool = False
     # The names that it printed values for instead.
     printed: tuple[str, ...] = ()
+    # Other trials of the command would meet the same error, or their results could not be trusted.
+    ends_sweep: bool = False
+    # The epochs that a command had trained beyond the one that it was stopped at.
+    unscored: int = 0
+    # The large files that a command wrote before it trained: their path, size and checksum.
+    downloads: tuple[tuple[str, int, int], ...] = ()
     # It returned None before any loop, report or optimizer step. In a sweep, that is a rejection.
     did_nothing: bool = False
     # Of several ranks' errors, the first is the cause of the others.
     time: float = field(default_factory=time.time, compare=False)
 
 
-Progress = EpochDone | StepsLogged | Warned | ReferenceSaved | Observed | Waiting | Waited
+Progress = EpochDone | StepsLogged | FilesSaved | Warned | ReferenceSaved | Observed | Waiting | Waited
 Message = Progress | Exited
 
 

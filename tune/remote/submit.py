@@ -77,6 +77,10 @@ def _portable(config: SweepConfig, code: Snapshot) -> dict[str, Any]:
             raise _not_sent("command", name)
         if sent and Path(name).is_absolute():
             data["command"] = [f"./{sent}" if word == name else word for word in data["command"]]
+    if name := config.config_file or "":
+        data["config_file"] = code.locate(os.path.normpath(code.root / name), Path()) or name
+        if data["config_file"] not in code.files and not Path(name).is_absolute():
+            raise _not_sent("config_file", name)
     for entry in (data["sampler"], data.get("scheduler"), *data.get("callbacks", ())):
         if entry:  # a plug-in's file travels with the code too
             entry["type"] = code.locate(entry["type"], Path()) or entry["type"]

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tune.analysis.findings import Findings
-from tune.reporting import charts, formatting, sentences, table, terminal
+from tune.reporting import charts, formatting, script_results, sentences, table, terminal
 from tune.search.outcome import cause_of
 from tune.space import is_number
 from tune.storage.trials import TrialState
@@ -41,6 +41,8 @@ def as_html(findings: Findings, csv: str) -> str:
         "report.html",
         findings=findings,
         retrained=formatting.retrained(findings.choice),
+        files=findings.choice and script_results.files(record, findings.choice),
+        by_hand=findings.choice and script_results.by_hand(record, findings.choice),
         record=record,
         config=record.config,
         state=state,

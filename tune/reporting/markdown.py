@@ -3,7 +3,7 @@
 import re
 
 from tune.analysis.findings import Findings
-from tune.reporting import formatting, sentences, terminal
+from tune.reporting import formatting, script_results, sentences, terminal
 from tune.search.stop_reasons import no_winner
 from tune.storage.record import Record
 
@@ -33,6 +33,15 @@ def as_markdown(findings: Findings) -> str:
         parts += [f"On {confirmed.seeds} fresh seeds (mean ± standard deviation):", _list(means)]
         parts.append(f"**{_text(first)}** {_text(' '.join(reasons + sentences.test(findings)))}")
     parts += [*map(_text, formatting.retrained(findings.choice)), *sentences.pending(findings)]
+    if findings.choice and (files := script_results.files(record, findings.choice)):
+        parts.append(
+            _text(" ".join([f"Its files are in {files[0].relative_to(record.folder.path)}.", *files[1]]))
+        )
+    if findings.choice and (by_hand := script_results.by_hand(record, findings.choice)):
+        parts += [
+            "To train it again by hand:",
+            f"~~~~sh\n{' '.join(formatting.harmless(by_hand).splitlines())}\n~~~~",
+        ]
     parts.append("The charts are in `report.html`.")
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from tune.analysis.findings import Findings
 from tune.config.sweep_config import short_name
-from tune.reporting import formatting, sentences, table
+from tune.reporting import formatting, script_results, sentences, table
 from tune.reporting.formatting import describe_loss, resume_command, retrained
 from tune.search.outcome import by_cause
 from tune.search.proposer import planned_trials
@@ -155,8 +155,11 @@ def ending(
             places["Adapter"] = formatting.path(folder.adapter)
         elif needed_by(folder):
             places["Checkpoint"] += " (without the frozen weights: tune.read_checkpoint adds them)"
-    if chosen and record.config.command and (files := record.folder.trial(chosen.number).files).is_dir():
-        places["Files"] = formatting.path(files)
+    choice = (findings and findings.choice) or chosen
+    if choice and (files := script_results.files(record, choice)):
+        places["Files"] = f"\n{' ' * 12}".join([formatting.path(files[0]), *files[1]])
+    if findings and choice and (by_hand := script_results.by_hand(record, choice)):
+        places["By hand"] = by_hand
     if model:
         places["Model"] = model
     if findings and record.folder.report.exists():
@@ -235,12 +238,17 @@ def savings(record: Record) -> list[str]:
     by_hand = sum(trial.was_stopped and trial.stop_requested for trial in trials)
     if stopped := [trial for trial in trials if trial.was_stopped and not trial.stop_requested]:
         repeats = record.state.objective.repeats
-        saved = sum(trial.max_epochs * repeats - trial.total_epochs for trial in stopped)
+        # A command may end before `epochs` does, and may have trained on until its stop reached it.
+        whole = [trial for trial in trials if trial.status == "completed"]
+        is_short = record.config.command and whole and all(trial.epoch < trial.max_epochs for trial in whole)
+        longest = max(trial.epoch for trial in whole) if is_short else record.config.epochs
+        lengths = {trial.number: min(trial.max_epochs, longest) * repeats for trial in trials}
+        saved = sum(max(0, lengths[trial.number] - trial.total_epochs - trial.unscored) for trial in stopped)
         stopper = record.config.scheduler_name.replace("median", "The median rule")
-        share = saved / sum(trial.max_epochs * repeats for trial in trials)
+        saving = f" and saved {saved / sum(lengths.values()):.0%} of the epochs"
         sentences.append(
-            f"{stopper[0].upper()}{stopper[1:]} stopped {formatting.count(len(stopped), 'trial')} "
-            f"and saved {share:.0%} of the epochs."
+            f"{stopper[0].upper()}{stopper[1:]} stopped {formatting.count(len(stopped), 'trial')}"
+            f"{saving if saved or not record.config.command else ', but too late to save any training'}."
         )
     sentences += [f"{by_hand} stopped by tune.steer."] * bool(by_hand)
     others = ("infeasible", "rejected", "diverged", "failed", "interrupted", "running", "waiting")

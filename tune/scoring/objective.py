@@ -86,6 +86,8 @@ class Objective:
     repeat_rungs: Sequence[int] = ()
     # How many trials on the front are trained to the end, and keep their checkpoints.
     front_size: int = 0
+    # A command may still be saving after its last epoch, so only its exit completes a training.
+    ends_by_exit: bool = False
 
     @cached_property
     def modes(self) -> dict[str, Mode]:

@@ -1,22 +1,38 @@
-"""A running command: starts it under a supervisor, and hands over its output line by line."""
+"""A running command: starts it under a supervisor, and hands over its output and its coming writes."""
 
 import contextlib
 import fcntl
+import json
 import os
-import selectors
+import select
+import socket
 import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
-from tune.script.reading import Line, LineSplitter
+from tune.script import seccomp
 from tune.worker.supervised import SECONDS_TO_END, Supervised
+
+# More than a pipe holds, so that one read gets all that was printed before a change.
+_READ_BYTES = 2**20
+
+
+class Change(NamedTuple):
+    """A call that the command waits in, until it is answered."""
+
+    time: float
+    call: int
+    process: int
+    kind: Literal["create", "truncate", "append", "update", "mkdir", "remove", "rename"]
+    # Both are absolute, but may lead through links and `..`.
+    path: str
+    source: str | None = None
 
 
 @contextlib.contextmanager
-def _locked(folder: Path, kind: int) -> Iterator[int]:
+def locked(folder: Path, kind: int = fcntl.LOCK_EX) -> Iterator[int]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):  # some network file systems cannot lock a folder
@@ -28,18 +44,19 @@ def _locked(folder: Path, kind: int) -> Iterator[int]:
 
 def wait_for_earlier(folder: Path) -> None:
     """Waits until the command of a killed attempt in this trial's folder has ended."""
-    with _locked(folder, fcntl.LOCK_EX):
+    with locked(folder):
         pass
 
 
 class Process:
-    """Runs while it is entered. A thread drains its output, so it never waits for the scheduler.
+    """Runs while it is entered. A command that prints faster than it is read waits, so memory stays flat.
 
     Args:
         words: The program's path, and its arguments.
         environment: All of its variables.
         folder: The trial's folder, which stays locked until the command has ended.
-        on_output: Is given each piece of output as it comes, with its stream and the lines that it ends.
+        cwd: Where it runs.
+        watched: The folders and files under which it must ask before it changes anything.
     """
 
     def __init__(
@@ -47,70 +64,70 @@ class Process:
         words: Sequence[str],
         environment: Mapping[str, str],
         folder: Path,
-        on_output: Callable[[int, bytes, list[Line]], None],
+        cwd: Path,
+        watched: Sequence[str] = (),
     ) -> None:
-        self._order = {"words": [*words], "environment": dict(environment), "patience": SECONDS_TO_END}
-        self._folder, self._on_output = folder, on_output
-        self._lines: SimpleQueue[list[Line] | None] = SimpleQueue()
-        # Once all lines are taken: the exit code, or why the command could not run.
+        self._order = {"words": [*words], "environment": dict(environment), "cwd": str(cwd)}
+        self._watch = {"watcher": seccomp.__file__, "places": [*watched]} if watched else {}
+        self._folder, self._unread = folder, b""
+        # Once all output is taken: the exit code, or why the command could not run.
         self.outcome: int | str | None = None
 
     def __enter__(self) -> Self:
         readers, writers = zip(os.pipe(), os.pipe(), strict=True)
+        self._streams = dict(zip(readers, (1, 2), strict=True))
+        self._questions, theirs = socket.socketpair()
         # With no variables, so that nothing that ends Ray's processes by their mark ends the supervisor.
         variables = {name: value for name, value in os.environ.items() if name.endswith("LIBRARY_PATH")}
-        with _locked(self._folder, fcntl.LOCK_SH) as lock:
+        order = self._order | self._watch | {"patience": SECONDS_TO_END}
+        with theirs, locked(self._folder, fcntl.LOCK_SH) as lock:
             python = [sys.executable, "-I", "-S"]
-            self._process = Supervised.start(python, variables, [*writers, lock], self._order)
+            self._process = Supervised.start(python, variables, [*writers, theirs.fileno(), lock], order)
         for writer in writers:
             os.close(writer)
-        self._thread = threading.Thread(target=self._drain, args=[readers], daemon=True)
-        self._thread.start()
         return self
 
     def __exit__(self, *error: object) -> None:
         """Ends the command if it still runs, and waits until all that it started is gone."""
+        self._questions.close()
         with self._process:
-            self._process.end()
-            self._thread.join()
+            while self.outcome is None:  # a full pipe would keep it from ending
+                self._process.end()
+                self.take(1)
+        for reader in self._streams:
+            os.close(reader)
 
-    def take(self, seconds: float) -> list[Line]:
-        """The next lines, or none if there are none within that time."""
-        lines: list[Line] = []
-        with contextlib.suppress(Empty):
-            batch = self._lines.get(timeout=seconds)
-            for _ in range(self._lines.qsize()):
-                lines += batch or []
-                batch = self._lines.get()
-            lines += batch or []
-            if batch is None:
-                self.outcome = self._process.outcome
-        return lines
+    def end(self) -> None:
+        """Sends SIGTERM, and SIGKILL some seconds later. Its output and changes still come meanwhile."""
+        self._process.end()
 
-    def _drain(self, readers: Sequence[int]) -> None:
-        report = self._process.lifeline.fileno()
-        splitters = {reader: LineSplitter(stream) for stream, reader in enumerate(readers, 1)}
-
-        def pass_on(reader: int, data: bytes) -> None:
-            lines = splitters[reader].feed(data)
-            self._on_output(splitters[reader].stream, data, lines)
-            if lines:
-                self._lines.put(lines)
-
-        try:
-            with selectors.DefaultSelector() as selector:
-                for descriptor in (*readers, report):
-                    selector.register(descriptor, selectors.EVENT_READ)
-                # Once it has an outcome, only what is there is read: a stray process may hold a pipe open.
-                while ready := selector.select(None if report in selector.get_map() else 0):
-                    for key, _ in ready:
-                        if key.fd == report or not (data := os.read(key.fd, 2**16)):
-                            selector.unregister(key.fd)
-                        else:
-                            pass_on(key.fd, data)
-            for reader in readers:
-                pass_on(reader, b"")
-        finally:
-            for reader in readers:
+    def take(self, seconds: float) -> tuple[list[tuple[int, bytes]], list[Change]]:
+        """Waits that long for news. Gives each stream's output, and the changes that were asked after it."""
+        lifeline, questions = self._process.lifeline, self._questions
+        sockets = [one.fileno() for one in (lifeline, questions) if one.fileno() >= 0]
+        ready, changes, output = _ready([*self._streams, *sockets], seconds), [], []
+        if questions.fileno() in ready:
+            with contextlib.suppress(ConnectionError):
+                *lines, self._unread = (self._unread + questions.recv(_READ_BYTES)).split(b"\n")
+                changes = [Change(time.time(), *json.loads(line)) for line in lines]
+        for reader in _ready([*self._streams], 0):
+            if data := os.read(reader, _READ_BYTES):
+                output.append((self._streams[reader], data))
+            else:
+                del self._streams[reader]
                 os.close(reader)
-            self._lines.put(None)
+        if lifeline.fileno() in ready:  # a stray process may hold a pipe open, so that is not waited for
+            self.outcome = self._process.outcome
+        return output, changes
+
+    def answer(self, change: Change, error: int | None) -> None:
+        """None lets the change go ahead, 0 says that it has been made, and an errno refuses it."""
+        with contextlib.suppress(OSError):
+            self._questions.sendall(json.dumps([change.call, error]).encode() + b"\n")
+
+
+def _ready(descriptors: Sequence[int], seconds: float) -> list[int]:
+    poll = select.poll()  # unlike `select`, it takes the high descriptors of a process that runs Ray
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(seconds * 1000)]

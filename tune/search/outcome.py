@@ -19,7 +19,7 @@ def settled(trial: TrialState) -> Ended | None:
         return Ended(trial.number, "diverged", f"{cause} in epoch {len(training.epochs)}{repeat}")
     if trial.decisions and not trial.decisions[-1].continues:
         return Ended(trial.number, "stopped")
-    if trial.between_repeats or not training.epochs:
+    if trial.between_repeats or not training.epochs or trial.objective.ends_by_exit:
         return None
     is_over = training.epochs[-1].last or len(training.epochs) >= trial.max_epochs
     return Ended(trial.number, "completed") if is_over else None

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from tune.config import SweepConfig
+from tune.search.effects import pairs_for
 from tune.search.samplers.base import NoMoreTrials, Params, Sampler, first_trials
 from tune.search.sweep_view import SweepView
 from tune.space import identity
@@ -49,6 +50,7 @@ class Proposer:
         self._grid = config.rules.grid()
         self._seen: set[str] = set()
         self._counted = 0
+        self._pairs: list[Params] | None = None
 
     def propose(self) -> Proposed | None:
         """None when every configuration has been tried."""
@@ -58,6 +60,11 @@ class Proposer:
             # Defaults that a resume brings are one more trial. The baseline stays the first.
             if identity(params) not in self._seen:
                 return Proposed(number, params, "listed" if origin == "defaults" and number else origin)
+        if number and self._pairs is None:
+            self._pairs = pairs_for(self._config, self._state.trials[0].params)
+        for params in self._pairs or ():
+            if identity(params) not in self._seen:
+                return Proposed(number, params, "paired")
         # The grid comes last: it is the grid sampler, and what random draws have left of a small space.
         with contextlib.suppress(NoMoreTrials):
             for params in chain(self._draws(number), self._grid):

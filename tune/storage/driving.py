@@ -10,7 +10,7 @@ from tune.storage.bucket.download import fetching_requests
 from tune.storage.bucket.lease import Lease
 from tune.storage.bucket.paths import uri_of
 from tune.storage.bucket.store import Store, StoreError
-from tune.storage.events import Closed, Ended, Event, Launched, Replaced, Started, Trained
+from tune.storage.events import Closed, Ended, Event, Launched, Replaced, Saved, Started, Trained
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.storage.locks import holding
 from tune.storage.record import Record
@@ -68,7 +68,10 @@ class BucketRecorder(Recorder):
             if written := [trial.epoch_checkpoint(done.epoch) for done in epochs if done.checkpoint]:
                 staging.sync(folder.frozen)
                 staging.add([trial.frozen_list, *written])
-            staging.sync(trial.files)
+            if not self.record.config.command:  # whose files follow from what it has saved
+                staging.sync(trial.files)
+        if isinstance(event, Saved):
+            staging.sync(self.record.folder_of(trials[event.number]).saved)
 
     def _stage_effects(self, event: Event, staging: Staging) -> None:
         folder, state = self.record.folder, self.record.state

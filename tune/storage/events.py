@@ -11,7 +11,7 @@ _Failure = Literal["infeasible", "rejected", "diverged", "failed"]
 Status = Literal["running", "waiting", "completed", "stopped", _Failure, "interrupted"]
 SweepStatus = Literal["running", "completed", "failed", "interrupted"]
 Origin = Literal[
-    "defaults", "listed", "learnt", "added", "sampled", "probe", "retry", "confirm", "audit", "test"
+    "defaults", "listed", "learnt", "paired", "added", "sampled", "probe", "retry", "confirm", "audit", "test"
 ]
 
 
@@ -77,6 +77,14 @@ class Trained(Event):
 
 
 @dataclass(frozen=True)
+class Saved(Event):
+    """A command's files are on disk, in a state that it can go on from."""
+
+    number: int
+    is_progress: bool = False
+
+
+@dataclass(frozen=True)
 class Restarted(Event):
     """A trial began to train its recorded epochs again, from the start. They stand until `Replaced`."""
 
@@ -86,7 +94,10 @@ class Restarted(Event):
 
 @dataclass(frozen=True)
 class Replaced(Event):
-    """That training has come as far as the recorded one, or has ended, and takes its place."""
+    """That training has come as far as the recorded one, or has ended, and takes its place.
+
+    With no `Restarted` before it, a command went on from its own checkpoint, and some epochs changed.
+    """
 
     number: int
     repeat: int
@@ -126,6 +137,8 @@ class Ended(Event):
     traceback: str | None = None
     # The seeds that the trainable set itself, by file and line. Only looked for where seeds vary.
     seeds: dict[str, int] = field(default_factory=dict)
+    # The epochs that a command had trained beyond its last recorded one.
+    unscored: int = 0
 
 
 @dataclass(frozen=True)
@@ -174,11 +187,12 @@ STORED: dict[str, tuple[type[Event], tuple[str, ...]]] = {
             *("whole", "did_train", "weights_finite", "repeat"),
         ),
     ),
+    "saved": (Saved, ("number", "is_progress")),
     "restarted": (Restarted, ("number", "repeat")),
     "replaced": (Replaced, ("number", "repeat", "epochs")),
     "retrained": (Retrained, ("number", "epoch", "value", "repeat")),
     "judged": (Decided, ("number", "rung", "go_on", "score", "cutoff", "reason")),
-    "ended": (Ended, ("number", "status", "error", "traceback", "seeds")),
+    "ended": (Ended, ("number", "status", "error", "traceback", "seeds", "unscored")),
     "checked": (Checked, ("shortcut", "passed", "launch", "reason", "number", "lost")),
     "steered": (Steered, ("request", "key", "value")),
     "closed": (Closed, ("status", "reason")),

@@ -7,6 +7,8 @@ from pathlib import Path
 
 FORMAT = 4
 HEAD_RESULTS = "warmsweep-results"
+# A command's workspace, and a folder that is being removed. Neither is part of the sweep.
+WORK, REMOVED = ".work", ".removed"
 
 
 class _Inside:
@@ -38,11 +40,23 @@ class TrialFolder:
     frozen_list = _Inside("frozen.txt")
     adapter = _Inside("adapter")
     repeats = _Inside("repeats")
+    # Of a command. `script_files.py` explains them.
+    work = _Inside(WORK)
+    saved = _Inside("saved")
+    best_files = _Inside("best")
+    files_of_score = _Inside("files.json")
+    logged = _Inside("mlflow")
 
     @property
     def earlier_files(self) -> Path:
         """Where this version's `files` wait while the trial is trained again from the start."""
         return self.path / self._versioned("earlier-files")
+
+    @property
+    def set_aside(self) -> dict[Path, Path]:
+        """Each of a command's other paths, and where it waits likewise."""
+        paths = self.saved, self.best_files, self.files_of_score
+        return {path: self.path / self._versioned(f"earlier-{path.name}") for path in paths}
 
     @property
     def new_steps(self) -> Path:
@@ -69,7 +83,7 @@ class TrialFolder:
 
     def of_all_versions(self) -> list[Path]:
         """Those of the paths with a version in their names that are there."""
-        patterns = "epochs*/", "earlier-files*/", "steps-*.jsonl"
+        patterns = "epochs*/", "earlier-*", "steps-*.jsonl"
         return [path for pattern in patterns for path in self.path.glob(pattern)]
 
     def _versioned(self, name: str) -> str:
@@ -100,6 +114,9 @@ class SweepFolder:
     table = _Inside("trials.csv")
     best_space = _Inside("best.yaml")
     next_space = _Inside("next.yaml")
+    by_hand = _Inside("by-hand")
+    # The project as a command's trials see it. It is removed when the launch ends.
+    project = _Inside(".project")
     # Scratch, which is removed once the check is made.
     resume_check = _Inside(".check")
     requests = _Inside(".requests")

@@ -68,33 +68,38 @@ def _packages() -> dict[str, str]:
 
 def code_of(config: SweepConfig, workdir: Path) -> dict[str, str]:
     """A digest of each of the user's files that a trial runs."""
+    files = code_files(config, workdir).items()
+    return {name: hashlib.sha256(path.read_bytes()).hexdigest()[:16] for name, path in files}
+
+
+def code_files(config: SweepConfig, workdir: Path) -> dict[str, Path]:
     if not (words := config.command):
         return _code(config.trainable, workdir)
-    hashes = _code(words[2], workdir) if words[1:2] == ["-m"] and words[2:] else {}
+    files = _code(words[2], workdir) if words[1:2] == ["-m"] and words[2:] else {}
     for name in files_of(words, workdir):
-        if name.endswith(".py"):
-            hashes |= _code(str(workdir / name), workdir)
-        else:
-            hashes[name] = hashlib.sha256((workdir / name).read_bytes()).hexdigest()[:16]
-    return hashes
+        files |= _code(str(workdir / name), workdir) if name.endswith(".py") else {name: workdir / name}
+    if config.config_file and (workdir / config.config_file).is_file():
+        files[config.config_file] = workdir / config.config_file
+    return files
 
 
-def _code(trainable: str, workdir: Path) -> dict[str, str]:
+def _code(trainable: str, workdir: Path) -> dict[str, Path]:
     """Follows imports through the user's own files, without running them."""
     target = re.sub(r":\w+$", "", trainable)
     if target.endswith(".py"):
         roots, pending = [Path(target).parent, workdir], [(Path(target).stem, Path(target))]
     else:
         roots, pending = [workdir], list(_find(target, [workdir, *map(Path, sys.path)]))[:1]
-    hashes: dict[str, str] = {}
+    files: dict[str, Path] = {}
     while pending:
         module, path = pending.pop()
         name = f"{module.replace('.', '/')}.py"
-        if name not in hashes and path.is_file():
-            source = path.read_bytes()
-            hashes[name] = hashlib.sha256(source).hexdigest()[:16]
-            pending += [found for other in _imports(source, module) for found in _find(other, roots)]
-    return dict(sorted(hashes.items()))
+        if name not in files and path.is_file():
+            files[name] = path
+            pending += [
+                found for other in _imports(path.read_bytes(), module) for found in _find(other, roots)
+            ]
+    return dict(sorted(files.items()))
 
 
 def _find(module: str, roots: list[Path]) -> Iterator[tuple[str, Path]]:

@@ -35,6 +35,7 @@ def objective_of(config: SweepConfig) -> Objective:
         repeats=config.repeats or 1,
         repeat_rungs=config.decision_repeats,
         front_size=config.front_size,
+        ends_by_exit=bool(config.command),
     )
 
 

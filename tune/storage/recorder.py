@@ -8,7 +8,7 @@ from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
-from tune.storage import checkpoints, frozen
+from tune.storage import checkpoints, frozen, script_files
 from tune.storage.events import Closed, Ended, Event, Launched, Replaced, Restarted, Started, Trained
 from tune.storage.explanations import why_stopped
 from tune.storage.journal import storable_values
@@ -75,11 +75,13 @@ class Recorder:
                 own.metrics.unlink(missing_ok=True)
                 checkpoints.withdraw(own, state.trials[number].training)
                 if from_start and not state.trials[number].training.epochs:
-                    shutil.rmtree(own.files, ignore_errors=True)
+                    script_files.discard(own)
+                elif not from_start:
+                    script_files.withdraw(own)
             case Restarted(number, repeat):
                 training = state.trials[number].trainings[repeat]
                 own = record.folder_of(state.trials[number], training)
-                _set_aside(own, training)
+                _set_aside(own, training, bool(record.config.command))
                 TrialFolder(own.path, state.trials[number].restarts).new_steps.touch()
             case Replaced(number, repeat):
                 trial = state.trials[number]
@@ -103,7 +105,7 @@ class Recorder:
     def _discard(self, folder: TrialFolder, training: Training) -> None:
         checkpoints.discard(folder, training)
         if self.record.config.command:  # its checkpoints are among its files
-            shutil.rmtree(folder.files, ignore_errors=True)
+            script_files.discard(folder)
 
     def put_away(self, trial: TrialState, write_metrics: bool = True) -> None:
         """Brings the files of a trial that is not running in line with the record."""
@@ -113,7 +115,12 @@ class Recorder:
             folder = self.record.folder_of(trial, training)
             if write_metrics:
                 redact_log(folder.log)  # a worker that was killed has not done so
+            if self.record.config.command:
+                script_files.close(folder)
             _keep_one_version(folder)
+            if self.record.config.command:
+                best = training.running_score.best_epoch
+                script_files.publish(folder, best, may_go_on=may_go_on and kept and not training.complete)
             if kept:
                 checkpoints.publish(folder, training, resumable=may_go_on and not training.complete)
             else:
@@ -138,17 +145,26 @@ def _log_once(log: Path, sentence: str) -> None:
             file.write(b"\n" * (end[-1:] not in b"\n") + f"{now} ".encode() + line)
 
 
-def _set_aside(folder: TrialFolder, training: Training) -> None:
+def _set_aside(folder: TrialFolder, training: Training, is_command: bool) -> None:
     """A trial that starts again must find its folder as empty as it did the first time."""
     checkpoints.publish(folder, training, resumable=True)
     checkpoints.withdraw(folder, training)
     folder.files.mkdir(parents=True, exist_ok=True)
     folder.files.rename(folder.earlier_files)
+    if is_command:
+        folder.saved.mkdir(exist_ok=True)  # so that the new one is dropped, should this training stand
+        for path, aside in folder.set_aside.items():
+            with contextlib.suppress(FileNotFoundError):
+                path.rename(aside)
 
 
 def _keep_one_version(folder: TrialFolder) -> None:
     """Puts the files of the recorded training in their places, and removes those of any other."""
     if folder.earlier_files.exists():  # it was not trained again as far as it had come
+        for path, aside in folder.set_aside.items():
+            if aside.exists():
+                shutil.rmtree(path, ignore_errors=True)
+                aside.rename(path)
         shutil.rmtree(folder.files, ignore_errors=True)
         folder.earlier_files.rename(folder.files)
         with contextlib.suppress(OSError):

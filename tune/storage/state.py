@@ -234,6 +234,7 @@ class SweepState:
         """The decisions that were taken on the old epochs stay. All later ones go by the new."""
         old, point = trial.trainings[event.repeat], trial.point
         running_score = RunningScore(old.running_score.objective)
+        trial.restarts += old.next_version is None
         new = Training(running_score, event.repeat, complete=old.complete, version=trial.restarts)
         for done in event.epochs:
             new.add(done)
@@ -281,7 +282,7 @@ class SweepState:
 
     def _end(self, trial: TrialState, event: events.Ended) -> None:
         if trial.status == "running":
-            trial.attempts[-1].ended = event.time
+            trial.attempts[-1].ended, trial.unscored = event.time, event.unscored
         trial.status, trial.error, trial.traceback = event.status, event.error, event.traceback
         trial.training.next_version = None
         trial.own_seeds = event.seeds | trial.own_seeds

@@ -116,6 +116,8 @@ class TrialState:
     stop_requested: bool = False
     # Also true of an infeasible trial that was stopped.
     was_stopped: bool = False
+    # The epochs that a command had trained beyond its last recorded one, when it last left its slot.
+    unscored: int = 0
 
     @property
     def training(self) -> Training:

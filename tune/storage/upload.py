@@ -16,8 +16,9 @@ from tune.storage.bucket.lease import Lease
 from tune.storage.bucket.store import Store, StoreError
 from tune.storage.events import Event, Launched
 from tune.storage.journal import encode
-from tune.storage.layout import SweepFolder, TrialFolder, is_working_checkpoint
+from tune.storage.layout import REMOVED, WORK, SweepFolder, TrialFolder, is_working_checkpoint
 from tune.storage.record import Record
+from tune.storage.script_files import is_index
 from tune.system.files import PARTIAL_SUFFIX, Version, versions_in
 
 # Bounds the requests that a reader makes.
@@ -85,7 +86,9 @@ class Staging:
                 self._forget(path, self.batch.deleted)
 
     def sync(self, folder: Path) -> None:
-        self.add(filter(self._is_shared, versions_in(folder)))
+        self.add(
+            filter(self._is_shared, versions_in(folder, without=(WORK, REMOVED, self._folder.project.name)))
+        )
         self.drop_missing(folder)
 
     def withdraw(self, trial: TrialFolder) -> None:
@@ -101,7 +104,8 @@ class Staging:
         self._place.mkdir(exist_ok=True)
         content = self._place / str(next(self._names))
         # Our checkpoints are never changed in place, so they need no copy. A trainable's own files may be.
-        if path.suffix == ".pt" and "files" not in path.relative_to(self._folder.path).parts:
+        parts = path.relative_to(self._folder.path).parts
+        if (path.suffix == ".pt" or "saved" in parts) and "files" not in parts:
             with contextlib.suppress(OSError):  # a file system without hard links
                 os.link(path, content)
                 return content
@@ -221,7 +225,8 @@ class Uploader:
 
     def _is_weights(self, path: Path) -> bool:
         """They take longest, so they go first. A trainable's own files are then only briefly ahead."""
-        return path.parent == self._folder.frozen or is_working_checkpoint(path)
+        is_saved = path.parent.name == "saved" and not is_index(path)
+        return path.parent == self._folder.frozen or is_working_checkpoint(path) or is_saved
 
     def _is_needed_by_events(self, path: Path) -> bool:
         folder = self._folder

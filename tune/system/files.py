@@ -2,7 +2,8 @@
 
 import errno
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeGuard
@@ -28,6 +29,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def replace_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode(errors="backslashreplace"))
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """For a file that nobody will change in place."""
+    try:
+        os.link(source, target)
+    except OSError:  # another file system, or one without hard links
+        shutil.copy2(source, target)
 
 
 def sync_folder(folder: Path) -> None:
@@ -70,9 +79,10 @@ class Version(NamedTuple):
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
-def versions_in(folder: Path) -> dict[Path, Version]:
+def versions_in(folder: Path, without: Collection[str] = ()) -> dict[Path, Version]:
     versions = {}
-    for parent, _, names in os.walk(folder):
+    for parent, inner, names in os.walk(folder):
+        inner[:] = [name for name in inner if name not in without]
         for name in names:
             with suppress(FileNotFoundError):
                 versions[Path(parent, name)] = Version.of(Path(parent, name))

@@ -21,17 +21,17 @@ _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 _BACKOFF = {_RETRIES: "3", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}
 # Unless the answer is MLflow's own JSON, its status is only in the words of urllib3, requests or MLflow.
 _STATUS = re.compile(r"too many (\d{3}) error responses|^(\d{3}) \w+ Error|failed with error code (\d{3})")
-_QUIET = {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
+QUIET = {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
 
 
 def client_environment() -> dict[str, str]:
     """For a process of ours that talks to MLflow. The user's settings come first."""
-    return {**_BACKOFF, **os.environ, **_QUIET, **NO_TELEMETRY}
+    return {**_BACKOFF, **os.environ, **QUIET, **NO_TELEMETRY}
 
 
 def one_try() -> Environment:
     """The settings under which a call waits briefly, and is not repeated."""
-    return {_TIMEOUT: os.environ.get(_TIMEOUT, "10"), _RETRIES: "0", **_QUIET}
+    return {_TIMEOUT: os.environ.get(_TIMEOUT, "10"), _RETRIES: "0", **QUIET}
 
 
 def first_contact(call: Callable[[], T], patient: bool = False) -> T:

@@ -13,6 +13,7 @@ from tune.config.lint import credentials_in
 from tune.storage.explanations import why_stopped
 from tune.storage.frozen import needed_by
 from tune.storage.record import Record
+from tune.storage.script_files import LOGGED_ARTIFACTS, LOGGED_RUN, files_of_score
 from tune.storage.trials import TrialState
 from tune.system.redaction import redact, redact_data
 from tune.tracking.names import checksum
@@ -79,6 +80,24 @@ def of_trial(record: Record, trial: TrialState, mark: str) -> Iterator[FileSet]:
     yield FileSet("files", SYNCED, mark, files)
     if record.state.status != "running" and not _has_lost(record, trial):
         yield _checkpoints(record, trial)
+    if record.state.status != "running" and (folder.logged / LOGGED_ARTIFACTS).is_dir():
+        logged = _tree(folder.logged / LOGGED_ARTIFACTS, "")
+        logged = {name.removeprefix("/"): path for name, path in logged.items()}
+        yield FileSet("own artifacts", "tune.logged", mark, lambda: logged)
+
+
+def logged_by(record: Record, trial: TrialState) -> tuple[dict[str, str], dict[str, str]]:
+    """The parameters and tags that a command has given MLflow, and a tag on which epoch its files are of."""
+    folder, logged = record.folder.trial(trial.number), {"params": {}, "tags": dict[str, str]()}
+    with suppress(OSError, ValueError):
+        logged = json.loads((folder.logged / LOGGED_RUN).read_bytes())
+    described = files_of_score(folder)
+    notes = [f"{', '.join(described.scored[:20])}: saved with the scored epoch"] * bool(described.scored)
+    notes += [
+        f"{name}: saved {how} epoch {epoch}, which scored {value:g}"
+        for name, how, epoch, value in described.others[:20]
+    ]
+    return logged["params"], logged["tags"] | ({"files": "; ".join(notes)} if notes else {})
 
 
 def _has_lost(record: Record, trial: TrialState) -> bool:
@@ -103,9 +122,12 @@ def _checkpoints(record: Record, trial: TrialState) -> FileSet:
     # An interrupted trial's checkpoint is for resuming, which needs only the sweep folder.
     is_wanted = trial.finished or trial is record.state.best
     if record.config.command:  # Its files hold its checkpoints, so they come and go as those do.
-        files = record.files_of(trial)
+        # Those of the scored epoch take the place of what the command has overwritten them with.
+        files, best = record.files_of(trial), record.folder.trial(trial.number).best_files
         mark = f"{trial.status}/{len(trial.epochs)}" if is_wanted and files.is_dir() else None
-        return _checkpoint_set(mark, lambda: _tree(files, "files") if mark else {}, replaces=["files"])
+        return _checkpoint_set(
+            mark, lambda: _tree(files, "files") | _tree(best, "files") if mark else {}, replaces=["files"]
+        )
     found = {f"{name}.pt": path for name, path in record.checkpoints(trial).items() if is_wanted}
     ours = [f"{name}.pt" for name in {"best", *trial.trainings[0].checkpoint_epochs}]
     return _checkpoint_set(str(len(trial.epochs)) if found else None, lambda: found, replaces=ours)

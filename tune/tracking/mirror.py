@@ -39,6 +39,7 @@ _STATUS = {
 # While a sweep runs, a backlog gets so long before new trials and epochs have their turn.
 _SECONDS_FOR_A_BACKLOG = 3
 _DESCRIPTION, _DESCRIBED = "mlflow.note.content", "tune.described"
+_LOGGED = "tune.logged_values"
 
 
 class Mirror:
@@ -216,8 +217,20 @@ class Mirror:
             is_busy = trial.status in ("running", "waiting") or trial.trainings[0].next_version
             if not is_busy and not self._backlogs.get(role_of(trial)):
                 self._upload(run, artifacts.of_trial(record, trial, self._shown[role_of(trial)]))
+            if last and record.config.command and trial.finished and _LOGGED not in run.tags:
+                with self._by_itself(run.role, f"what the command of {name_of(run.role)} has logged"):
+                    self._sync_logged(trial, run)
         if last:
             self._upload(parent, artifacts.rest_of_model(record, self._runs, parent))
+
+    def _sync_logged(self, trial: TrialState, run: Run) -> None:
+        """The sweep's own parameters and tags come first: MLflow refuses a second value of a parameter."""
+        params, tags = artifacts.logged_by(self._record, trial)
+        params = {name: value for name, value in params.items() if name not in flatten(trial.params)}
+        if params or tags:
+            self._runs.log(
+                run, [], params, {k: v for k, v in tags.items() if k not in run.tags} | {_LOGGED: 1}
+            )
 
     def _upload(self, run: Run, file_sets: Iterable[FileSet]) -> None:
         with self._by_itself(run.role, f"the files of {name_of(run.role)}"):

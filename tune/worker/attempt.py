@@ -1,6 +1,7 @@
 """Runs a trainable once, and says how that ended."""
 
 import contextlib
+import importlib
 import logging
 import traceback
 from dataclasses import replace
@@ -38,6 +39,8 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
     Nothing that the trainable changes in the process is put back, so each attempt needs one of its own.
     `reraise` lets a debugger see the error.
     """
+    if job.program.command:
+        return _run_command(job, dist_context, channel)
     params, rank = WatchedParams(job.trial.params), dist_context.rank
     if length := job.epochs.objective.epochs_from:
         look_up(params, length)  # the sweep reads it, so the loop need not
@@ -87,12 +90,6 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
             exited = Exited("halted", rank)
         except NotKept as lack:
             exited = Exited("not kept", rank, lost=lack.args)
-        except CommandError as error:
-            line = redact(str(error))[:_LONGEST_ERROR]
-            exited = Exited(
-                "raised", rank, line, redact(error.output), no_metric=error.no_metric, printed=error.printed
-            )
-            log.error("%s", line)
         except (Exception, SystemExit, Rejected) as error:
             if isinstance(error, Rejected) or standalone.is_pruned(error):
                 reason = redact(str(error))[:_LONGEST_ERROR] or "the trainable raised TrialPruned"
@@ -108,6 +105,26 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
     for warning in dict.fromkeys(caching.take_warnings()):
         say(warning)
     exited = replace(exited, unread=tuple(params.unread()), saved_to=tuple(saved_to))
+    channel.send(exited)
+    return exited
+
+
+def _run_command(job: Job, dist_context: DistContext, channel: Channel) -> Exited:
+    rank = dist_context.rank
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(logging_to(job.files.folder.log, rank))
+            if rank == 0:
+                log.info("trial %d: %s", job.trial.number, job.trial.params)
+            exited: Exited = importlib.import_module(job.program.trainable).train(job, dist_context, channel)
+        except CommandError as error:
+            what, output = redact(str(error))[: 3 * _LONGEST_ERROR], redact(error.output)
+            exited = Exited("raised", rank, what, output, error.in_setup, ends_sweep=error.ends_sweep)
+            exited = replace(exited, no_metric=error.no_metric, printed=tuple(error.printed))
+            log.error("%s", what)
+        except Exception as error:
+            exited = _failure(error, rank, in_setup=False)
+            log.error("%s", exited.traceback)
     channel.send(exited)
     return exited
 

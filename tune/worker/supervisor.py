@@ -10,7 +10,7 @@ As a program, this file starts a command or a template, and supervises that. A t
 import contextlib
 import ctypes
 import fcntl
-import importlib
+import importlib.machinery
 import json
 import os
 import select
@@ -18,6 +18,7 @@ import signal
 import socket
 import sys
 import time
+import types
 from collections.abc import Iterator
 
 _SET_CHILD_SUBREAPER = 36
@@ -89,13 +90,14 @@ def fork() -> int:
     return pid
 
 
-def supervise(leader: int, lifeline: int, patience: float) -> int | str:
+def supervise(leader: int, lifeline: int, patience: float, tells_code: bool = False) -> int | str:
     """Waits until a child and all that it started are gone. Returns its exit code, or `ENDED`.
 
     Args:
         leader: The child, which leads a process group.
         lifeline: A descriptor. When there is anything to read from it, the child is ended.
         patience: The seconds between SIGTERM and SIGKILL. With 0 there is no SIGTERM.
+        tells_code: Gives the exit code also of a child that was ended.
     """
     family = _Family(leader)
     with _woken_by_signals() as woken:
@@ -115,6 +117,7 @@ def supervise(leader: int, lifeline: int, patience: float) -> int | str:
                     break
                 family.send(signal.SIGKILL)
                 family.wait(0.05)
+    code = family.code if tells_code else code
     return ENDED if code is None else code
 
 
@@ -161,8 +164,20 @@ def _woken_by_signals() -> Iterator[int]:
         os.close(wake)
 
 
-def _spawn(descriptors: list[int], words: list[str], environment: dict[str, str]) -> int:
-    """The first two descriptors become the command's output."""
+def _spawn(
+    descriptors: list[int],
+    words: list[str],
+    environment: dict[str, str],
+    cwd: str,
+    watcher: str | None = None,
+    places: list[str] | None = None,
+) -> int:
+    """The first two descriptors become the command's output. On the third, it asks before it writes."""
+    os.chdir(cwd)
+    if watcher:
+        module = types.ModuleType("watcher")
+        importlib.machinery.SourceFileLoader("watcher", watcher).exec_module(module)
+        module.watch(descriptors[2], places)
     streams = [
         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
         *((os.POSIX_SPAWN_DUP2, output, number) for number, output in enumerate(descriptors[:2], 1)),
@@ -204,7 +219,7 @@ def _serve_order() -> None:
     except (OSError, ValueError) as error:
         return report(0, getattr(error, "strerror", None) or str(error))
     with sharing(scratch):
-        outcome = supervise(leader, 0, patience)
+        outcome = supervise(leader, 0, patience, tells_code="words" in order)
     return report(0, outcome)
 
 

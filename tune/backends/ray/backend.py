@@ -122,7 +122,10 @@ def _sweep(context: RunContext, held: contextlib.ExitStack, code: Snapshot | Non
     context.begin()
     pinned = PinnedSources(cluster.scratch / "sources")
     pinned.add(sources)
-    runtime_spec = RuntimeSpec(code and start_file_server(code), record.config.runtime, launch.time, pinned)
+    shared = record.config.shared if isinstance(record.config.shared, list) else ()
+    runtime_spec = RuntimeSpec(
+        code and start_file_server(code), record.config.runtime, launch.time, pinned, shared
+    )
     held.enter_context(passing_loops_by_value())
     held.enter_context(if_it_fits(without_idle_actors, cluster.spread))
     pool = held.enter_context(Pool(cluster, plan, record, launch.workdir, runtime_spec, view))

@@ -204,8 +204,9 @@ class Dispatcher:
                 self._kill(assignment, WorkerLost(cause, retry=False))
             return
         if isinstance(content, EpochDone):
-            planned = assignment.job.epochs.objective.epochs
-            assignment.did_last_epoch = content.last or content.epoch >= planned
+            objective = assignment.job.epochs.objective
+            is_last = content.last or content.epoch >= objective.epochs
+            assignment.did_last_epoch = is_last and not objective.ends_by_exit
         if assignment.is_cut_short_by(content):
             assignment.held = []
             self.in_background(lambda: self._inquire(assignment, content))

@@ -15,10 +15,20 @@ from ray.exceptions import RayError
 
 from tune.backends.ray.file_server import PIECE_BYTES, download, result_of, upload
 from tune.protocol.job import FrozenStore, Job
-from tune.protocol.messages import Channel, Decision, EpochDone, Message, ReferenceSaved, Waited, Waiting
+from tune.protocol.messages import (
+    Channel,
+    Decision,
+    EpochDone,
+    FilesSaved,
+    Message,
+    ReferenceSaved,
+    Waited,
+    Waiting,
+)
 from tune.storage.frozen import FrozenFolder, needed_by
 from tune.storage.layout import TrialFolder
-from tune.system.files import Version, versions_in
+from tune.storage.script_files import is_index
+from tune.system.files import Version, link_or_copy, versions_in
 from tune.system.redaction import redact_bytes
 from tune.trial import clock
 
@@ -106,6 +116,9 @@ class FileSync(Channel):
         resumed = self._checkpoint and scratch / "resumed.pt"
         files = replace(job.files, folder=self._local, checkpoint=resumed, frozen=self._frozen)
         self.job = replace(job, files=files)
+        # A command's files follow from what it has saved, which never changes in place.
+        self._is_command = job.program.command is not None
+        self._synced = self._local.saved if self._is_command else self._local.files
         self._versions: dict[Path, Version] = {}
         self._copies = (scratch / f"copy-{number}" for number in itertools.count())
         # The first one is being sent.
@@ -119,7 +132,7 @@ class FileSync(Channel):
         if isinstance(message, Waiting | Waited):  # the time limit would run while they stood in the queue
             self._channel.send(message)
             return
-        if not isinstance(message, EpochDone | ReferenceSaved):
+        if not isinstance(message, EpochDone | ReferenceSaved | FilesSaved):
             self._enqueue(_Transfer(message))
             return
         self._enqueue(self._transfer_for(message))
@@ -159,13 +172,20 @@ class FileSync(Channel):
             download(self._file_server, self._checkpoint, self.job.files.checkpoint)
         if self._frozen:
             self._frozen.fetch_list()
-        for path in result_of(self._file_server.files_in.remote(self._remote.files)):
-            download(self._file_server, path, self._local.path / path.relative_to(self._remote.path))
-        self._versions = versions_in(self._local.files)
+        if self.job.files.goes_on or not self._is_command:
+            for path in result_of(self._file_server.files_in.remote(self._remote_path(self._synced))):
+                download(self._file_server, path, self._local.path / path.relative_to(self._remote.path))
+        self._versions = versions_in(self._synced)
 
-    def _transfer_for(self, message: EpochDone | ReferenceSaved) -> _Transfer:
-        # Copies, since the trainable may change its files in the next epoch.
-        files = self._changed_files(lambda path: shutil.copyfile(path, next(self._copies)))
+    def _set_aside(self, path: Path) -> Path:
+        """A copy, since the trainable may change its files in the next epoch."""
+        (link_or_copy if self._is_command else shutil.copyfile)(path, aside := next(self._copies))
+        return aside
+
+    def _transfer_for(self, message: EpochDone | ReferenceSaved | FilesSaved) -> _Transfer:
+        files = self._changed_files(self._set_aside)
+        if isinstance(message, FilesSaved):
+            return _Transfer(message, files=files)
         if isinstance(message, ReferenceSaved):
             checkpoint, needed = self._local.reference_checkpoint, True
         else:
@@ -179,9 +199,9 @@ class FileSync(Channel):
         return _Transfer(message, frozen, {self._remote_path(checkpoint): checkpoint}, files, not needed)
 
     def _changed_files(self, keep: Callable[[Path], Path]) -> _Changes:
-        present = versions_in(self._local.files)
+        present = versions_in(self._synced)
         changes: _Changes = {}
-        for path, version in present.items():
+        for path, version in sorted(present.items(), key=lambda item: is_index(item[0])):
             if self._versions.get(path) != version:
                 with contextlib.suppress(FileNotFoundError):  # the trainable has removed it meanwhile
                     changes[self._remote_path(path)] = keep(path)

@@ -15,6 +15,7 @@ import torch
 import tune
 from tests.hosts import CHECKOUT
 from tests.lab import GPUS, HEAD, lab_in
+from tests.script.recipe_checks import NAMES, check_sweep, write_recipe
 from tests.sweeps import journal, newest, summary, wait_for, write_project, write_wheel
 from trainables.digits import network, splits
 
@@ -153,6 +154,15 @@ def test_a_sharded_trial_is_promoted_across_hosts_with_no_shared_disk(lab):
     assert (
         torch.equal(model["table"], torch.arange(2.0**22)) and len([*newest(project).glob("frozen/*")]) == 1
     )
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_recipe_for_a_script_on_both_hosts(lab, tmp_path, name):
+    write_recipe(name, project := lab.head.home / name)
+    lab.head.run(f"cd {name} && RAY_ADDRESS=auto ~/.warmsweep/venv/bin/python -m tune.sweep space=space.yaml")
+    hosts = {host for number in range(3) for host in re.findall(r"running on (\w+)", log_of(project, number))}
+    assert hosts == {"head", "worker"}
+    check_sweep(name, newest(project), tmp_path)
 
 
 def test_from_the_laptop_a_sweep_outlives_the_connection_and_a_host(lab):

@@ -27,7 +27,7 @@ def load(here):
         ("${args}", ["--a.b=1e-05", "--on=True", "--off=False", "--no=None", "--l=[1, 'x y']"]),
         ("${args_no_hyphens}", ["a.b=1e-05", "on=True", "off=False", "no=None", "l=[1, 'x y']"]),
         ("${args_no_boolean_flags}", ["--a.b=1e-05", "--on", "--no=None", "--l=[1, 'x y']"]),
-        ("${args_json}", ['{"a": {"b": 1e-05}, "on": true, "off": false, "no": null, "l": [1, "x y"]}']),
+        ("${args_json}", ['{"a": {"b": 1.0e-05}, "on": true, "off": false, "no": null, "l": [1, "x y"]}']),
         ("${params.l.1}/${epochs}", ["x y/3"]),
     ],
 )

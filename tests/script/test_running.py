@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import psutil
@@ -62,22 +63,10 @@ def test_a_script_counted_in_steps_skips_step_0_and_saves_after_its_last_epoch(t
     assert (tmp_path / "files/ckpt.pt").exists() and not done.warnings
 
 
-def test_a_script_that_goes_on_printing_is_ended_and_step_0_is_pointed_out(tmp_path):
-    done = run(STEPS, tmp_path, {"learning_rate": 1}, VAL_LOSS, metric="val_loss")
-    assert done.curve("val_loss") == [4, 3, 2]
-    assert "skip_evaluations: 1" in done.warnings[0] and "more often" in done.warnings[1]
-
-
-@pytest.mark.slow
-def test_a_hugging_face_trainer(tmp_path):
-    command = (
-        f"python {SCRIPTS}/with_trainer.py --output_dir ${{trial.folder}} --num_train_epochs ${{epochs}} "
-        "--eval_strategy epoch --save_strategy no --logging_steps 2 --report_to none --use_cpu ${args}"
-    )
-    done = run(command, tmp_path, {"learning_rate": 0.1}, metric="eval_loss", mode="min")
-    losses = json.loads((tmp_path / "files/losses.json").read_text())
-    assert len(losses) == 3 and done.curve("eval_loss") == pytest.approx(losses, rel=1e-3)
-    assert done.curve("epoch") == [1, 2, 3] and not done.warnings
+def test_a_script_that_goes_on_printing_runs_to_its_end_and_step_0_is_pointed_out(tmp_path):
+    done = run(STEPS, tmp_path, {"learning_rate": 0.1, "max_iters": 300}, VAL_LOSS, metric="val_loss")
+    assert done.curve("val_loss") == [4, 3.9, 3.8] and (tmp_path / "files/ckpt.pt").exists()
+    assert "skip_evaluations: 1" in done.warnings[0] and "goes on after" in done.warnings[1]
 
 
 def test_what_a_lone_script_is_given(tmp_path, monkeypatch):
@@ -118,7 +107,7 @@ def test_what_a_finished_script_leaves_running_is_ended(tmp_path):
 def test_a_killed_worker_takes_its_script_along_before_the_trial_starts_again(tmp_path):
     worker = (
         "import os, sys, time; from tune.script import process; process.SECONDS_TO_END = 1\n"
-        "with process.Process(sys.argv[2:], os.environ, sys.argv[1], print): time.sleep(600)"
+        "with process.Process(sys.argv[2:], os.environ, sys.argv[1], '.'): time.sleep(600)"
     )
     script = [sys.executable, "-c", STUBBORN, tmp_path, "600"]
     with subprocess.Popen([sys.executable, "-c", worker, tmp_path, *script]) as running:
@@ -143,11 +132,6 @@ def test_only_the_metric_diverges(tmp_path):
     assert str(run(python(code), tmp_path).curve("score")) == "[1.0, nan]"
 
 
-def test_two_kinds_of_line_are_pointed_out(tmp_path):
-    (warning,) = run(python("print('train score=1\\nval score=2')"), tmp_path).warnings
-    assert '"train ..." and "val ..."' in warning
-
-
 @pytest.mark.parametrize(
     ("command", "error", "output"),
     [
@@ -155,13 +139,41 @@ def test_two_kinds_of_line_are_pointed_out(tmp_path):
         (python("import os; os.kill(os.getpid(), 9)"), "signal 9", "It printed nothing"),
         (python("print('Score is 3')"), r"Try read: {score: '\bScore is (", "  Score is 3"),
         (python("print('a score=1 b score=2')"), "gives score twice", "b score=2"),
+        (python("print('train score=1\\nval score=2')"), "two kinds of line give score", "val score=2"),
+        (python("exit('--a: ignored explicit argument')"), "write ${args_no_boolean_flags}", ""),
         ("no-such-program", "no-such-program is not a program", ""),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_failures(tmp_path, command, error, output):
     exited = run(command, tmp_path, may_fail=True).exited
     assert error in exited.error and output in exited.traceback
+
+
+def test_a_list_as_one_word_gets_the_form_that_spreads_it(tmp_path):
+    code, params = "import sys; print('score =', sum(map(int, sys.argv[1:])))", {"layers": [16, 32]}
+    error = run(python(code, "${params.layers}"), tmp_path, params, may_fail=True).exited.error
+    assert run(python(code, error.split()[-1], "${args}"), tmp_path, params).curve("score") == [48]
+
+
+def test_the_epochs_that_a_stopped_script_had_trained_are_counted(tmp_path):
+    code = "import time; print('score=1\\nscore=2\\nscore=3'); time.sleep(600)"
+    done = run(python(code), tmp_path, epochs=9, rungs=(1,), continues=False)
+    assert (done.curve("score"), done.exited.how, done.exited.unscored) == ([1], "halted", 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "noise", ["'step=1 loss=0.5 lr=0.001 and so on, and so on\\n' * 25_000", "'.' * 10**6"]
+)
+def test_any_amount_of_output_is_read_in_flat_memory(tmp_path, noise):
+    code = f"import sys\nfor _ in range(100): sys.stdout.write({noise})\nprint('\\nscore=1')"
+    tracemalloc.start()
+    try:
+        assert run(python(code), tmp_path).curve("score") == [1]
+        assert tracemalloc.get_traced_memory()[1] < 4e7 < (tmp_path / "log.txt").stat().st_size / 2
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.slow

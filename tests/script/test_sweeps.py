@@ -1,6 +1,7 @@
 """Commands through the commands that a user types."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,7 +13,8 @@ import yaml
 
 import tune
 from tests.docs.test_pages import blocks
-from tests.sweeps import journal, newest, simulate, summary, wait_for
+from tests.script.projects import sweep, write_script
+from tests.sweeps import ONE_RANGE, journal, newest, simulate, summary, wait_for
 from tune.backends.local import LocalBackend
 from tune.check.__main__ import check
 from tune.cli.arguments import Args
@@ -22,6 +24,7 @@ from tune.driver.setup import Request, open_sweep
 from tune.errors import InputError
 from tune.evaluate import evaluate_command
 from tune.packaging.snapshot import Snapshot
+from tune.protocol.messages import Exited
 from tune.remote.submit import _portable
 from tune.reporting.view import View
 from tune.train import train
@@ -51,8 +54,7 @@ def test_the_dry_run_shows_what_was_read_from_which_line(here, capsys):
 
 
 def test_the_readmes_space_trains_once_and_has_nothing_to_evaluate(project):
-    script = (project / "fit.py").read_text().replace("type=Path", "type=Path, default='.'")
-    (project / "train.py").write_text(script)
+    (project / "fit.py").rename(project / "train.py")
     (project / "script.yaml").write_text(blocks("README.md", "yaml")[0])
     assert train(Args(["space=script.yaml", "mlflow=false"])) == 0
     assert summary(project)["trials"][0]["epochs"] == 9
@@ -70,7 +72,15 @@ def test_a_script_that_never_prints_the_metric_ends_the_sweep_after_one_trial(pr
     assert r"Try read: {validation_loss: '\bval_loss=(" in output and "      epoch 8: val_loss=" in output
 
 
-@pytest.mark.parametrize("change", [{"command": "python fit.py ${args}"}, {"read": {"score": "is (.*)"}}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"command": "python fit.py ${args}"},
+        {"read": {"score": "is (.*)"}},
+        {"read_from": "wandb"},
+        {"step": {"name": "n", "total": 9}},
+    ],
+)
 def test_a_resume_refuses_another_command_or_reading(project, change):
     space = {"trainable": None, "command": "python fit.py --fast ${args}"}
     simulate(project, lambda params, epoch: 1, **space)
@@ -78,14 +88,79 @@ def test_a_resume_refuses_another_command_or_reading(project, change):
         simulate(project, lambda params, epoch: 1, resume="last", **space | change)
 
 
-def test_an_edit_during_the_sweep_is_pointed_out(project):
-    def edit(params, epoch):
-        (project / "fit.py").write_text("print(1)")
-        return 1
+@pytest.mark.parametrize(("shared", "scores"), [(None, [1, 1, 1]), (True, [1, 2, 2])])
+def test_an_edit_during_the_sweep_reaches_only_trials_that_share_the_start_folder(
+    here, capsys, shared, scores
+):
+    (here / "lib").mkdir()
+    (here / "lib/scale.py").write_text("SCALE = 1")
+    edit = f"open({str(here / 'lib/scale.py')!r}, 'w').write('SCALE = 2 ')"
+    result = sweep(f"from lib.scale import SCALE\n{edit}\nprint('score =', SCALE)", trials=3, shared=shared)
+    assert [trial.score for trial in result.trials] == scores
+    assert capsys.readouterr().err.count("lib/scale.py has changed") == 1
 
-    warnings = []
-    simulate(project, edit, trainable=None, command="python fit.py ${args}", warn=warnings.append)
-    assert ["fit.py has changed" in warning for warning in warnings] == [True]
+
+def test_an_edit_of_a_script_that_cannot_be_copied_ends_the_sweep(here, monkeypatch):
+    (here / "far.py").write_text("open(__file__, 'a').write('#'); print('score=1')\n")
+    (here / "a/b/c/d").mkdir(parents=True)
+    monkeypatch.chdir("a/b/c/d")
+    result = sweep("", command=f"python {here}/far.py ${{args}}")
+    assert (result.status, len(result.trials)) == ("failed", 1)
+
+
+def test_only_its_exit_completes_a_trial(here):
+    def save_late(job, epoch):
+        return Exited("halted") if epoch > 3 else epoch
+
+    space = {"trainable": None, "command": "python -m fit ${args}", "trials": 1, "asha": False}
+    record = simulate(here, save_late, crash_after=6, **space)
+    assert (record.state.trials[0].epoch, record.state.trials[0].status) == (3, "interrupted")
+    (trial,) = simulate(here, save_late, resume="last", **space).state.trials
+    assert (trial.status, trial.restarts) == ("completed", 1)
+
+
+def test_a_saving_is_claimed_only_for_epochs_that_were_not_trained(here, capsys):
+    sweep("print('score =', x)", epochs=6, sampler="grid", params={"x": {"choice": [3, 2]}}, asha=True)
+    assert "ASHA stopped 1 trial, but too late to save any training." in capsys.readouterr().out
+
+
+def test_the_winner_by_hand_gives_its_score_and_leaves_the_sweep_alone(here, capsys):
+    (here / "it's.toml").write_text("[optim]\nx = 0.0\n")
+    code = """
+        import tomllib
+        x = tomllib.load(open("it's.toml", "rb"))["optim"]["x"] + json.load(open(sys.argv[2]))["optim"]["x"]
+        print("score =", x)
+        Path(sys.argv[1], "model").write_text(str(time.time()))
+        """
+    command = "python fit.py ${trial.folder} ${args_json_file} ${params.optim.x}"
+    result = sweep(code, command=command, config_file="it's.toml", params={"optim": ONE_RANGE})
+    before = {path: path.read_bytes() for path in result.folder.rglob("*") if path.is_file()}
+    line = re.search(r"By hand +(.*)", capsys.readouterr().out)[1]
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    output = subprocess.check_output(line, shell=True, env=os.environ | {"PATH": path}, text=True)
+    assert float(output.split()[-1]) == result.best.score
+    assert (
+        before == {path: path.read_bytes() for path in before}
+        and line in (result.folder / "report.md").read_text()
+    )
+    assert load_space(result.folder / "best.yaml").command == load_space(result.folder / "next.yaml").command
+
+
+def test_a_parameter_with_no_effect_is_found_by_the_second_trial(here, capsys):
+    code = "for epoch in 1, 2, 3: print('score =', epoch * x * (2 if bool(args['shrink']) else 1))"
+    sweep(code, params=ONE_RANGE | {"shrink": {"choice": [False, True]}}, sampler="tpe", trials=4)
+    warning = capsys.readouterr().err
+    assert (
+        "params.shrink has no effect: trials 0 and 1 differ only there" in warning and "['', '1']" in warning
+    )
+    sweep(code, params=ONE_RANGE | {"shrink": {"choice": ["", "1"]}}, sampler="tpe", trials=16)
+    assert "no effect" not in capsys.readouterr().err
+
+
+def test_the_dry_run_changes_each_parameter_once(here, capsys):
+    write_script("print('score =', x)", params=ONE_RANGE | {"unused": {"int": [1, 9]}})
+    assert check(Args(["space=space.yaml", "run=true"])) == 0
+    assert re.findall(r"params.(\w+) has no effect", capsys.readouterr().out) == ["unused"]
 
 
 def test_the_script_travels_to_a_cluster(project):
@@ -116,7 +191,7 @@ def test_the_manuals_argparse_sweep(shared_ray, project, store, capsys):
     seeds = {log.read_text().split("--seed ")[1].split()[0] for log in folder.glob("reruns/trials/*/log.txt")}
     assert len(seeds - {"0"}) == 2
     output = "".join(capsys.readouterr())
-    assert f"{best[0]['number']:04d}/files" in output and "Warning" not in output and "promot" not in output
+    assert f"{best[0]['number']:04d}/best" in output and "Warning" not in output and "promot" not in output
     for name in ("best.yaml", "next.yaml"):
         assert "trainable" not in yaml.safe_load((folder / name).read_text())
         assert load_space(folder / name).command == load_space("space.yaml").command
@@ -136,7 +211,7 @@ def test_a_torchrun_script_on_two_workers(shared_ray, here):
 def test_no_script_outlives_a_killed_driver_and_the_sweep_resumes(here):
     (here / "run.sh").write_text(
         'test -z "$(ls "$1")" || exit 1; touch "$1/model"; echo score=1\n'
-        "if ! test -e pids; then sleep 600 & echo $$ $! > new; mv new pids; wait; fi\n"
+        f"cd {here}; if ! test -e pids; then sleep 600 & echo $$ $! > new; mv new pids; wait; fi\n"
         "echo score=2\n"
     )
     space = {"command": "sh run.sh ${trial.folder}", "metric": "score", "mode": "max", "epochs": 2}

@@ -292,7 +292,7 @@ class _Kinds:
     def is_repeat(self, reading: Reading) -> bool:
         """Whether another statement has given this value, as a logger or a `Saved with ...` does."""
         value, form = reading.values[self._metric], (reading.stream, reading.words)
-        self._forms = {*islice(self._forms, 1), form}
+        self._forms |= {form} if len(self._forms) < 2 else set()
         for seen, forms in self._values if len(self._forms) > 1 else ():
             if form not in forms and _same_when_rounded(seen, value):
                 alike = (words for _, words in forms if splits_in(words) == splits_in(reading.words))

@@ -35,7 +35,7 @@ _COUNTERS = [
     for names in ("step|iter|iteration|update", "epoch|round|episode")
 ] + [re.compile(r"^\s*(\[?)(\d+)[\]:/]")]
 _SPLIT = re.compile(
-    r"(?i)(?<![\w/.-])(?:train(?:ing)?|val(?:id|idation)?|eval(?:uation)?|test|dev)(?![\w/.-])"
+    r"(?i)(?<![\w/.-])(?:train(?:ing)?|val(?:id|idation)?|eval(?:uation)?|test|dev)(?![\w/.-]|['\"]:)"
 )
 # Words of a log's prefix that change while the statement stays the same.
 _CHANGING = {*"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec Mon Tue Wed Thu Fri Sat Sun AM PM".split()}  # noqa: SIM905
@@ -119,9 +119,9 @@ class Parser:
         values, places = _in_a_dict(text), list[Place]()
         if self.metric in values and self.metric not in self.patterns:
             found = re.search(re.escape(self.metric.rpartition(".")[2]) + _VALUE, text)
-            places, lead = [Place(line, offset + (found.start(1) if found else 0), values[self.metric])], "{"
+            places = [Place(line, offset + (found.start(1) if found else 0), values[self.metric])]
         else:
-            values, lead = values or _pairs(text), None
+            values = values or _pairs(text)
             # The last word of a metric such as `val loss` is no name of its own.
             values = {k: v for k, v in values.items() if not f" {self.metric}".endswith(f" {k}")}
         for name, plain in self._plain.items():
@@ -140,8 +140,8 @@ class Parser:
         reading = Reading(values, line, stream=stream, counter=_counter(text))
         if places:
             reading.start = places[0].start
-            before = text.partition("{")[0] if lead else line[offset : reading.start]
-            reading.words = words_of(before, text)
+            # A dict's keys may come and go.
+            reading.words = words_of(line[offset : max(offset, reading.start)].partition("{")[0], text)
         return reading
 
 
@@ -209,7 +209,7 @@ def _by_pattern(pattern: re.Pattern[str], line: str, offset: int) -> list[Place]
     if (marked := _NOT_FINITE.sub(_STAND_IN, text)) != text:
         again = _by_pattern(pattern, marked, 0)
         return [
-            Place(line, offset, math.nan if abs(one.value) == float(_STAND_IN) else one.value)
+            Place(line, offset + one.start, math.nan if abs(one.value) == float(_STAND_IN) else one.value)
             for one in again
         ]
     return []

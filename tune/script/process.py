@@ -17,6 +17,7 @@ from tune.worker.supervised import SECONDS_TO_END, Supervised
 
 # More than a pipe holds, so that one read gets all that was printed before a change.
 _READ_BYTES = 2**20
+_SECONDS_TO_GATHER, _SMALL_BYTES = 0.001, 2**15
 
 
 class Change(NamedTuple):
@@ -69,7 +70,7 @@ class Process:
     ) -> None:
         self._order = {"words": [*words], "environment": dict(environment), "cwd": str(cwd)}
         self._watch = {"watcher": seccomp.__file__, "places": [*watched]} if watched else {}
-        self._folder, self._unread = folder, b""
+        self._folder, self._unread, self._has_printed = folder, b"", False
         # Once all output is taken: the exit code, or why the command could not run.
         self.outcome: int | str | None = None
 
@@ -105,6 +106,8 @@ class Process:
         """Waits that long for news. Gives each stream's output, and the changes that were asked after it."""
         lifeline, questions = self._process.lifeline, self._questions
         sockets = [one.fileno() for one in (lifeline, questions) if one.fileno() >= 0]
+        if self._has_printed:  # lets lines gather, since reading each by itself would take a whole core
+            _ready(sockets, min(seconds, _SECONDS_TO_GATHER))
         ready, changes, output = _ready([*self._streams, *sockets], seconds), [], []
         if questions.fileno() in ready:
             with contextlib.suppress(ConnectionError):
@@ -116,6 +119,7 @@ class Process:
             else:
                 del self._streams[reader]
                 os.close(reader)
+        self._has_printed = 0 < sum(len(data) for _, data in output) < _SMALL_BYTES
         if lifeline.fileno() in ready:  # a stray process may hold a pipe open, so that is not waited for
             self.outcome = self._process.outcome
         return output, changes

@@ -44,6 +44,8 @@ log = logging.getLogger("tune.trial")
 _SECONDS_FOR_A_ROUND = 0.05
 # A command that is to stop may be about to save. It gets a moment and a share of an epoch to begin.
 _GRACE_SHARE, _SHORTEST_GRACE, _USUAL_GRACE, _SECONDS_TO_SAVE = 0.02, 0.05, 0.3, 600
+# One that is to go on later must not be ended between two files of a checkpoint.
+_SECONDS_BETWEEN_FILES = 1.0
 _UNWATCHED = (
     "This system does not let the sweep watch what a command writes. Each trial still has a folder of its "
     "own, but a write to one of your large files can only be noticed, and not prevented. Keep a copy of them."
@@ -326,6 +328,8 @@ class _Attempt:
         """Whether a command that is to leave has had its chance to."""
         epoch, saver = self._saver.timeline.epoch_seconds, self._saver
         grace = max(_SHORTEST_GRACE, min(_USUAL_GRACE, epoch / 4) + _GRACE_SHARE * epoch)
+        if self._command.resume_args is not None and saver.last_change > self._left_at:
+            grace = max(grace, _SECONDS_BETWEEN_FILES)
         is_idle = (
             not (saver.is_busy or self._changes)
             and time.time() > max(self._left_at, saver.last_change) + grace
@@ -341,7 +345,9 @@ class _Attempt:
                 path = workspace.make_own(change.path, change.kind)
                 if workspace.is_shared(path) and os.path.islink(change.path.rstrip("/")):  # noqa: PTH114
                     return make_shared(path, source) if change.kind in ("mkdir", "rename") else None
-                if (named := workspace.name_of(path)) and change.kind != "mkdir":
+                if (named := workspace.name_of(path)) and change.kind == "mkdir":
+                    self._saver.last_change = time.time()
+                elif named:
                     self._listener.notice(path, named[1], is_new=change.kind in ("truncate", "rename"))
                     self._saver.before(change, path, source if source and workspace.name_of(source) else None)
                 elif change.kind in ("truncate", "rename") and not workspace.is_shared(path):

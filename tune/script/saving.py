@@ -82,7 +82,7 @@ class Saver:
         self._current: dict[str, _Kept] = {}
         self._touched: dict[str, _Touch] = {}
         self._rewrites: Counter[str] = Counter()
-        self._batch, self._largest = 0, ""
+        self._batch, self._largest = 0, (0, 0)
         # The path that was last begun, unless it is a log, and when anything last was.
         self._newest: str | None = None
         self.last_change = 0.0
@@ -242,7 +242,8 @@ class Saver:
         for stored in dropped:
             (self._folder.saved / stored).unlink(missing_ok=True)
         largest, self._largest = self._largest, self._largest_file()
-        self._on_saved(FilesSaved(is_progress=self._largest != largest and largest != ""))
+        is_checkpoint = largest[0] > 0 or self._largest[0] > _SAMPLE_BYTES
+        self._on_saved(FilesSaved(is_progress=self._largest != largest and is_checkpoint))
 
     def downloads(self) -> tuple[tuple[str, int, int], ...]:
         """What is large among the files that it wrote before training: the path, the size and a checksum."""
@@ -370,10 +371,11 @@ class Saver:
     def _path_of(self, file: SavedFile) -> str:
         return os.path.normpath(f"{self._workspace.roots.get(file.root, self._workspace.logged)}/{file.name}")
 
-    def _largest_file(self) -> str:
+    def _largest_file(self) -> tuple[int, int]:
+        """Its size and checksum."""
         files = (kept.file for kept in self._current.values() if kept.file.stored and not kept.file.is_log)
         largest = max(files, key=lambda file: (file.size, file.modified), default=None)
-        return str(largest.stored) if largest else ""
+        return (largest.size, _checksum(self._folder.saved / str(largest.stored))) if largest else (0, 0)
 
     def _is_open(self, path: str, touch: _Touch | None) -> bool:
         """Whether the process that opened the file still has it."""

@@ -132,7 +132,9 @@ class _Server:
     def __init__(self, listener: int, trial: socket.socket, places: Sequence[str]) -> None:
         self._listener, self._trial, self._places = listener, trial, {*places}
         self._names = {number: name for name, number in _numbers().items()}
-        self._asked: set[int] = set()
+        self._asked: dict[int, list] = {}
+        # The logs that the trial knows of. A script may open one again for each line.
+        self._logs: set[str] = set()
 
     def serve(self) -> None:
         sources, rest = [self._listener, self._trial.fileno()], b""
@@ -149,6 +151,7 @@ class _Server:
                     self._answer(*json.loads(line))
                 if not data:  # the trial is gone, so nothing protects the user's files any more
                     sources.pop()
+                    self._logs.clear()
                     for call in [*self._asked]:
                         self._answer(call, errno.EROFS)
 
@@ -163,7 +166,7 @@ class _Server:
             change = self._describe(thread, self._names[number], arguments)
         if change is None:
             return self._answer(call, None)
-        self._asked.add(call)
+        self._asked[call] = change
         try:
             self._trial.sendall(json.dumps([call, *change]).encode() + b"\n")
         except OSError:
@@ -171,7 +174,10 @@ class _Server:
         return None
 
     def _answer(self, call: int, error: int | None) -> None:
-        self._asked.discard(call)
+        if (change := self._asked.pop(call, None)) and change[1] == "append" and error is None:
+            self._logs.add(change[2])
+        elif change:
+            self._logs.clear()
         with contextlib.suppress(OSError):
             answer = struct.pack("QqiI", call, 0, -(error or 0), _CONTINUE * (error is None))
             fcntl.ioctl(self._listener, _SEND, answer)
@@ -193,7 +199,11 @@ class _Server:
                 kind = _kind_of_open(struct.unpack("Q", read(arguments[2], 8))[0])
             elif kind == "open":
                 kind = _kind_of_open(arguments[_FLAGS_ARGUMENT[name]])
-        if kind is None or not any(map(self._concerns, paths)):
+        if (
+            kind is None
+            or (kind == "append" and paths[0] in self._logs)
+            or not any(map(self._concerns, paths))
+        ):
             return None
         if kind in ("mkdir", "create") and os.path.exists(paths[0]):
             return None

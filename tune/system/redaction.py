@@ -113,7 +113,7 @@ def redact_log(path: Path, start: int = 0) -> None:
 
 
 def _passwords_in(text: str, patterns: Iterable[re.Pattern[str]]) -> list[Span]:
-    if "://" not in text and "=" not in text:
+    if "://" not in text and not ("=" in text and any(mark in text for mark in "?&;")):
         return []
     return [found.span(1) for pattern in patterns for found in pattern.finditer(text)]
 

@@ -4,7 +4,7 @@ import sys
 from ast import literal_eval
 from pathlib import Path
 
-learning_rate, max_iters, eval_interval, out_dir = 0.1, 10**9, 10, "out"
+learning_rate, max_iters, eval_interval, out_dir = 0.1, 10**9, 10, "."
 for argument in sys.argv[1:]:
     key, value = argument[2:].split("=")
     globals()[key] = value if key == "out_dir" else literal_eval(value)

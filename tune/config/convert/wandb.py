@@ -250,7 +250,9 @@ def convert_command(source: Table, draft: Draft) -> None:
             draft.note(("program",), f"{program} is not here. Run the sweep from the folder that has it.")
     if "command" in draft.document or "command" in draft.given:
         draft.put(("wandb_config",), True, at, was="wandb.config gets the parameters, as under wandb agent")
-        advice = "The metric is read from what the script prints. wandb.log prints nothing, so print it too."
+        advice = (
+            "The metric is read from the output. wandb.log prints nothing: for that, add read_from: wandb"
+        )
         draft.note((), advice, above=("command",))
 
 

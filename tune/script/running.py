@@ -122,6 +122,8 @@ class _Attempt:
             except CommandError as error:
                 self._failure = error
         self._finish(process.outcome)
+        self._ranks.exchange(None)
+        workspace.clear()
         if self._failure is not None:
             self._failure.in_setup = not self._curve.seen
             raise self._failure

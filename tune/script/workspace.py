@@ -63,6 +63,10 @@ class Workspace:
                 if not os.path.splitext(path)[1] and not os.path.exists(path):
                     os.makedirs(path, exist_ok=True)  # the command's own mkdir would fail on the link
 
+    def clear(self) -> None:
+        """The driver would do so too, but it would keep all other trials waiting meanwhile."""
+        shutil.rmtree(self._tree, ignore_errors=True)
+
     def allow(self, texts: Iterable[str]) -> None:
         """An absolute path that the user has given the command is meant to be written to in place."""
         root = self.project.root if self.project else self.cwd

@@ -34,7 +34,7 @@ class CommandError(RuntimeError):
     printed: Sequence[str] = ()
     # Other trials would meet the same, or their results could not be trusted.
     ends_sweep: bool = False
-    # It failed before its first evaluation.
+    # It failed before it had trained for long.
     in_setup: bool = False
 
     def __str__(self) -> str:

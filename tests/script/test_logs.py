@@ -70,6 +70,13 @@ def test_the_dry_run_finds_the_metric_and_prints_the_lines_to_add(here, either_w
     assert added == ({"metric": "score"} if "log" in source else {})
 
 
+@pytest.mark.parametrize("kept", ["Path('log.csv').read_text()", "'n,score\\n'"], ids=["all", "latest"])
+def test_a_table_that_is_written_anew_gives_each_new_row_once(here, watched, kept):
+    (here / "log.csv").write_text("n,score\n1,9\n2,9\n")
+    code = f"for n in 1, 2, 3: Path('log.csv').write_text({kept} + f'{{n}},{{n}}\\n')"
+    assert sweep(code, trials=1, read_from="log.csv").best.curves["score"] == {1: 1, 2: 2, 3: 3}
+
+
 def test_rows_of_two_splits_are_asked_about_and_a_pattern_picks_one(here):
     code = """
         with open("log.csv", "w") as file:
@@ -81,7 +88,9 @@ def test_rows_of_two_splits_are_asked_about_and_a_pattern_picks_one(here):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("own_store", ["", "mlflow.set_tracking_uri('file:mlruns')"], ids=["given", "own"])
+@pytest.mark.parametrize(
+    "own_store", ["", "mlflow.set_tracking_uri('sqlite:///mlflow.db')"], ids=["given", "own"]
+)
 def test_a_scripts_own_mlflow_calls_land_in_its_trials_run(here, store, own_store):
     from mlflow import MlflowClient
 
@@ -92,13 +101,11 @@ def test_a_scripts_own_mlflow_calls_land_in_its_trials_run(here, store, own_stor
         with mlflow.start_run(tags={{"owner": "me"}}):
             mlflow.log_params({{"x": "spelt otherwise", "depth": 3}})
             for step in 1, 2:
-                mlflow.log_metric("loss", 1 / step, step)
+                mlflow.log_metrics({{"loss": 1 / step, "score": 3 - step}}, step)
+                Path("model").write_text(str(3 - step))
             mlflow.log_text("hello", "notes/a.txt")
-        for score in 2, 1:
-            print("score =", score)
-            Path("model").write_text(str(score))
         """
-    best, client = sweep(code, trials=1, mlflow={"uri": store}).best, MlflowClient(store)
+    best, client = sweep(code, trials=1, read_from="mlflow", mlflow={"uri": store}).best, MlflowClient(store)
     run = client.get_run(best.mlflow_run_id)
     assert run.data.params == {"x": str(best.params["x"]), "depth": "3"} and run.data.tags["owner"] == "me"
     assert [point.value for point in client.get_metric_history(run.info.run_id, "loss")] == [1, 0.5]

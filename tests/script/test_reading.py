@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.docs.test_pages import ROOT
+from tune.errors import CommandError
 from tune.protocol.job import Command, StepPlan
 from tune.protocol.messages import Warned
 from tune.scoring.objective import Constraint, Objective
@@ -149,13 +150,35 @@ def test_a_training_value_is_not_scored_unasked(output, patterns):
         "epoch 1 val_loss=1\nepoch 2 val_loss=2\nFinal val_loss=3\nOn the test set: val_loss=4",
         "warmup epoch 1 val_loss=1\nfinetune epoch 2 val_loss=2",
         "Mon Jan 31 11:59 PM val_loss=1\nTue Feb 1 12:00 AM val_loss=2",
+        "9/9 - 1s/step - val_loss: 1\n9/9 - 900ms/step - val_loss: 2",
+        "Epoch 1/2\nval_loss=1\nEpoch 2/2\nNEW val_loss=2",
         "Saved at val_loss=1\nepoch 1 val_loss=1\nepoch 2 val_loss=2",
     ],
-    ids=range(5),
+    ids=range(7),
 )
 @pytest.mark.parametrize("epochs", [2, 9])
 def test_a_last_evaluation_and_a_changed_prefix_are_no_reason_to_ask(output, epochs):
     assert curve(output, epochs=epochs)[:2] == [1, 2]
+
+
+def test_a_coarse_repeat_in_a_line_on_saving_is_no_epoch():
+    assert curve("val_loss=0.2\nSaved at val_loss=0.20\nval_loss=0.1342\nSaved at val_loss=0.13") == [
+        0.2,
+        0.1342,
+    ]
+
+
+@pytest.mark.parametrize("steps", [(10, 20, 10), (10, 10, 10)])
+def test_a_step_that_does_not_count_on_is_refused(steps):
+    with pytest.raises(CommandError, match="counts on through the whole training"):
+        curve("".join(f"n={step} m=1\n" for step in steps), "m", step=StepPlan("n", 100))
+
+
+def test_episodes_of_uneven_length_get_the_advice_to_use_step():
+    output = "".join(f"global_step={n * n}, reward={n}\n" for n in range(1, 9)).encode()
+    assert any(
+        "step: {name: global_step" in getattr(one, "text", "") for one in events([(1, output)], "reward", {})
+    )
 
 
 def test_a_loggers_prefix_is_no_metric():

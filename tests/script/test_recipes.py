@@ -30,5 +30,6 @@ def test_every_trial_scores_what_it_does_by_hand_also_after_ctrl_c_and_a_kill(tm
     output = Command("sweep", "resume=last", "concurrency=2", cwd=project).finish().output
     assert "Warning" not in output and "By hand     python" in output and contents(project) == before
     if name in ("trainer", "lab"):  # they go on from their own checkpoints
-        assert any(event["from_start"] is False for event in journal(project, "started")[4:])
+        going_on = [event["number"] for event in journal(project, "started") if not event["from_start"]]
+        assert len(going_on) > len({*going_on})
     check_sweep(name, newest(project), tmp_path / "by hand")

@@ -98,19 +98,33 @@ def test_a_stopped_trial_is_given_the_time_to_save(here, watched):
 
 
 @pytest.mark.parametrize(
-    ("since", "until", "expected"), [(0.1, 60, 1), (60, 0.1, 2), (30, 30, None), (10, 50, 1)], ids=range(4)
+    ("since", "until", "expected"), [(0.1, 60, 1), (60, 0.1, 2), (30, 20, None), (10, 50, 1)], ids=range(4)
 )
 def test_a_save_belongs_to_the_evaluation_that_is_close(since, until, expected):
     timeline, save = Timeline(0, is_exact=True), Save("model", 1, 100 + since, 100 + since, 105 + since)
     timeline.add_save(save)
-    for epoch, time in (1, 100), (2, 105 + since + until):
+    for epoch, time in (1, 100), (2, 105 + since + until), (3, 300):
         timeline.add_mark(Mark(Evaluated(epoch - 1, epoch, 0.0), time))
     timeline.place()
     assert (timeline.saved_with(save) or Evaluated(0, None, 0)).epoch == expected
 
 
+@pytest.mark.parametrize("saves_first", [True, False])
+def test_order_counts_for_more_than_nearness(saves_first):
+    """Training takes a second, and the evaluation or what follows it a minute."""
+    timeline = Timeline(0, is_exact=True)
+    saves = [Save("model", epoch, *[61 * epoch + (-60 if saves_first else 60)] * 3) for epoch in (1, 2, 3)]
+    for epoch, save in enumerate(saves, 1):
+        timeline.add_save(save)
+        timeline.add_mark(Mark(Evaluated(epoch - 1, epoch, 0.0), 61 * epoch))
+    timeline.close()
+    assert [timeline.saved_with(save).epoch for save in saves] == [1, 2, 3]
+
+
 RESUMES = """
 state = json.load(open("state.json")) if "resume" in args else {{"step": 0, "weight": 0}}
+if not os.environ.get("TUNE_WATCH"):
+    os.listdir("plots") if "resume" in args else os.mkdir("plots")
 open(os.environ["CALLS"], "a").write(f"{{x}} {{state['step']}}\\n")
 for step in range(state["step"] + 1, 13):
     state = {{"step": step, "weight": state["weight"] + x + {noise}}}
@@ -173,6 +187,12 @@ def test_epochs_that_are_trained_again_replace_their_values(interrupted, watched
     trial, _ = interrupted(9, 5, noise="('resume' in args)")
     assert [*trial.curves["score"].values()] == [2, 4, 7, 11, 15, 19] and len(journal(here, "replaced")) == 1
     assert json.loads((trial.folder / "files/state.json").read_text()) == {"step": 10, "weight": 15}
+
+
+def test_a_script_that_counts_from_1_again_starts_again(interrupted, watched, capsys):
+    line = "f\"epoch {step // 2 - 4 * ('resume' in args)} score={state['weight']}\""
+    trial, starts = interrupted(8, 4, line=line)
+    assert starts == [0, 8, 0] and trial.epochs == 6 and "counts from its start" in capsys.readouterr().err
 
 
 def test_a_checkpoint_that_was_half_written_is_not_gone_on_from(interrupted, watched):

@@ -151,7 +151,8 @@ def test_a_parameter_with_no_effect_is_found_by_the_second_trial(here, capsys):
     sweep(code, params=ONE_RANGE | {"shrink": {"choice": [False, True]}}, sampler="tpe", trials=4)
     warning = capsys.readouterr().err
     assert (
-        "params.shrink has no effect: trials 0 and 1 differ only there" in warning and "['', '1']" in warning
+        "params.shrink shows no effect: trials 0 and 1 differ only there" in warning
+        and "['', '1']" in warning
     )
     sweep(code, params=ONE_RANGE | {"shrink": {"choice": ["", "1"]}}, sampler="tpe", trials=16)
     assert "no effect" not in capsys.readouterr().err
@@ -160,7 +161,7 @@ def test_a_parameter_with_no_effect_is_found_by_the_second_trial(here, capsys):
 def test_the_dry_run_changes_each_parameter_once(here, capsys):
     write_script("print('score =', x)", params=ONE_RANGE | {"unused": {"int": [1, 9]}})
     assert check(Args(["space=space.yaml", "run=true"])) == 0
-    assert re.findall(r"params.(\w+) has no effect", capsys.readouterr().out) == ["unused"]
+    assert re.findall(r"params.(\w+) shows no effect", capsys.readouterr().out) == ["unused"]
 
 
 def test_the_script_travels_to_a_cluster(project):

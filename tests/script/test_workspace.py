@@ -99,9 +99,21 @@ def test_each_trial_reads_the_project_and_keeps_what_it_writes_to_itself(project
             "large.pt",
             "new",
         ),
+        ("os.chdir('data'); os.mkdir('run'); open('run/m', 'w').write('new')", "data/run/m", "new"),
+        (
+            "os.chdir('../' + 'edisebx'[-2::-1]); open('rows.csv', 'w').write('new')",
+            "_parent/beside/rows.csv",
+            "new",
+        ),
+        ("assert not os.access('small.txt', os.X_OK); os.chmod('small.txt', 0o700)", "small.txt", "mine"),
+        (
+            "import shutil; shutil.rmtree('../beside'); os.mkdir('../beside'); open('../beside/a', 'w')",
+            "_parent/beside/a",
+            "",
+        ),
         ("os.truncate('large.pt', 1)", "large.pt", "x"),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_a_write_through_a_link_becomes_the_trials_own(project, watched, write, name, content):
     before, result = users_files(project), sweep(f"{write}\nprint('score=1')")
@@ -113,7 +125,7 @@ def test_a_write_through_a_link_becomes_the_trials_own(project, watched, write, 
     "write",
     [
         "(Path('data').resolve() / '0/0.txt').write_text('')",
-        "os.chdir('data'); os.remove('0/0.txt')",
+        "os.remove(os.path.realpath('data/0/0.txt'))",
         "open('large.pt', 'r+')",
     ],
 )
@@ -123,6 +135,32 @@ def test_a_write_that_cannot_is_refused_and_ends_the_sweep(project, watched, mon
     (trial,) = result.trials
     assert result.status == "failed" and users_files(project) == before
     assert f"writes to {'large.pt' if 'large' in write else 'data/0/0.txt'}, which" in trial.error
+
+
+def test_a_link_beside_the_project_is_guarded_once_it_is_resolved(project, watched):
+    before = users_files(project)
+    (trial,) = sweep("(Path('../' + 'edisebx'[-2::-1]).resolve() / 'rows.csv').write_text('')").trials
+    assert "writes to ../beside/rows.csv" in trial.error and users_files(project) == before
+
+
+def test_a_file_that_is_open_stays_one_file(here, watched):
+    code = """
+        import sqlite3
+        first = sqlite3.connect("results.db", isolation_level=None)
+        first.execute("create table scores (x)")
+        for epoch in 1, 2, 3:
+            first.execute("insert into scores values (1)")
+            print("score =", len(sqlite3.connect("results.db").execute("select * from scores").fetchall()))
+            Path("model").write_text("")
+        """
+    assert sweep(code, trials=1).best.curves["score"] == {1: 1, 2: 2, 3: 3}
+
+
+def test_code_beside_the_project_is_that_of_the_launch(project):
+    (project / "../beside/helper.py").write_text("SCORE = 1")
+    edit = f"Path({str(project.parent / 'beside/helper.py')!r}).write_text('SCORE = 22')"
+    result = sweep(f"sys.path.append('../beside')\nimport helper\n{edit}\nprint('score =', helper.SCORE)")
+    assert [trial.score for trial in result.trials] == [1, 1]
 
 
 def test_unwatched_a_write_to_linked_data_is_noticed_at_once(project, monkeypatch, capsys):
@@ -143,13 +181,13 @@ def test_an_absolute_path_that_the_command_is_given_is_written_in_place(project,
 def test_shared_paths_are_used_in_place_and_need_not_exist(project, either_way):
     code = """
         os.makedirs("downloads/raw", exist_ok=True)
-        for name in "downloads/raw/count", "data/0/count", "calls.txt":
+        for name in "downloads/raw/count", "data/0/count", "new/calls.txt":
             open(name, "a").write(".")
         print("score =", os.path.getsize("downloads/raw/count"))
         """
-    result = sweep(code, shared=["downloads", "data/0", "calls.txt"])
+    result = sweep(code, shared=["downloads", "data/0", "new/calls.txt"])
     assert [trial.score for trial in result.trials] == [1, 2] and not files_in(result.best.folder / "files")
-    assert (project / "data/0/count").read_text() == (project / "calls.txt").read_text() == ".."
+    assert (project / "data/0/count").read_text() == (project / "new/calls.txt").read_text() == ".."
 
 
 def test_a_shared_file_may_be_made_under_another_name(project, watched):

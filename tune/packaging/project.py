@@ -6,6 +6,7 @@
 import contextlib
 import itertools
 import os
+import re
 import shutil
 from collections import deque
 from collections.abc import Iterable
@@ -52,11 +53,18 @@ def pin_for(config: SweepConfig, workdir: Path, tree: Path, without: Path | None
     """None unless the space's trials are to have folders of their own."""
     if not config.command or config.shared is True:
         return None
-    return pin(workdir, tree, config.shared or (), code_files(config, workdir).values(), without)
+    return pin(
+        workdir, tree, config.shared or (), code_files(config, workdir).values(), without, config.command
+    )
 
 
 def pin(
-    root: Path, tree: Path, shared: Iterable[str] = (), code: Iterable[Path] = (), without: Path | None = None
+    root: Path,
+    tree: Path,
+    shared: Iterable[str] = (),
+    code: Iterable[Path] = (),
+    without: Path | None = None,
+    words: Iterable[str] = (),
 ) -> Project:
     """Builds the tree.
 
@@ -66,6 +74,7 @@ def pin(
         shared: The space's `shared`.
         code: The files that the command is known to run. They are pinned wherever in the tree they lie.
         without: The sweep's own folder, which no trial sees.
+        words: The command. A folder beside the project is pinned too, if it or the code names that.
     """
     base = root = root.resolve()
     for above in root.parents[:_LEVELS_ABOVE]:
@@ -77,16 +86,16 @@ def pin(
         [path.resolve() for path in code],
     )
     hidden = [path.resolve() for path in (without, tree) if path]
-    # A shared path need not be on it, if a link leads there.
     way = {folder for path in (root / "any", *code, *hidden) for folder in path.parents}
     homes = [root, *(path.parent for path in code if path.parent not in root.parents)]
-    builder = _Builder(root, {*places}, {*hidden}, {*code}, way, {*homes})
+    builder = _Builder(root, {*places}, {*hidden}, {*code}, way, {*homes}, _names_in(code, words))
     shutil.rmtree(tree, ignore_errors=True)
     builder.build(base, tree)
     for place in (place for place in places if place.is_relative_to(base)):
         link = tree / place.relative_to(base)
         if not os.path.lexists(link) and link.parent.resolve().is_relative_to(tree.resolve()):
-            link.parent.mkdir(parents=True, exist_ok=True)
+            for folder in (link.parent, place.parent):
+                folder.mkdir(parents=True, exist_ok=True)
             link.symlink_to(place)  # which a trial will make
     unpinned = (path for path in code if path not in builder.copied)
     return Project(root, base, tree, (*builder.data,), (*map(os.path.realpath, places),), (*unpinned,))
@@ -101,6 +110,7 @@ class _Builder:
     # The folders that must be entered, and those whose contents belong to the project.
     way: set[Path]
     homes: set[Path]
+    named: set[str]
     data: list[str] = field(default_factory=list)
     copied: set[Path] = field(default_factory=set)
     size: int = 0
@@ -108,8 +118,14 @@ class _Builder:
 
     def build(self, base: Path, tree: Path) -> None:
         """From the top down, so that a limit is met only among the deepest files."""
-        pending = deque([(base, tree, "outside")])
-        while pending:
+        pending, neighbours = deque([(base, tree, "outside")]), list[tuple[Path, Path]]()
+        while pending or neighbours:
+            if not pending:  # last, since the project itself has the first claim on the limits
+                path, copy = neighbours.pop()
+                if kind := self._kind_of(path, "home"):
+                    copy.unlink()
+                    pending.append((path, copy, kind if path.name[0] != "." else "private"))
+                continue
             folder, copy, kind = pending.popleft()
             kind = "home" if folder in self.homes else kind
             copy.mkdir(parents=True)
@@ -119,12 +135,29 @@ class _Builder:
                     continue
                 if inner := self._add(entry, path, copy / entry.name, kind):
                     pending.append((path, copy / entry.name, inner))
+                elif entry.name in self.named and self._is_neighbour(entry, path, kind):
+                    neighbours.append((path, copy / entry.name))
+
+    def _is_neighbour(self, entry: os.DirEntry[str], path: Path, within: str) -> bool:
+        """Whether it is a folder beside the project, or a hidden one in it."""
+        is_near = path.parent in self.root.parents[:2] if within == "outside" else entry.name[0] == "."
+        if (
+            not (is_near and entry.is_dir(follow_symlinks=False))
+            or path in self.shared
+            or entry.name == ".git"
+        ):
+            return False
+        return os.access(path, os.R_OK | os.X_OK) and not is_sweep_or_environment(path)
 
     def _add(self, entry: os.DirEntry[str], path: Path, copy: Path, within: str) -> str | None:
         """Copies or links an entry. For a folder that is to be entered, it returns its kind instead."""
         is_folder = entry.is_dir(follow_symlinks=False)
         is_own = within != "outside" and not any(fnmatch(entry.name, name) for name in PRIVATE)
         if path in self.shared:
+            is_own = False
+        elif within == "private":  # its folders are real, and its files are not copied
+            if is_folder:
+                return within
             is_own = False
         elif is_folder and path in self.way:
             return "large" if is_own else "outside"
@@ -173,6 +206,17 @@ class _Builder:
         self.size += size
         self.copied.add(path)
         return True
+
+
+def _names_in(code: Iterable[Path], words: Iterable[str]) -> set[str]:
+    """The parts of all that may be a relative path in these files and words."""
+    texts = [word.rpartition("=")[2] for word in words]
+    for path in code:
+        with contextlib.suppress(OSError):
+            texts += re.findall(
+                r"""(?<![\w/~.-])[\w.-][\w./-]*(?=["'])|\.\./[\w./-]+""", path.read_text(errors="replace")
+            )
+    return {part for text in texts if not text.startswith(("/", "~")) for part in text.split("/")}
 
 
 def _entries(folder: Path, most: int | None = None) -> list[os.DirEntry[str]]:

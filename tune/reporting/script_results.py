@@ -24,7 +24,7 @@ _MOST_NAMED = 4
 def files(record: Record, trial: TrialState) -> tuple[Path, list[str]] | None:
     """The folder to use, and sentences on which epoch its files are of."""
     folder, metric = record.folder.trial(trial.number), record.config.metric
-    if not (record.config.command and folder.files.is_dir() and any(folder.files.iterdir())):
+    if not (record.config.command and any(path.is_file() for path in folder.files.rglob("*"))):
         return None
     described, sentences = files_of_score(folder), []
     if described.epoch != trial.best_epoch or trial.best_epoch is None:
@@ -50,7 +50,9 @@ def files(record: Record, trial: TrialState) -> tuple[Path, list[str]] | None:
             f"Saved {how} {when}, whose {metric} was {formatting.score(value)}{where}: {_named(names)}."
         )
     last = max(trial.curve(), default=None)
-    if not sentences and last is not None and trial.best_epoch not in (None, last):
+    if not (trial.finished or described.scored):
+        sentences.append("The trial is unfinished, so they may be of another epoch than its score.")
+    elif described.has_saves and not sentences and last is not None and trial.best_epoch not in (None, last):
         value_of_last = f"The last, {last}, had {metric} {formatting.score(trial.curve()[last])}."
         sentences.append(f"It is not known which epoch they are of. {value_of_last}")
     elif not described.scored and any(epoch != trial.best_epoch for _, epoch, _ in groups):
@@ -73,23 +75,28 @@ def by_hand(record: Record, trial: TrialState) -> str | None:
     values["trial.folder"] = f"by-hand/{config.name}-{record.folder.path.name}-{trial.number}"
     if uses(config.command, "trial.folder"):
         steps.append(["mkdir", "-p", values["trial.folder"]])
-    in_file = _config(record, trial)[1]
+    (content, in_file), afterwards = _config(record, trial), ""
     if name := config.config_file:
-        values["config_file"] = shown(inputs / f"config{Path(name).suffix}")
-        if not uses(config.command, "config_file"):
-            steps += [
-                ["cp", name, f"{name}.before-{record.folder.path.name}"],
-                ["cp", values["config_file"], name],
-            ]
+        file = Path(name)
+        own = values["config_file"] = shown(inputs / f"config{file.suffix}")
+        beside = str(file.with_stem(f"{file.stem}-{record.folder.path.name}"))
+        if not uses(config.command, "config_file"):  # it opens that very path
+            steps += [["cp", "-n", name, beside], ["cp", own, name]]
+            afterwards = f"; {shlex.join(['mv', beside, name])}"
+        elif re.search(rb"\.(ya?ml|json|toml|py)\b|^defaults:", content or b"", re.MULTILINE):
+            steps.append(["cp", own, beside])  # where the files that it includes are
+            values["config_file"] = beside
     words = fill(config.command, trial.params, values, without=in_file)
     if (workers := config.resources.workers) > 1:
-        own = words[1:] if words[0].startswith("python") and words[1:2] != ["-u"] else ["--no-python", *words]
-        words = ["torchrun", f"--nproc-per-node={workers}", *own]
+        rest = (
+            words[1:] if words[0].startswith("python") and words[1:2] != ["-u"] else ["--no-python", *words]
+        )
+        words = ["torchrun", f"--nproc-per-node={workers}", *rest]
     variables = dict(config.runtime.env if config.runtime else {})
     if config.wandb_config:
         variables["WANDB_SWEEP_PARAM_PATH"] = shown(inputs / "wandb.yaml")
     steps.append(["env"] * bool(variables) + [f"{name}={value}" for name, value in variables.items()] + words)
-    return redact(" && ".join(map(shlex.join, steps)))
+    return redact(" && ".join(map(shlex.join, steps)) + afterwards)
 
 
 def write_inputs(record: Record, trial: TrialState) -> None:

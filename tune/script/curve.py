@@ -21,6 +21,8 @@ from tune.storage.script_files import Evaluated
 # Of names that the space does not use: how many one evaluation may have, and all together.
 _NAMES_AT_ONCE, _NAMES, _REMEMBERED = 100, 300, 1000
 _UNTRAINED = re.compile(r"(?:\b|_)(?:step|iter|iteration)\W{1,4}0(?![\d.])", re.IGNORECASE)
+_STEP, _STEPS_TO_JUDGE = re.compile(r"steps?$"), 8
+_SAVING = re.compile(r"(?i)sav|best|improv|checkpoint")
 _LAST_WORDS = {"final", "last", "test", "done", "finished"}
 
 
@@ -76,6 +78,9 @@ class Curve:
         self._kinds = _Kinds(self._metric, command, next((tuple(one.words) for one in scored), None))
         self._next, self._names = Evaluation({}), set[str]()
         self._step: float | None = None
+        self._counter: tuple[str, float] | None = None
+        # The steps of the latest evaluations.
+        self._steps: deque[float] = deque(maxlen=_STEPS_TO_JUDGE)
         # An evaluation waits for the objectives and constraints that a script prints after the metric.
         # The first one shows which those are: it waits for all that it lacks, until the next one comes.
         self._held: Evaluation | None = None
@@ -88,9 +93,11 @@ class Curve:
         """Raises AmbiguousMetric, or CommandError."""
         if (step := self._command.step) and step.name in reading.values:
             self._step = reading.values[step.name]
+        reading.counter = self._counter = reading.counter or self._counter
         if self._metric not in reading.values:
             self._collect(reading)
         elif not self._kinds.is_repeat(reading):
+            self._counter = None
             yield from self._evaluate(reading)
         if held := self._held:
             for name in (self._trailing - held.values.keys()) & self._next.values.keys():
@@ -104,6 +111,34 @@ class Curve:
         if self._earlier is not None:  # it had nothing left to train
             yield from self._replay(None)
         yield from self._epochs.close()
+        if (
+            self._command.step
+            and len(self._steps) > 2
+            and len({*self._steps}) == 1
+            and self.seen == len(self._steps)
+        ):
+            raise self._no_count(f"was {self._steps[0]:g} at each evaluation")
+        if (stray := self._kinds.unexplained) and self._epochs.count < self._epochs.expected:
+            yield Warned(
+                f"{self._metric} came last on another kind of line, which is not scored: {stray.line[:200]}"
+            )
+
+    def _no_count(self, how: str) -> CommandError:
+        fix = "step needs a name that counts on through the whole training"
+        return CommandError(f"{self._command.step and self._command.step.name} {how}. {fix}", ends_sweep=True)
+
+    def _check_steps(self, reading: Reading, step: float | None) -> Iterator[Warned]:
+        """Refuses a step that starts over, and suggests one where evaluations come at uneven steps."""
+        if steps := self._command.step:
+            if self._steps and (step or 0) < 0.9 * self._steps[-1] < 0.9 * steps.total:
+                raise self._no_count(f"went back from {self._steps[-1]:g} to {step:g}")
+            self._steps.append(step or 0)
+        elif self.seen <= _STEPS_TO_JUDGE and (name := next(filter(_STEP.search, reading.values), None)):
+            self._steps.append(reading.values[name])
+            strides = {b - a for a, b in pairwise(self._steps)}
+            if len(strides) > _STEPS_TO_JUDGE / 2 and min(strides) > 0:
+                what = f"{self._metric} comes at uneven values of {name}, so epochs differ between trials."
+                yield Warned(f"{what} Write step: {{name: {name}, total: ...}}, and about 10 epochs.")
 
     def _collect(self, reading: Reading) -> None:
         values, lines = self._next.values, self._next.lines
@@ -139,6 +174,7 @@ class Curve:
         }
         new.values = {k: v for k, v in new.values.items() if k in self._names or k in self._wanted}
         new.step, new.words, self.seen = step, reading.words, self.seen + 1
+        yield from self._check_steps(reading, step)
         yield from self._release()
         if self._earlier is not None:
             yield from self._replay(new)
@@ -185,9 +221,19 @@ class Curve:
                 yield Warned(
                     f"A trial was interrupted between a checkpoint and its {self._metric}, which is lost."
                 )
+        first = next((one for one in islice(earlier, self._command.skip, None) if one.step != 0), None)
+        if new and first and earlier.count > self._command.skip and _starts_over(first, new, self._metric):
+            what = "it counts from its start again, so there is no telling where it has gone on"
+            raise CommandError(what)
         for one in kept:
             yield one
             yield from self._epochs.add(one)
+
+
+def _starts_over(first: Evaluation, new: Evaluation, metric: str) -> bool:
+    """Whether a resumed command has the count of its first evaluation, but another value."""
+    counts = (first.counter, new.counter) if new.step is None else (first.step, new.step)
+    return counts[0] is not None and counts[0] == counts[1] and first.values.get(metric) != new.values[metric]
 
 
 def _count_before(new: Evaluation, known: list[Evaluation], metric: str, by_files: int) -> int:
@@ -208,6 +254,7 @@ class _Epochs:
     def __init__(self, objective: Objective, command: Command) -> None:
         self._objective, self._command = objective, command
         self.count = self._closed = self._surplus = 0
+        self.expected = 0 if command.step else objective.epochs + command.skip
         # The open epoch: its number, its last evaluation with that one's count, and its sums.
         self._open: tuple[int, Evaluation, int] | None = None
         self._sums: dict[str, float] = {}
@@ -289,12 +336,19 @@ class _Kinds:
         self._values: deque[tuple[float, set[tuple[int, tuple[str, ...]]]]] = deque(maxlen=_REMEMBERED)
         self._forms: set[tuple[int, tuple[str, ...]]] = set()
 
+    @property
+    def unexplained(self) -> Reading | None:
+        """A line after the last evaluation that does not call itself a summary."""
+        strays = self._strays.items()
+        return next((one for words, one in strays if _LAST_WORDS.isdisjoint(map(str.lower, words))), None)
+
     def is_repeat(self, reading: Reading) -> bool:
         """Whether another statement has given this value, as a logger or a `Saved with ...` does."""
         value, form = reading.values[self._metric], (reading.stream, reading.words)
         self._forms |= {form} if len(self._forms) < 2 else set()
         for seen, forms in self._values if len(self._forms) > 1 else ():
-            if form not in forms and _same_when_rounded(seen, value):
+            is_about_it = forms is self._values[-1][1] and _SAVING.search(" ".join(reading.words))
+            if form not in forms and _same_when_rounded(seen, value, 0.5 if is_about_it else 0.005):
                 alike = (words for _, words in forms if splits_in(words) == splits_in(reading.words))
                 self._known |= {reading.words} if self._known.intersection(alike) else set()
                 forms.add(form)
@@ -332,10 +386,9 @@ def _goes_on(last: Reading, new: Reading) -> bool:
     return last.counter[0] == new.counter[0] and last.counter[1] < new.counter[1]
 
 
-def _same_when_rounded(a: float, b: float) -> bool:
-    if not (math.isfinite(a) and math.isfinite(b)) or abs(a - b) > 0.005 * abs(a):
-        return (
-            False  # zeros at the end of a printed number are lost, so it is trusted to have had three digits
-        )
+def _same_when_rounded(a: float, b: float, share: float) -> bool:
+    """Zeros at the end of a printed number are lost, so the two may differ by that share at most."""
+    if not (math.isfinite(a) and math.isfinite(b)) or abs(a - b) > share * abs(a):
+        return False
     coarser = max(int(Decimal(repr(value)).as_tuple().exponent) for value in (a, b))
     return abs(a - b) <= 0.501 * 10.0**coarser

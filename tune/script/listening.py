@@ -140,7 +140,7 @@ class Listener:
         for source in sources:
             log = self._log_for(source, logs.Mlflow(self._scratch))
             for path, name in self._written.items():
-                log.notice(path, name, is_new=True)
+                log.notice(path, name, is_new=None)
             with contextlib.suppress(CommandError):  # its library is not installed
                 yield (
                     source,

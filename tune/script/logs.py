@@ -19,6 +19,7 @@ from typing import Any, ClassVar
 from pathspec import GitIgnoreSpec
 
 from tune.errors import CommandError
+from tune.script.parsing import numbers_in
 from tune.storage.script_files import LOGGED_ARTIFACTS, LOGGED_RUN
 from tune.system.environment import environment
 from tune.system.mlflow_settings import NO_TELEMETRY, QUIET, SQLITE
@@ -44,7 +45,6 @@ class Row:
 class Log:
     """One kind of log. It is told of each file that the command writes, and reads those that are its own."""
 
-    title: ClassVar[str]
     # Whether a row can be read only some time after the command has logged it.
     is_late: ClassVar[bool] = True
 
@@ -59,71 +59,91 @@ class Log:
         raise NotImplementedError
 
 
-@dataclass
-class _Tail:
-    """How far a table has been read."""
+class _Table:
+    """One file. A command may append to it, or write it anew with more rows or with only the latest."""
 
-    name: str
-    offset: int
-    ending: bytes = b""
-    header: list[str] | None = None
-    # The rows that this attempt has read, and those of them that a rewrite has yet to repeat.
-    count: int = 0
-    repeated: int = 0
+    def __init__(self, path: str, name: str) -> None:
+        self._path, self._name = path, name
+        self._offset, self._ending = 0, b""
+        self._header: list[str] | None = None
+        # A digest of each row that was there before the command, and the count and the first of its own.
+        self._inherited: list[int] = []
+        self._count = self._first = 0
+        self._is_rewritten = False
+
+    def inherit(self) -> None:
+        self._inherited = [*map(_digest, self._read(is_over=True))]
+
+    def rewind(self) -> None:
+        self._offset, self._header, self._is_rewritten = 0, None, True
+
+    def rows(self, is_over: bool) -> Iterator[Row]:
+        rows = self._read(is_over)
+        if self._is_rewritten and rows:
+            old = len(self._inherited)
+            if len(rows) > old and [*map(_digest, rows[:old])] == self._inherited:
+                del rows[:old]
+            else:
+                self._inherited = []
+            is_same = self._count and _digest(rows[0]) == self._first
+            if is_same and len(rows) < self._count:  # it is still being written
+                return self.rewind()
+            self._count *= bool(is_same or len(rows) > self._count)
+            rows, self._is_rewritten = rows[self._count :], False
+        self._first = _digest(rows[0]) if rows and not self._count else self._first
+        self._count += len(rows)
+        yield from (Row(data, self._name) for data in rows)
+
+    def _read(self, is_over: bool) -> list[dict[str, Any]]:
+        rows, is_csv = [], self._path.endswith(".csv")
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError), Path(self._path).open("rb") as file:
+            if self._offset and _before(file, self._offset) != self._ending:
+                self.rewind()
+            file.seek(self._offset)
+            for line in iter(file.readline, b""):
+                # A quoted cell may have several lines.
+                while is_csv and line.count(b'"') % 2 and (more := file.readline()):
+                    line += more
+                if not is_over and not line.endswith(b"\n"):
+                    break
+                self._offset += len(line)
+                with contextlib.suppress(ValueError):
+                    if isinstance(data := self._by_header(line) if is_csv else json.loads(line), dict):
+                        rows.append({name: value for name, value in data.items() if value != ""})
+            self._ending = _before(file, self._offset)
+        return rows
+
+    def _by_header(self, line: bytes) -> dict[str, str] | None:
+        cells = _cells(line)
+        header = self._header = self._header or cells
+        return dict(zip(header, cells, strict=False)) if cells and cells != header else None
 
 
 class Tables(Log):
     """CSV and JSON lines. Rows that were there before the command began are not its own."""
 
-    title, is_late = "a file", False
+    is_late = False
 
-    def __init__(self, *globs: str) -> None:
-        self._globs = GitIgnoreSpec.from_lines(f"/{glob.replace('../', '_parent/')}" for glob in globs)
-        self._tails: dict[str, _Tail] = {}
+    def __init__(self, glob: str) -> None:
+        self._glob = GitIgnoreSpec.from_lines([f"/{glob.replace('../', '_parent/')}"])
+        self._tables: dict[str, _Table] = {}
 
     def notice(self, path: str, name: str, is_new: bool | None) -> None:
-        if path not in self._tails and self._globs.match_file(name.replace("../", "_parent/")):
-            self._tails[path] = tail = _Tail(name, 0)
-            with contextlib.suppress(OSError), open(path, "rb") as file:  # noqa: PTH123
-                if is_new is not None:
-                    tail.header = _cells(file.readline())
-                    tail.offset = file.seek(0, os.SEEK_END)
-                    tail.ending = _before(file, tail.offset)
-        if is_new and (rewritten := self._tails.get(path)):
-            rewritten.offset, rewritten.header, rewritten.repeated = 0, None, rewritten.count
+        if path not in self._tables and self._glob.match_file(name.replace("../", "_parent/")):
+            self._tables[path] = _Table(path, name)
+            if is_new is not None:
+                self._tables[path].inherit()
+        if is_new and path in self._tables:
+            self._tables[path].rewind()
 
     def rows(self, is_over: bool) -> Iterator[Row]:
-        for path, tail in self._tails.items():
-            with contextlib.suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as file:  # noqa: PTH123
-                if tail.offset and _before(file, tail.offset) != tail.ending:
-                    self.notice(path, tail.name, is_new=True)
-                file.seek(tail.offset)
-                for line in iter(file.readline, b""):
-                    # A quoted cell may have several lines.
-                    while path.endswith(".csv") and line.count(b'"') % 2 and (more := file.readline()):
-                        line += more
-                    if not is_over and not line.endswith(b"\n"):
-                        break
-                    tail.offset += len(line)
-                    yield from self._row(tail, line, is_csv=path.endswith(".csv"))
-                tail.ending = _before(file, tail.offset)
+        for table in self._tables.values():
+            yield from table.rows(is_over)
 
-    def _row(self, tail: _Tail, line: bytes, is_csv: bool) -> Iterator[Row]:
-        data = None
-        if is_csv and (cells := _cells(line)):
-            data = (
-                None
-                if not tail.header or cells == tail.header
-                else dict(zip(tail.header, cells, strict=False))
-            )
-            tail.header = tail.header or cells
-        with contextlib.suppress(ValueError):
-            data = data if is_csv else json.loads(line)
-        if isinstance(data, dict) and tail.repeated:
-            tail.repeated -= 1
-        elif isinstance(data, dict):
-            tail.count += 1
-            yield Row({name: value for name, value in data.items() if value != ""}, tail.name)
+
+def _digest(row: Mapping[str, Any]) -> int:
+    """The same after a library has read the row and written it again."""
+    return hash(tuple(sorted(f"{value:.10g}" for value in numbers_in(row).values())))
 
 
 def _cells(line: bytes) -> list[str]:
@@ -164,8 +184,6 @@ class _Scalars(Log):
 class TensorBoard(_Scalars):
     """Event files, through TensorBoard's own loader."""
 
-    title = "TensorBoard"
-
     def __init__(self) -> None:
         super().__init__()
         self._places: dict[str, str] = {}
@@ -202,8 +220,6 @@ class Mlflow(_Scalars):
     Args:
         scratch: Where the first of these lies, as `mlruns`.
     """
-
-    title = "MLflow"
 
     def __init__(self, scratch: Path) -> None:
         super().__init__()
@@ -288,11 +304,13 @@ class Mlflow(_Scalars):
         copy = self._scratch / "mlflow-copy.db"
         with contextlib.suppress(sqlite3.Error), contextlib.ExitStack() as stack:
             source = stack.enter_context(
-                contextlib.closing(sqlite3.connect(f"{store.as_uri()}?mode=ro", uri=True))
+                contextlib.closing(sqlite3.connect(f"{store.as_uri()}?mode=ro", uri=True, timeout=0))
             )
+            source.execute("begin")  # without a wait, since the command may hold the lock and wait for us
             if source.execute("select run_uuid from runs").fetchone():
                 source.backup(stack.enter_context(contextlib.closing(sqlite3.connect(copy))))
                 return f"{SQLITE}{copy}"
+        self._sizes.pop(str(store), None)
         return None
 
 
@@ -302,7 +320,6 @@ class Wandb(Log):
     W&B has no reader for it in Python. Its records are W&B's own messages, in the framing of LevelDB's log.
     """
 
-    title = "W&B"
     variables: ClassVar = {"WANDB_MODE": "offline", "WANDB_X_TRANSACTION_LOG_FLUSH_INTERVAL": "0.1"}
     _HEADER, _BLOCK, _WHOLE, _LAST = 7, 2**15, 1, 4
 
@@ -324,9 +341,8 @@ class Wandb(Log):
                     one.key or ".".join(one.nested_key): json.loads(one.value_json) for one in history.item
                 }:
                     own = {name: value for name, value in data.items() if not name.startswith("_")}
-                    yield Row(
-                        own, step=data.get("_step"), times=dict.fromkeys(own, data.get("_timestamp", 0))
-                    )
+                    its = {name.lstrip("_"): value for name, value in data.items() if name not in own}
+                    yield Row(own, step=its.get("step"), times=dict.fromkeys(own, its.get("timestamp", 0)))
 
     def _messages(self, path: str) -> Iterator[bytes]:
         with open(path, "rb") as file:  # noqa: PTH123

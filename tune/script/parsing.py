@@ -146,8 +146,8 @@ class Parser:
 
 
 def words_of(before: str, line: str) -> tuple[str, ...]:
-    """The words before a value, and those anywhere in its line that name a part of the data."""
-    words = re.findall(r"[^\W\d_]+", re.sub(_NUMBER, " ", before[-400:]))
+    """The words before a value but for units, and those anywhere in its line that name a part of the data."""
+    words = re.findall(r"[^\W\d_]+", re.sub(rf"\d[\w/.%]*|{_NUMBER}", " ", before[-400:]))
     return (*(word for word in words if word not in _CHANGING), *sorted({*_SPLIT.findall(line[:4000])}))
 
 

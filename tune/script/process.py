@@ -7,7 +7,6 @@ import os
 import select
 import socket
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -26,7 +25,7 @@ class Change(NamedTuple):
     time: float
     call: int
     process: int
-    kind: Literal["create", "truncate", "append", "update", "mkdir", "remove", "rename"]
+    kind: Literal["create", "truncate", "append", "update", "mkdir", "remove", "rename", "enter", "resolve"]
     # Both are absolute, but may lead through links and `..`.
     path: str
     source: str | None = None
@@ -112,7 +111,7 @@ class Process:
         if questions.fileno() in ready:
             with contextlib.suppress(ConnectionError):
                 *lines, self._unread = (self._unread + questions.recv(_READ_BYTES)).split(b"\n")
-                changes = [Change(time.time(), *json.loads(line)) for line in lines]
+                changes = [Change(*json.loads(line)) for line in lines]
         for reader in _ready([*self._streams], 0):
             if data := os.read(reader, _READ_BYTES):
                 output.append((self._streams[reader], data))

@@ -125,7 +125,7 @@ class _Attempt:
         self._ranks.exchange(None)
         workspace.clear()
         if self._failure is not None:
-            self._failure.in_setup = not self._curve.seen
+            self._failure.in_setup = self._curve.seen < 2
             raise self._failure
         return Exited(
             "halted" if self._left_at else "returned",
@@ -208,7 +208,9 @@ class _Attempt:
 
     def _variables(self, params: dict[str, Any], inherited: dict[str, str]) -> dict[str, str]:
         command, workspace, is_check = self._command, self._workspace, "on_read" in self._job.trial.options
-        variables = {"PWD": str(workspace.cwd)} | import_path(workspace, inherited.get("PYTHONPATH"))
+        variables = {"PWD": str(workspace.cwd), "GIT_OPTIONAL_LOCKS": "0"} | import_path(
+            workspace, inherited.get("PYTHONPATH")
+        )
         if command.wandb_config:
             variables |= wandb_variables(params, workspace.scratch / f"wandb-{self._ranks.rank}.yaml")
         if command.read_from == "wandb" or is_check:
@@ -343,12 +345,15 @@ class _Attempt:
         workspace = self._workspace
         try:
             with locked(workspace.scratch) if self._ranks.size > 1 else contextlib.nullcontext():
+                if change.kind in ("enter", "resolve"):
+                    (workspace.enter if change.kind == "enter" else workspace.guard)(change.path)
+                    return None
                 source = change.source and workspace.make_own(change.source, "remove")
                 path = workspace.make_own(change.path, change.kind)
                 if workspace.is_shared(path) and os.path.islink(change.path.rstrip("/")):  # noqa: PTH114
                     return make_shared(path, source) if change.kind in ("mkdir", "rename") else None
                 if (named := workspace.name_of(path)) and change.kind == "mkdir":
-                    self._saver.last_change = time.time()
+                    self._saver.before_folder(*named)
                 elif named:
                     self._listener.notice(path, named[1], is_new=change.kind in ("truncate", "rename"))
                     self._saver.before(change, path, source if source and workspace.name_of(source) else None)
@@ -391,6 +396,10 @@ class _Attempt:
         last = self._listener.last_lines
         errors = [line for line in last if re.search("(?i)error|exception", line)]
         what = ": ".join([f"{whose} {describe_exit(outcome)}", *(errors or last)[-1:]])
+        if "rmtree on a symbolic link" in what:
+            return (
+                f"{what}\n    A trial has a large folder of yours only as a link. Move it out of the project"
+            )
         if "ignored explicit argument" in what:
             return f"{what}\n    For an option that takes no value, write ${{args_no_boolean_flags}}"
         fix = None if self._curve.seen else list_hint(self._command.words, plain(self._job.trial.params))

@@ -12,7 +12,7 @@ import time
 import uuid
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -98,8 +98,12 @@ class Saver:
         """Whether the command is in the middle of saving."""
         return self._newest is not None
 
-    def restore(self, indexes: Iterable[Index]) -> None:
+    def restore(self, indexes: Collection[Index]) -> None:
         """Puts the newest version of each file back where the command had it."""
+        for root, name in (folder for index in indexes for folder in index.folders):
+            os.makedirs(
+                self._workspace.make_own(f"{self._workspace.roots[root]}/{name}", "mkdir"), exist_ok=True
+            )
         for file in (file for index in indexes for file in index.files):
             if file.is_current and file.root in self._workspace.roots:
                 path = self._workspace.make_own(self._path_of(file), "create")
@@ -119,13 +123,19 @@ class Saver:
         """For a file that is none of the command's checkpoints."""
         self._touched[path] = _Touch(time.time(), time.time(), is_log=True)
 
+    def before_folder(self, root: str, name: str) -> None:
+        """A resume gets back the set-up's folders. An empty one with a number might pass for a checkpoint."""
+        self.last_change = time.time()
+        if self._latest is None and kind_of(name) == name and [root, name] not in self.index.folders[:1000]:
+            self.index.folders.append([root, name])
+
     def before(self, change: Change, path: str, source: str | None) -> None:
         """Gets ready for a change to the trial's own files. The command waits meanwhile."""
         paths = [path, *filter(None, [source])]
         if source and os.path.isdir(source) and not os.path.islink(source):
             inside = [f"{top}/{name}" for top, _, names in os.walk(source) for name in names]
             paths = [*inside, *(path + one.removeprefix(source) for one in inside)]
-        kept, touch = self._current.get(path), self._touched.get(path)
+        touch = self._touched.get(path)
         if change.kind in ("truncate", "rename") and os.path.isfile(path) and os.path.getsize(path):
             self._rewrites[path] += 1
             if touch and not touch.is_log:
@@ -136,10 +146,10 @@ class Saver:
                 moved.save, moved.file.saved_with = None, None
             else:  # an older checkpoint that makes way
                 is_log = True
-        if change.kind in ("truncate", "update") or (
-            change.kind == "append" and not (kept and kept.file.is_log)
-        ):
-            self._workspace.unshare(path, keep=change.kind != "truncate")
+        if change.kind == "truncate":
+            self._workspace.unshare(path, keep=False)
+        elif change.kind in ("update", "append"):
+            self._detach(path)
         for one in paths:
             earlier = self._touched.get(one.replace(path, source, 1) if source else one)
             asked = earlier.asked if earlier and not earlier.is_log else change.time
@@ -266,6 +276,17 @@ class Saver:
                 sums = [_checksum(self._folder.saved / str(file.stored)) for file in large[:20]]
                 found.append((os.path.commonpath(names), size, zlib.crc32(str(sums).encode())))
         return tuple(found)
+
+    def _detach(self, path: str) -> None:
+        """Before a change in place. The file keeps its inode, since the command may have it open already."""
+        if not os.path.isfile(path) or (status := os.stat(path)).st_nlink == 1:
+            return
+        sharing = [kept for kept in self._kept if kept.seen and kept.seen.inode == status.st_ino]
+        if not sharing and path not in self._current:
+            self._workspace.unshare(path, keep=True)  # it is the pinned project's
+        for kept in (kept for kept in sharing if not kept.file.is_log):
+            self._workspace.unshare(str(self._folder.saved / str(kept.file.stored)), keep=True)
+            kept.seen = None
 
     def _take(self, is_over: bool = False) -> None:
         """Makes a version of each touched file that is new."""

@@ -18,7 +18,9 @@ import socket
 import struct
 import sys
 import threading
+import time
 from collections.abc import Sequence
+from queue import SimpleQueue
 
 # For each call, what it does and which arguments are its paths. A pair is a folder's descriptor and a name.
 _AT = {
@@ -31,6 +33,11 @@ _AT = {
     "linkat": ("create", (2, 3)),
     "symlinkat": ("create", (1, 2)),
     "truncate": ("update", (0,)),
+    "fchmodat": ("update", (0, 1)),
+    "fchmodat2": ("update", (0, 1)),
+    # By these two, a command can come to a link's real path.
+    "chdir": ("enter", (0,)),
+    "readlinkat": ("resolve", (0, 1)),
 }
 _OLDER = {
     "open": ("open", (0,)),
@@ -41,12 +48,18 @@ _OLDER = {
     "rename": ("rename", (1,), (0,)),
     "link": ("create", (1,)),
     "symlink": ("create", (1,)),
+    "chmod": ("update", (0,)),
+    "readlink": ("resolve", (0,)),
 }
 _CALLS: dict[str, tuple] = _AT | _OLDER
 # For each processor: its audit code, the number of seccomp itself, and those of the calls in their order.
+_X86_AT, _X86_OLDER = (
+    (257, 437, 258, 263, 264, 316, 265, 266, 76, 268, 452, 80, 267),
+    (2, 85, 83, 84, 87, 82, 86, 88, 90, 89),
+)
 _MACHINES = {
-    "x86_64": (0xC000003E, 317, (257, 437, 258, 263, 264, 316, 265, 266, 76, 2, 85, 83, 84, 87, 82, 86, 88)),
-    "aarch64": (0xC00000B7, 277, (56, 437, 34, 35, 38, 276, 37, 36, 45)),
+    "x86_64": (0xC000003E, 317, (*_X86_AT, *_X86_OLDER)),
+    "aarch64": (0xC00000B7, 277, (56, 437, 34, 35, 38, 276, 37, 36, 45, 53, 452, 49, 78)),
 }
 _FLAGS_ARGUMENT = {"open": 1, "openat": 2}
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -85,11 +98,14 @@ def is_available() -> bool:
 def watch(descriptor: int, places: Sequence[str]) -> None:
     """From now on, the processes that this thread starts ask before they change anything under `places`.
 
-    A question is a line of JSON on the socket: its id, the process, the kind of change, the path, and for a
-    rename the old path. The answer has the id and null to go ahead, 0 if the change was made, or an errno.
+    A question is a line of JSON on the socket: its time and id, the process, the kind of change, the path,
+    and for a rename the old path. The answer has the id, and null to go ahead, 0 for done, or an errno.
     """
-    server = _Server(_install(_program()), socket.socket(fileno=descriptor), places)
-    threading.Thread(target=server.serve, daemon=True).start()
+    listener: SimpleQueue[int] = SimpleQueue()
+    trial = socket.socket(fileno=descriptor)
+    # Started first, since a thread that had the filter would wait for its own answers.
+    threading.Thread(target=lambda: _Server(listener.get(), trial, places).serve(), daemon=True).start()
+    listener.put(_install(_program()))
 
 
 def _numbers() -> dict[str, int]:
@@ -168,7 +184,7 @@ class _Server:
             return self._answer(call, None)
         self._asked[call] = change
         try:
-            self._trial.sendall(json.dumps([call, *change]).encode() + b"\n")
+            self._trial.sendall(json.dumps([time.time(), call, *change]).encode() + b"\n")
         except OSError:
             self._answer(call, errno.EROFS)
         return None
@@ -176,7 +192,7 @@ class _Server:
     def _answer(self, call: int, error: int | None) -> None:
         if (change := self._asked.pop(call, None)) and change[1] == "append" and error is None:
             self._logs.add(change[2])
-        elif change:
+        elif change and change[1] not in ("resolve", "enter"):
             self._logs.clear()
         with contextlib.suppress(OSError):
             answer = struct.pack("QqiI", call, 0, -(error or 0), _CONTINUE * (error is None))
@@ -205,6 +221,10 @@ class _Server:
             or not any(map(self._concerns, paths))
         ):
             return None
+        if kind == "resolve":
+            if not (os.path.islink(paths[0]) and os.path.isabs(os.readlink(paths[0]))):
+                return None
+            self._places.add(os.path.realpath(paths[0]))
         if kind in ("mkdir", "create") and os.path.exists(paths[0]):
             return None
         with open(f"/proc/{thread}/status") as status:

@@ -1,8 +1,8 @@
 """Which evaluation a file was saved with. Pure.
 
-Some scripts save and then print, and others print and then save. A save that lies close to an evaluation in
-time belongs to it. Where times say nothing, order does: a script that saves first does so before its first
-evaluation too, and one that prints first saves after its last.
+Some scripts save and then print, and others print and then save. A save right beside an evaluation belongs
+to it. Otherwise order tells: a script that saves first does so before its first evaluation too, and one that
+prints first saves after its last. Mere nearness misleads, since an evaluation can take longer than an epoch.
 """
 
 from bisect import bisect_right
@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from tune.storage.script_files import Evaluated
 
-# A save is close to an evaluation within this share of the time between two.
-_CLOSE = 0.1
+# A save is near an evaluation within this share of the time between two. It is right beside it if
+# nothing can have been trained in between: within this time, or that smaller share.
+_NEAR, _BESIDE_SECONDS, _BESIDE = 0.1, 0.02, 0.005
 # The shortest time between two evaluations that one save's place in it is trusted, and that several are.
 _SECONDS_FOR_ONE, _SECONDS_FOR_SEVERAL = 0.25, 0.02
 _REMEMBERED = 10_000
@@ -53,7 +54,7 @@ class Habit:
     at_start: bool = False
     early: bool = False
     at_end: bool = False
-    # Its saves after the first evaluation, and how many were close to the one before and the one after.
+    # Its saves after the first evaluation, and how many were right beside the one before and the one after.
     count: int = 0
     following: int = 0
     preceding: int = 0
@@ -131,30 +132,37 @@ class Timeline:
     def saved_with(self, save: Save) -> Evaluated | None:
         """None for a save between two evaluations, and in doubt."""
         before, after, habit = save.before, save.after, self.habits[save.kind]
-        if (share := self._share(save, _SECONDS_FOR_ONE)) is not None and not _CLOSE <= share <= 1 - _CLOSE:
-            nearest = before if share < _CLOSE else after
+        share, side = self._share(save, _SECONDS_FOR_ONE)
+        is_regular = habit.count >= len(self._marks) - 1 > 0
+        if side:
+            nearest = before if side < 0 else after
         elif not self._is_exact:
             nearest = None
         elif after is None and self._has_exited:
-            nearest = before if share is None else None
-        elif habit.saves_first:
-            nearest = after if save.is_last else None
+            nearest = before if (share or 0) < _NEAR or (is_regular and not habit.saves_first) else None
+        elif not habit.saves_first:
+            nearest = before if save.is_first and ((share or 0) < 0.5 or is_regular) else None
+        elif share is not None and share < _NEAR and (habit.at_end or not is_regular):
+            nearest = before if habit.at_end else None  # its first save may have been of the untrained model
         else:
-            nearest = before if save.is_first and (share or 0) < 0.5 else None
+            nearest = after if save.is_last else None
         is_sure = nearest and (nearest.is_timely or nearest is before)
         return nearest.evaluated if nearest and is_sure else None
 
-    def _share(self, save: Save, shortest: float) -> float | None:
-        """How much of the time between its evaluations lies before it, not counting the save itself."""
+    def _share(self, save: Save, shortest: float) -> tuple[float | None, int]:
+        """How much of the time between its evaluations lies before it, and -1 or 1 if it is beside one."""
         if save.before is None:
-            return None
+            return None, 0
         since = max(0.0, save.began - save.before.time)
         if save.after is not None:
             until = max(0.0, save.after.time - save.ended)
         else:
             until = max(0.0, self.epoch_seconds - since)
         is_short = since + until < shortest or (save.after is None and 0 < since < shortest)
-        return None if is_short else since / (since + until)
+        if is_short:
+            return None, 0
+        beside = min(_NEAR * (since + until), max(_BESIDE_SECONDS, _BESIDE * (since + until)))
+        return since / (since + until), (until < beside) - (since < beside)
 
     def _learn(self, save: Save) -> None:
         habit = self.habits[save.kind]
@@ -163,6 +171,6 @@ class Timeline:
             return
         habit.early |= save.before.evaluated.epoch == 0
         habit.count += 1
-        if (share := self._share(save, _SECONDS_FOR_SEVERAL)) is not None:
-            habit.following += share < _CLOSE
-            habit.preceding += share > 1 - _CLOSE
+        side = self._share(save, _SECONDS_FOR_SEVERAL)[1]
+        habit.following += side < 0
+        habit.preceding += side > 0

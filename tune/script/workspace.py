@@ -119,12 +119,26 @@ class Workspace:
             current = os.path.normpath(os.path.join(current, part))
             if (opens or count < len(parts)) and os.path.islink(current):
                 current = self._follow(current, keep=kind != "truncate")
-        if current.startswith(self._own):
+        if f"{current}/".startswith(self._own):
             return current
         places = {*map(str, (current, *Path(current).parents))}
         if places & self._data and not places & self._allowed:
             raise Unprotected(current, "It is reached by its real path, so it cannot become the trial's own")
         return current
+
+    def enter(self, path: str) -> None:
+        """Keeps a command that enters a linked folder inside its own. A huge one is entered in place."""
+        if os.path.isdir(path):
+            with contextlib.suppress(Unprotected):
+                self.make_own(path, "update")
+            self.guard(path)
+
+    def guard(self, link: str) -> None:
+        """The command has learnt where a link leads. So a write there may be meant for its own folder."""
+        target = os.path.realpath(link)
+        is_ours = os.path.normpath(link).startswith(self._own[1]) and not f"{target}/".startswith(self._own)
+        if is_ours and os.path.basename(target) != ".git":
+            self._data.add(target)
 
     def unshare(self, path: str, keep: bool) -> None:
         """Gives a file an inode of its own, so that the other names of its old one keep their content."""

@@ -54,7 +54,7 @@ def no_effect(config: SweepConfig, paths: list[str], is_boolean: bool, evidence:
             "To bool() and to `if`, the text False is true. Write '' for false and '1' for true, as in "
             "{choice: ['', '1']}, or use ${args_no_boolean_flags} for an option that takes no value."
         )
-    return f"{names} {'has' if len(paths) == 1 else 'have'} no effect: {evidence}. {fix}"
+    return f"{names} {'shows' if len(paths) == 1 else 'show'} no effect: {evidence}. {fix}"
 
 
 class Effects:
@@ -80,7 +80,8 @@ class Effects:
                 paths = [path for path in paths if path != self._config.epochs_from]
                 if paths and not self._said.intersection(paths):
                     self._said.update(paths)
-                    epochs = "their first epoch" if len(common) == 1 else f"each of {len(common)} epochs"
+                    epochs = "their first epoch" if len(common) == 1 else f"their first {len(common)} epochs"
+                    epochs = "every epoch" if trial.status == other.status == "completed" else epochs
                     same = f"trials {other.number} and {trial.number} differ only there, and gave the same"
                     evidence = f"{same} {self._config.metric} in {epochs}"
                     return no_effect(self._config, paths, isinstance(own.get(paths[0]), bool), evidence)

@@ -70,6 +70,8 @@ class Index:
     scored: dict[int, int] = field(default_factory=dict)
     # The name in `saved/` of the list of evaluations, from which a resume rebuilds the curve.
     evaluations: str | None = None
+    # The root and name of each folder that it made before it trained.
+    folders: list[list[str]] = field(default_factory=list)
     # What the worker has learnt of when the command saves.
     habits: dict[str, Any] = field(default_factory=dict)
 
@@ -143,6 +145,8 @@ class FilesOfScore:
     """How a trial's files relate to its score. `files.json` holds it."""
 
     epoch: int | None = None
+    # False if there are only logs.
+    has_saves: bool = True
     # What was saved with the scored evaluation.
     scored: list[str] = field(default_factory=list)
     # For each other kind of file: its name, "with" or "after" an evaluation, and that one's epoch and value.
@@ -180,7 +184,10 @@ def publish(folder: TrialFolder, best_epoch: int | None, may_go_on: bool) -> Non
         best = {p: file for p, file in current.items() if p not in later and kind_of(p) not in kinds} | scored
         _fill(folder, folder.best_files, best if is_apart else {})
         described = FilesOfScore(
-            best_epoch, sorted(scored), _others(current, scored) if position is not None else []
+            best_epoch,
+            not all(file.is_log for file in current.values()),
+            sorted(scored),
+            _others(current, scored) if position is not None else [],
         )
         replace_text(folder.files_of_score, json.dumps(asdict(described)))
     if not may_go_on:

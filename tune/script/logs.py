@@ -271,7 +271,8 @@ class Mlflow(_Scalars):
                     # The client can only read a whole curve, which takes longer as that grows.
                     self._next_look = time.monotonic() + 4 * (time.monotonic() - began)
         for point in sorted(points, key=lambda point: (point.timestamp, point.step)):
-            yield "", point.key, point.value, point.step, point.timestamp / 1000
+            # Rounded up, since a save just before it may be in the same millisecond.
+            yield "", point.key, point.value, point.step, (point.timestamp + 1) / 1000
 
     def _new_points(self, client: Any, run: Any) -> Iterator[Any]:
         for key in ((run.info.run_id, name) for name in run.data.metrics):

@@ -34,6 +34,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 200
+            diskType: zones/us-central1-a/diskTypes/pd-balanced  # G2 takes no standard disk. In your zone.
             # FILL IN. Ubuntu 24.04, with an NVIDIA driver that suits torch.
             sourceImage: projects/my-project/global/images/my-image
   gpu:

@@ -1,7 +1,7 @@
 # One sweep as a KubeRay job, on a cluster that grows to four GPU pods and is deleted at the end.
 # This file has been checked against schemas, but it has never been launched. docs/cluster.md is the guide.
 # Build an image that has `pip install '.[cluster]'` of this checkout, and your project as its working folder.
-# Fill in the marked lines. Then, with the KubeRay operator installed:
+# Fill in the marked lines. Then, with the KubeRay operator 1.6 or later installed:
 #
 #   kubectl apply -f docs/clusters/kuberay.yaml
 #   kubectl logs -f job/sweep
@@ -19,6 +19,7 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: 2.61.0
+    authOptions: {mode: token}  # Ray's head exits without a token, which KubeRay then makes
     enableInTreeAutoscaling: true
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}  # so that it trains nothing

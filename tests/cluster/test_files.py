@@ -88,6 +88,8 @@ def test_the_gcp_machines_are_what_compute_engine_takes():
 
     for machine in machines(GCP).values():
         check(machine, schemas["Instance"])
+        zone, (disk,) = read(GCP)["provider"]["availability_zone"], machine["disks"]
+        assert disk["initializeParams"]["diskType"] == f"zones/{zone}/diskTypes/pd-balanced"
     assert machines(GCP)["gpu"]["scheduling"]["provisioningModel"] == "SPOT"
 
 
@@ -95,6 +97,7 @@ def test_the_kuberay_job_has_sound_pods_and_a_cluster_that_rays_autoscaler_reads
     job = read(KUBERAY)
     assert (job["apiVersion"], job["kind"]) == ("ray.io/v1", "RayJob")
     cluster = job["spec"]["rayClusterSpec"]
+    assert cluster["authOptions"] == {"mode": "token"}
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, **group["template"]}
         kubernetes_validate.validate(pod, kubernetes_validate.latest_version(), strict=True)

@@ -57,7 +57,9 @@ def test_large_frozen_weights_are_stored_once_for_all_trials(tmp_path, job):
     rest = resume(train, other, **job)
     assert [path.stat().st_ino for path in tmp_path.glob("frozen/*")] == [written.st_ino]
     assert max(path.stat().st_size for path in tmp_path.glob("*/epochs/*.pt")) < 20_000
-    assert (tmp_path / "other/frozen.txt").read_text().split() == [stored.stem] and not rest.warnings
+    assert (tmp_path / "other/frozen.txt").read_text().splitlines()[:-1] == [
+        stored.stem
+    ] and not rest.warnings
 
     model = network(base=5)
     model.load_state_dict(read_checkpoint(one.path(3))["model"])

@@ -13,7 +13,8 @@ from tests.search.test_winner import BOTH_MODES, replay, statuses
 from tests.sweeps import journal, outcomes, saved_by, simulate, summary
 from tune.check.plan import expected_epochs
 from tune.reporting.terminal import is_news, of_end
-from tune.storage.events import Ended
+from tune.storage.events import Ended, Proposed, Started, Trained
+from tune.storage.record import Record
 
 
 def turns(folder):
@@ -196,3 +197,22 @@ def test_a_trial_may_wait_only_with_a_checkpoint(tmp_path, keeps):
     assert ["no checkpoint" in text and "promotes none" in text for text in run.warnings] == [True] * (
         not keeps
     )
+
+
+def append(folder, events):
+    Record(folder.path).journal.append(events)
+
+
+def test_a_resume_that_settles_one_trial_does_not_end_another_twice(here):
+    """Trial 2 was interrupted at its rung. When it begins to wait, it pushes trial 3 out of the pool."""
+    settings = {"trials": 4, "asha": {"factor": 9, "pool": 3}, "resumable": True}
+    folder = simulate(here, lambda params, epoch: 0, crash_after=1, **settings).folder
+    for number in range(4):
+        trained = Trained(number, 1, {"score": -number}, 1.0, resumable=True)
+        waits = [Ended(number, "waiting")] * (number != 2)
+        append(folder, [Proposed(number, {"x": number / 4}, "sampled"), Started(number, 0), trained, *waits])
+    state = simulate(here, lambda params, epoch: 0, resume="last", **settings | {"trials": 9}).state
+    ends = [event for event in state.applied if isinstance(event, Ended) and event.number == 3]
+    assert [event.status for event in ends] == ["waiting", "stopped"]
+    append(folder, ends[-1:])
+    assert len(Record(folder.path).state.finished) == 9

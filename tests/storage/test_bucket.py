@@ -6,6 +6,7 @@ import re
 import shlex
 import threading
 import time
+import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -30,7 +31,7 @@ from tune.storage.bucket.paths import local_path, uri_of
 from tune.storage.bucket.store import Store, StoreError
 from tune.storage.checkpoints import is_whole
 from tune.storage.events import Launched, Proposed, Started, Trained
-from tune.storage.frozen import needed_by
+from tune.storage.frozen import add_to_list, needed_by
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 
@@ -314,7 +315,7 @@ def test_the_bucket_is_a_true_state_after_every_request(s3, bucket, proxy, here,
     def as_a_worker_would(record, event):
         if isinstance(event, Started):
             folder, digests = record.folder.trial(event.number), ["base", f"own{event.number}"]
-            folder.frozen_list.write_text("\n".join(digests))
+            add_to_list(folder, digests)
             folder.files.mkdir(exist_ok=True)
             (folder.files / "note.txt").write_text("")
             record.folder.frozen.mkdir(exist_ok=True)
@@ -358,8 +359,8 @@ def begin_an_epoch(handle, megabytes):
     recorder.write(Proposed(0, {"x": 0.5}, "sampled"), Started(0, 0))
     recorder.flush()
     folder.working_checkpoints.mkdir()
-    with folder.epoch_checkpoint(1).open("wb") as file:
-        file.truncate(megabytes * 2**20)
+    with zipfile.ZipFile(folder.epoch_checkpoint(1), "w") as file:
+        file.writestr("w", bytes(megabytes * 2**20 - 100))  # and 100 bytes of headers
     return recorder, folder
 
 

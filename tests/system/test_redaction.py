@@ -13,6 +13,7 @@ from tests.sweeps import space_in
 from tune.config import load_space
 from tune.driver.setup import Request, open_sweep
 from tune.errors import InputError
+from tune.storage.integrity import read_sealed
 from tune.system.redaction import hide_passwords, names_a_secret, redact, redact_log, redact_uri
 from tune.tracking import names
 from tune.tracking.address import tracking_uri
@@ -136,7 +137,7 @@ def test_a_store_is_found_again_whatever_the_environment_calls_a_password(here, 
         folder, uri = handle.record.folder, f"sqlite:///{here}/mlflow.db"
         assert handle.launch.mlflow_uri == uri
     for stored in ("mlflow.db", "***.db"):  # the second is what earlier releases wrote
-        folder.header.write_text(folder.header.read_text().replace("mlflow.db", stored))
+        folder.header.write_text(json.dumps(read_sealed(folder.header)).replace("mlflow.db", stored))
         with open_sweep(Request("sweep", None, resume=folder.path)) as handle:
             assert handle.mlflow_uri == uri
 
@@ -185,7 +186,7 @@ def test_a_name_that_only_may_be_a_credentials_is_warned_of_and_not_refused(here
     monkeypatch.setenv("S3_KEY", "data/train.tar")
     params = {"x": {"uniform": [0, 1]}, "data": "${env:S3_KEY}"}
     config = load_space(space_in(here, params=params, runtime={"env": {"LABEL_KEY": "y"}}))
-    first, second = [text for text in config.warnings if "credential" in text]
+    second, first = [text for text in config.warnings if "credential" in text]
     assert "params.data" in first and "runtime.env.LABEL_KEY" in second
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from tune.storage.events import Launched
 from tune.storage.record import Record
 from tune.storage.steps import StepWriter
 from tune.tracking import backlog, mirror
+from tune.tracking.address import experiment_name
 from tune.tracking.mirror import Mirror
 from tune.tracking.names import MetricNames
 from tune.tracking.store import Store
@@ -340,3 +342,28 @@ def test_the_front_the_repeats_and_the_trials_that_cannot_win(tmp_path, store):
     assert runs[2].data.metrics.items() >= {"score": 5.5, "score_size": 4, "score_spread": 0.5**0.5}.items()
     assert [point.value for point in history(client, runs[2], "repeat_1/acc")] == [5, 6, 5]
     assert download(client, runs[1].info.run_id, tmp_path) == "1/2"
+
+
+@pytest.mark.parametrize("fate", ["copied", "moved", "copied to another machine"])
+def test_a_copy_that_goes_its_own_way_gets_its_own_runs(tmp_path, store, fate):
+    def runs_after(folder, trials):
+        summary = mirrored(simulate(tmp_path, curve, resume=folder, **SWEEP | {"trials": trials}), store)
+        return {summary["mlflow_run_id"], *(trial["mlflow_run_id"] for trial in summary["trials"])}
+
+    original = simulate(tmp_path, curve, **SWEEP | {"trials": 2}).folder.path
+    first, copy = runs_after(original, 2), shutil.copytree(original, tmp_path / "copy")
+    if fate != "moved":
+        assert fate == "copied" or first < runs_after(original, 3)
+    if fate != "copied":
+        shutil.rmtree(original)
+    own = runs_after(copy, 4)
+    assert first < own if fate == "moved" else first.isdisjoint(own)
+    assert own < runs_after(copy, 5) and (fate != "copied" or first < runs_after(original, 3))
+
+
+def test_an_experiment_on_databricks_is_a_path(tmp_path):
+    config = simulate(tmp_path, curve, name="lr", **SWEEP).config
+    assert [experiment_name(config, uri) for uri in ("databricks://work", "http://host")] == [
+        "/Shared/lr",
+        "lr",
+    ]

@@ -24,6 +24,7 @@ from tune.errors import InputError, SweepError
 from tune.evaluate import evaluate_command
 from tune.init import init
 from tune.train import train as train_command
+from tune.trial import caching
 from tune.trial.arguments import parse
 
 TRAIN = "def train(params, trial): trial.report({'score': 1})"
@@ -151,6 +152,24 @@ def test_a_file_that_two_trials_save_gets_a_warning(here):
         assert not warnings
         checks.after_attempt(number, [run_trial(train, here / str(number), number=number).exited])
     assert len(warnings) == 1 and "Several trials write snapshot.pt" in warnings[0]
+
+
+def test_a_trial_may_load_anothers_cache_but_not_its_weights(here, monkeypatch):
+    def train(params, trial):
+        if not Path("data.pt").exists():
+            torch.save({}, "data.pt")
+        torch.load("data.pt")
+        if Path("snapshot.pt").exists():
+            torch.load("snapshot.pt")
+        for _ in trial.epochs():
+            torch.save({}, "partial.pt")
+            Path("partial.pt").rename("snapshot.pt")
+            trial.report({"score": len(torch.load("snapshot.pt"))})
+
+    monkeypatch.setattr(caching, "_folder", here)
+    first, second = (run_trial(train, here / str(n), number=n, may_fail=True).exited for n in (0, 1))
+    assert first.error is None and not first.ends_sweep
+    assert "it loads snapshot.pt, which another trial has saved" in second.error and second.ends_sweep
 
 
 def test_exit_0_completes_the_trial_with_its_checkpoint(tmp_path):

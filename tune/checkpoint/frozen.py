@@ -12,8 +12,8 @@ from tune.distributed.context import DistContext
 from tune.distributed.ddp import plain_state_dict
 from tune.distributed.fsdp import Shards, is_dtensor
 from tune.protocol.job import FrozenStore, Job
-from tune.storage.checkpoints import is_whole
 from tune.storage.frozen import add_to_list
+from tune.storage.integrity import is_whole
 
 # A model with fewer bytes of frozen parameters, and no adapter, keeps them in each checkpoint.
 LEAST_FROZEN_BYTES = 2**24
@@ -168,4 +168,5 @@ def read_frozen(store: FrozenStore | None, name: str, key: str, digest: str) -> 
             f"{digest}.pt is not in the sweep's folder, or is damaged. Restore that file, or the "
             "pretrained model"
         )
-    return tensors.mapped(path)
+    with tensors.naming(path):
+        return tensors.mapped(path)

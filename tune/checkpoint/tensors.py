@@ -24,6 +24,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from tune.distributed.fsdp import Shards, box_in, is_dtensor, local
+from tune.storage.integrity import DamagedFile, has_right_checksums
 from tune.system.files import PARTIAL_SUFFIX
 
 # Below this many bytes, a second copy in memory is faster and does no harm.
@@ -108,13 +109,28 @@ def replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
 
 
 def read(path: Path) -> Any:
-    """`torch.load` on the CPU. The tensors of a large file stay in it until they are used."""
-    if path.stat().st_size < LARGE or not zipfile.is_zipfile(path):  # torch's first format cannot be mapped
-        return torch.load(path, map_location="cpu", weights_only=True, mmap=False)
+    """`torch.load` on the CPU, once the checksums are right. A large file's tensors stay in it until used."""
+    with path.open("rb") as file:
+        is_zip = b"PK" in file.read(2) or zipfile.is_zipfile(file)  # torch's first format is none
+    if is_zip and not has_right_checksums(path):
+        raise DamagedFile(path)
+    with naming(path):
+        if path.stat().st_size < LARGE or not is_zip:
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=False)
+        stored = mapped(path)
     # A small tensor, such as an optimizer's step, tends to be adopted, and would hold on to the file.
-    return replaced(
-        mapped(path), lambda t: t.clone() if not is_plain(t) else moved(t) if t.nbytes < _SMALL else t
-    )
+    return replaced(stored, lambda t: t.clone() if not is_plain(t) else moved(t) if t.nbytes < _SMALL else t)
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """torch checks parts of a zip file that no checksum covers, and its errors do not say which file."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if not re.search("PytorchStreamReader|inline_container|miniz|magic number|utf-8", str(error)):
+            raise
+        raise DamagedFile(path) from error
 
 
 def mapped(path: Path) -> Any:

@@ -8,6 +8,7 @@ No library does this. `torch.save` needs the whole model on rank 0's CPU, which 
 safetensors holds only flat dicts, and `torch.load` does not open it.
 """
 
+import contextlib
 import math
 import struct
 import zipfile
@@ -64,13 +65,24 @@ def write(value: Any, path: Path, dist_context: DistContext) -> None:
         for place, data in _parts(leaf, places[id(leaf)], senders_of.get(id(leaf), {}), dist_context)
     )
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
+    with replacing(path) as file, _with_checksums():
         if with_gaps:
             _write_with_gaps(value, parts, file)
         else:
             for _, place, data in parts:
                 place.copy_(data)
             torch.serialization.save(value, file)
+
+
+@contextlib.contextmanager
+def _with_checksums() -> Iterator[None]:
+    """A script may have turned them off, for its own files."""
+    before = torch.serialization.get_crc32_options()
+    torch.serialization.set_crc32_options(True)
+    try:
+        yield
+    finally:
+        torch.serialization.set_crc32_options(before)
 
 
 def _plan(sharded: list[Shards], dist_context: DistContext) -> tuple[_Senders, list[int]]:
@@ -168,7 +180,7 @@ def _fill(file: BinaryIO, start: int, place: torch.Tensor, data: torch.Tensor) -
 def _write_checksums(
     archive: zipfile.ZipFile, gaps: list[zipfile.ZipInfo], written: BinaryIO, file: BinaryIO
 ) -> None:
-    """torch ignores them, but other readers of a zip file refuse it without them."""
+    """torch ignores them, but they are what shows damage."""
     in_directory, filled = archive.start_dir, set(gaps)
     for entry in archive.infolist():
         if entry in filled and entry.file_size:

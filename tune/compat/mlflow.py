@@ -19,7 +19,7 @@ from typing import Any
 
 from tune.protocol.job import RunAddress
 from tune.system.environment import environment
-from tune.system.mlflow_settings import NO_TELEMETRY, first_contact, one_try, sqlite_file
+from tune.system.mlflow_settings import NO_TELEMETRY, few_tries, first_contact, one_try, sqlite_file
 from tune.system.redaction import redact_uri
 
 _WRITING = ("log_", "set_tag", "delete_tag")
@@ -54,10 +54,11 @@ class _Redirect:
         return not self.dropping
 
     @contextlib.contextmanager
-    def guarded(self, always: bool = False) -> Iterator[None]:
+    def guarded(self, always: bool = False, uploads: bool = False) -> Iterator[None]:
         """A store that is away must not fail a trial. A mistake in the call itself is still an error."""
         try:
-            yield
+            with environment(few_tries(uploads)):
+                yield
         except Exception as error:
             if not always and getattr(error, "error_code", "") not in _STORE_ERRORS:
                 raise
@@ -168,7 +169,7 @@ def _write(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs
         with redirect.guarded():
             _plain["log_params"](new)
         return given.get("value")
-    with redirect.guarded():
+    with redirect.guarded(uploads=not plain.__name__.startswith(("log_metric", "set_", "delete_"))):
         return plain(*args, **kwargs)
 
 

@@ -4,6 +4,7 @@ import argparse
 import atexit
 import contextlib
 import importlib.util
+import io
 import linecache
 import logging
 import multiprocessing.util
@@ -29,6 +30,15 @@ def parser_actions(parser: argparse.ArgumentParser) -> list[argparse.Action]:
 def parser_defaults(parser: argparse.ArgumentParser) -> dict[str, Any]:
     """What was given to `set_defaults`. `get_default` needs the names, which nothing public lists."""
     return parser._defaults
+
+
+def filter_writes(stream: Any, change: Callable[[str], str]) -> None:
+    """For good. The stream itself is changed, since log handlers hold on to it."""
+    if isinstance(stream, io.TextIOWrapper) and "write" not in vars(stream):
+        plain = stream.write
+        vars(stream)["write"] = lambda text: (
+            plain(change(text) if isinstance(text, str) else text) and len(text)
+        )
 
 
 def hiding_command_line(on_parse: Callable[[], Exception]) -> AbstractContextManager[None]:

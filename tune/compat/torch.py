@@ -102,14 +102,20 @@ def copy_module_versions(source: Mapping[Any, Any], target: Any) -> None:
         target._metadata = source._metadata
 
 
-def watching_save(on_save: Callable[[Any], None]) -> AbstractContextManager[None]:
-    """Tells `on_save` where `torch.save` is about to write. torch has no hook for that."""
+def watching_files(
+    after_save: Callable[[Any], None], before_load: Callable[[Any], None]
+) -> AbstractContextManager[None]:
+    """Tells of the files of `torch.save` and `torch.load`. torch has no hook for that."""
 
     def save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-        on_save(f)
         torch.serialization.save(obj, f, *args, **kwargs)
+        after_save(f)
 
-    return patched(torch, save=save)
+    def load(f: Any, *args: Any, **kwargs: Any) -> Any:
+        before_load(f)
+        return torch.serialization.load(f, *args, **kwargs)
+
+    return patched(torch, save=save, load=load)
 
 
 def seed_all_devices(seed: int) -> None:

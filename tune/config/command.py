@@ -173,14 +173,14 @@ def check_command(document: Table, params: SearchSpace, diagnostics: Diagnostics
 
 
 def _placeholders(word: str) -> list[str]:
-    known = f"There are: {', '.join(_NAMES)}, params.NAME, *params.NAME and env:NAME."
+    known = f"There are: {', '.join(_NAMES)}, params.NAME, *params.NAME, env:NAME and secret:NAME."
     if "${" in PLACEHOLDER.sub("", word):
         raise Unclear(f"a ${{ in {word} is not closed, or has another inside it", known)
     names = PLACEHOLDER.findall(word)
     for name in names:
         if (name in _LISTS or name.startswith("*params.")) and word != f"${{{name}}}":
             raise Unclear(f"${{{name}}} is several words, so it cannot be part of one", "Let it stand alone.")
-        if name not in _NAMES and not re.fullmatch(r"\*?params\..+", name):
+        if name not in _NAMES and not re.fullmatch(r"\*?params\..+|secret:\w+", name):
             fix = f"For an environment variable, write ${{env:{name}}}" if name.isupper() else None
             fix = fix or _WANDB_ONLY.get(name) or f"{did_you_mean(name, _NAMES)} {known}"
             raise Unclear(f"${{{name}}} is not a placeholder", fix)
@@ -248,6 +248,8 @@ def fill(
     """
 
     def text(match: re.Match[str]) -> str:
+        if match[1].startswith("secret:"):
+            return str(values.get(match[1], match[0]))
         if match[1] == "args_json":
             return as_json(params)
         found = values[match[1]] if match[1] in values else look_up(params, match[1].removeprefix("params."))

@@ -2,10 +2,12 @@
 
 import json
 import math
+import os
 import re
 from collections import Counter
 
 from tune.config.command import passes, uses
+from tune.config.credentials import written_secrets
 from tune.config.length import extreme_values, names_the_length
 from tune.config.settings import Plugin
 from tune.config.sweep_config import SweepConfig
@@ -13,7 +15,7 @@ from tune.space import MISSING, brief, is_number
 from tune.space.diagnostics import Diagnostics, Keys
 from tune.space.scales import Steps
 from tune.space.tree import Choice, Distribution, Range
-from tune.system.redaction import names_a_secret, redact_data
+from tune.system.redaction import redact_data
 
 _LOSSES = {"loss", "nll", "perplexity", "ppl"}
 _LOWER_IS_BETTER = _LOSSES | {"error", "err", "mse", "rmse", "mae", "wer", "cer", "fid"}
@@ -41,7 +43,12 @@ def lint(config: SweepConfig, diagnostics: Diagnostics) -> None:
     _command(config, diagnostics)
     for keys in credentials_in(config):
         what = "this seems to hold a credential, and the sweep's folder records it as it is"
-        diagnostics.warn(keys, what, "Have your code read it from the environment.")
+        fix = "Set it on each machine." if keys[0] == "runtime" else "Write ${secret:NAME}, and export NAME."
+        diagnostics.warn(keys, what, fix)
+    for name in sorted(config.secret_names - os.environ.keys()):
+        diagnostics.warn(
+            (), f"${{secret:{name}}} is not set here", "Export it, here or on each node that trains."
+        )
 
 
 def credentials_in(config: SweepConfig) -> list[Keys]:
@@ -50,8 +57,9 @@ def credentials_in(config: SweepConfig) -> list[Keys]:
     given |= {("params", name): value for name, value in config.params.to_data().items()}
     pip, env = (config.runtime.pip, config.runtime.env) if config.runtime else ([], {})
     given |= {("runtime", "pip"): pip} | {("runtime", "env", name): value for name, value in env.items()}
-    named = [("runtime", "env", name) for name in env if names_a_secret(name)]
-    return [keys for keys, value in given.items() if keys in named or redact_data(value) != value]
+    named = [keys for keys, _ in written_secrets(config.to_data())]
+    others = (keys for keys, value in given.items() if redact_data(value) != value)
+    return [*dict.fromkeys([*named, *(keys for keys in others if keys not in {one[:2] for one in named})])]
 
 
 def _command(config: SweepConfig, diagnostics: Diagnostics) -> None:

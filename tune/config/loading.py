@@ -22,6 +22,7 @@ from tune.space import MISSING, Unclear, bounds, brief, kind_of, look_up
 from tune.space.diagnostics import Diagnostics, Keys, SourceLocation, Table, Unreadable
 from tune.space.grammar import MODIFIERS
 from tune.system.import_path import SHIPPED_SPACES
+from tune.system.redaction import hide
 
 _COMMAND_LINE = SourceLocation("command line")
 _SUFFIXES = ("", ".yaml", ".yml", ".json")
@@ -42,6 +43,9 @@ def load_space(
         place = SourceLocation("overrides")
         node = from_python(value, place, diagnostics, tuple(key.split(".")))
         override(document, key, node, place, diagnostics)
+    if isinstance(rules := document.get("require"), list) and len(rules) > bounds.RULES:
+        what = f"these {len(rules):,} rules are past the limit of {bounds.RULES}"
+        diagnostics.stop(("require",), what, "Refuse the rest in the trainable, with trial.reject.")
     if "name" not in document:
         stem = Path(diagnostics.home.origin).stem if diagnostics.home.file else "sweep"
         document.put("name", folder_name(stem), diagnostics.home)
@@ -53,6 +57,7 @@ def load_space(
     _find_trainable(document, diagnostics)
     _find_plugins(document, diagnostics)
     config = build_space(document, diagnostics)
+    hide(config.credentials)
     check_script(config, diagnostics)
     lint(config, diagnostics)
     return config.model_copy(update={"source": diagnostics.home.file, "warnings": diagnostics.warnings})

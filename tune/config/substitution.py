@@ -10,7 +10,7 @@ from tune.errors import did_you_mean
 from tune.space import MISSING, Unclear, bounds, kind_of, look_up, scalars
 from tune.space.diagnostics import Diagnostics, Keys, Table, Unreadable
 from tune.space.tree import as_text
-from tune.system.redaction import surely_names_a_secret
+from tune.system.redaction import SECRET, surely_names_a_secret
 
 _ENVIRONMENT = re.compile(r"env:(\w+)(?:,(.*))?")
 _SHARED_SETTINGS = ("name", "metric", "mode", "trials", "epochs", "seed", "resources.workers")
@@ -92,6 +92,8 @@ def _value(name: str, keys: Keys, document: Table, typed: bool) -> Any:
     if variable := _ENVIRONMENT.fullmatch(name):
         text = _environment(variable[1], variable[2], keys)
         return scalars.resolve(text) if typed and text and keys != ("mlflow", "uri") else text
+    if SECRET.fullmatch(f"${{{name}}}") and keys[0] == "params":
+        return f"${{{name}}}"  # until a trial starts
     if name.startswith("params.") and keys[0] in ("epochs", "require"):
         return f"${{{name}}}"
     if name.startswith("params.") or name in _SHARED_SETTINGS:
@@ -116,7 +118,7 @@ def _value(name: str, keys: Keys, document: Table, typed: bool) -> Any:
 def _environment(name: str, fallback: str | None, keys: Keys) -> str:
     if surely_names_a_secret(name) and keys != ("mlflow", "uri"):
         what = f"{name} looks like a credential, and everything in a space is recorded"
-        raise Unclear(what, f'Read it in the trainable: os.environ["{name}"]')
+        raise Unclear(what, f"Under params or in a command, write ${{secret:{name}}}")
     value = os.environ.get(name, fallback and fallback.strip())
     if value is None:
         fix = f"Set it, or give a fallback: ${{env:{name},VALUE}}"

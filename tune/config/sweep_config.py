@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict
 
 from tune.config.command import check_command, choose_runner
+from tune.config.credentials import written_secrets
 from tune.config.first_trials import complete_first_trials
 from tune.config.length import length_parameter, longest_trial, move_distribution_to_params
 from tune.config.objectives import check_objectives, metric_from_objectives
@@ -21,6 +23,7 @@ from tune.space.grammar import build_tree
 from tune.space.references import check_references
 from tune.space.rules import Rules, check_rules, parse_rules
 from tune.space.tree import Range
+from tune.system.redaction import secret_names
 
 # The keys of the budget, one of which must end a sweep that is no grid.
 ENDINGS = ("trials", "limits.time", "limits.target")
@@ -43,6 +46,16 @@ class SweepConfig(Settings):
         if not isinstance(other, SweepConfig):
             return False
         return self.params == other.params and self.to_data() == other.to_data()
+
+    @cached_property
+    def credentials(self) -> list[str]:
+        """The values of those that are written into it."""
+        return [value for _, value in written_secrets(self.to_data())]
+
+    @cached_property
+    def secret_names(self) -> set[str]:
+        """The variables that it names as `${secret:NAME}`."""
+        return secret_names([self.command, self.resume_args, self.params.to_data(), self.first_trials])
 
     @property
     def written_epochs(self) -> int | str:

@@ -113,7 +113,7 @@ class JobBuilder:
     def _run_address(self, role: str) -> RunAddress | None:
         if not (uri := self.settings.mlflow_uri):
             return None
-        address = RunAddress(uri, experiment_name(self.record.config), self.record.header.id, role)
+        address = RunAddress(uri, experiment_name(self.record.config, uri), self.record.tracking_id, role)
         # MLflow hears of a trial only once the bucket has, which may be behind by a large upload.
         is_in_bucket = uri_of(self.record.folder.path)
         return replace(address, patience=_SECONDS_FOR_A_BUCKET) if is_in_bucket else address

@@ -5,6 +5,7 @@ from tune.reporting.formatting import describe_loss
 from tune.scoring.objective import RunningScore
 from tune.storage import checkpoints
 from tune.storage.events import Replaced, Restarted, Trained
+from tune.storage.integrity import is_whole, trust
 from tune.storage.record import Record
 from tune.storage.recorder import Recorder
 from tune.storage.trials import Training, TrialState
@@ -33,6 +34,7 @@ class Retraining:
 
     def add(self, done: EpochDone) -> None:
         self.training.add(as_event(self.trial.number, done, self.training.repeat))
+        trust(self.folder.epoch_checkpoint(done.epoch))
         checkpoints.drop_superseded(self.folder, self.training)
 
     def replace(self) -> None:
@@ -82,7 +84,7 @@ def loss_warning(record: Record, trial: TrialState, training: Training) -> str |
     else:
         needed = map(folder.epoch_checkpoint, sorted(training.needed_epochs))
         lost, start = (
-            [path for path in needed if not checkpoints.is_whole(path)],
+            [path for path in needed if not is_whole(path)],
             checkpoints.way_back(folder, training),
         )
     if not lost:

@@ -12,6 +12,8 @@ from typing import Any
 
 from tune.cluster.slurm.job import current_job, leave_to_first_task
 from tune.config import SweepConfig, load_space
+from tune.config.credentials import written_secrets
+from tune.config.lint import credentials_in
 from tune.driver import changes, steering
 from tune.driver.learning import learn
 from tune.errors import InputError
@@ -22,12 +24,13 @@ from tune.storage.driving import RecorderMaker, driving
 from tune.storage.events import Steered
 from tune.storage.header import Header, Kind, Launch, read_header, write_header
 from tune.storage.history import write_history
+from tune.storage.integrity import sealed
 from tune.storage.layout import FORMAT, SweepFolder
 from tune.storage.provenance import describe_launch
 from tune.storage.record import Record
 from tune.system.files import replace_text, sync_folder
 from tune.system.hash_seed import chosen_hash_seed
-from tune.system.redaction import redact_uri
+from tune.system.redaction import redact, redact_uri
 from tune.tracking.address import choose_store
 
 Source = str | Path | Mapping[str, Any]
@@ -108,6 +111,7 @@ def _held(request: Request) -> Iterator[SweepHandle]:
         raise InputError(f"{nothing}.\n  Write, for example: space=lr.yaml")
     identity, history = uuid.uuid4().hex, learn(config)
     uri, warnings = choose_store(config, identity)
+    _refuse_to_upload_credentials(config, uri_of(local_path(config.output)))
     folder = _new_folder(config)
     with driving(folder, new=True) as make_recorder:
         launch = describe_launch(config, Path.cwd(), uri, _slurm_job())
@@ -140,6 +144,7 @@ def _reopen(
         trainable, workdir = record.find_trainable()
         with chdir(workdir):
             config = request.load(record.launched_config.to_data() | {"trainable": trainable})
+    _refuse_to_upload_credentials(config, uri_of(folder.path), known=record.config.credentials)
     changes.check_comparable(record, config, workdir, request.source, request.words)
     uri, warnings = choose_store(config, record.header.id, record.header.launches)
     launch = describe_launch(config, workdir, uri, _slurm_job())
@@ -197,12 +202,29 @@ def _new_folder(config: SweepConfig) -> SweepFolder:
         raise InputError(f"output: cannot write in {parent}: {error.strerror}. Write output=FOLDER") from None
 
 
+def _refuse_to_upload_credentials(config: SweepConfig, bucket: str | None, known: Sequence[str] = ()) -> None:
+    """`known` are those that the bucket has already."""
+    for keys, value in written_secrets(config.to_data()) if bucket else ():
+        if value not in known and redact(value) != value:
+            fix = (
+                "Set it on each machine."
+                if keys[0] == "runtime"
+                else "Write ${secret:NAME}, and export NAME."
+            )
+            where = ".".join(map(str, keys))
+            raise InputError(
+                f"{where} seems to hold a credential, which would be stored in {bucket}.\n  {fix}"
+            )
+
+
 def _write_space(folder: SweepFolder, config: SweepConfig) -> None:
+    if credentials_in(config):  # a resume needs them, so only their owner may read the folder
+        folder.path.chmod(0o700)
     if config.mlflow and config.mlflow.uri:
         config = config.model_copy(
             update={"mlflow": config.mlflow.model_copy(update={"uri": redact_uri(config.mlflow.uri)})}
         )
-    replace_text(folder.space, config.to_yaml())
+    replace_text(folder.space, sealed(config.to_yaml()))
 
 
 def _slurm_job() -> str | None:

@@ -82,15 +82,12 @@ class TrainableChecks:
             )
 
     def after_attempt(self, number: int, exits: Sequence[Exited]) -> None:
-        """Warns of a file that two trials write. A script that also resumes from it would spoil the sweep."""
-        fix = "Remove the save and the load, or use trial.folder."
+        """Warns of a file that two trials write."""
+        fix = "Remove the save, or use trial.folder."
         fix = "Give the command a relative path, or ${trial.folder}." if self._config.command else fix
         for file in (file for exited in exits for file in exited.saved_to):
             if self._savers.setdefault(file, number) != number:
-                self.say(
-                    f"Several trials write {file}. They overwrite each other, and one that loads it starts "
-                    f"from another's weights. {fix}"
-                )
+                self.say(f"Several trials write {file}. They overwrite each other. {fix}")
         for download in (download for exited in exits for download in exited.downloads):
             if self._savers.setdefault(download, number) != number:
                 path, size, _ = download

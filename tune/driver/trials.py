@@ -115,6 +115,8 @@ class Trials:
 
     def _settle(self, trial: TrialState) -> None:
         """Takes the decisions that are open on a trial which is not running."""
+        if trial.finished:  # settling another one may have stopped it
+            return
         if trial.undecided:
             self.ask_scheduler(trial)
         if (trial.stop_requested or not trial.paused) and (ended := endings.on_leaving(trial)):

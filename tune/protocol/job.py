@@ -1,6 +1,7 @@
 """What the driver gives a worker for one attempt. Each part of a `Job` has readers of its own."""
 
 import math
+import os
 import socket
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -107,12 +108,25 @@ class Program:
     # False leaves RANK and torchrun's other variables unset on one worker.
     torchrun: bool = True
     command: Command | None = None
+    # The credentials that are written into the space, and the driver's values of those that it names.
+    hidden: Sequence[str] = field(default=(), repr=False)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, config: "SweepConfig", workdir: Path, hash_seed: int) -> Self:
         command = Command.of(config) if config.command else None
         threads = threads_for(config.resources.cpus)
-        return cls(config.trainable, workdir, hash_seed, threads, config.torchrun, command)
+        secrets = {name: os.environ[name] for name in config.secret_names if name in os.environ}
+        return cls(
+            config.trainable,
+            workdir,
+            hash_seed,
+            threads,
+            config.torchrun,
+            command,
+            config.credentials,
+            secrets,
+        )
 
 
 @dataclass(frozen=True)

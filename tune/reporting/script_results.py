@@ -16,7 +16,7 @@ from tune.storage.record import Record
 from tune.storage.script_files import files_of_score
 from tune.storage.trials import TrialState
 from tune.system.files import replacing
-from tune.system.redaction import redact
+from tune.system.redaction import SECRET, redact
 
 _MOST_NAMED = 4
 
@@ -96,7 +96,8 @@ def by_hand(record: Record, trial: TrialState) -> str | None:
     if config.wandb_config:
         variables["WANDB_SWEEP_PARAM_PATH"] = shown(inputs / "wandb.yaml")
     steps.append(["env"] * bool(variables) + [f"{name}={value}" for name, value in variables.items()] + words)
-    return redact(" && ".join(map(shlex.join, steps)) + afterwards)
+    line = " && ".join(shlex.join(map(redact, step)) for step in steps) + afterwards
+    return SECRET.sub(r"""'"$\1"'""", line)  # such a word is in single quotes
 
 
 def write_inputs(record: Record, trial: TrialState) -> None:

@@ -166,7 +166,7 @@ def ending(
         places["Report"] = formatting.path(record.folder.report)
     if mlflow_uri and (runs := record.mlflow_runs()).get("run_id"):
         page = f"#/experiments/{runs['experiment_id']}/runs/{runs['run_id']}"
-        page = page if single else leaderboard.page(record.header.id, runs["experiment_id"])
+        page = page if single else leaderboard.page(record.tracking_id, runs["experiment_id"])
         server = f"{redact_uri(mlflow_uri).rstrip('/')}/{page}"
         places["Browse"] = server if is_server(mlflow_uri) else browse_command(mlflow_uri)
         if not is_server(mlflow_uri):

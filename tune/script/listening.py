@@ -25,6 +25,7 @@ from tune.script.parsing import (
     pattern_for,
     words_of,
 )
+from tune.system.redaction import redact, redact_bytes
 
 _SHOWN_LINES, _SHOWN_CHARACTERS, _SHOWN_NAMES = 10, 160, 8
 _COUNTERS = ("global_step", "step", "iteration", "iter", "epoch")
@@ -74,9 +75,10 @@ class Listener:
         texts += [(stream, b"", lines.feed(b"")) for stream, lines in self._lines.items() if is_over]
         for stream, data, text in texts:
             with contextlib.suppress(OSError):  # a full disk is reported by the journal
-                self._log.write((re.sub("(?m)^(?=.)", self._prefix, text) if self._prefix else text).encode())
+                marked = re.sub("(?m)^(?=.)", self._prefix, text) if self._prefix else text
+                self._log.write(redact(marked).encode())
                 if self._echoes:
-                    os.write(stream, data)
+                    os.write(stream, redact_bytes(data))
         for stream, _, text in texts:
             readings += self._output.read(text, stream) if text else ()
         readings += map(self._reading, self._source.rows(is_over)) if self._source else ()

@@ -36,6 +36,7 @@ from tune.script.workspace import Unprotected, Workspace, make_shared
 from tune.space import plain
 from tune.storage.script_files import Index, read_indexes
 from tune.system.mlflow_settings import NO_TELEMETRY
+from tune.system.redaction import redact, redact_data
 from tune.worker.supervised import describe_exit
 
 log = logging.getLogger("tune.trial")
@@ -109,7 +110,7 @@ class _Attempt:
         params = plain(self._job.trial.params)
         words, variables = self._words(params), variables | self._variables(params, variables)
         if rank == 0:
-            log.info("%s", shlex.join(words))
+            log.info("%s", shlex.join(map(redact, words)))
         words[0] = _find(words[0], variables["PATH"], workspace.cwd)
         workspace.allow([*variables.values(), *words])
         if not workspace.is_watched:
@@ -178,6 +179,7 @@ class _Attempt:
             f"trial.{name}": getattr(spec, name) for name in ("seed", "number", "repeat")
         }
         values |= {"epochs": self._job.epochs.objective.epochs, "trial.folder": self._job.files.folder.files}
+        values |= {f"secret:{name}": value for name, value in self._job.program.secrets.items()}
         values["args_json_file"] = workspace.scratch / f"params-{self._ranks.rank}.json"
         values["args_json_file"].write_text(as_json(params))
         in_file: list[str] = []
@@ -202,7 +204,7 @@ class _Attempt:
                 workspace.make_own(path, "truncate") if is_own else str(workspace.scratch / Path(name).name)
             )
             workspace.write(target, content)
-        if is_own:
+        if is_own and redact_data(params) == params:  # a copy with a credential is not kept
             self._saver.add_log(target)
         return name if is_own and not os.path.isabs(name) else target, in_file  # noqa: PTH117
 

@@ -7,6 +7,7 @@ VALUES = 40_000
 CHARACTERS = 5_000_000
 SEARCHED_PARAMETERS = 2_000
 GRID_SIZE = 1_000_000
+RULES = 500
 EXTENDED_FILES = 10
 # Samplers hold whole numbers as floats, which are exact up to here.
 WHOLE_NUMBER = 2**53

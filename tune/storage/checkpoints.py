@@ -2,21 +2,12 @@
 
 import os
 import shutil
-import zipfile
 from pathlib import Path
 
+from tune.storage.integrity import is_whole
 from tune.storage.layout import TrialFolder, is_working_checkpoint
 from tune.storage.trials import Training
 from tune.system.files import PARTIAL_SUFFIX, replacing, sync_folder
-
-
-def is_whole(path: Path) -> bool:
-    """Whether the file is there, up to its end. torch writes a zip file, whose index comes last."""
-    try:
-        zipfile.ZipFile(path).close()
-    except (FileNotFoundError, zipfile.BadZipFile):
-        return False
-    return True
 
 
 def existing(folder: TrialFolder, training: Training, going_on: bool) -> dict[str, Path]:

@@ -3,11 +3,12 @@
 Each tensor is one file, named for its content. A trial lists those that its checkpoints need.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tune.storage.checkpoints import is_whole
+from tune.storage.integrity import is_intact, is_whole, sealed
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.system.files import replace_text
 
@@ -35,15 +36,21 @@ class FrozenFolder:
 
 
 def needed_by(trial: TrialFolder) -> set[str]:
+    """If its list is damaged, all that the sweep has."""
     try:
-        return set(trial.frozen_list.read_text().split())
+        content = trial.frozen_list.read_bytes()
     except FileNotFoundError:
         return set()
+    if is_intact(content) and re.fullmatch(rb"([0-9a-z-]+\n)*(# .*\n)?", content):
+        return {line for line in content.decode(errors="replace").splitlines() if line[0] != "#"}
+    return {path.stem for path in FrozenFolder.around(trial.frozen_list).path.glob("*.pt")}
 
 
 def add_to_list(trial: TrialFolder, digests: Iterable[str]) -> None:
     trial.path.mkdir(parents=True, exist_ok=True)
-    replace_text(trial.frozen_list, "".join(f"{one}\n" for one in sorted({*needed_by(trial), *digests})))
+    replace_text(
+        trial.frozen_list, sealed("".join(f"{one}\n" for one in sorted({*needed_by(trial), *digests})))
+    )
 
 
 def drop_unused(sweep: SweepFolder) -> None:

@@ -13,6 +13,7 @@ from tune.config import SweepConfig, read_data
 from tune.config.settings import Settings
 from tune.config.validation import OTHER_KEYS
 from tune.errors import InputError
+from tune.storage.integrity import check_intact, sealed
 from tune.storage.layout import FORMAT, SweepFolder
 from tune.system.files import replace_text
 
@@ -56,7 +57,8 @@ def read_header(folder: SweepFolder) -> Header:
     try:
         data = json.loads(folder.header.read_bytes())
         if data["format"] > FORMAT:
-            raise newer_release(folder.path, f"format {data['format']}")
+            raise newer_release(folder.header, f"format {data['format']}")
+        check_intact(folder.header)
         return Header.model_validate(data)
     except (FileNotFoundError, NotADirectoryError):
         inside = sorted(folder.path.glob("*/sweep.json")) if folder.path.is_dir() else []
@@ -69,7 +71,7 @@ def read_header(folder: SweepFolder) -> Header:
 
 
 def write_header(folder: SweepFolder, header: Header) -> None:
-    replace_text(folder.header, header.model_dump_json(indent=1) + "\n")
+    replace_text(folder.header, sealed(header.model_dump_json(indent=1)))
 
 
 def newer_release(path: Path, what: str) -> InputError:
@@ -86,7 +88,10 @@ def read_stored_space(folder: SweepFolder) -> SweepConfig:
         if not isinstance(data, dict):
             raise InputError("It holds no mapping.")
         if not (unknown := [key for key in data if key not in (*Settings.model_fields, *OTHER_KEYS)]):
-            return SweepConfig.from_stored(data)
+            config = SweepConfig.from_stored(data)
     except InputError as error:
         raise InputError(f"{folder.space} is damaged. Restore it from a copy.\n{error}") from None
-    raise newer_release(folder.space, f"the key {unknown[0]}")
+    if unknown:
+        raise newer_release(folder.space, f"the key {unknown[0]}")
+    check_intact(folder.space)
+    return config

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from tune.errors import InputError
 from tune.scoring.objective import UNKNOWN, Point
+from tune.storage.integrity import check_intact, sealed
 from tune.storage.layout import SweepFolder
 from tune.storage.state import SweepState
 from tune.system.files import replace_text
@@ -71,6 +72,7 @@ def summarise(state: SweepState, identity: str, place: str) -> EarlierSweep:
 
 def read_history(folder: SweepFolder) -> History:
     try:
+        check_intact(folder.history)
         return History.model_validate_json(folder.history.read_bytes())
     except FileNotFoundError:
         return History()
@@ -80,4 +82,4 @@ def read_history(folder: SweepFolder) -> History:
 
 def write_history(folder: SweepFolder, history: History) -> None:
     if history.asked or folder.history.exists():
-        replace_text(folder.history, history.model_dump_json() + "\n")
+        replace_text(folder.history, sealed(history.model_dump_json()))

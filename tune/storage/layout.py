@@ -94,6 +94,13 @@ def is_working_checkpoint(path: Path) -> bool:
     return re.fullmatch(r"epochs(-\d+)?", path.parent.name) is not None
 
 
+def is_our_weights(path: Path) -> bool:
+    """Whether it is a checkpoint or a frozen weight, and none of a trial's own files."""
+    pattern = r"/(frozen|trials/\d+(/repeats/\d+)?(/epochs(-\d+)?)?)/[^/]+\.pt$"
+    is_own = re.search(r"/trials/\d+(/repeats/\d+)?/(files|best|mlflow|earlier-[^/]+)/", path.as_posix())
+    return not is_own and re.search(pattern, path.as_posix()) is not None
+
+
 @dataclass(frozen=True)
 class SweepFolder:
     """The paths inside a sweep's folder."""

@@ -1,6 +1,5 @@
 """A sweep folder, opened for reading."""
 
-import json
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +14,13 @@ from tune.storage.events import Steered
 from tune.storage.frozen import FrozenFolder
 from tune.storage.header import Header, read_header, read_stored_space
 from tune.storage.history import History, read_history
+from tune.storage.integrity import read_sealed
 from tune.storage.journal import Journal
 from tune.storage.layout import SweepFolder, TrialFolder
 from tune.storage.locks import is_held
 from tune.storage.state import SweepState
 from tune.storage.trials import Training, TrialState
+from tune.system.redaction import hide
 
 
 def objective_of(config: SweepConfig) -> Objective:
@@ -72,6 +73,7 @@ class Record:
         """Reads the journal under this space."""
         self.launched_config = self._config = config
         self._budget = {}
+        hide(config.credentials)
         self.reload()
 
     @classmethod
@@ -151,9 +153,14 @@ class Record:
     def mlflow_runs(self) -> dict[str, Any]:
         """What the MLflow writer has noted: `experiment_id`, `run_id`, and run ids under `trials`."""
         try:
-            return dict(json.loads(self.folder.mlflow_runs.read_bytes()))
+            return read_sealed(self.folder.mlflow_runs)
         except (FileNotFoundError, ValueError):
             return {}
+
+    @property
+    def tracking_id(self) -> str:
+        """What its MLflow runs are tagged with. A copy that has gone its own way has another than its id."""
+        return str(self.mlflow_runs().get("sweep", self.header.id))
 
     def summary(self) -> dict[str, Any]:
         runs, best = self.mlflow_runs(), self.state.best

@@ -11,6 +11,7 @@ from pathlib import Path
 from tune.storage import checkpoints, frozen, script_files
 from tune.storage.events import Closed, Ended, Event, Launched, Replaced, Restarted, Started, Trained
 from tune.storage.explanations import why_stopped
+from tune.storage.integrity import trust
 from tune.storage.journal import storable_values
 from tune.storage.layout import TrialFolder
 from tune.storage.record import Record
@@ -90,6 +91,7 @@ class Recorder:
                     self.put_away(trial)
             case Trained(number):
                 trial = state.trials[number]
+                trust(record.folder_of(trial).epoch_checkpoint(event.epoch))
                 checkpoints.drop_superseded(record.folder_of(trial), trial.training)
             case Ended(number):
                 self.put_away(state.trials[number])

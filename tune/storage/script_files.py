@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tune.storage.integrity import read_sealed, sealed
 from tune.storage.layout import REMOVED, TrialFolder
 from tune.system.files import PARTIAL_SUFFIX, link_or_copy, replace_text
 
@@ -87,7 +88,7 @@ def is_index(path: Path) -> bool:
 def write_index(folder: TrialFolder, rank: int, index: Index) -> None:
     # Not synced, since the command's own files are not. A resume checks that they are whole.
     partial = folder.work / f"index-{rank}{PARTIAL_SUFFIX}"
-    partial.write_text(json.dumps(vars(index) | {"files": [*map(vars, index.files)]}))
+    partial.write_text(sealed(json.dumps(vars(index) | {"files": [*map(vars, index.files)]})))
     partial.replace(index_path(folder, rank))
 
 
@@ -96,13 +97,12 @@ def read_indexes(folder: TrialFolder) -> dict[int, Index]:
     indexes = {}
     try:
         for path in sorted(folder.saved.glob("index-*.json")):
-            data = json.loads(path.read_bytes())
+            data = read_sealed(path)
             files = [_saved_file(**entry) for entry in data["files"]]
             scored = {int(epoch): position for epoch, position in data["scored"].items()}
-            indexes[int(path.stem.removeprefix("index-"))] = Index(
-                **data | {"files": files, "scored": scored}
-            )
-    except (OSError, ValueError):
+            data |= {"files": files, "scored": scored}
+            indexes[int(path.stem.removeprefix("index-"))] = Index(**data)
+    except (OSError, ValueError, KeyError, TypeError):
         return {}
     return indexes
 
@@ -155,7 +155,7 @@ class FilesOfScore:
 
 def files_of_score(folder: TrialFolder) -> FilesOfScore:
     with contextlib.suppress(OSError, ValueError, TypeError):
-        return FilesOfScore(**json.loads(folder.files_of_score.read_bytes()))
+        return FilesOfScore(**read_sealed(folder.files_of_score))
     return FilesOfScore()
 
 
@@ -189,7 +189,7 @@ def publish(folder: TrialFolder, best_epoch: int | None, may_go_on: bool) -> Non
             sorted(scored),
             _others(current, scored) if position is not None else [],
         )
-        replace_text(folder.files_of_score, json.dumps(asdict(described)))
+        replace_text(folder.files_of_score, sealed(json.dumps(asdict(described))))
     if not may_go_on:
         _remove(folder.saved)
 

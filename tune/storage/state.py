@@ -156,7 +156,7 @@ class SweepState:
                 self.trials[number].trainings[repeat].retrained[epoch] = value
             case events.Decided(number):
                 self._judge(self.trials[number], event)
-            case events.Ended(number):
+            case events.Ended(number) if number in self.unfinished:  # format 3 could record an end twice
                 self._end(self.trials[number], event)
             case events.Checked("resume", number=None):
                 self.resume_check = event

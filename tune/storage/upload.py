@@ -15,8 +15,9 @@ from tune.storage.bucket.download import fetch, segments_folder
 from tune.storage.bucket.lease import Lease
 from tune.storage.bucket.store import Store, StoreError
 from tune.storage.events import Event, Launched
+from tune.storage.integrity import has_right_checksums
 from tune.storage.journal import encode
-from tune.storage.layout import REMOVED, WORK, SweepFolder, TrialFolder, is_working_checkpoint
+from tune.storage.layout import REMOVED, WORK, SweepFolder, TrialFolder, is_our_weights, is_working_checkpoint
 from tune.storage.record import Record
 from tune.storage.script_files import is_index
 from tune.system.files import PARTIAL_SUFFIX, Version, versions_in
@@ -259,6 +260,8 @@ class Uploader:
         for path, (content, version, _) in files:
             if self._held.get(path) != version:
                 self._check()
+                if is_our_weights(path) and not has_right_checksums(content):
+                    continue  # it counts as lost, and must not take the place of a sound copy
                 if not self._copy_in_bucket(path, version):
                     self._store.upload(path, content)
                 self._held[path] = version

@@ -34,6 +34,13 @@ def one_try() -> Environment:
     return {_TIMEOUT: os.environ.get(_TIMEOUT, "10"), _RETRIES: "0", **QUIET}
 
 
+def few_tries(uploads: bool) -> Environment:
+    """For a call that a trial waits for, with its GPU idle. The user's settings come first."""
+    # A server answers an upload only once it has stored the file.
+    brief = {_RETRIES: "2", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"} | ({} if uploads else {_TIMEOUT: "10"})
+    return {name: value for name, value in brief.items() if name not in os.environ}
+
+
 def first_contact(call: Callable[[], T], patient: bool = False) -> T:
     """Make a first call to a store. It fails at once where nothing answers, but waits for a busy server.
 

@@ -9,13 +9,16 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
 HIDDEN = "***"
+# A variable that is read when a trial starts, and is never stored.
+SECRET = re.compile(r"\$\{secret:(\w+)\}")
 
 # A space that would record such a variable is refused. One with a likely name gets a warning.
 _SURE_NAME = re.compile(r"(^|_)(PASSWORD|PASSWD|SECRET|TOKEN|CREDENTIALS?|(API|ACCESS)_?KEY)($|_)", re.I)
@@ -35,6 +38,7 @@ _LONGEST_WORD = 12
 _BLOCK_BYTES = 2**20
 
 Span = tuple[int, int]
+_known: dict[str, None] = {}
 
 
 def _password_patterns(in_user: str, in_query: str, after_port: str) -> tuple[re.Pattern[str], ...]:
@@ -59,6 +63,30 @@ def surely_names_a_secret(variable: str) -> bool:
 
 def names_a_secret(variable: str) -> bool:
     return surely_names_a_secret(variable) or _LIKELY_NAME.search(variable) is not None
+
+
+def hide(values: Iterable[str]) -> None:
+    """From now on this process hides these too: the credentials that a space has, or names."""
+    _known.update(dict.fromkeys(values))
+
+
+def secret_names(data: Any) -> set[str]:
+    return {*SECRET.findall(str(data))}
+
+
+def with_secrets(value: Any, given: Mapping[str, str]) -> Any:
+    """Fills each `${secret:NAME}` in, from the driver's values or else from this machine's.
+
+    Raises:
+        KeyError: Neither has that variable.
+    """
+    if isinstance(value, dict):
+        return {key: with_secrets(item, given) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_secrets(item, given) for item in value]
+    if not isinstance(value, str):
+        return value
+    return SECRET.sub(lambda found: given[found[1]] if found[1] in given else os.environ[found[1]], value)
 
 
 def redact(text: str, uri: str | None = None) -> str:
@@ -112,6 +140,22 @@ def redact_log(path: Path, start: int = 0) -> None:
                 file.write(masked)
 
 
+def known_secrets() -> list[str]:
+    return sorted(_secrets())
+
+
+def _copy_hiding() -> None:
+    """As a program, this file copies its input without credentials. The first line lists them."""
+    hide(json.loads(sys.stdin.buffer.readline()))
+    rest = b""
+    while block := sys.stdin.buffer.read1(_BLOCK_BYTES):  # type: ignore[union-attr]
+        rest += block
+        end = len(rest) if len(rest) > _BLOCK_BYTES else max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1
+        os.write(1, redact_bytes(rest[:end]))
+        rest = rest[end:]
+    os.write(1, redact_bytes(rest))
+
+
 def _passwords_in(text: str, patterns: Iterable[re.Pattern[str]]) -> list[Span]:
     if "://" not in text and not ("=" in text and any(mark in text for mark in "?&;")):
         return []
@@ -130,7 +174,7 @@ def _credentials_in(text: str, secrets: Iterable[str]) -> list[Span]:
 
 
 def _secrets(uri: str | None = None) -> frozenset[str]:
-    return _secrets_in((*os.environ.items(), ("", uri or "")))
+    return _secrets_in((*os.environ.items(), ("", uri or ""), *(("SECRET", value) for value in _known)))
 
 
 @lru_cache(maxsize=4)
@@ -169,3 +213,7 @@ def _hidden(text: str, spans: Iterable[Span]) -> str:
         kept.append(text[done:start])
         done = end
     return HIDDEN.join([*kept, text[done:]])
+
+
+if __name__ == "__main__":
+    _copy_hiding()

@@ -77,8 +77,10 @@ def tracking_uri(
     return uri if file is None else f"{SQLITE}{file.expanduser().absolute()}"
 
 
-def experiment_name(config: SweepConfig) -> str:
-    return (config.mlflow and config.mlflow.experiment) or config.name
+def experiment_name(config: SweepConfig, uri: str) -> str:
+    """On Databricks an experiment is a path in the workspace."""
+    name = (config.mlflow and config.mlflow.experiment) or config.name
+    return f"/Shared/{name}" if uri.startswith("databricks") and not name.startswith("/") else name
 
 
 def is_server(uri: str) -> bool:

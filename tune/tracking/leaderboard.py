@@ -96,7 +96,7 @@ def _view(
     columns += ["tags.`front`"] * bool(record.config.other_objectives)
     columns += ["tags.`status`", "tags.`stopped`"]
     return {
-        "searchFilter": f"tags.`tune.sweep` = '{record.header.id}'",
+        "searchFilter": f"tags.`tune.sweep` = '{record.tracking_id}'",
         "orderByKey": f"tags.`{ORDER}`",
         "orderByAsc": True,
         "selectedColumns": columns,

@@ -19,7 +19,7 @@ from tune.tracking import artifacts, leaderboard, names
 from tune.tracking.artifacts import SYNCED
 from tune.tracking.backlog import Backlog, metric
 from tune.tracking.failures import explain, is_gateways, is_refusal
-from tune.tracking.runs import PARENT, Run, Runs, name_of, role_of
+from tune.tracking.runs import PARENT, POSITION, Run, Runs, name_of, position_of, role_of
 from tune.tracking.status import Problem, Progress
 from tune.tracking.store import Store
 from tune.tracking.uploads import FileSet, Uploads
@@ -288,7 +288,7 @@ class Mirror:
         self._leads_sent = len(state.leads)
         if not run.tags.get(SYNCED, "").startswith(stage):
             self._runs.set_status(run, _STATUS[state.status], state.latest)
-        self._runs.log(run, [], {}, {SYNCED: mark})
+        self._runs.log(run, [], {}, {SYNCED: mark, POSITION: position_of(record)})
 
     def _sync_view(self, parent: Run) -> None:
         record, state = self._record, self._record.state
@@ -300,7 +300,7 @@ class Mirror:
         view = leaderboard.saved_view(record, metrics.of("epoch", objective.metric), further)
         if view != self._view:
             self._runs.log(parent, [], {}, {leaderboard.ORDER: leaderboard.FIRST})
-            key = f"mlflow.sharedViewState.{leaderboard.view_key(record.header.id)}"
+            key = f"mlflow.sharedViewState.{leaderboard.view_key(self._runs.sweep)}"
             self._runs.client.set_experiment_tag(self._runs.experiment, key, view)
         self._view, self._view_seen = view, seen
 
@@ -310,7 +310,7 @@ class Mirror:
             return
         # A description that the user has edited in the UI stays theirs.
         if parent.tags.get(_DESCRIBED) in (None, names.checksum(parent.tags.get(_DESCRIPTION, ""))):
-            links = leaderboard.links(self._record.header.id, self._runs.experiment, parent.id)
+            links = leaderboard.links(self._runs.sweep, self._runs.experiment, parent.id)
             text = names.text(f"{links}\n\n{folder.description.read_text(encoding='utf-8')}")
             self._runs.log(parent, [], {}, {_DESCRIPTION: text, _DESCRIBED: names.checksum(text)})
 

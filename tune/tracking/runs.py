@@ -1,22 +1,29 @@
 """Finds a sweep's runs in MLflow, and creates those that are missing. A training never gets two."""
 
+import contextlib
 import json
+import uuid
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from tune.errors import InputError
 from tune.protocol.job import run_role
+from tune.storage.header import read_header
+from tune.storage.integrity import sealed
+from tune.storage.layout import SweepFolder
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
 from tune.system.files import replace_text
 from tune.tracking import names
 from tune.tracking.store import Store
 
-PARENT = "sweep"
+PARENT, POSITION = "sweep", "tune.position"
 # By a metric's name, the step and the timestamp of its last point.
 Newest = dict[str, tuple[int, int]]
 
@@ -47,12 +54,16 @@ class Runs:
         self._noted = record.mlflow_runs()
         self.metric_names = names.MetricNames(dict(self._noted.get("metric_names", {})))
         # Ask MLflow, not `mlflow.json`: a crash may have come between creating a run and saving its id.
+        self.sweep = record.tracking_id
         self._runs = {run.role: run for run in self._search()}
+        if PARENT in self._runs and _belong_to_another(self._runs[PARENT], record):
+            self.sweep, self._runs, self._noted = uuid.uuid4().hex, {}, {}
+            self.note()
 
     def get(self, role: str, name: str, began: float) -> Run:
         """`role` is PARENT, or what `role_of` gives."""
         if role not in self._runs:
-            tags = {"tune.sweep": self._record.header.id, "tune.run": role}
+            tags = {"tune.sweep": self.sweep, "tune.run": role}
             if role != PARENT:
                 tags["mlflow.parentRunId"] = self._runs[PARENT].id
             made = self.client.create_run(self.experiment, milliseconds(began), tags, run_name=name)
@@ -107,17 +118,17 @@ class Runs:
 
     def note(self, with_ids: bool = False) -> None:
         """Keeps `mlflow.json` current, for the summary and for the next writer."""
-        notes = self._noted | {"metric_names": dict(self.metric_names.given)}
+        notes = self._noted | {"sweep": self.sweep, "metric_names": dict(self.metric_names.given)}
         if with_ids:
             found = ((trial, self.find(role_of(trial))) for trial in self._record.state.trials)
             trials = {str(trial.number): run.id for trial, run in found if run}
             notes |= {"experiment_id": self.experiment, "run_id": self._runs[PARENT].id, "trials": trials}
         if notes != self._noted:
-            replace_text(self._record.folder.mlflow_runs, json.dumps(notes, indent=1) + "\n")
+            replace_text(self._record.folder.mlflow_runs, sealed(json.dumps(notes, indent=1)))
             self._noted = notes
 
     def _search(self) -> list[Run]:
-        ours = f"tags.`tune.sweep` = '{self._record.header.id}'"
+        ours = f"tags.`tune.sweep` = '{self.sweep}'"
         search = partial(self.client.search_runs, [self.experiment], ours, ViewType.ALL)
         page = search()
         found = list(page)
@@ -135,6 +146,27 @@ class Runs:
             )
             for run in found
         ]
+
+
+def position_of(record: Record) -> str:
+    """Names the journal's last event, and with it all before."""
+    events = record.state.applied
+    return f"{len(record.header.launches)}/{len(events)}/{events[-1].time if events else 0}"
+
+
+def _belong_to_another(parent: Run, record: Record) -> bool:
+    """Whether this folder is a copy that has parted from the one whose runs these are."""
+    launches, count, time = parent.tags.get(POSITION, "0/0/0").split("/")
+    events = record.state.applied
+    if int(count) and (int(count) > len(events) or str(events[int(count) - 1].time) != time):
+        return True  # the runs have what this journal lacks
+    launches = launches if int(launches) else parent.tags.get("tune.synced", "/0").split("/")[1]
+    home = SweepFolder(Path(parent.tags.get("folder", "")))
+    if len(record.header.launches) <= int(launches) or not home.path.is_absolute():
+        return False
+    with contextlib.suppress(InputError, OSError):  # a folder that was moved is no longer there
+        return read_header(home).id == record.header.id and not home.path.samefile(record.folder.path)
+    return False
 
 
 def role_of(trial: TrialState) -> str:

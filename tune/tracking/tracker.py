@@ -76,7 +76,7 @@ class Tracker:
             # Sent through a pipe, so that a password is on no command line.
             config = self._record.config
             name = config.mlflow.register_as if config.mlflow and self._trains else None
-            experiment = experiment_name(config)
+            experiment = experiment_name(config, self._uri)
             self._send(uri=self._uri, experiment=experiment, register_as=name, trains=self._trains)
         return self
 

@@ -14,6 +14,8 @@ from tempfile import TemporaryDirectory
 from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_TIMEOUT
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
+from tune.storage.integrity import DamagedFile, is_whole
+from tune.storage.layout import is_our_weights
 from tune.tracking.failures import explain, is_refusal
 from tune.tracking.runs import Run, Runs, name_of
 from tune.tracking.status import Problem, Progress
@@ -195,6 +197,8 @@ def _upload(repository: ArtifactRepository, source: Source, path: str) -> None:
         named = Path(scratch, name)
         if isinstance(source, Path):
             named.symlink_to(source.resolve(strict=True))
+            if is_our_weights(source) and not is_whole(source):
+                raise DamagedFile(source)
         else:
             named.write_text(source(), encoding="utf-8")
         repository.log_artifact(str(named), folder or None)

@@ -72,6 +72,11 @@ def store_in(folder: Path, rank: int = 0) -> None:
     _folder, _rank = folder, rank
 
 
+def scratch() -> Path | None:
+    """The folder that this machine's trials share until the command ends, if there is one."""
+    return _folder
+
+
 def results() -> dict[str, Any]:
     """This process's copies, by a name for messages."""
     return {f"{name} {key}": result for (_, key), (name, result) in _results.items()}

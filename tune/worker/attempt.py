@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import logging
+import socket
 import traceback
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +12,14 @@ from typing import Literal
 import torch
 
 from tune.compat.mlflow import redirecting
-from tune.compat.torch import sharing_the_process_group, watching_save
+from tune.compat.torch import sharing_the_process_group, watching_files
 from tune.distributed.context import DistContext, start_lone_group
 from tune.errors import CommandError, PortingError
 from tune.protocol.job import Job
 from tune.protocol.messages import Channel, Exited, Warned, fixed_seed_warning
 from tune.space import look_up
 from tune.system.files import is_disk_full
-from tune.system.redaction import redact
+from tune.system.redaction import hide, redact, secret_names, with_secrets
 from tune.trial import caching, clock
 from tune.trial.epochs import Epochs, Halted, NotKept, Rejected
 from tune.trial.params import WatchedParams
@@ -27,6 +28,7 @@ from tune.trial.trial import Trial
 from tune.worker import standalone
 from tune.worker.importing import import_warnings, load_trainable
 from tune.worker.output import logging_to
+from tune.worker.shared_saves import AnothersWeights, SharedSaves
 
 log = logging.getLogger("tune.trial")
 
@@ -39,20 +41,24 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
     Nothing that the trainable changes in the process is put back, so each attempt needs one of its own.
     `reraise` lets a debugger see the error.
     """
+    try:
+        job = _with_secrets(job)
+    except KeyError as missing:
+        what = f"${{secret:{missing.args[0]}}} is not set, where the sweep runs or on {socket.gethostname()}"
+        channel.send(exited := Exited("raised", dist_context.rank, what, in_setup=True, ends_sweep=True))
+        return exited
     if job.program.command:
         return _run_command(job, dist_context, channel)
     params, rank = WatchedParams(job.trial.params), dist_context.rank
     if length := job.epochs.objective.epochs_from:
         look_up(params, length)  # the sweep reads it, so the loop need not
     epochs: Epochs | None = None
-    saved_to: dict[str, None] = {}
+    saves = SharedSaves(
+        job.files.folder.path, caching.scratch(), lambda: bool(epochs and not epochs.in_setup)
+    )
 
     def say(text: str) -> None:
         channel.send(Warned(text))
-
-    def on_save(file: object) -> None:
-        if isinstance(file, str | Path) and not Path(file).absolute().is_relative_to(job.files.folder.path):
-            saved_to[str(file)] = None
 
     with contextlib.ExitStack() as stack:
         try:
@@ -64,7 +70,7 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
                 say(warning)
             torch.set_num_threads(job.program.threads)
             stack.enter_context(sharing_the_process_group(start_lone_group))
-            stack.enter_context(watching_save(on_save))
+            stack.enter_context(watching_files(saves.after_save, saves.before_load))
             is_repeating, stopped = (
                 lambda: bool(epochs and epochs.is_repeating),
                 lambda: clock.stopped(channel),
@@ -97,6 +103,7 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
                 log.info("rejected: %s", reason)
             else:
                 exited = _failure(error, rank, in_setup=epochs is None or epochs.in_setup)
+                exited = replace(exited, ends_sweep=isinstance(error, AnothersWeights))
                 log.error("%s", exited.traceback)
                 if reraise:
                     stack.close()
@@ -104,9 +111,21 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
                     raise
     for warning in dict.fromkeys(caching.take_warnings()):
         say(warning)
-    exited = replace(exited, unread=tuple(params.unread()), saved_to=tuple(saved_to))
+    exited = replace(exited, unread=tuple(params.unread()), saved_to=tuple(saves.paths))
     channel.send(exited)
     return exited
+
+
+def _with_secrets(job: Job) -> Job:
+    """Raises KeyError for a variable that is not set."""
+    program, command = job.program, job.program.command
+    names = secret_names([job.trial.params, command and [command.words, command.resume_args]])
+    secrets = {name: with_secrets(f"${{secret:{name}}}", program.secrets) for name in names}
+    hide([*program.hidden, *secrets.values()])
+    if not secrets:
+        return job
+    trial = replace(job.trial, params=with_secrets(job.trial.params, secrets))
+    return replace(job, program=replace(program, secrets=secrets), trial=trial)
 
 
 def _run_command(job: Job, dist_context: DistContext, channel: Channel) -> Exited:

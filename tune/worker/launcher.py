@@ -12,6 +12,7 @@ from typing import Any, Self
 from tune.errors import SweepError
 from tune.protocol.job import Job
 from tune.protocol.messages import Channel, Exited, Warned
+from tune.system.redaction import hide, redact_log
 from tune.trial import clock
 from tune.worker.messages import Obstacle, TemplateSpec
 from tune.worker.supervised import SECONDS_TO_END, Supervised, describe_exit
@@ -140,7 +141,11 @@ class Launcher:
             exited = _serve(connection, job, channel, is_to_end)
             if is_to_end():
                 process.end()
-            if (outcome := process.outcome) == ENDED:
+            outcome = process.outcome
+            if exited is None:  # a password in an address that its native code has printed is still there
+                hide([*job.program.hidden, *job.program.secrets.values()])
+                redact_log(job.files.folder.log)
+            if outcome == ENDED:
                 return exited or Exited("killed", self._spec.placement.rank)
             return exited or Exited("died", self._spec.placement.rank, _death("its process", outcome))
 

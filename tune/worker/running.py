@@ -1,5 +1,6 @@
 """One job in the process that trains it: its log, its time limit, and the GPU memory that it took."""
 
+import contextlib
 import faulthandler
 import logging
 import socket
@@ -11,12 +12,12 @@ import torch
 from tune.distributed.context import DistContext
 from tune.protocol.job import Job
 from tune.protocol.messages import Channel, Exited, GpuUse, StepsLogged, Warned
-from tune.system.redaction import redact_log
+from tune.system.redaction import hide, redact_log
 from tune.system.sources import PinnedSources
 from tune.trial.clock import dumping_stacks_after
 from tune.worker.attempt import attempt
 from tune.worker.messages import Placement
-from tune.worker.output import logging_to, print_to
+from tune.worker.output import hiding_native_output, logging_to, print_to
 
 PEAK = "gpu/peak_memory_mb"
 
@@ -39,7 +40,11 @@ def run_job(
         faulthandler.enable(2)  # so that the log of a crash shows where
         with logging_to(path, rank):
             log.info("running on %s, %s", socket.gethostname(), placement.devices[0])
-    with dumping_stacks_after(None if job.program.command else job.epochs.seconds_left, path, rank):
+    hide([*job.program.hidden, *job.program.secrets.values()])
+    with (
+        hiding_native_output() if logs_output and not job.program.command else contextlib.nullcontext(),
+        dumping_stacks_after(None if job.program.command else job.epochs.seconds_left, path, rank),
+    ):
         exited = attempt(job, join(), channel)
     redact_log(path, logged)  # the driver does so too, but it lacks the variables of this node
     for file in sources.edited:

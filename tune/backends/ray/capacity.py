@@ -2,9 +2,11 @@
 
 import math
 import os
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import ray
 
@@ -68,7 +70,7 @@ class SlotPlan:
 
 
 def live_nodes() -> list[Node]:
-    return [node["Resources"] for node in ask(ray.nodes) if node["Alive"]]
+    return NodeCount.now().live
 
 
 def own_node() -> Node:
@@ -87,8 +89,18 @@ def unusable_gpus() -> float:
     return 0 if hidden or torch.cuda.is_available() else counted
 
 
-def lost_nodes() -> int:
-    return sum(not node["Alive"] for node in ask(ray.nodes))
+class NodeCount(NamedTuple):
+    """The cluster's nodes, as of a moment."""
+
+    time: float
+    live: list[Node]
+    lost: int
+
+    @classmethod
+    def now(cls) -> "NodeCount":
+        began, nodes = time.monotonic(), ask(ray.nodes)
+        live = [node["Resources"] for node in nodes if node["Alive"]]
+        return cls(began, live, len(nodes) - len(live))
 
 
 def describe_nodes(nodes: Sequence[Node], autoscaling: Autoscaling) -> str:

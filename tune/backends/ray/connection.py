@@ -86,7 +86,10 @@ def _joined(address: str, runtime: dict[str, str]) -> Iterator[None]:
     try:
         init_ray(address, runtime_env=runtime)
     except (ConnectionError, ValueError) as error:
-        raise InputError(f"RAY_ADDRESS={address}: {error}\n  Unset it to run on this machine.") from None
+        if os.environ.get("RAY_ADDRESS"):
+            raise InputError(f"RAY_ADDRESS={address}: {error}\n  Unset it to run on this machine.") from None
+        fix = "To run in a Ray of the sweep's own, set RAY_ADDRESS=local"
+        raise InputError(f"The Ray cluster at {address} cannot be joined: {error}\n  {fix}") from None
     try:
         yield
     finally:

@@ -13,6 +13,8 @@ from ray.exceptions import RayTaskError
 from tune.backends.ray.mailbox import start_beside_driver
 from tune.packaging.snapshot import Snapshot
 from tune.protocol.job import FrozenStore
+from tune.storage.integrity import DamagedFile, has_right_checksums
+from tune.storage.layout import is_our_weights
 from tune.system.files import PARTIAL_SUFFIX, sync_folder
 
 # Files are sent in pieces, one at a time, so that a large one never has to fit in memory.
@@ -50,6 +52,9 @@ class FileServer:
                 return
             file.flush()
             os.fsync(file.fileno())
+        if is_our_weights(path) and not has_right_checksums(partial):
+            partial.unlink()
+            raise DamagedFile(f"what has arrived of {path}")
         partial.replace(path)
         sync_folder(path.parent)
 

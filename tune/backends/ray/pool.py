@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import ray
 
-from tune.backends.ray.capacity import SlotPlan, describe_nodes, live_nodes, lost_nodes
+from tune.backends.ray.capacity import NodeCount, SlotPlan, describe_nodes
 from tune.backends.ray.connection import Cluster
 from tune.backends.ray.mailbox import DRIVER, Mailbox
 from tune.backends.ray.messages import WorkerReady
@@ -23,10 +23,11 @@ from tune.errors import SweepError
 from tune.protocol.job import Program
 from tune.reporting.view import View
 from tune.storage.record import Record
+from tune.system.periodic import every
 from tune.worker.supervisor import sharing
 
 _MOST_FAILED_STARTS = 3
-_SECONDS_BETWEEN_NODE_COUNTS = 5
+_SECONDS_BETWEEN_NODE_COUNTS = 2
 _SECONDS_FOR_A_TRUE_COUNT = 3
 _SECONDS_FOR_TRAINERS_TO_END = 90
 _BUSY = "Waiting for {} to be free on the cluster."
@@ -59,14 +60,16 @@ class Pool:
     ) -> None:
         self._cluster, self._plan, self._record = cluster, plan, record
         self._workdir, self._runtime_spec, self._view = workdir, runtime_spec, view
-        self._nodes = describe_nodes(live_nodes(), plan.autoscaling)
+        # A thread replaces the first, since `adjust` runs under the driver's lock and Ray's head may be slow.
+        self._count = self._counted = NodeCount.now()
+        self._nodes = describe_nodes(self._count.live, plan.autoscaling)
         self._said_waiting = False
         self._mailbox, self._serving = Mailbox(), contextlib.ExitStack()
         self._slots: dict[int, Slot] = {}
         self._numbers = itertools.count()
         self._failed_starts = 0
         self._lost_before: dict[int, int] = {}
-        self._counted_at = time.monotonic()
+        self._ended_at: dict[int, float] = {}
 
     def __enter__(self) -> Self:
         # Ray's count lags a little behind what has just been freed.
@@ -77,6 +80,7 @@ class Pool:
                 break
             time.sleep(0.05)
         self._serving.enter_context(sharing(self._cluster.scratch / "cache"))  # so that it outlasts each slot
+        self._serving.enter_context(every(_SECONDS_BETWEEN_NODE_COUNTS, self._count_nodes))
         self.route = self._serving.enter_context(self._mailbox.serving(self._cluster.spread))
         return self
 
@@ -143,8 +147,8 @@ class Pool:
     def adjust(self, num_ready: int, soon_free: int = 0) -> None:
         """Starts and retires slots. The arguments are those of `resize`."""
         self._remove_ended()
-        if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_NODE_COUNTS:
-            self._count_nodes()
+        if self._count is not self._counted:
+            self._fit_to_nodes()
         surplus, missing = resize(self._in_service(), self._plan.wanted, num_ready, soon_free)
         for slot in surplus:
             slot.retire()
@@ -154,7 +158,12 @@ class Pool:
             self._start()
 
     def _count_nodes(self) -> None:
-        nodes, self._counted_at = live_nodes(), time.monotonic()
+        with contextlib.suppress(Exception):  # the slots will tell if Ray is gone
+            self._count = NodeCount.now()
+
+    def _fit_to_nodes(self) -> None:
+        self._counted = self._count
+        nodes = self._counted.live
         self._plan = self._plan.fitted(nodes)
         before, self._nodes = self._nodes, describe_nodes(nodes, self._plan.autoscaling)
         if self._nodes != before:
@@ -185,14 +194,17 @@ class Pool:
             cache=self._cluster.scratch / "cache",
             fit_settings=record.config.params.fixed() if record.config.trainable == "tune.fit" else {},
         )
-        self._lost_before[number] = lost_nodes()
+        self._lost_before[number] = self._count.lost
         self._slots[number] = Slot(config, self._plan, self._cluster, self._mailbox)
 
     def _remove_ended(self) -> None:
         for slot in [slot for slot in self._slots.values() if not slot.thread.is_alive()]:
-            del self._slots[slot.number]
+            ended_at = self._ended_at.setdefault(slot.number, time.monotonic())
+            if not (slot.retired or slot.ready) and self._count.time < ended_at:
+                continue  # until the next count shows whether its node was lost
+            del self._slots[slot.number], self._ended_at[slot.number]
             # A lost node takes all the slots that were starting on it, which says nothing of the next ones.
-            if self._lost_before.pop(slot.number) < lost_nodes() or slot.retired or slot.ready:
+            if self._lost_before.pop(slot.number) < self._count.lost or slot.retired or slot.ready:
                 continue
             print(f"Slot {slot.number} did not start: {slot.error}", file=sys.stderr)
             if "WorkerGroupStartupTimeoutError" in repr(getattr(slot.error, "controller_failure", None)):

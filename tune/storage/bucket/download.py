@@ -12,7 +12,8 @@ from tune.storage.bucket.lease import claims_folder, is_claimed
 from tune.storage.bucket.paths import local_path, uri_of
 from tune.storage.bucket.store import Store, Stored, StoreError
 from tune.storage.header import Header, read_header
-from tune.storage.layout import SweepFolder
+from tune.storage.integrity import is_whole
+from tune.storage.layout import SweepFolder, is_our_weights
 from tune.storage.locks import holding, is_held
 from tune.system.files import replacing, versions_in
 from tune.system.periodic import every
@@ -133,11 +134,19 @@ def _files_of(store: Store) -> dict[Path, Stored]:
     return {path: entry for path, entry in stored.items() if path.parent not in ours}
 
 
+def _is_damaged(path: Path) -> bool:
+    return is_our_weights(path) and not is_whole(path)
+
+
 def _refresh(store: Store, path: Path, stored: Stored) -> None:
     # The files at the top are small, and can change twice within the second that a store's clock counts.
     if path.parent != store.root and path.exists():
         known = path.stat()
-        if known.st_size == stored.size and abs(known.st_mtime - stored.time) < 0.001:
+        if (
+            known.st_size == stored.size
+            and abs(known.st_mtime - stored.time) < 0.001
+            and not _is_damaged(path)
+        ):
             return
     store.download(path)
     os.utime(path, (stored.time, stored.time))

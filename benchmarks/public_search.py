@@ -5,17 +5,20 @@
 FOLDER     holds a folder of tables for each source, as docs/speed.md describes
 json=true  the last line is a JSON object with each row's share
 seeds=N    for each task. Tasks of up to 20 epochs are cheap, and get twice as many
-rows=...   by default cold, warm, misled, set_up and ray_tune. There are also tpe, no_promotion, from_start,
+rows=...   by default cold, warm, misled and ray_tune. stopping sets the default beside plain ASHA and no
+           early stopping. There are also plain, set_up, tpe, no_promotion, from_start,
            and syne_tune, which needs `pip install syne-tune xgboost` and gets one seed
-half=...   tuning or held_out: every second task, from the first or from the second
+half=...   tuning or held_out: every second task of each source, from the first or from the second
 """
 
 import json
+import math
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -30,10 +33,15 @@ from tune.storage.history import EarlierSweep
 PEER_BUDGETS, HISTORY_BUDGET, EARLIER_SWEEPS = (10, 20), 20, 3
 # A run ends here. A result that it has not matched by then counts as matched at the last of `BUDGETS`.
 LONGEST, LONGEST_OF_SMALL_TASKS = 25, 40
+# The newer tables are too small for the peers, whose runs end when they have drawn every row.
+ONLY_FOR_STOPPING = ("algoperf", "nmt-lora", "nmt-scratch")
+STOPPING_BUDGETS = (5, 10, 20)
 LABELS = {
     "cold": "`cold`",
     "warm": "`warm`",
     "misled": "`misled`",
+    "stopping": "",
+    "plain": "`cold`, with `asha.adaptive=false`",
     "set_up": "`cold`, with half an epoch of set-up for each promotion",
     "tpe": "`cold`, with `sampler: tpe`",
     "no_promotion": "`cold`, with `asha.promote=false`",
@@ -42,6 +50,7 @@ LABELS = {
     "syne_tune": "Syne Tune: ASHACQR",
 }
 TUNERS: dict[str, Callable[[Task, int], Tuner]] = {
+    "plain": partial(Ours, asha={"adaptive": False}),
     "set_up": partial(Ours, set_up=0.5),
     "tpe": partial(Ours, sampler="tpe"),
     "no_promotion": partial(Ours, asha={"promote": False}),
@@ -104,6 +113,34 @@ def share(ours: np.ndarray, peer: np.ndarray) -> float:
     return float(np.exp((needed - np.log(PEER_BUDGETS)).mean()))
 
 
+def places_under(settings: dict[str, Any], task: Task, seed: int) -> np.ndarray:
+    places = replay(Ours(task, seed, **settings), task, max(STOPPING_BUDGETS) * 1.05)
+    return np.asarray(np.interp(np.log(STOPPING_BUDGETS), np.log(BUDGETS), places))
+
+
+def measure_stopping(pool: Executor, tasks: list[Task], seeds: int) -> dict[str, float]:
+    """For each source: the default's place, over the better of plain ASHA's and that of no early stopping."""
+    rules: list[dict[str, Any]] = [{}, {"asha": {"adaptive": False}}, {"asha": False}]
+    figures = {}
+    print("| Source | Runs | Default | Plain ASHA | No stopping | `stopping` |\n|---|---|---|---|---|---|")
+    for source in dict.fromkeys(task.source for task in tasks):
+        own = [task for task in tasks if task.source == source]
+        # A source of few tasks gets more seeds.
+        count = max(seeds, math.ceil(seeds * 8 / len(own)))
+        runs = [*zip(*((task, seed) for task in own for seed in range(count)), strict=True)]
+        logs = np.array([[*pool.map(partial(places_under, rule), *runs, chunksize=2)] for rule in rules])
+
+        def ratio(picks: np.ndarray, logs: np.ndarray = logs) -> float:
+            ours, *others = logs[:, picks].mean(axis=1)
+            return float(np.exp((ours - np.min(others, axis=0)).mean()))
+
+        found = with_interval(ratio, logs.shape[1])
+        places = (", ".join(f"{place:.1f}" for place in row) for row in np.exp(logs.mean(axis=1)))
+        print(f"| {source} | {logs.shape[1]} | {' | '.join(places)} | {as_text(found)} |", flush=True)
+        figures[source] = round(found[0], 3)
+    return figures
+
+
 def measure(pool: Executor, tasks: list[Task], rows: list[str], seeds: int) -> dict[str, float]:
     runs = [(task, seed) for task in tasks for seed in range(seeds * (2 if is_small(task) else 1))]
 
@@ -139,20 +176,30 @@ def _share_of(ours: np.ndarray, peer: np.ndarray, picks: np.ndarray) -> float:
     return share(ours[picks], peer[picks])
 
 
+def _is_in(half: str, task: Task, tasks: list[Task]) -> bool:
+    own = [other for other in tasks if other.source == task.source]
+    return len(own) == 1 or own.index(task) % 2 == (half == "held_out")
+
+
 def main(args: Args) -> int:
     folder, as_json, seeds = (
         Path(args.required("folder", "tables")),
         args.flag("json"),
         args.count("seeds") or 5,
     )
-    rows, half = (args.text("rows") or "cold,warm,misled,set_up,ray_tune").split(","), args.text("half")
+    rows, half = (args.text("rows") or "cold,warm,misled,ray_tune").split(","), args.text("half")
     args.refuse_rest()
     if {*rows} - LABELS.keys() or half not in (None, "tuning", "held_out"):
         raise InputError(f"rows= takes {', '.join(LABELS)}, and half= takes tuning or held_out.")
     if not (tasks := tasks_in(folder)):
         raise InputError(f"{folder} has no tables: neither it nor a folder in it has a meta.json.")
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
-        shares = measure(pool, tasks[half == "held_out" :: 2] if half else tasks, rows, seeds)
+        tasks, shares = [task for task in tasks if not half or _is_in(half, task, tasks)], dict[str, Any]()
+        if others := [row for row in rows if row != "stopping"]:
+            large = [task for task in tasks if task.source not in ONLY_FOR_STOPPING]
+            shares |= measure(pool, large or tasks, others, seeds)
+        if "stopping" in rows:
+            shares["stopping"] = measure_stopping(pool, tasks, seeds)
     print("", "The tables are by:", *credits(tasks), sep="\n")
     if as_json:
         print(json.dumps(shares))

@@ -82,7 +82,7 @@ def simulate(
             controller.search.open(time.time(), handle.requests)
             backend.run_all(controller)
             controller.close()
-            recorder.write_summary()
+            recorder.write_summary(handle.record.summary())
         except Crash:
             pass
     return Record.as_it_stands(handle.record.folder.path)

@@ -5,6 +5,7 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tune.analysis.choice import summary_of
 from tune.space import flatten
 from tune.storage.record import Record
 
@@ -34,7 +35,7 @@ class TrialResult:
         scores: Its value of each objective.
         repeat_scores: The score of each repeat that is complete.
         spread: Their standard deviation, or None.
-        checkpoint_value: The metric of `checkpoint`, if that had to be trained again and scored differently.
+        checkpoint_value: The metric of `checkpoint`, if another training than the scored one wrote it.
     """
 
     number: int
@@ -59,7 +60,7 @@ class Result:
     """A sweep's results, as `tune.run` and `tune.load` return them.
 
     Attributes:
-        best: The winning trial, or None if no trial can win.
+        best: The winning trial, which after `confirm` is its choice. None if no trial can win.
         trials: All trials, by number.
         leaderboard: All trials, from the best to the worst, in the order of the report and of MLflow.
         front: The numbers of the trials that no other beats on every objective, from the best on the first.
@@ -74,7 +75,7 @@ class Result:
     """
 
     def __init__(self, record: Record) -> None:
-        self._record, summary = record, record.summary()
+        self._record, summary = record, summary_of(record)
         self.folder: Path = record.folder.path
         self.status: str = summary["status"]
         self.metric: str = summary["metric"]
@@ -134,6 +135,8 @@ class Result:
             for name, value in done.values.items():
                 curves.setdefault(name, {})[done.epoch] = value
         folder = self._record.folder.trial(trial.number).path
+        if entry["checkpoint"]:
+            checkpoints["best"] = self._record.folder.path / entry["checkpoint"]
         entry = entry | {"checkpoint": checkpoints.get("best"), "scores": trial.scores}
         entry |= {"repeat_scores": trial.repeat_scores, "spread": trial.spread}
         return TrialResult(**entry, folder=folder, checkpoints=checkpoints, curves=curves)

@@ -25,8 +25,8 @@ class Epoch(NamedTuple):
 
 
 class Tuner(Protocol):
-    def work(self, rows: Rows) -> Iterator[Epoch]:
-        """One worker. When it is resumed, the epoch that it has yielded is over, and it reads the value."""
+    def work(self, rows: Rows) -> Iterator[Epoch | None]:
+        """One worker. When it is resumed, the epoch that it has yielded is over. None means idle."""
 
 
 def replay(
@@ -35,6 +35,7 @@ def replay(
     """At each of `BUDGETS`, the logarithm of the place that the best score so far has among the table's rows.
 
     The run ends at `budget`, or once it has found the best row, unless it `wants_more` at what it has spent.
+    A peer's run also ends when it has drawn every row. Ours goes on with its promotions.
     """
     costs = task.arrays["curves"] * (1 if task.meta["mode"] == "min" else -1)
     finals = np.sort(np.nan_to_num(costs, nan=np.inf).min(axis=1))
@@ -43,21 +44,25 @@ def replay(
     workers = [tuner.work(rows) for _ in range(WORKERS)]
     running: list[tuple[float, int, Epoch]] = []
 
-    def go_on(worker: int, now: float) -> None:
-        if epoch := next(workers[worker], None):
-            heapq.heappush(running, (now + prices[epoch.row] * epoch.effort, worker, epoch))
+    def fill(now: float, first: int = 0) -> None:
+        for worker in sorted(
+            {*range(WORKERS)} - {one for _, one, _ in running}, key=lambda one: one != first
+        ):
+            if epoch := next(workers[worker], None):
+                heapq.heappush(running, (now + prices[epoch.row] * epoch.effort, worker, epoch))
 
-    for worker in range(WORKERS):
-        go_on(worker, 0.0)
+    fill(0.0)
     spent, best, moments, places = 0.0, np.inf, [0.0], [len(finals)]
-    while running and spent < budget and (wants_more(spent) or places[-1] > 1) and not rows.used_up:
+    while running and spent < budget and (wants_more(spent) or places[-1] > 1):
+        if rows.used_up and not isinstance(tuner, Ours):
+            break
         now, worker, epoch = heapq.heappop(running)
         spent += prices[epoch.row] * epoch.effort
         if (cost := costs[epoch.row, epoch.number - 1]) < best:
             best = cost
             moments.append(spent)
             places.append(1 + int(np.searchsorted(finals, best)))
-        go_on(worker, now)
+        fill(now, worker)
     return np.log(np.array(places)[np.searchsorted(moments, BUDGETS, side="right") - 1])
 
 
@@ -78,10 +83,10 @@ class Ours:
     ) -> None:
         self._task, self._set_up, self._from_start = task, set_up, from_start
         self._controller = controller_in_memory(
-            task.space(trials=10**6, seed=seed, **settings), earlier=earlier
+            task.space(trials=len(task.positions), seed=seed, **settings), earlier=earlier
         )
 
-    def work(self, rows: Rows) -> Iterator[Epoch]:
+    def work(self, rows: Rows) -> Iterator[Epoch | None]:
         latest = Epoch(0, 0)
 
         def curve(job: Job, epoch: int) -> float:
@@ -91,8 +96,10 @@ class Ours:
             latest = Epoch(rows.of(job.trial.number, job.trial.params), epoch, 1 + price * is_promoted)
             return float(self._task.arrays["curves"][latest.row, epoch - 1])
 
-        for _ in SimulatedBackend(curve).worker(self._controller):
-            yield latest
+        while True:
+            for _ in SimulatedBackend(curve).worker(self._controller):
+                yield latest
+            yield None
 
     def as_history(self) -> EarlierSweep:
         return summarise(self._controller.record.state, self._task.name, self._task.name)

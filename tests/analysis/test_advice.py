@@ -7,13 +7,17 @@ from tempfile import TemporaryDirectory
 import pytest
 from hypothesis import given, settings
 
+from benchmarks import answer_rates
 from tests.config import test_properties
 from tests.launches import launch
 from tests.sweeps import simulate
+from tune.analysis.advice import Crowded
 from tune.analysis.findings import findings_of
 from tune.analysis.ranking import normalized_ranks
 from tune.config import load_space, read_data
 from tune.driver.reports import present
+from tune.protocol.messages import Exited
+from tune.reporting import sentences
 from tune.space.values import identity
 
 SEARCH = {"trials": 30, "epochs": 1, "asha": False, "sampler": "random"}
@@ -74,6 +78,22 @@ def test_a_branch_that_only_diverges_is_dropped(here, capsys):
     assert [branch["type"] for branch in following["optimizer"]["choice"]] == ["SGD", "Lion"]
 
 
+def test_a_region_that_fails_is_cut_and_never_widened(here, capsys):
+    def score(p):
+        return Exited("raised", error="out of memory") if p["width"] > 230 else p["width"]
+
+    ending, following = advised(here, capsys, score, {"width": {"int": [8, 256]}}, trials=60)
+    assert " or more failed." in ending and "Try" not in ending and following["width"]["int"][1] <= 230
+
+
+def test_a_parameter_that_the_loop_never_reads_gets_no_other_advice():
+    config = answer_rates.space_of("ab", 0, asha=False)
+    found = answer_rates.advised(config, lambda p, epoch, seed: p["a"] + p["b"], unread=("b",))
+    assert sentences.advice(found)[0] == "The loop never reads b." and answer_rates.named(found, Crowded) == {
+        "a"
+    }
+
+
 def test_with_few_trials_or_only_noise_there_is_no_advice(here, capsys):
     params = {"x": {"uniform": [2, 3]}}
     for score, trials, said in [
@@ -102,7 +122,7 @@ def test_a_conditional_parameter_is_judged_only_where_it_exists(here):
 
     findings = findings_of(simulate(here, curve, params={"o": {"choice": branches}}, **SEARCH))
     sgd = {trial.number for trial in findings.record.state.trials if trial.params["o"]["type"] == "SGD"}
-    first = next(iter(findings.importance.shares))
+    first = next(iter(findings.advice.importance.shares))
     assert (first.label, set(first.values)) == ("o.lr (SGD)", sgd)
 
 

@@ -40,9 +40,10 @@ def test_a_state_dict_carries_its_modules_versions():
 
 def test_a_watched_save_still_saves(tmp_path):
     seen = []
-    with compat.watching_save(seen.append):
+    with compat.watching_files(seen.append, seen.append):
         torch.save([1], tmp_path / "a.pt")
-    assert seen == [tmp_path / "a.pt"] and torch.load(seen[0]) == [1]
+        assert torch.load(tmp_path / "a.pt") == [1]
+    assert seen == [tmp_path / "a.pt"] * 2
 
 
 def test_a_scripts_own_process_group_calls_share_one_group():

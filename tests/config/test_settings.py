@@ -16,7 +16,7 @@ def test_the_defaults(here):
         **{"metric": "val/score", "mode": "max", "trials": 24, "epochs": 9},
         **{"name": "s", "output": "sweeps", "seed": 0, "score": "best", "warm": True, "torchrun": True},
         "sampler": {"type": "auto"},
-        "asha": {"grace": 1, "factor": 3, "promote": True, "pool": 2},
+        "asha": {"grace": 1, "factor": 3, "promote": True, "adaptive": True, "pool": 2},
         "resources": {"workers": 1, "cpus": 1, "gpus": "auto"},
         "limits": {},
         "checkpoints": {"keep": 3, "every": 1, "whole": False, "trust": False},

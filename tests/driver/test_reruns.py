@@ -3,20 +3,24 @@
 import json
 import math
 import random
+from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
+from mlflow import MlflowClient
 from scipy.stats import ttest_ind
 
 import tune
 from tests import launches
 from tests.launches import launch
 from tests.sweeps import space_in
+from tune.analysis.choice import pick
 from tune.analysis.findings import findings_of
 from tune.backends.simulated import controller_in_memory
 from tune.cli.arguments import Args
 from tune.config import SweepConfig, load_space
 from tune.driver.controller import Controller
+from tune.driver.evaluation import find_checkpoint
 from tune.driver.reruns import RerunTrials
 from tune.report import report
 from tune.search.stop_reasons import StopReason
@@ -41,14 +45,35 @@ def test_fresh_seeds_overrule_a_lucky_winner_and_leave_the_scores_alone(here, ca
     assert (summary["status"], len(summary["trials"]), summary["best"]["params"]) == (
         "completed",
         5,
-        {"x": 4},
+        {"x": 5},
     )
     assert load_space(record.folder.best_space).params.defaults() == {"x": 5}
 
     ending, scores = capsys.readouterr().out, [sign * lucky({"x": 5}, 3, seed) for seed in (1, 2, 3)]
     assert f"trial 4        {fmean(scores):.4f} ± {stdev(scores):.4f}" in ending
-    assert "Use trial 4: x=5" in ending and "over trial 3 is larger than the noise" in ending
+    assert (
+        "Best of 5: trial 4" in ending
+        and "Use trial 4." in ending
+        and "over trial 3 is larger than the noise" in ending
+    )
     assert "evaluated once: test/saved_by 4.0000" in ending and "trials/0004/best.pt" in ending
+
+
+@pytest.mark.parametrize(("keep", "file"), [(3, "trials/0004/best.pt"), (1, "reruns/trials/")])
+def test_every_answer_to_which_model_means_the_confirmed_one(here, store, capsys, keep, file):
+    settings = {"confirm": True, "asha": False, "mlflow": {"uri": store}, "checkpoints": {"keep": keep}}
+    record, _ = launch(here, lucky, **settings, **FIVE)
+    best, ending = tune.load(record.folder.path).best, capsys.readouterr().out
+    assert best.params == {"x": 5} == pick(record, None).params and record.state.best.number == 3
+    shown = best.checkpoint.relative_to(record.folder.path).as_posix()
+    assert shown.startswith(file) and shown in ending and ("trained on seed" in ending) == (keep == 1)
+    assert find_checkpoint(record)[1] == best.checkpoint
+    run = MlflowClient(store).get_run(record.mlflow_runs()["run_id"])
+    stored = Path(run.info.artifact_uri.removeprefix("file://"))
+    assert (stored / "best.pt").read_bytes() == best.checkpoint.read_bytes()
+    assert json.loads((stored / "best_params.json").read_text()) == {"x": 5}
+    assert (run.data.tags["best_trial"], run.data.tags["best.x"]) == ("4", "5")
+    assert "<h1>Trial 4 wins" in record.folder.report.read_text()
 
 
 def test_a_lead_is_clear_exactly_when_welchs_test_says_so(here):
@@ -108,7 +133,7 @@ def test_a_finalist_that_breaks_on_one_seed_is_not_chosen(here, capsys):
 
     record, _ = launch(here, curve, confirm=True, **FIVE)
     ending = capsys.readouterr().out
-    assert all(part in ending for part in ("1 seed diverged", "1 seed failed", "Use trial 2: x=3"))
+    assert all(part in ending for part in ("1 seed diverged", "1 seed failed", "Use trial 2."))
     _, jobs = launch(here, lambda *at: 4, resume="last", retry_failed=True, confirm=True, **FIVE)
     assert [(job.trial.params["x"], job.trial.evaluating) for job in jobs] == [(4, False), (4, True)]
     assert record.state.status == "completed"

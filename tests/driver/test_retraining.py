@@ -106,12 +106,17 @@ def test_the_winners_checkpoint_is_trained_again_by_a_resume(here, capsys, harm,
     for trial in winners:
         harm(before.folder.trial(trial.number).checkpoint())
         shutil.rmtree(before.folder.trial(trial.number).working_checkpoints, ignore_errors=True)
-    assert tune.load(before.folder.path).best.checkpoint is None
-    with pytest.raises(tune.InputError, match=r"best.pt is (damaged|gone). To train it again: .* resume="):
-        find_checkpoint(before)
-    capsys.readouterr()
-    report(Args([f"sweep={before.folder.path}"]))
-    assert "A resume trains it again" in capsys.readouterr().out
+    if "confirm" in question:  # meanwhile that of a fresh seed stands in
+        assert "reruns" in tune.load(before.folder.path).best.checkpoint.parts
+    else:
+        assert tune.load(before.folder.path).best.checkpoint is None
+        with pytest.raises(
+            tune.InputError, match=r"best.pt is (damaged|gone). To train it again: .* resume="
+        ):
+            find_checkpoint(before)
+        capsys.readouterr()
+        report(Args([f"sweep={before.folder.path}"]))
+        assert "A resume trains it again" in capsys.readouterr().out
 
     after, jobs = launch(here, values, resume="last", **settings)
     assert [job.trial.number for job in jobs] == [trial.number for trial in winners]

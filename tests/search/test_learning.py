@@ -61,7 +61,7 @@ def test_slow_starters_are_promoted_if_the_earlier_sweep_saw_them_win():
     old = in_memory(curve, **settings | {"asha": {"factor": 2}, "trials": 60})
 
     def promoted(earlier):
-        trials = in_memory(curve, earlier, seed=1, **settings).trials
+        trials = in_memory(curve, earlier, seed=1, asha={"adaptive": False}, **settings).trials
         return fmean(trial.params["a"] for trial in trials[6:] if trial.epoch > 1)
 
     assert promoted([old]) > promoted([]) + 0.1
@@ -102,7 +102,7 @@ def test_the_space_may_have_changed_and_the_sweep_says_what_it_took(here, capsys
 
 
 @pytest.mark.parametrize(
-    ("centre", "said"), [(0.2, "The earlier sweep helped"), (0.9, "did not help, and had no say")]
+    ("centre", "said"), [(0.2, "new trials well (correlation"), (0.9, "), and had no say in the end")]
 )
 def test_next_yaml_learns_and_the_ending_says_whether_that_helped(here, capsys, centre, said):
     old, _ = launch(here, bowl(0.2), params=CUBE, trials=24, sampler="qmc")

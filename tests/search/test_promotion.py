@@ -25,7 +25,11 @@ def turns(folder):
 def test_a_trial_waits_until_it_is_in_the_top_third(tmp_path, mode, sign):
     firsts = [5, 4, 3, 1, 2, 0, 6, -1, -2]
     record = replay(
-        tmp_path / "sweeps", [[sign * v] * 2 for v in firsts], mode=mode, asha=True, resumable=True
+        tmp_path / "sweeps",
+        [[sign * v] * 2 for v in firsts],
+        mode=mode,
+        asha={"adaptive": False},
+        resumable=True,
     )
     # The third trial makes room for the first, and the sixth for the second. The seventh goes straight on.
     assert turns(tmp_path) == [0, 1, 2, 0, 3, 4, 5, 1, 6, 7, 8]

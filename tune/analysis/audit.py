@@ -31,31 +31,41 @@ class Audit:
     agreement: dict[int, float]
     # The first epoch at which stopping is safe. It is the last epoch if it never is, and None if unknown.
     grace: int | None
+    # The places of the sample's trials among all that were stopped, from 1 for the best start.
+    places: list[int]
+    stopped: int
 
 
-def wanted_for_audit(config: SweepConfig, state: SweepState) -> list[Rerun]:
-    """The stopped trials to train again, spread from the worst start to the best.
-
-    A random sample would often have no slow starter.
-    """
-    if config.audit is None or state.best is None:
-        return []
+def _stopped(state: SweepState) -> list[int]:
+    """From the best start to the worst."""
     ranks = normalized_ranks(state)
     stopped = [trial.number for trial in state.finished if trial.was_stopped and not trial.stop_requested]
-    stopped.sort(key=lambda number: (ranks.get(number, 0), number))
-    if stopped and config.sampler.type == "auto":
-        # Its better starts are mostly near copies of the winner, so the steps grow from the worst start on.
-        steps = 2 ** (len(stopped).bit_length() + 1)
-        stopped = [stopped[len(stopped) * step**2 // steps**2] for step in range(steps)]
-    # Places 0, 4, 2, 6, 1, ... of 8, so that a larger sample contains a smaller one.
-    places = sorted(range(len(stopped)), key=lambda place: f"{place:032b}"[::-1])
-    sample = [*dict.fromkeys(stopped[place] for place in places)][: config.audit.trials]
+    return sorted(stopped, key=lambda number: (-ranks.get(number, 0), number))
+
+
+def wanted_for_audit(
+    config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialState]
+) -> list[Rerun]:
+    """The stopped trials to train again: the best start, the worst, and others spread between them.
+
+    A random sample would often have no slow starter. What was audited since the search's end stays in it.
+    """
+    if config.audit is None or state.best is None or not (stopped := _stopped(state)):
+        return []
+    # The better starts of `auto` are mostly near copies of the winner, so its steps are finer at the bottom.
+    power, steps = 2 if config.sampler.type == "auto" else 1, 2 ** (len(stopped).bit_length() + 1)
+    # Steps 0, 4, 2, 6, 1, ... of 8, so that a larger sample contains a smaller one.
+    order = sorted(range(steps), key=lambda step: f"{step:032b}"[::-1])
+    spread = [stopped[-1 - len(stopped) * step**power // steps**power] for step in order]
+    over = max(attempt.began for trial in state.trials for attempt in trial.attempts)
+    done = [one.trial for one, run in ended.items() if one.origin == "audit" and run.attempts[0].began > over]
+    sample = [*dict.fromkeys([*done, stopped[0], *spread])][: config.audit.trials]
     return [Rerun("audit", number, config.seed) for number in sample]
 
 
 def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialState]) -> Audit | None:
     """The audit's result, or None until all its reruns have ended."""
-    wanted = wanted_for_audit(config, state)
+    wanted = wanted_for_audit(config, state, ended)
     if not wanted or any(rerun not in ended for rerun in wanted):
         return None
     # An earlier audit's runs count too.
@@ -69,8 +79,10 @@ def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialSta
     ]
     whole = [run for _, run in pairs] + state.finished
     curves = [_costs_so_far(run) for run in whole if run.status == "completed"]
+    stopped, audited = _stopped(state), {trial.number for trial, _ in pairs}
+    places = [place for place, number in enumerate(stopped, 1) if number in audited]
     if len(curves) < _FEWEST_CURVES:
-        return Audit(pairs, missed, len(curves), {}, None)
+        return Audit(pairs, missed, len(curves), {}, None, places, len(stopped))
     agreement, safe = {}, []
     for epoch in range(1, config.epochs):
         # A trial that is complete by then would agree with itself.
@@ -90,7 +102,7 @@ def audit(config: SweepConfig, state: SweepState, ended: Mapping[Rerun, TrialSta
     grace = next((epoch for epoch in safe if epoch >= earliest), config.epochs)
     if not missed and grace == min((epoch for epoch in agreement if epoch >= present), default=None):
         grace = present  # a loop that validates rarely is judged later than its rung anyway
-    return Audit(pairs, missed, len(curves), agreement, grace)
+    return Audit(pairs, missed, len(curves), agreement, grace, places, len(stopped))
 
 
 def _costs_so_far(run: TrialState) -> dict[int, float]:

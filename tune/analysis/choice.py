@@ -1,10 +1,11 @@
 """Chooses the configuration to use and its checkpoint, and lists the reruns that are still needed."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tune.analysis.audit import wanted_for_audit
 from tune.analysis.confirmation import confirmation, wanted_for_confirmation
+from tune.errors import InputError
 from tune.storage.record import Record
 from tune.storage.reruns import Rerun, Reruns
 from tune.storage.trials import TrialState
@@ -17,15 +18,35 @@ class Checkpoint(NamedTuple):
     path: Path
     # The seed that it was trained under, on which a trainable's split of its data may depend.
     seed: int
+    # The run on a fresh seed that wrote it, if the trial's own will not do.
+    run: TrialState | None = None
 
 
-def chosen_trial(record: Record, reruns: Reruns) -> TrialState | None:
-    """The confirmation's choice where there is one, else the sweep's winner."""
-    confirmed = confirmation(record.config, record.state, reruns.ended())
-    return confirmed.choice.trial if confirmed and confirmed.choice else record.state.best
+def chosen_trial(record: Record, reruns: Reruns | None = None) -> TrialState | None:
+    """The trial that "the winner" means everywhere: the confirmation's choice, else the search's best.
+
+    Of a single run, it is that run's only trial.
+    """
+    state = record.state
+    if record.header.kind == "single":
+        return next(iter(state.trials), None)
+    confirmed = record.config.confirm and confirmation(
+        record.config, state, (reruns or Reruns(record)).ended()
+    )
+    return confirmed.choice.trial if confirmed and confirmed.choice else state.best
 
 
-def chosen_checkpoint(record: Record, reruns: Reruns) -> Checkpoint | None:
+def pick(record: Record, number: int | None) -> TrialState:
+    """The trial with that number, or by default the chosen one."""
+    trials = record.state.trials
+    if number is not None and number >= len(trials):
+        raise InputError(f"trial={number}: the sweep has {len(trials)} trials, numbered from 0.")
+    if (trial := chosen_trial(record) if number is None else trials[number]) is None:
+        raise InputError(f"{record.folder.path} has no winner. Name a trial with trial=N.")
+    return trial
+
+
+def chosen_checkpoint(record: Record, reruns: Reruns | None = None) -> Checkpoint | None:
     """The chosen trial's checkpoint.
 
     If the trial was stopped early or its checkpoint is gone, that of its best fresh seed.
@@ -35,12 +56,25 @@ def chosen_checkpoint(record: Record, reruns: Reruns) -> Checkpoint | None:
         return None
     path = record.checkpoints(trial).get("best")
     own = Checkpoint(trial, path, record.config.seed) if path else None
-    if own and trial.status == "completed":
+    if (own and trial.status == "completed") or not record.config.confirm:
         return own
+    reruns = reruns or Reruns(record)
     run = reruns.best_confirmations().get(trial.number)
     if run and run.seed is not None and (path := reruns.checkpoints(run).get("best")):
-        return Checkpoint(trial, path, run.seed)
+        return Checkpoint(trial, path, run.seed, run)
     return own
+
+
+def summary_of(record: Record) -> dict[str, Any]:
+    """The content of `summary.json`."""
+    summary = record.summary()
+    if summary["best"] is None or (trial := chosen_trial(record)) is None:
+        return summary
+    summary["best"] = best = summary["trials"][trial.number]
+    if (kept := chosen_checkpoint(record)) and kept.run:
+        best["checkpoint"] = kept.path.relative_to(record.folder.path).as_posix()
+        best["checkpoint_value"] = kept.run.trainings[0].running_score.score
+    return summary
 
 
 def wanted_for_test(record: Record, reruns: Reruns) -> list[Rerun]:
@@ -55,5 +89,5 @@ def owed(record: Record, reruns: Reruns) -> list[Rerun]:
     The test run is added once the confirmation is over.
     """
     config, state, ended = record.config, record.state, reruns.ended()
-    wanted = wanted_for_confirmation(config, state) + wanted_for_audit(config, state)
+    wanted = wanted_for_confirmation(config, state) + wanted_for_audit(config, state, ended)
     return [rerun for rerun in wanted + wanted_for_test(record, reruns) if rerun not in ended]

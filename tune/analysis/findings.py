@@ -8,9 +8,11 @@ from tune.analysis.audit import Audit, audit
 from tune.analysis.choice import chosen_checkpoint, chosen_trial, owed, wanted_for_test
 from tune.analysis.confirmation import Confirmation, confirmation
 from tune.analysis.dimensions import Dimension, dimensions
-from tune.analysis.importance import Importance, importance
+from tune.analysis.noise import Luck, luck
 from tune.analysis.ranking import normalized_ranks
+from tune.search.early_results import EarlyResults, early_results
 from tune.search.proposer import transfer_of
+from tune.space import identity
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.storage.trials import TrialState
@@ -22,8 +24,10 @@ _FEWEST_TRIALS = 8
 class Learning:
     """What became of the earlier sweeps' advice."""
 
-    # For each, the correlation of its predictions with the trials' first results. Empty with too few trials.
+    # For each, the correlation of its predictions with the first results of the trials that it has not run
+    # itself, and how many those are. Empty with too few of them.
     correlations: list[float]
+    new_trials: int
     # How many of them still guide the search.
     followed: int
     # The best of the trials that were taken from them, and its place.
@@ -37,8 +41,14 @@ def learning(record: Record) -> Learning | None:
     transfer = transfer_of(record)
     transfer.follow(state)
     places = ((trial, place) for place, trial in enumerate(state.leaders(len(state.trials)), 1))
+    searched = record.config.params.searched
+    known = {identity(searched(trial.params)) for sweep in record.history.sweeps for trial in sweep.trials}
+    new = [
+        t.number for t in state.finished if t.origin != "learnt" and identity(searched(t.params)) not in known
+    ]
     return Learning(
-        transfer.correlations().tolist() if len(state.finished) >= _FEWEST_TRIALS else [],
+        transfer.correlations(among=new).tolist() if len(new) >= _FEWEST_TRIALS else [],
+        len(new),
         followed=int((transfer.weights() > 0).sum()),
         best=next((pair for pair in places if pair[0].origin == "learnt"), None),
     )
@@ -51,8 +61,9 @@ class Findings:
     record: Record
     dimensions: list[Dimension]
     normalized_ranks: dict[int, float]
-    importance: Importance | None
-    advice: list[Advice]
+    advice: Advice
+    early_results: EarlyResults
+    luck: Luck | None
     confirmation: Confirmation | None
     audit: Audit | None
     # The configuration to use, and a checkpoint of it.
@@ -67,14 +78,14 @@ class Findings:
 
 def findings_of(record: Record) -> Findings:
     config, state, reruns = record.config, record.state, Reruns(record)
-    searched, ranking = dimensions(config.params, state.trials), normalized_ranks(state)
-    effects, kept = importance(searched, ranking), chosen_checkpoint(record, reruns)
+    searched, kept = dimensions(config.params, state.trials), chosen_checkpoint(record, reruns)
     return Findings(
         record,
         searched,
-        ranking,
-        effects,
-        advise(state, searched, ranking, effects),
+        normalized_ranks(state),
+        advise(state, searched),
+        early_results(state),
+        luck(state),
         confirmation(config, state, reruns.ended()),
         audit(config, state, reruns.ended()),
         choice=chosen_trial(record, reruns),

@@ -5,7 +5,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import partial
 from typing import Any
 
-from tune.analysis.advice import Advice, Crowded, Diverging, Idle
+from tune.analysis.advice import Broken, Crowded, Idle, Item
 from tune.analysis.findings import Findings
 from tune.config import SweepConfig
 from tune.config.sweep_config import freeze_params
@@ -34,7 +34,7 @@ def next_space(findings: Findings) -> dict[str, Any]:
     if config.limits.target is not None and (config.trials or config.limits.time):
         del data["limits"]["target"]  # the new defaults may reach it at once
     revise = partial(_revised, config.params.root, data["params"], findings.choice.params)
-    data["params"] = revise(findings.advice)
+    data["params"] = revise(findings.advice.items)
     if config.require and not _is_valid(data):  # a rule may name a branch that was dropped
         data["params"] = revise(())
     if findings.audit and findings.audit.grace and config.asha:
@@ -69,7 +69,7 @@ def _shortened(data: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in data.items() if key in stated or value != usual.get(key)}
 
 
-def _revised(node: Node, written: Any, best: Any, advice: Sequence[Advice]) -> Any:
+def _revised(node: Node, written: Any, best: Any, advice: Sequence[Item]) -> Any:
     """`best` is the chosen trial's value here, or MISSING in a branch that it did not take."""
     if isinstance(node, Group):
         given = node.split(best) or {}
@@ -85,7 +85,7 @@ def _revised(node: Node, written: Any, best: Any, advice: Sequence[Advice]) -> A
     return written
 
 
-def _range(written: dict[str, Any], best: Any, own: Sequence[Advice]) -> Any:
+def _range(written: dict[str, Any], best: Any, own: Sequence[Item]) -> Any:
     kind = next(kind for kind in RANGES if kind in written)
     if best is not MISSING and any(isinstance(item, Idle) for item in own):
         return best
@@ -97,14 +97,14 @@ def _range(written: dict[str, Any], best: Any, own: Sequence[Advice]) -> Any:
             holds_best = best is not MISSING and not item.wider[0] <= best <= item.wider[1]
             ends[item.high], ends[far] = item.wider[item.high], ends[far] if holds_best else item.wider[far]
     for item in own:
-        if isinstance(item, Diverging) and not kind.endswith("normal"):
+        if isinstance(item, Broken) and not kind.endswith("normal"):
             ends = _cut(ends, item)
     if best is not MISSING:
         written["default"] = best
     return written | {kind: ends}
 
 
-def _cut(ends: list[float], region: Diverging) -> list[float]:
+def _cut(ends: list[float], region: Broken) -> list[float]:
     """Ends the range at the last value that trained, unless that would leave nothing of it."""
     values = region.dimension.values.values()
     if region.high:
@@ -118,13 +118,13 @@ def _cut(ends: list[float], region: Diverging) -> list[float]:
 
 
 def _choice(
-    node: Choice, written: dict[str, Any], best: Any, own: Sequence[Advice], advice: Sequence[Advice]
+    node: Choice, written: dict[str, Any], best: Any, own: Sequence[Item], advice: Sequence[Item]
 ) -> Any:
     taken = None if best is MISSING else node.nearest(best)
     options = {
         index: _revised(option, written["choice"][index], best if option is taken else MISSING, advice)
         for index, option in enumerate(node.options)
-        if option is taken or not any(isinstance(item, Diverging) and item.start == index for item in own)
+        if option is taken or not any(isinstance(item, Broken) and item.start == index for item in own)
     }
     if taken is not None and node.path and any(isinstance(item, Idle) for item in own):
         return options[node.options.index(taken)]

@@ -8,14 +8,14 @@ from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 
 
-def normalized_ranks(state: SweepState) -> dict[int, float]:
+def normalized_ranks(state: SweepState, with_stopped: bool = True) -> dict[int, float]:
     """By trial number, from near 1 for the best to near 0 for the worst. Failed and running trials have none.
 
     All trials are ranked at the first rung. Those that reached the next then trade their places by their
     scores there, and so on to the end. Infeasible trials follow the others, and those that diverged or
     were rejected come last. Of several objectives, the first counts.
     """
-    scored = (trial for trial in state.finished if trial.point)
+    scored = (trial for trial in state.finished if trial.point and (with_stopped or not trial.was_stopped))
     costs = {trial.number: stages for trial in scored if (stages := _costs_by_stage(trial, state.objective))}
     order = sorted(costs, key=lambda number: -len(costs[number]))
     for stage in range(len(_rungs(state.objective)) + 1):

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tune.config import SweepConfig
@@ -30,10 +31,13 @@ class SimulatedBackend:
         curve: Gives each epoch's result.
         slots: How many jobs run at once. They take turns in a seeded order.
         resumable: Whether trials can be paused.
+        unread: The parameters that the loop is to have left unread.
     """
 
-    def __init__(self, curve: Curve, slots: int = 1, resumable: bool = True) -> None:
-        self._curve, self._slots, self._resumable = curve, slots, resumable
+    def __init__(
+        self, curve: Curve, slots: int = 1, resumable: bool = True, unread: tuple[str, ...] = ()
+    ) -> None:
+        self._curve, self._slots, self._resumable, self._unread = curve, slots, resumable, unread
 
     def save(self, job: Job, epoch: int) -> bool:
         """Whether it has written that epoch's checkpoint. A formula has none."""
@@ -83,7 +87,7 @@ class SimulatedBackend:
             if decision.action != "continue" or objective.divergence(values) or halted:
                 exited = Exited("halted") if objective.ends_by_exit and epoch < objective.epochs else exited
                 break
-        controller.on_exit(attempt, [exited])
+        controller.on_exit(attempt, [replace(exited, unread=self._unread or exited.unread)])
 
 
 class _UnstoredRecord(Record):

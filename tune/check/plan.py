@@ -111,6 +111,7 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
         saving = f"about {expected:,}, against {full:,} to train every trial ({saved:.0%} saved)"
         about = "about " * (len({*lengths(config)}) > 1)
         more = ", and more for a wide front" * bool(config.other_objectives)
+        more += ", and more for checks on slow starters" * config.checks_itself
         unhalved = f"{'at most ' * bool(config.scheduler)}{about}{full:,}"
         yield "Epochs", saving + more if _halves(config) else unhalved
 
@@ -230,6 +231,9 @@ def expected_epochs(config: SweepConfig, trials: int) -> float:
     settings: dict[str, Any] = {"trainable": "none", "metric": "loss", "mode": "min"}
     settings |= {"epochs": len(ends), "sampler": "random"}
     settings |= {"trials": simulated, "asha": config.to_data()["asha"], "params": {"x": {"uniform": [0, 1]}}}
+    settings["asha"] = settings["asha"] and settings["asha"] | {
+        "adaptive": False
+    }  # checks depend on the curves
     if config.command and config.resume_args is None:
         settings["asha"] |= {"promote": False}
     if config.epochs_from:

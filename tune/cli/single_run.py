@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tune.analysis.choice import pick
 from tune.cli.arguments import Args
 from tune.cli.sweep_word import sweep_folder
 from tune.config import SweepConfig, load_space, read_data
@@ -24,7 +25,7 @@ def single_request(args: Args) -> Request:
         outputs = (word.removeprefix("output=") for word in request.words if word.startswith("output="))
         record = Record.as_it_stands(sweep_folder(sweep, next(outputs, None)))
         data = record.config.to_data() | {"trainable": record.find_trainable()[0]}
-        source = freeze_params(data, record.pick(number).params)
+        source = freeze_params(data, pick(record, number).params)
         request = replace(request, hash_seed=record.header.hash_seed)
     elif number is not None:
         raise InputError(f"trial={number} needs sweep=FOLDER, the sweep that it belongs to.")

@@ -244,6 +244,9 @@ class Asha(Section):
     promote: bool = _key(
         "A trial waits at a rung until it earns its place. false stops it there.", False, True
     )
+    adaptive: bool = _key(
+        "Trains some slow starters on, and stops fewer trials if those catch up.", False, True
+    )
     pool: Count = _key("How many trials may wait at each rung, with their checkpoints.", 4, 2)
 
 

@@ -85,6 +85,11 @@ class SweepConfig(Settings):
         return counts if isinstance(self.scheduler, BuiltInScheduler) else ()
 
     @property
+    def checks_itself(self) -> bool:
+        """Whether ASHA trains slow starters on. With several objectives, the front is their chance."""
+        return bool(self.asha and self.asha.adaptive and self.rungs and not self.other_objectives)
+
+    @property
     def front_size(self) -> int:
         return (self.checkpoints.front or FRONT_SIZE) if self.other_objectives else 0
 

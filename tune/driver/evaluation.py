@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tune.analysis.choice import chosen_checkpoint, pick
 from tune.driver.jobs import seed_of
 from tune.errors import InputError, SweepError, did_you_mean
 from tune.packaging.runtime import provide
@@ -40,7 +41,10 @@ def find_checkpoint(
     record: Record, number: int | None = None, name: str = "best", repeat: int = 0
 ) -> tuple[TrialState, Path]:
     refuse_command(record)
-    trial = record.pick(number)
+    trial = pick(record, number)
+    kept = chosen_checkpoint(record) if (name, repeat) == ("best", 0) else None
+    if kept and kept.run and kept.trial is trial:
+        return replace(trial, seed=kept.seed), kept.path
     if repeat >= len(trial.trainings):
         raise InputError(
             f"repeat={repeat}: trial {trial.number} has {len(trial.trainings)}, numbered from 0."
@@ -53,8 +57,8 @@ def find_checkpoint(
         cure = f" To train it again: {resume_command(record)}" if lost else ""
         raise InputError(f"{describe_loss(path)}{cure}")
     if not found:
-        kept = [str(other.number) for other in record.state.trials if record.checkpoints(other)]
-        others = f"These have one: {', '.join(kept)}" if kept else "Does the trainable call trial.keep?"
+        having = [str(other.number) for other in record.state.trials if record.checkpoints(other)]
+        others = f"These have one: {', '.join(having)}" if having else "Does the trainable call trial.keep?"
         raise InputError(f"Trial {trial.number} has no checkpoint. {others}")
     if name not in found:
         raise InputError(

@@ -8,7 +8,6 @@ from tune.errors import InputError
 from tune.scoring.objective import scored_model
 from tune.storage.checkpoints import trial_of
 from tune.storage.record import Record
-from tune.storage.reruns import Reruns
 
 
 def export_weights(checkpoint: Path, target: Path) -> None:
@@ -42,15 +41,10 @@ def export_adapter(checkpoint: Path, metric: str, target: Path) -> bool:
 
 def write_adapters(record: Record) -> None:
     """Puts the winner's adapter beside its checkpoint, if it has one and the sweep is not running."""
-    state, single = record.state, record.header.kind == "single"
-    winner = next(iter(state.trials), None) if single else state.best
-    if winner is None or state.status == "running":
-        return
-    chosen = chosen_checkpoint(record, Reruns(record)) if record.config.confirm and not single else None
-    for checkpoint in filter(None, {record.checkpoints(winner).get("best"), chosen and chosen.path}):
-        # Only a model with frozen weights can have one, and others should not wait for torch's import.
-        if (folder := trial_of(checkpoint)).frozen_list.exists():
-            export_adapter(checkpoint, record.config.metric, folder.adapter)
+    kept = None if record.state.status == "running" else chosen_checkpoint(record)
+    # Only a model with frozen weights can have one, and others should not wait for torch's import.
+    if kept and (folder := trial_of(kept.path)).frozen_list.exists():
+        export_adapter(kept.path, record.config.metric, folder.adapter)
 
 
 def _read_whole(checkpoint: Path, word: str) -> Any:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from tune.analysis.choice import summary_of
 from tune.analysis.findings import Findings, findings_of
 from tune.analysis.next_space import best_space, next_space
 from tune.config import SweepConfig
@@ -110,7 +111,7 @@ def catch_up(record: Record, uri: str | None, tracked: bool, view: View) -> Caug
         except InputError as error:
             view.warn(str(error))
             caught_up = CaughtUp(uri, has_runs=False, is_whole=False)
-        recorder.write_summary()
+        recorder.write_summary(summary_of(record))
     return caught_up
 
 

@@ -131,7 +131,8 @@ class RerunTrials(Trials):
         for run in self._reruns.state.finished:
             for training in run.trainings if run.number not in kept else ():
                 checkpoints.discard(self._reruns.folder_of(run, training), training)
-        self._search.recorder.write_summary(wait=False)  # which also takes the reruns so far to a bucket
+        # This also takes the reruns so far to a bucket.
+        self._search.recorder.write_summary(self._search.record.summary(), wait=False)
 
 
 class Confirmation(TrialAttempt):

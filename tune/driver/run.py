@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from tune.analysis.choice import summary_of
 from tune.cluster.slurm.job import current_job
 from tune.cluster.slurm.requeue import REASONS, JobWatch
 from tune.driver.controller import Controller
@@ -212,7 +213,7 @@ def _close(context: RunContext, recorder: Recorder) -> None:
 
 def _write_summary(recorder: Recorder, view: View | None) -> None:
     try:
-        recorder.write_summary()
+        recorder.write_summary(summary_of(recorder.record))
     except OSError as error:
         if view is not None:
             view.warn(f"{recorder.record.folder.summary} could not be written: {error.strerror}.")

@@ -99,10 +99,14 @@ class TrainableChecks:
         searched = self._config.params.searched(trial.params)
         return not exits or any(not _is_among(path, exited.unread) for exited in exits for path in searched)
 
-    def after_trial(self, trial: TrialState, exits: Sequence[Exited]) -> None:
+    def unread_by(self, trial: TrialState, exits: Sequence[Exited]) -> list[str]:
+        """The searched parameters that no rank has read."""
         unread = set.intersection(*(set(exited.unread) for exited in exits))
+        return [path for path in self._config.params.searched(trial.params) if _is_among(path, unread)]
+
+    def after_trial(self, trial: TrialState) -> None:
         for path in self._config.params.searched(trial.params):
-            if not _is_among(path, unread):
+            if path not in (trial.unread or ()):
                 self._read.add(path)
             elif trial.status == "completed" or path in self._unread:
                 self._unread[path] = self._unread.get(path, 0) + 1

@@ -225,14 +225,17 @@ class TrialAttempt(Attempt):
                 error = f"it is tried again from the start: {error}"
             case "set-up failed":
                 trials.queue.set_aside.add(number)
-        ended = Ended(number, outcome.status, error, outcome.traceback, exits[0].seeds, exits[0].unscored)
+        has_died = any(exited.how == "died" for exited in exits)  # and so has not said what it read
+        has_told = outcome.meaning in ("returned", "halted") and not has_died
+        unread = trials.checks.unread_by(self.trial, exits) if has_told else None
+        seeds, unscored = exits[0].seeds, exits[0].unscored
+        ended = Ended(number, outcome.status, error, outcome.traceback, seeds, unscored, unread)
         if outcome.meaning in ("lost", "state lost", "resume failed"):
             trials.recorder.write(ended)  # it only goes back into the queue
         else:
             trials.end(ended, exits if outcome.meaning in ("failed", "set-up failed") else ())
-        has_died = any(exited.how == "died" for exited in exits)  # and so has not said what it read
-        if outcome.meaning in ("returned", "halted") and outcome.status != "interrupted" and not has_died:
-            trials.checks.after_trial(self.trial, exits)
+        if has_told and outcome.status != "interrupted":
+            trials.checks.after_trial(self.trial)
 
     def _replace(self, retraining: Retraining | Continuation) -> None:
         retraining.replace()

@@ -148,6 +148,7 @@ class Decision:
         action: "continue", "pause" or "stop". A paused trial gives up its slot, and may continue later.
         reason: Why. It ends the sentence on a stop, as in "Stopped after epoch 3, with acc 0.9: REASON."
         cutoff: The score that the trial had to reach, if there is one. It stands in for a reason.
+        is_check: For the built-in ASHA: the trial continues although it is behind.
 
     Example:
         return tune.Decision("stop", f"no better for {stale} epochs")
@@ -156,6 +157,7 @@ class Decision:
     action: Literal["continue", "pause", "stop"]
     reason: str | None = None
     cutoff: float | None = None
+    is_check: bool = False
 
     def __post_init__(self) -> None:
         if self.action not in ("continue", "pause", "stop"):

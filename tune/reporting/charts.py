@@ -3,6 +3,7 @@
 import math
 from itertools import groupby, pairwise
 
+from tune.analysis.choice import chosen_trial
 from tune.analysis.dimensions import Dimension
 from tune.analysis.findings import Findings
 from tune.reporting import formatting
@@ -19,17 +20,18 @@ _UNSUCCESSFUL = ["failed", "interrupted", "diverged", "rejected", "infeasible"]
 _LAYERS = [*_UNSUCCESSFUL, "stopped", "waiting", "running", "completed", "front", "defaults", "winner"]
 
 
-def styled(state: SweepState) -> list[tuple[TrialState, str]]:
+def styled(record: Record) -> list[tuple[TrialState, str]]:
     """Each trial with its style, in the order of drawing: the winner last, and so on top."""
+    state, winner = record.state, chosen_trial(record)
     special = {trial.number: "front" for trial in state.front} if state.objective.others else {}
-    special |= {t.number: style for t, style in ((state.baseline, "defaults"), (state.best, "winner")) if t}
+    special |= {t.number: style for t, style in ((state.baseline, "defaults"), (winner, "winner")) if t}
     pairs = [(trial, special.get(trial.number, trial.status)) for trial in state.trials]
     return sorted(pairs, key=lambda pair: _LAYERS.index(pair[1]))
 
 
 def curves(record: Record) -> Plot:
     config = record.config
-    lines = [(trial, style, _curve(trial)) for trial, style in styled(record.state)]
+    lines = [(trial, style, _curve(trial)) for trial, style in styled(record)]
     # Each trial counts alike, or the many late epochs would push every start off the chart.
     heights = [[value for _, value in points] for _, _, points in lines if points]
     scores = score_ruler([end(values) for values in heights for end in (min, max)], config.mode)
@@ -101,7 +103,7 @@ def progress(record: Record, elapsed: dict[float, float]) -> Plot:
     ruler, unit, name = _time_of_trials(record.state, elapsed)
     plot = Plot("Best score against time", ruler, _scores(record)).frame(name)
     plot.line([(seconds / unit, score) for seconds, score in best_so_far(record, elapsed)], "lead")
-    for trial, style in styled(record.state):
+    for trial, style in styled(record):
         if trial.score is not None:
             plot.line([(elapsed[_scored_by(trial).time] / unit, trial.score)], style, trial.number)
     return plot
@@ -114,7 +116,7 @@ def _scores(record: Record) -> Ruler:
 def trade_offs(record: Record) -> list[Plot]:
     """The metric against each other objective, and against each constrained value."""
     state, objective, plots = record.state, record.state.objective, []
-    shown = [(trial, style, trial.values | trial.scores) for trial, style in styled(state) if trial.point]
+    shown = [(trial, style, trial.values | trial.scores) for trial, style in styled(record) if trial.point]
     for name in objective.names[1:]:
         dots = {
             trial.number: ((values[name], values[objective.metric]), style)
@@ -151,12 +153,12 @@ def _bounds(objective: Objective, name: str) -> list[float]:
 
 
 def by_importance(findings: Findings) -> list[Dimension]:
-    ordered = list(findings.importance.shares) if findings.importance else findings.dimensions
+    ordered = list(findings.advice.importance.shares) if findings.advice.importance else findings.dimensions
     return [dimension for dimension in ordered if dimension.values]
 
 
 def panels(findings: Findings) -> list[Plot]:
-    plots, scores, trials = [], _scores(findings.record), styled(findings.record.state)
+    plots, scores, trials = [], _scores(findings.record), styled(findings.record)
     for dimension in by_importance(findings)[:MOST_PANELS]:
         plot = Plot(dimension.label, _ruler(dimension), scores, height=240)
         plots.append(plot.frame("log scale" if plot.x.log else ""))
@@ -197,7 +199,7 @@ def parallel(findings: Findings) -> Plot:
         ]
     plot.left = 8 + LETTER_WIDTH * max(len(label.text) for label in plot.labels) / 2
     plot.column_width = max(80, 2 * plot.left)
-    for trial, style in styled(findings.record.state):
+    for trial, style in styled(findings.record):
         if trial.number in findings.normalized_ranks:
             points = [
                 (index, ruler.fraction(values[trial.number])) if trial.number in values else None
@@ -216,7 +218,7 @@ def timeline(record: Record, elapsed: dict[float, float]) -> Plot:
     plot = Plot("Timeline of the slots", ruler, rows, 80 + min(420, 26 * max(1, len(slots))))
     plot.frame(name)
     height = 0.7 * (plot.floor - 22) / max(1, len(slots))
-    for trial, style in styled(state):
+    for trial, style in styled(record):
         for attempt in trial.attempts:
             times = attempt.began, attempt.ended or state.latest
             began, ended = (plot.across(elapsed[time] / unit) for time in times)

@@ -38,7 +38,7 @@ def rows(sweeps: Sequence[Findings]) -> list[list[str]]:
                 str(len(state.trials)),
                 str(sum(len(trial.epochs) for trial in state.trials)),
                 formatting.duration(state.seconds),
-                formatting.score(state.best.score if state.best else None),
+                formatting.score(choice.score if choice else None),
                 sentences.mean_and_spread(confirmed) if confirmed else "-",
                 f"trial {choice.number}  {settings}" if choice else "-",
             ]

@@ -36,7 +36,7 @@ def as_html(findings: Findings, csv: str) -> str:
     record, state = findings.record, findings.record.state
     elapsed = charts.clock(record)
     searched = {trial.number: record.config.params.searched(trial.params) for trial in state.trials}
-    styled = charts.styled(state)
+    styled = charts.styled(record)
     return render(
         "report.html",
         findings=findings,

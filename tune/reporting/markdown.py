@@ -11,12 +11,13 @@ _MOST_LISTED = 12
 
 
 def as_markdown(findings: Findings) -> str:
-    record, best = findings.record, findings.record.state.best
+    record, best = findings.record, findings.choice
     if best is None:
         return _text(no_winner(record.state).reason or "No trial has a score that can win.") + "\n"
     headline = f"Best of {len(record.state.trials)}: trial {best.number}, {terminal.result(record, best)}."
     searched = record.config.params.searched(best.params)
-    facts = sentences.repeats(record.state) + terminal.savings(record) + sentences.learning(findings)
+    facts = sentences.overruled(record.state, best) + sentences.repeats(record.state, best)
+    facts += terminal.savings(record) + sentences.on_the_search(findings)
     parts = [
         f"**{_text(headline)}** {_text(sentences.gain(findings) or '')}",
         _list([f"{path} = {formatting.value(value, 80)}" for path, value in searched.items()]),

@@ -3,7 +3,7 @@
 from collections import Counter
 from statistics import fmean
 
-from tune.analysis.advice import NOISY_FIT, Crowded, Diverging, Idle
+from tune.analysis.advice import NOISY_FIT, Broken, Crowded, Idle, NearBound, Unread
 from tune.analysis.audit import Audit
 from tune.analysis.confirmation import Confirmation, Finalist, Lead
 from tune.analysis.findings import Findings
@@ -14,7 +14,9 @@ from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 
 _MOST_NAMED = 4
-_HELPFUL = 0.3
+_HELPFUL = 0.45
+# One parameter is named alone only if it explains so many times as much as the next.
+_CLEAR_LEAD = 1.5
 
 
 def name(trial: TrialState) -> str:
@@ -22,23 +24,34 @@ def name(trial: TrialState) -> str:
 
 
 def gain(findings: Findings) -> str | None:
-    best, baseline = findings.record.state.best, findings.record.state.baseline
+    best, baseline = findings.choice, findings.record.state.baseline
     if best is None or best.score is None or baseline is None:
         return None
     if best is baseline:
-        return "No trial beat your defaults."
+        return (
+            f"No trial beat your defaults{'' if best is findings.record.state.best else ' on fresh seeds'}."
+        )
     if baseline.status != "completed" or baseline.score is None:
         return f"The trial with your defaults has no final score to compare with ({baseline.status})."
     if best.score == baseline.score:
         return "That is level with your defaults."
     difference = formatting.difference(abs(best.score - baseline.score), best.score)
-    return f"That is {difference} better than your defaults, which scored {formatting.score(baseline.score)}."
+    cost = best.objective.cost
+    how = "better" if cost(best.score) < cost(baseline.score) else "worse"
+    return f"That is {difference} {how} than your defaults, which scored {formatting.score(baseline.score)}."
 
 
-def repeats(state: SweepState) -> list[str]:
+def overruled(state: SweepState, chosen: TrialState | None) -> list[str]:
+    if state.best is None or chosen is state.best:
+        return []
+    led = f"{name(state.best)} led with {formatting.score(state.best.score)}"
+    return [f"It did best on fresh seeds. In the search, {led}."]
+
+
+def repeats(state: SweepState, chosen: TrialState | None) -> list[str]:
     """What the spread of the repeats says about the winner's lead."""
     best, rest = state.best, state.leaders(2)[1:]
-    if best is None or best.spread is None or best.score is None:
+    if best is None or best is not chosen or best.spread is None or best.score is None:
         return []
     if not any(trial.spread for trial in state.ranked):
         return ["Warning: each trial's repeats scored alike. Does it use trial.seed or trial.repeat?"]
@@ -50,19 +63,48 @@ def repeats(state: SweepState) -> list[str]:
     return [f"It leads {name(rest[0])} by {lead}, and is ahead in {ahead} of {best.repeats_done} repeats."]
 
 
+def on_the_search(findings: Findings) -> list[str]:
+    return stopping(findings) + luck(findings) + learning(findings)
+
+
+def stopping(findings: Findings) -> list[str]:
+    """What became of the trials that ASHA trained on although they were behind."""
+    config, early = findings.record.config, findings.early_results
+    if not (
+        config.checks_itself and (early.checked or any(t.was_stopped for t in findings.record.state.finished))
+    ):
+        return []
+    if early.verdict == "unknown":
+        return ["Too few trials finished to tell whether early results predict well."]
+    found = (
+        f"of {formatting.count(early.checked, 'slow starter')} trained on, {early.ahead or 'none'} caught up"
+    )
+    if early.verdict == "misled":
+        return [f"Early results misled, so stopping was eased: {found}."]
+    return [f"Early results predicted well: {found}."]
+
+
+def luck(findings: Findings) -> list[str]:
+    if (lucky := findings.luck) is None:
+        return []
+    noise, around = formatting.difference(lucky.noise, lucky.around), formatting.score(lucky.around)
+    return [
+        f"The best epoch is largely luck: the curves jump by about {noise}, and the leader has {around} just "
+        f"around it. For a steadier score, write score: {{mean_of_last: {lucky.window}}}"
+    ]
+
+
 def learning(findings: Findings) -> list[str]:
     if (learnt := findings.learning) is None:
         return []
-    several = len(findings.record.history.sweeps) > 1
-    whose = "The earlier sweeps" if several else "The earlier sweep"
+    whose = "The earlier sweeps" if len(findings.record.history.sweeps) > 1 else "The earlier sweep"
     figures = ", ".join(f"{correlation:.2f}" for correlation in learnt.correlations)
-    how = f"{'their' if several else 'its'} predictions and the first results correlate by {figures}"
     if not figures:
-        said = f"Too few trials to tell whether {whose.lower()} helped."
-    elif max(learnt.correlations) >= _HELPFUL:
-        said = f"{whose} helped: {how}."
+        said = f"Too few trials were new to tell how well {whose.lower()} predicted: {learnt.new_trials}."
     else:
-        said = f"{whose} did not help{'' if learnt.followed else ', and had no say in the end'}: {how}."
+        how = "well" if max(learnt.correlations) >= _HELPFUL else "poorly"
+        said = f"{whose} predicted the {learnt.new_trials} new trials {how} (correlation {figures})"
+        said += "." if learnt.followed else ", and had no say in the end."
     if learnt.best is None:
         return [said]
     trial, place = learnt.best
@@ -70,16 +112,18 @@ def learning(findings: Findings) -> list[str]:
 
 
 def advice(findings: Findings) -> list[str]:
-    effects, sentences = findings.importance, []
-    for item in findings.advice:
-        if isinstance(item, Crowded):
-            sentences.append(_crowded(item))
-        elif isinstance(item, Diverging):
-            sentences.append(_diverging(item))
-    if effects is None and findings.dimensions and findings.normalized_ranks:
-        have = len(findings.normalized_ranks)
-        need = trials_needed(findings.dimensions, findings.normalized_ranks)
-        sentences.append(f"Too few trials to tell what mattered: {have}, and it takes about {need}.")
+    found, sentences = findings.advice, []
+    if unread := [item.dimension.label for item in found.items if isinstance(item, Unread)]:
+        sentences.append(f"The loop never reads {_listed(unread)}.")
+    sentences += [_crowded(item) for item in found.items if isinstance(item, Crowded)]
+    sentences += [_broken(item) for item in found.items if isinstance(item, Broken)]
+    if near := [f"the {_bound(item)}" for item in found.items if isinstance(item, NearBound)]:
+        sentences.append(f"The best score lies near {_listed(near)}.")
+    effects, read = found.importance, [one for one in findings.dimensions if one.label not in unread]
+    if effects is None and read and found.ranks:
+        few = "Too few trials finished" if found.basis == "finished" else "Too few trials"
+        need = trials_needed(read, found.ranks)
+        sentences.append(f"{few} to tell what mattered: {len(found.ranks)}, and it takes about {need}.")
     elif effects is not None and effects.fit < NOISY_FIT:
         sentences.append(
             "No parameter clearly explains the scores: noise may outweigh them, or trials are few."
@@ -89,34 +133,49 @@ def advice(findings: Findings) -> list[str]:
     return sentences
 
 
+def most_important(effects: Importance | None) -> list[str]:
+    """One parameter, or those that are about level at the top."""
+    if effects is None or effects.fit < NOISY_FIT:
+        return []
+    most = max(effects.shares.values())
+    return [dimension.label for dimension, share in effects.shares.items() if share * _CLEAR_LEAD >= most]
+
+
 def _importance_summary(findings: Findings, effects: Importance) -> str:
-    config, most = findings.record.config, f"{next(iter(effects.shares)).label} mattered most"
-    if config.other_objectives:
-        return f"{most} for {config.metric}." * (len(effects.shares) > 1)
-    parts = [f"{most}."] if len(effects.shares) > 1 else []
-    if idle := [item.dimension.label for item in findings.advice if isinstance(item, Idle)]:
-        idle[_MOST_NAMED:] = [f"{len(idle) - _MOST_NAMED} more"] if len(idle) > _MOST_NAMED else []
+    config, found, parts = findings.record.config, findings.advice, []
+    most, among_good = most_important(effects), most_important(found.among_good)
+    if len(most) < len(effects.shares):
+        said = f"{_listed(most)} mattered most" + f" for {config.metric}" * bool(config.other_objectives)
+        if found.basis == "early":
+            said += " in the first epochs, which may not last"
+        elif among_good and not {*most} & {*among_good}:
+            said += f" overall, and {_listed(among_good)} among the good trials"
+        parts.append(f"{said}.")
+    if idle := [item.dimension.label for item in found.items if isinstance(item, Idle)]:
         parts.append(f"{_listed(idle)} made no difference that shows.")
-    ranges = any(not dimension.options for dimension in findings.dimensions)
-    if ranges and not any(isinstance(item, Crowded) for item in findings.advice):
-        parts.append("No range looks too narrow.")
-    return " ".join(parts)
+    return " ".join(parts + ["No range looks too narrow."] * found.has_room)
+
+
+def _bound(item: Crowded | NearBound) -> str:
+    side, bound = "upper" if item.high else "lower", formatting.value(item.dimension.bound(item.high))
+    return f"{side} bound of {item.dimension.label} ({bound})"
 
 
 def _crowded(item: Crowded) -> str:
-    side, bound = "upper" if item.high else "lower", formatting.value(item.dimension.bound(item.high))
-    fact = f"The best trials crowd the {side} bound of {item.dimension.label} ({bound})."
+    fact = f"The best trials crowd the {_bound(item)}."
     if not item.wider:
         return fact
     return f"{fact} Try {formatting.value(item.wider[0])} to {formatting.value(item.wider[1])}."
 
 
-def _diverging(item: Diverging) -> str:
+def _broken(item: Broken) -> str:
     label, options = item.dimension.label, item.dimension.options
     if options:
-        return f"All {item.trials} trials with {label} {formatting.value(options[int(item.start)])} diverged."
+        return (
+            f"All {item.trials} trials with {label} {formatting.value(options[int(item.start)])} {item.how}."
+        )
     side = "more" if item.high else "less"
-    return f"All {item.trials} trials with {label} of {formatting.value(item.start)} or {side} diverged."
+    return f"All {item.trials} trials with {label} of {formatting.value(item.start)} or {side} {item.how}."
 
 
 def mean_and_spread(finalist: Finalist) -> str:
@@ -172,6 +231,9 @@ def audit(findings: Findings, audited: Audit) -> list[str]:
     if audited.missed:
         trial, run = audited.missed[0]
         first += f" (trial {trial.number}: {formatting.score(run.score)})"
+    elif 0 < len(audited.places) < audited.stopped:
+        tried = " to ".join(map(str, dict.fromkeys([audited.places[0], audited.places[-1]])))
+        first += f". Of the {audited.stopped} stopped, that is a sample from place {tried}"
     if audited.grace is None or not audited.agreement:
         return [f"{first}.", f"Too few whole curves to suggest a grace: {audited.curves}."]
     present = config.asha.grace if config.asha else 1
@@ -189,4 +251,6 @@ def pending(findings: Findings) -> list[str]:
 
 
 def _listed(names: list[str]) -> str:
+    if len(names) > _MOST_NAMED:
+        names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from tune.analysis.choice import chosen_checkpoint, chosen_trial
 from tune.analysis.findings import Findings
 from tune.config.sweep_config import short_name
 from tune.reporting import formatting, script_results, sentences, table
@@ -48,6 +49,8 @@ def plan(record: Record, resumed: bool) -> list[str]:
         )
         if config.pauses_at_rungs:
             stopping += "; the others may be promoted later"
+        if config.checks_itself:
+            stopping += "; some slow starters go on as a check"
         lines = [
             f"Sweep {config.name}: {trials} of up to {epochs}, for {formatting.goal(config)}",
             f"  Search   {short_name(config.sampler.type)} over {searched}",
@@ -133,32 +136,33 @@ def ending(
 ) -> list[str]:
     state = record.state
     single = record.header.kind == "single"
-    chosen = next(iter(state.trials), None) if single else state.best
+    chosen = chosen_trial(record)
     lines = [state.reason] if state.reason else []
     if single:
         lines += _single_result(record, chosen) if chosen else []
     else:
         lines += _winner(record, chosen) if chosen else ["No trial has a score that can win."]
-        lines += sentences.repeats(state) + front(record)
+        lines += sentences.overruled(state, chosen) + sentences.repeats(state, chosen) + front(record)
         lines += savings(record) + _troubles(record, with_traceback=state.status == "failed" or not chosen)
         lines += of_findings(findings) if findings else []
     places = {}
     own = record.checkpoints(chosen).get("best") if chosen else None
-    is_lost = bool(chosen and not own and record.lost_epochs(chosen))
-    lines += retrained((findings and findings.choice) or chosen)
+    is_lost = bool(chosen and not (own or (findings and findings.checkpoint)) and record.lost_epochs(chosen))
+    lines += retrained(chosen)
     if chosen and is_lost:
         loss = describe_loss(record.folder.trial(chosen.number).checkpoint())
         lines.append(f"{loss} A resume trains it again.")
     if checkpoint := (findings and findings.checkpoint) or own:
         places["Checkpoint"], folder = formatting.path(checkpoint), trial_of(checkpoint)
+        if (kept := chosen_checkpoint(record)) and kept.run:
+            places["Checkpoint"] += f" (trained on seed {kept.seed}: {formatting.score(kept.run.score)})"
         if folder.adapter.exists():
             places["Adapter"] = formatting.path(folder.adapter)
         elif needed_by(folder):
             places["Checkpoint"] += " (without the frozen weights: tune.read_checkpoint adds them)"
-    choice = (findings and findings.choice) or chosen
-    if choice and (files := script_results.files(record, choice)):
+    if chosen and (files := script_results.files(record, chosen)):
         places["Files"] = f"\n{' ' * 12}".join([formatting.path(files[0]), *files[1]])
-    if findings and choice and (by_hand := script_results.by_hand(record, choice)):
+    if findings and chosen and (by_hand := script_results.by_hand(record, chosen)):
         places["By hand"] = by_hand
     if model:
         places["Model"] = model
@@ -275,7 +279,7 @@ def of_findings(findings: Findings) -> list[str]:
     record, lines = findings.record, []
     # Advice on a sweep that was cut short would push the way to resume it out of sight.
     if record.state.status in ("completed", "running"):
-        lines += sentences.learning(findings) + sentences.advice(findings)[:_MOST_ADVICE]
+        lines += sentences.on_the_search(findings) + sentences.advice(findings)[:_MOST_ADVICE]
     if findings.audit:
         first, second = sentences.audit(findings, findings.audit)
         lines += [first, f"  {second}"]
@@ -285,9 +289,6 @@ def of_findings(findings: Findings) -> list[str]:
         for name, finalist in zip(names, confirmed.finalists, strict=True):
             lines.append(f"  {name:<{max(map(len, names))}}  {sentences.mean_and_spread(finalist)}")
         first, *reasons = sentences.verdict(confirmed)
-        if findings.choice and findings.choice is not record.state.best:
-            searched = record.config.params.searched(findings.choice.params)
-            first = f"{first[:-1]}: {formatting.settings(searched)}"
         lines += [first, *(f"  {line}" for line in reasons + sentences.test(findings))]
     return lines + sentences.pending(findings)
 

@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tune.config.settings import BuiltInScheduler, Plugin
+from tune.config.settings import Asha, BuiltInScheduler, Plugin
 from tune.protocol.messages import Decision
 from tune.search.plugins import LoadedPlugin
 from tune.search.proposer import transfer_of
@@ -162,18 +162,28 @@ class Algorithms:
             name = config.scheduler.type
             module = import_module(f"tune.search.schedulers.{name}")
             return getattr(module, f"{name.title().replace('_', '')}Scheduler")(config.scheduler)
-        if config.asha and config.rungs and self._record.history.sweeps and not config.other_objectives:
-            from tune.search.schedulers.guided import GuidedScheduler
-
-            return GuidedScheduler(config.asha, transfer_of(self._record))
         if config.scheduler is None:
-            halving = FrontScheduler if config.other_objectives else AshaScheduler
-            return halving(config.asha) if config.asha else Scheduler()
+            return self._halving(config.asha) if config.asha else Scheduler()
         plugin = LoadedPlugin("scheduler", config.scheduler, config, self._workdir)
         with plugin.guarded():
             scheduler = self._plugin_scheduler(plugin)
             self._replay_into_scheduler(scheduler)
         return _GuardedScheduler(scheduler, plugin)
+
+    def _halving(self, settings: Asha) -> Scheduler:
+        config = self._config
+        if config.other_objectives:
+            return FrontScheduler(settings)
+        asha = AshaScheduler(settings)
+        if config.rungs and self._record.history.sweeps:
+            from tune.search.schedulers.guided import GuidedScheduler
+
+            asha = GuidedScheduler(settings, transfer_of(self._record))
+        if not config.checks_itself:
+            return asha
+        from tune.search.schedulers.adaptive import AdaptiveScheduler
+
+        return AdaptiveScheduler(asha, config.params)
 
     def _plugin_sampler(self, plugin: LoadedPlugin) -> Sampler:
         if issubclass(plugin.cls, Sampler):

@@ -38,7 +38,9 @@ def as_event(trial: TrialState, decision: Decision) -> Decided:
     reason = None if decision.reason is None else str(decision.reason)
     cutoff = None if decision.cutoff is None else float(decision.cutoff)
     score = trial.objective.cost(point.costs[0])
-    return Decided(trial.number, rung, decision.action == "continue", score, cutoff, reason)
+    return Decided(
+        trial.number, rung, decision.action == "continue", score, cutoff, reason, decision.is_check
+    )
 
 
 def behind_on_constraints(trial: TrialState) -> str:

@@ -3,7 +3,8 @@
 import contextlib
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from tune.errors import InputError
 from tune.storage.bucket.download import fetching_requests
@@ -45,8 +46,8 @@ class BucketRecorder(Recorder):
         if any(isinstance(event, Launched) for event in events):
             self.flush()  # no trial runs yet, and none should if the bucket fails
 
-    def write_summary(self, wait: bool = True) -> None:
-        super().write_summary()
+    def write_summary(self, summary: Mapping[str, Any], wait: bool = True) -> None:
+        super().write_summary(summary)
         with self._uploader.staging() as staging:
             self._stage_all(staging)
         if wait:

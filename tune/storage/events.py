@@ -125,6 +125,8 @@ class Decided(Event):
     score: float
     cutoff: float | None = None
     reason: str | None = None
+    # It goes on although it is behind, to test whether early results mislead.
+    is_check: bool = False
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,8 @@ class Ended(Event):
     seeds: dict[str, int] = field(default_factory=dict)
     # The epochs that a command had trained beyond its last recorded one.
     unscored: int = 0
+    # The searched parameters that this attempt did not read. None if that is not known.
+    unread: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -191,8 +195,8 @@ STORED: dict[str, tuple[type[Event], tuple[str, ...]]] = {
     "restarted": (Restarted, ("number", "repeat")),
     "replaced": (Replaced, ("number", "repeat", "epochs")),
     "retrained": (Retrained, ("number", "epoch", "value", "repeat")),
-    "judged": (Decided, ("number", "rung", "go_on", "score", "cutoff", "reason")),
-    "ended": (Ended, ("number", "status", "error", "traceback", "seeds", "unscored")),
+    "judged": (Decided, ("number", "rung", "go_on", "score", "cutoff", "reason", "is_check")),
+    "ended": (Ended, ("number", "status", "error", "traceback", "seeds", "unscored", "unread")),
     "checked": (Checked, ("shortcut", "passed", "launch", "reason", "number", "lost")),
     "steered": (Steered, ("request", "key", "value")),
     "closed": (Closed, ("status", "reason")),

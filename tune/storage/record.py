@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from tune.config import SweepConfig
-from tune.errors import InputError
 from tune.scoring.objective import Constraint, Objective
 from tune.storage import checkpoints, inbox
 from tune.storage.bucket.download import prepare_for_reading
@@ -113,17 +112,6 @@ class Record:
             trainable = str(Path.cwd() / Path(trainable).relative_to(workdir))
         return trainable, Path.cwd()
 
-    def pick(self, number: int | None) -> TrialState:
-        """The trial with that number, or by default the winner."""
-        trials = self.state.trials
-        if number is None and (best := self.state.best):
-            return best
-        if number is None and (self.header.kind == "sweep" or not trials):
-            raise InputError(f"{self.folder.path} has no winner. Name a trial with trial=N.")
-        if (number or 0) >= len(trials):
-            raise InputError(f"trial={number}: the sweep has {len(trials)} trials, numbered from 0.")
-        return trials[number or 0]
-
     def folder_of(self, trial: TrialState, training: Training | None = None) -> TrialFolder:
         """The folder of one of a trial's trainings, by default the latest."""
         training = training or trial.training
@@ -163,6 +151,7 @@ class Record:
         return str(self.mlflow_runs().get("sweep", self.header.id))
 
     def summary(self) -> dict[str, Any]:
+        """What the search alone has found. `analysis.choice.summary_of` completes it."""
         runs, best = self.mlflow_runs(), self.state.best
         trials = [self._summarise(trial, runs.get("trials", {})) for trial in self.state.trials]
         return {

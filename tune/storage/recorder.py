@@ -4,9 +4,10 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from tune.storage import checkpoints, frozen, script_files
 from tune.storage.events import Closed, Ended, Event, Launched, Replaced, Restarted, Started, Trained
@@ -39,9 +40,9 @@ class Recorder:
         for event in events:
             self._apply(event)
 
-    def write_summary(self, wait: bool = True) -> None:
+    def write_summary(self, summary: Mapping[str, Any], wait: bool = True) -> None:
         """With `wait`, it and all other files are safe on return."""
-        replace_text(self.record.folder.summary, json.dumps(self.record.summary(), indent=1) + "\n")
+        replace_text(self.record.folder.summary, json.dumps(summary, indent=1) + "\n")
 
     def flush(self) -> None:
         """Waits until all that was written is safe, and in the journal."""

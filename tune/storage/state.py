@@ -84,7 +84,17 @@ class SweepState:
     rung_points: dict[int, list[tuple[Point, int]]] = field(default_factory=lambda: defaultdict(list))
     # In the order of their arrival: each trial's result at rungs that lie well apart, and at its end.
     results: list[Result] = field(default_factory=list)
+    # The trials that go on whatever their rank: the checks, and the defaults.
+    checks: list[TrialState] = field(default_factory=list)
+    # In the order of their ends, those whose final result is known: they completed, broke, or were given up.
+    trained_out: list[TrialState] = field(default_factory=list)
+    epochs_trained: int = 0
+    epochs_of_checks: int = 0
     steering: Steering = field(default_factory=Steering)
+
+    def rivals(self, trial: TrialState, rung: int) -> list[tuple[Point, int]]:
+        """The results that a trial is judged against at a rung, with its own, from the best on."""
+        return self.rung_points[rung]
 
     def leaders(self, count: int) -> list[TrialState]:
         contenders = [trial for trial in self.unfinished.values() if trial.can_win]
@@ -204,6 +214,8 @@ class SweepState:
         trial = TrialState(event.number, event.params, event.origin, trainings, event.retry_of, event.seed)
         self.unfinished[trial.number] = trial
         self.trials.append(trial)
+        if trial.is_unjudged:
+            self.checks.append(trial)
         if event.origin == "added":
             self.steering.to_propose.remove(event.params)
 
@@ -225,6 +237,8 @@ class SweepState:
         running_score = trial.training.running_score
         passed = len(running_score.rung_points)
         rung = trial.training.add(event)
+        self.epochs_trained += not event.repeat
+        self.epochs_of_checks += not event.repeat and trial.checked_at is not None
         for reached in running_score.objective.rungs[passed : len(running_score.rung_points)]:
             self._enter_rung(trial, reached, running_score.rung_points[reached])
         trial.pending_rung = None if event.last else rung
@@ -276,6 +290,9 @@ class SweepState:
 
     def _judge(self, trial: TrialState, event: Decided) -> None:
         trial.decisions.append(event)
+        if event.is_check:
+            trial.checked_at = event.rung
+            self.checks.append(trial)
         trial.pending_rung = None
         if trial.status == "waiting":
             trial.status = "interrupted"
@@ -285,7 +302,14 @@ class SweepState:
             trial.attempts[-1].ended, trial.unscored = event.time, event.unscored
         trial.status, trial.error, trial.traceback = event.status, event.error, event.traceback
         trial.training.next_version = None
+        if event.unread is not None:
+            trial.unread = frozenset(event.unread).intersection(
+                event.unread if trial.unread is None else trial.unread
+            )
         trial.own_seeds = event.seeds | trial.own_seeds
+        is_given_up = event.status == "stopped" and trial.checked_at is not None and not trial.stop_requested
+        if not trial.repeats_done and (is_given_up or event.status in ("completed", *WITHOUT_RESULT)):
+            self.trained_out.append(trial)
         trial.training.complete |= event.status == "completed"
         trial.was_stopped, point, self.left_front = event.status == "stopped", trial.point, set()
         if trial.finished and point and point.infeasible:

@@ -105,6 +105,8 @@ class TrialState:
     rung_points: dict[int, Point] = field(default_factory=dict)
     # The rung that it reached last, until there is a decision on it.
     pending_rung: int | None = None
+    # The rung at which it was behind, and went on as a check.
+    checked_at: int | None = None
     # The rungs at which it gave up its slot.
     paused_at: list[int] = field(default_factory=list)
     own_seeds: dict[str, int] = field(default_factory=dict)
@@ -118,6 +120,8 @@ class TrialState:
     was_stopped: bool = False
     # The epochs that a command had trained beyond its last recorded one, when it last left its slot.
     unscored: int = 0
+    # The searched parameters that none of its attempts has read. None until one has told.
+    unread: frozenset[str] | None = None
 
     @property
     def training(self) -> Training:

@@ -9,7 +9,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from tune.analysis.choice import Checkpoint, chosen_checkpoint, chosen_trial
 from tune.config.lint import credentials_in
+from tune.storage.checkpoints import trial_of
 from tune.storage.explanations import why_stopped
 from tune.storage.frozen import needed_by
 from tune.storage.record import Record
@@ -38,22 +40,23 @@ def of_sweep(record: Record, parent: Run) -> Iterator[FileSet]:
         written = [path for path in files if path.exists()]
         times = str([path.stat().st_mtime_ns for path in written])
         yield FileSet("report", "tune.presented", checksum(times), lambda: _shown(record, written))
-    best, mark, found = _winner(record), None, {}
+    best, kept = chosen_trial(record), chosen_checkpoint(record)
+    mark, found = None, {}
     if best is not None:
         text = json.dumps(redact_data(best.params), indent=2)
         yield FileSet("params", "tune.params", str(best.number), lambda: {"best_params.json": lambda: text})
-        if checkpoint := record.checkpoints(best).get("best"):
-            mark, found = _mark_of(best), {"best.pt": checkpoint}
+    if kept:
+        mark, found = _mark_of(kept.trial, kept), {"best.pt": kept.path}
     if not _has_the_only_copy(record, parent):
         yield _checkpoint_set(mark, lambda: found, replaces=["best.pt"])
 
 
 def rest_of_model(record: Record, runs: Runs, parent: Run) -> Iterator[FileSet]:
     """What makes the winner's `best.pt` whole: its adapter, or else its frozen weights."""
-    best = _winner(record)
+    best, kept = chosen_trial(record), chosen_checkpoint(record)
     if best is None or record.state.status == "running" or _has_the_only_copy(record, parent):
         return
-    folder = record.folder.trial(best.number)
+    folder = trial_of(kept.path) if kept else record.folder.trial(best.number)
 
     def files() -> dict[str, Source]:
         if folder.adapter.exists():
@@ -63,7 +66,7 @@ def rest_of_model(record: Record, runs: Runs, parent: Run) -> Iterator[FileSet]:
             there = {Path(stored.path).stem for stored in runs.artifacts(parent).list_artifacts("frozen")}
         return _by_name([record.frozen.file(digest) for digest in needed_by(folder) - there], "frozen/")
 
-    mark = f"{_mark_of(best)}/{folder.adapter.exists()}" if folder.frozen_list.exists() else None
+    mark = f"{_mark_of(best, kept)}/{folder.adapter.exists()}" if folder.frozen_list.exists() else None
     yield FileSet("model", "tune.rest_of_model", mark, files, replaces=["adapter"])
 
 
@@ -110,12 +113,12 @@ def _has_lost(record: Record, trial: TrialState) -> bool:
 
 
 def _has_the_only_copy(record: Record, parent: Run) -> bool:
-    best = _winner(record)
+    best = chosen_trial(record)
     return best is not None and parent.tags.get(_CHECKPOINTS) == _mark_of(best) and _has_lost(record, best)
 
 
-def _mark_of(winner: TrialState) -> str:
-    return f"{role_of(winner)}/{len(winner.epochs)}"
+def _mark_of(winner: TrialState, kept: Checkpoint | None = None) -> str:
+    return f"{role_of(winner)}/{len(winner.epochs)}" + (f"/{kept.seed}" if kept and kept.run else "")
 
 
 def _checkpoints(record: Record, trial: TrialState) -> FileSet:
@@ -138,11 +141,6 @@ def _shown(record: Record, paths: list[Path]) -> dict[str, Source]:
     spaces = [path for path in paths if path.suffix == ".yaml"] if credentials_in(record.config) else []
     copies = {path.name: partial(redact, path.read_text(encoding="utf-8")) for path in spaces}
     return {**_by_name(paths), **copies}
-
-
-def _winner(record: Record) -> TrialState | None:
-    state = record.state
-    return state.best or (state.trials[0] if record.header.kind == "single" and state.trials else None)
 
 
 def _by_name(paths: list[Path], prefix: str = "") -> dict[str, Source]:

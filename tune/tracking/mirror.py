@@ -9,6 +9,7 @@ from typing import Any
 
 from mlflow.entities import Metric
 
+from tune.analysis.choice import chosen_trial
 from tune.protocol.job import run_role
 from tune.space import flatten
 from tune.storage.bucket.paths import uri_of
@@ -260,7 +261,8 @@ class Mirror:
     def _sync_parent(self, run: Run, front: list[int]) -> None:
         record, state, config = self._record, self._record.state, self._record.config
         stage = f"{state.status}/{len(record.header.launches)}"
-        mark = f"{stage}/{len(state.leads)}"
+        best = state.best if state.status == "running" or not config.confirm else chosen_trial(record)
+        mark = f"{stage}/{len(state.leads)}" + (f"/{best.number}" if best and best is not state.best else "")
         if run.tags.get(SYNCED) == mark:
             return
         metrics = [
@@ -269,7 +271,7 @@ class Mirror:
             if lead is not None
             for pair in _scores(lead.score, lead.best_epoch)
         ]
-        best, launch = state.best, record.header.launches[-1]
+        launch = record.header.launches[-1]
         # Tags, because an extended sweep can have a new winner, and MLflow's parameters cannot change.
         tags: dict[str, Any] = dict.fromkeys(key for key in run.tags if key.startswith("best."))
         if best is not None:

@@ -90,10 +90,12 @@ class Transfer:
             self._curves = np.concatenate([self._curves, curves])
         return np.asarray(self._curves @ np.maximum(0, 1 - np.abs(_STAGES - progress) / _STAGES[1]))
 
-    def correlations(self) -> np.ndarray:
-        """For each source, how well it has predicted the order of the trials' first results."""
+    def correlations(self, among: Sequence[int] | None = None) -> np.ndarray:
+        """For each source, how well it has predicted the order of all or some trials' first results."""
         seen = self.observations
         trials, first = np.unique(seen.trials, return_index=True)
+        if among is not None:
+            trials, first = (column[np.isin(trials, among)] for column in (trials, first))
         if len(trials) < 3 or not self._sources:
             return np.zeros(len(self._sources))
         actual = normal_scores(seen.scores()[first])

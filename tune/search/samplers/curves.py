@@ -7,13 +7,16 @@ import numpy as np
 from scipy.special import ndtr
 
 from tune.config import SweepConfig
+from tune.search.early_results import early_results, final_point
 from tune.search.model.curves import CurveModel, Fitted
+from tune.search.model.finals import Finals
 from tune.search.model.gaussian_process import one_thread
 from tune.search.model.transfer import Transfer
 from tune.search.samplers.base import Params, Sampler
 from tune.search.samplers.prior import draw_from_prior
 from tune.search.sweep_view import SweepView
 from tune.storage.history import EarlierSweep
+from tune.storage.state import SweepState
 
 _RANDOM_TRIALS, _CENTRES, _NEARBY, _ANYWHERE, _DRAWS = 6, 5, 120, 60, 32
 # One trial in so many is left to chance or to another sampler, since a model can be sure and wrong.
@@ -23,6 +26,8 @@ _POOR = 2.5
 # The least doubt about a first result, in normal scores.
 _LUCK = 0.1
 _FOR_THE_FIRST = 0.5
+# The share of the trials that final scores alone propose, as a multiple of the checks' share of the epochs.
+_BY_FINALS = 0.5
 # What a trial is to improve on, as a quantile of those so far. The best makes it explore, a lower bar refine.
 _BARS = (0.0, 0.1)
 
@@ -44,6 +49,7 @@ class CurveSampler(Sampler):
         self._with_prior, objectives = options.get("prior", True), 1 + len(config.other_objectives)
         self._transfer = Transfer(config.params, objectives, earlier)
         self._models = [CurveModel(self._transfer.observations, index) for index in range(objectives)]
+        self._finals = Finals(self._transfer.encoding)
 
     def candidates(self, sweep: SweepView) -> Iterable[Params]:
         state, number, transfer = sweep.state, len(sweep.trials), self._transfer
@@ -53,11 +59,25 @@ class CurveSampler(Sampler):
         enough = 1 if has_history else max(1, self._random_trials)
         if len(np.unique(seen.trials)) < enough or not (has_history or np.ptp(seen.scores())):
             return draw_from_prior(self._config, state, number) if self._with_prior else []
+        rng = np.random.default_rng([self._config.seed, number, 1])
+        doubt = early_results(state).share if self._config.checks_itself else 0.0
+        if rng.random() < doubt * _BY_FINALS and (hopes := self._by_finals(state, rng)) is not None:
+            return map(transfer.encoding.params, hopes)
         if number % (_ONE_IN_WITH_HISTORY if has_history else _ONE_IN) == 0:
             return self._other.candidates(sweep) if self._other and number % 2 == 0 else []
         with one_thread():
             rows = self._ranked(weights, np.random.default_rng([self._config.seed, number]))
         return map(transfer.encoding.params, rows)
+
+    def _by_finals(self, state: SweepState, rng: np.random.Generator) -> np.ndarray | None:
+        """Candidates in the order in which the finished trials alone would put them."""
+        encoding, ends = self._transfer.encoding, [(final_point(t), t.number) for t in state.trained_out]
+        if not (best := [number for _, number in sorted(end for end in ends if end[0])[:_CENTRES]]):
+            return None
+        nearby = encoding.around(self._transfer.observations.rows[best], rng, _NEARBY)
+        rows = np.vstack([nearby, encoding.random(rng, _ANYWHERE)])
+        with one_thread():
+            return rows[np.argsort(self._finals.of_features(state, encoding.features(rows)), kind="stable")]
 
     def _ranked(self, weights: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
         transfer, encoding, seen = self._transfer, self._transfer.encoding, self._transfer.observations
@@ -78,7 +98,9 @@ class CurveSampler(Sampler):
         means, deviations = predicted.transpose(1, 0, 2)
         if len(models) == 1:
             gains = _expected_improvement(means[0], deviations[0], np.quantile(reached, rng.choice(_BARS)))
-            if not weights.any():  # else the scheduler gives slow starters their due
+            if not (
+                weights.any() or self._config.checks_itself
+            ):  # else the scheduler gives slow starters their due
                 gains *= self._chance_to_pass(first, features)
         else:
             draws = means[..., None] + deviations[..., None] * rng.normal(size=(len(models), 1, _DRAWS))

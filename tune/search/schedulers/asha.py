@@ -19,14 +19,16 @@ TOO_FEW = "too few trials had come this far for one to go on"
 
 
 class AshaScheduler(Scheduler):
-    """Decides by a trial's rank at its rung. It keeps no state."""
+    """Decides by a trial's rank at its rung."""
 
     def __init__(self, settings: Asha) -> None:
         self._settings = settings
+        # Added to the factor while there are trials to come.
+        self.strictness = 0.0
 
     def on_epoch(self, trial: TrialState, sweep: SweepView) -> Decision:
         rung, point = trial.at_rung
-        rivals, places = sweep.state.rung_points[rung], self._places(trial, sweep)
+        rivals, places = sweep.state.rivals(trial, rung), self._places(trial, sweep)
         last_in, _ = rivals[max(1, places) - 1]
         cutoff = sweep.cost(last_in.costs[0])
         # A tie continues: many metrics are flat at first, and say nothing yet.
@@ -61,13 +63,13 @@ class AshaScheduler(Scheduler):
 
     def _places(self, trial: TrialState, sweep: SweepView) -> int:
         """How many of those at the trial's rung may go on."""
-        factor, rivals = self._settings.factor, len(sweep.state.rung_points[trial.at_rung[0]])
+        factor, rivals = self._settings.factor, len(sweep.state.rivals(trial, trial.at_rung[0]))
         if not self._can_pause(trial):
             places = max(1, rivals // factor)  # it gets no second chance, so a rung's best always passes
         elif sweep.no_more_trials:
             places = math.ceil(rivals / factor)  # which takes the best to the last epoch
         else:
-            return rivals // factor
+            return int(rivals / (factor + self.strictness))
         # A mean is of use only beside other means, so several trials get all their repeats.
         return max(places, min(factor, rivals)) if trial.between_repeats else places
 

@@ -18,7 +18,7 @@ class MedianScheduler(Scheduler):
 
     def on_epoch(self, trial: TrialState, sweep: SweepView) -> Decision:
         rung, point = trial.at_rung
-        others = [other for other, number in sweep.state.rung_points[rung] if number != trial.number]
+        others = [other for other, number in sweep.state.rivals(trial, rung) if number != trial.number]
         if len(others) < self._settings.min_trials:
             return CONTINUE
         lower, upper = others[(len(others) - 1) // 2], others[len(others) // 2]

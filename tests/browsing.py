@@ -1,11 +1,14 @@
 """A real Chromium, whose pages can reach only loopback and tell what went wrong in them."""
 
 import os
+import re
 import shutil
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from playwright.sync_api import sync_playwright
+
+from tests.sweeps import Command
 
 QUIET = [
     "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
@@ -22,6 +25,19 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=program, args=QUIET)
         yield browser
         browser.close()
+
+
+@contextmanager
+def ui(folder, *words):
+    """Yields `tune.ui`, with its `address`, and that without the token as `root`."""
+    command = Command("ui", "port=0", *words, cwd=folder)
+    try:
+        (command.address,) = command.wait_until(lambda: re.findall(r"^http://\S+\n", command.output, re.M))
+        command.address = command.address.strip()
+        command.root, command.token = re.fullmatch(r"(http://[^/]+/).*token=(\w+)", command.address).groups()
+        yield command
+    finally:
+        command.process.kill()
 
 
 class Tab:

@@ -152,6 +152,14 @@ def store(empty_store, tmp_path):
     return f"sqlite:///{shutil.copy(empty_store, tmp_path)}"
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from tests.browsing import chromium
+
+    with chromium() as started:
+        yield started
+
+
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

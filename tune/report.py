@@ -3,16 +3,18 @@
   python -m tune.report sweep=FOLDER
   python -m tune.report sweep=FOLDER sweep=OTHER    compares them, and writes ./comparison.html
 
-sweep=FOLDER             the sweep's folder, or last
+sweep=FOLDER             the sweep's folder or short name, or last
 top=10                   how many trials the leaderboard shows
 mlflow.uri=URI           the store to bring up to date, if not the sweep's own
 mlflow.register_as=NAME  log the winner as an MLflow model, and register it under this name
 mlflow=false             leave MLflow alone
+json=true                print the results as one JSON object; for several sweeps, a list of them
 output=ROOT              where sweep=last looks, if not in ./sweeps
 
 To confirm the winner or audit early stopping: python -m tune.sweep resume=FOLDER confirm=true audit=true
 """
 
+import json
 import shlex
 
 from tune.cli.arguments import Args, run_command
@@ -20,20 +22,28 @@ from tune.errors import InputError
 
 
 def report(args: Args) -> int:
+    from tune.analysis.findings import findings_of
     from tune.cli.sweep_word import sweep_folder
-    from tune.driver.reports import catch_up, compare, present
+    from tune.driver.reports import as_data, catch_up, compare, present
     from tune.reporting.view import View
     from tune.storage.record import Record
     from tune.tracking.registry import check_request, register
 
-    others, output, view = args.repeats("sweep"), args.text("output"), View()
+    others, output, view = (
+        args.repeats("sweep"),
+        args.text("output"),
+        View(aside=(as_json := args.flag("json"))),
+    )
     folder, *others = (sweep_folder(word, output) for word in (args.required("sweep", "last"), *others))
     if training := [word for word in args.rest() if word.startswith(("confirm", "audit"))]:
         command = shlex.join(["python", "-m", "tune.sweep", f"resume={folder}", *training])
         raise InputError(f"{training[0]}: that trains, and tune.report only reads.\n  Write: {command}")
     if others:
         args.refuse_rest()
-        view.say(compare([Record.as_it_stands(path) for path in (folder, *others)]))
+        records = [Record.as_it_stands(path) for path in (folder, *others)]
+        view.say(compare(records))
+        if as_json:
+            print(json.dumps([as_data(record, findings_of(record)) for record in records]))
         return 0
     top, name = args.count("top"), args.text("mlflow.register_as")
     uri, tracked = args.text("mlflow.uri"), args.flag("mlflow", default=True)
@@ -44,8 +54,11 @@ def report(args: Args) -> int:
     findings = present(record, view.warn)
     uri, has_runs, is_whole = catch_up(record, uri, tracked, view)
     model = register(record, uri, view.note, view.warn, name) if has_runs and not record.is_driven() else None
-    view.show_leaderboard(record, 10 if top is None else top)
-    view.show_ending(record, uri, findings, model)
+    if as_json:
+        print(json.dumps(as_data(record, findings) | {"model": model}))
+    else:
+        view.show_leaderboard(record, 10 if top is None else top)
+        view.show_ending(record, uri, findings, model)
     return 0 if is_whole and (record.state.best or record.state.status == "running") else 1
 
 

@@ -209,12 +209,14 @@ def test_from_the_laptop_a_sweep_outlives_the_connection_and_a_host(lab):
 
     assert printed("Browse", ending)
     browsing = lab.laptop.start(from_guide("python -m tune.remote cluster=cluster.yaml browse=last"))
-    (url,) = browsing.wait_until(lambda: re.findall(r"MLflow is at (http://[\d.:]+)", browsing.output))
+    (url,) = browsing.wait_until(lambda: re.findall(r"(http://\S+token=\w+)\n", browsing.output))
     run = result["mlflow_run_id"]
     fetch = f"""if True:
         import requests
-        assert "<html" in requests.get("{url}").text
-        stored = requests.get("{url}/get-artifact", {{"run_id": "{run}", "path": "best.pt"}})
+        browser, report = requests.Session(), "{url.partition("?")[0]}"
+        assert requests.get(report).status_code == 403 and "wins, with" in browser.get("{url}").text
+        mlflow = browser.get(report + "mlflow").url.partition("#")[0]
+        stored = browser.get(mlflow + "get-artifact", params={{"run_id": "{run}", "path": "best.pt"}})
         open("best.pt", "wb").write(stored.content)"""
     lab.laptop.run(shlex.join(["python", "-c", fetch]))
     browsing.send(signal.SIGTERM)

@@ -13,8 +13,10 @@ from benchmarks.report_speed import write_sweep
 from tests.browsing import Tab
 from tests.launches import launch
 from tests.sweeps import simulate
+from tune.analysis.findings import findings_of
 from tune.cli.arguments import Args
 from tune.report import report
+from tune.reporting import charts, formatting
 from tune.storage.explanations import why_stopped
 from tune.storage.locks import holding
 from tune.storage.record import Record
@@ -300,3 +302,47 @@ def test_a_report_that_cannot_be_written_costs_only_a_warning(here, capsys):
     launch(here, lambda p, epoch, seed: 1, resume="last", trials=5)
     assert "The report could not be written" in capsys.readouterr().err
     assert json.loads(folder.summary.read_text())["status"] == "completed"
+
+
+def test_the_filter_the_pin_and_the_theme_do_what_a_reader_expects(record, browser):
+    page = Tab(browser, width=1280).page
+    page.goto(record.folder.report.as_uri())
+    trials, choice = record.state.trials, tune.load(record.folder.path).best.number
+
+    def found(text):
+        page.fill("#filter", text)
+        return {*map(int, page.locator("#leaderboard tbody tr:visible td:nth-child(2)").all_inner_texts())}
+
+    assert found("winner") == {choice} and found("1") == {1}
+    assert found("stopped early") == {t.number for t in trials if t.was_stopped and t.number != choice}
+    assert found("lr > 1e-2") == {t.number for t in trials if t.params["lr"] > 0.01}
+    assert found(">8") == {t.number for t in trials if (t.score or 0) > 8}
+    last = record.state.leaderboard[-1].number
+    page.locator(f"#course path.bar[data-trial='{last}']").first.dispatch_event("click")
+    row, pane = (page.locator(one).bounding_box() for one in ("tr.pinned", "#leaderboard .scroll"))
+    assert pane["y"] < row["y"] < pane["y"] + pane["height"]
+    assert page.locator("#course figure svg svg:has(.bar) > :last-child").get_attribute("data-trial") == str(
+        last
+    )
+    why = page.locator("tr.pinned .why").bounding_box()
+    assert why["x"] + why["width"] <= pane["x"] + pane["width"]
+    page.click("#theme")
+    page.reload()
+    assert page.inner_text("#theme") == "Light theme"
+
+
+def test_charts_reach_the_rank_axis_and_reuse_a_slots_row(record):
+    plot = charts.parallel(findings_of(record))
+    ends = {mark.trial for mark in plot.marks if f"L{plot.across(len(plot.columns) - 1)} " in mark.path}
+    assert ends == findings_of(record).normalized_ranks.keys()
+    record = Record(record.folder.path)
+    for number, attempt in enumerate(one for trial in record.state.trials for one in trial.attempts):
+        attempt.slot, attempt.began, attempt.ended = number, number, number + 1.5
+    assert {*charts._rows(record.state).values()} == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("number", "text"), [(99.996, "99.996"), (100.04, "100.04"), (100.0, "100"), (0.1 + 0.2, "0.3")]
+)
+def test_a_rounded_number_does_not_look_exact(number, text):
+    assert formatting.measure(number) == formatting.value(number) == text

@@ -26,7 +26,7 @@ SWEEP = {"params": {"i": {"choice": [*range(6)]}}, "sampler": "grid", "trials": 
 @pytest.mark.slow
 @pytest.mark.parametrize(("mode", "sign"), [("max", 1), ("min", -1)])
 def test_ties_have_one_order(here, store, capsys, mode, sign):
-    settings = SWEEP | {"mode": mode, "checkpoints": {"keep": 2}}
+    settings = SWEEP | {"mode": mode, "checkpoints": {"keep": 2}, "asha": {"adaptive": False}}
     record, _ = launch(here, lambda p, epoch, seed: sign * CURVES[p["i"]][epoch - 1], **settings)
     capsys.readouterr()
     assert report(Args([f"sweep={record.folder.path}"])) == 0

@@ -56,6 +56,8 @@ def replayed(folder, curves, **settings):
 )
 def test_the_sentence_is_true_to_the_curve_and_is_the_logs_last_line(tmp_path, mode, settings, reason):
     settings = {"metric": "acc", "mode": mode, "trials": 14, "epochs": 5, "sampler": "random"} | settings
+    if "scheduler" not in settings:
+        settings["asha"] = settings.get("asha", {}) | {"adaptive": False}  # a check has a reason of its own
     if "objectives" in settings:
         settings["objectives"] = {"acc": mode} | settings["objectives"]
     record = simulate(

@@ -1,4 +1,4 @@
-"""`sweep=last`, for every command that reads a sweep."""
+"""`sweep=last` and short names, for every command that reads a sweep."""
 
 import sys
 
@@ -6,12 +6,13 @@ from tune.errors import InputError
 from tune.reporting import formatting
 from tune.storage.bucket.download import sweeps_under
 from tune.storage.bucket.paths import local_path, uri_of
+from tune.storage.short_names import expand
 
 
 def sweep_folder(word: str, output: str | None = None) -> str:
     """`last` is the sweep that was launched last, or else the last run of `tune.train`."""
     if word != "last":
-        return word
+        return str(expand(word, output or "sweeps"))
     root = local_path(output or "sweeps")
     sweeps = sweeps_under(root, 2)
     found = [(header.kind == "sweep", header.launches[-1].time, path) for path, header in sweeps]

@@ -30,6 +30,8 @@ from tune.system.mlflow_settings import LEAN_SERVER
 Address = tuple[str, int]
 
 DASHBOARD_PORT, MLFLOW_PORT = 8265, 5000
+# In the home folder. It names the Python that has this package, which a plain login does not find.
+PYTHON_FILE = ".warmsweep/python"
 _SECONDS_FOR_MLFLOW = 300
 _MLFLOW_SETTINGS = {"MLFLOW_DISABLE_TELEMETRY": "true", **LEAN_SERVER}
 
@@ -80,6 +82,8 @@ def _supervise(is_head: bool, head: Address, arguments: list[str], pid_file: Pat
                 os.dup2(file.fileno(), descriptor)
         born = psutil.Process().create_time()
         pid_file.write_text(json.dumps({"pid": os.getpid(), "born": born, "version": is_head and _version()}))
+        if is_head:
+            (Path.home() / PYTHON_FILE).write_text(sys.executable)
         mlflow = _start_mlflow() if is_head else None
         _start_ray(arguments, _head_address() if is_head else address_towards(head[0]))
         deadline = time.monotonic() + _SECONDS_FOR_MLFLOW

@@ -6,6 +6,7 @@ from tune.storage.bucket.download import sweeps_under
 from tune.storage.bucket.paths import local_path, uri_of
 from tune.storage.history import History, summarise
 from tune.storage.record import Record
+from tune.storage.short_names import expand
 from tune.storage.state import SweepState
 
 
@@ -17,7 +18,9 @@ def learn(config: SweepConfig, own: Record | None = None) -> History:
     sweeps = {}
     for word in asked:
         try:
-            record = _last(config, own) if word == "last" else Record.as_it_stands(word)
+            record = (
+                _last(config, own) if word == "last" else Record.as_it_stands(expand(word, config.output))
+            )
         except InputError as error:
             raise InputError(f"learn_from: {error}") from None
         if record and not (own and record.header.id == own.header.id):

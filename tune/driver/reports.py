@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tune.analysis.choice import summary_of
 from tune.analysis.findings import Findings, findings_of
@@ -13,7 +13,7 @@ from tune.analysis.next_space import best_space, next_space
 from tune.config import SweepConfig
 from tune.driver.exports import write_adapters
 from tune.errors import InputError
-from tune.reporting import comparison, script_results
+from tune.reporting import comparison, progress, script_results, terminal
 from tune.reporting.html import as_html
 from tune.reporting.markdown import as_markdown
 from tune.reporting.table import as_csv
@@ -24,6 +24,7 @@ from tune.storage.driving import driving
 from tune.storage.record import Record
 from tune.system.files import replace_text
 from tune.system.invocation import as_typed, command_words
+from tune.system.redaction import redact_data
 from tune.tracking.address import tracking_uri
 from tune.tracking.tracker import Tracker
 
@@ -46,6 +47,18 @@ def present(record: Record, warn: Callable[[str], None]) -> Findings | None:
         command = shlex.join([*command_words("report"), f"sweep={record.folder.path}"])
         warn(f"The report could not be written ({cause}). The sweep is whole. To try again: {command}")
     return findings
+
+
+def as_data(record: Record, findings: Findings | None) -> dict[str, Any]:
+    """What `tune.report json=true` prints."""
+    data = progress.as_data(record) | {"leaderboard": [trial.number for trial in record.state.leaderboard]}
+    if findings is None:
+        return data
+    effects = findings.advice.importance
+    return data | {
+        "findings": redact_data(terminal.of_findings(findings, most_advice=None)),
+        "importance": effects and {dimension.label: share for dimension, share in effects.shares.items()},
+    }
 
 
 def compare(records: Sequence[Record]) -> list[str]:

@@ -53,6 +53,7 @@ class RunContext:
             if not self.closed:
                 self.handle.commit()
                 self.begun = True
+                self.view.keep_warnings(self.handle.record.folder)
                 self.controller.search.open(self.handle.launch.time, self.handle.requests)
                 self.tracker.follow(self.handle.record.folder)
 

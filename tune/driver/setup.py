@@ -28,6 +28,7 @@ from tune.storage.integrity import sealed
 from tune.storage.layout import FORMAT, SweepFolder
 from tune.storage.provenance import describe_launch
 from tune.storage.record import Record
+from tune.storage.short_names import expand
 from tune.system.files import replace_text, sync_folder
 from tune.system.hash_seed import chosen_hash_seed
 from tune.system.redaction import redact, redact_uri
@@ -164,13 +165,12 @@ def _reopen(
 def _find_earlier(request: Request, config: SweepConfig | None) -> SweepFolder | None:
     if request.resume is None:
         return None
+    words = dict(word.split("=", 1) for word in request.words) | dict(request.overrides)
+    output = config.output if config else str(words.get("output", "sweeps"))
     if request.resume != "last":
-        return SweepFolder(local_path(request.resume))
-    if config is not None:
-        sweeps = sweeps_under(local_path(config.output) / config.name, depth=1)
-    else:
-        words = dict(word.split("=", 1) for word in request.words) | dict(request.overrides)
-        sweeps = sweeps_under(local_path(str(words.get("output", "sweeps"))), depth=2)
+        return SweepFolder(local_path(expand(request.resume, output)))
+    root = local_path(output)
+    sweeps = sweeps_under(root / config.name, depth=1) if config else sweeps_under(root, depth=2)
     job, launches = current_job(), []
     for path, header in sweeps:
         if header.kind == request.kind:

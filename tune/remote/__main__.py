@@ -7,7 +7,7 @@ cluster=FILE  the file that was given to ray up
 attach=JOB    show its progress until it ends; Ctrl-C only detaches
 stop=JOB      stop it in order, and print the command that resumes it
 fetch=JOB     copy its folder, with the winner's checkpoint, into ./sweeps
-browse=JOB    open it in the head's MLflow UI, through a tunnel
+browse=JOB    open its live report and MLflow's UI, through a tunnel
 
 JOB is the name that was printed at the start, or last.
 """

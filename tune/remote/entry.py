@@ -27,7 +27,7 @@ from tune.storage.record import Record
 from tune.system.files import replace_text, replacing
 from tune.system.import_path import make_importable
 
-_LOCATION_LINE = re.compile(r"(Checkpoint|Report|Browse|then open|In MLflow|Resume)  ")
+_LOCATION_LINE = re.compile(r"(Checkpoint|Report|Browse|In MLflow|Resume)  ")
 
 
 class _JobView(View):
@@ -39,6 +39,13 @@ class _JobView(View):
     def __init__(self, job_request: JobRequest) -> None:
         super().__init__(job_request.verbosity)
         self._job_request = job_request
+
+    def show_plan(
+        self, record: Record, resumed: bool, notes: list[str], warnings: list[str], watch: str = ""
+    ) -> None:
+        job_request = self._job_request
+        watch = commands(job_request.cluster, job_request.job, "browse")[0].removeprefix("Browse").strip()
+        super().show_plan(record, resumed, notes, warnings, watch)
 
     def show_ending(self, record: Record, mlflow_uri: str | None, *more: Any, **named: Any) -> None:
         job_request, ending = self._job_request, terminal.ending(record, mlflow_uri, *more, **named)

@@ -1,19 +1,17 @@
-"""Reaches a job's sweep from the user's machine: copies its folder, opens it in MLflow, or steers it."""
+"""Reaches a job's sweep from the user's machine: copies its folder, browses it, or steers it."""
 
 import contextlib
-import json
 import re
 import shlex
 import shutil
 import tarfile
 import tempfile
-import urllib.request
 import webbrowser
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from tune.cluster.node import MLFLOW_PORT
+from tune.cluster.node import PYTHON_FILE
 from tune.errors import InputError, SweepError
 from tune.remote.head import Head
 from tune.remote.jobs import jobs_on
@@ -22,7 +20,6 @@ from tune.reporting import formatting, terminal
 from tune.reporting.view import View
 from tune.storage.layout import SweepFolder
 from tune.storage.record import Record
-from tune.tracking import leaderboard
 
 
 def fetch(head: Head, job: str, view: View) -> None:
@@ -49,26 +46,27 @@ def fetch(head: Head, job: str, view: View) -> None:
 
 
 def browse(head: Head, job: str, view: View) -> None:
-    """Holds a tunnel to the head's MLflow open until Ctrl-C."""
-    uri, page = f"http://127.0.0.1:{MLFLOW_PORT}", ""
-    with contextlib.suppress(InputError, ValueError, KeyError):  # then the front page will do
-        folder = SweepFolder(Path(_folder_of(head, job)))
-        header = json.loads(_read(head, folder.header))
-        uri = header["launches"][-1]["mlflow_uri"] or uri
-        runs = json.loads(_read(head, folder.mlflow_runs))
-        page = "/" + leaderboard.page(header["id"], runs["experiment_id"])
-    server = urlsplit(uri)
-    if server.scheme != "http" or server.hostname not in ("127.0.0.1", "localhost"):
-        view.say([f"This sweep is not in the head's MLflow server, but in {uri}"])
-        return
-    with head.tunnel(server.port or 80) as (url, tunnel), contextlib.suppress(KeyboardInterrupt):
-        if not _is_healthy(url):
-            raise SweepError(f"MLflow does not answer on {head.login}. Start it with: ray up {head.cluster}")
-        view.say([f"MLflow is at {url}{page} until you press Ctrl-C.", *[leaderboard.ADVICE] * bool(page)])
-        if view.is_terminal:
-            webbrowser.open(url + page)
-        tunnel.read()
-        raise SweepError(f"The connection to {head.login} broke.")
+    """Runs `tune.ui` on the head, and holds a tunnel to it open until Ctrl-C."""
+    words = shlex.join(["-P", "-m", "tune.ui", "port=0", f"sweep={_folder_of(head, job)}"])
+    # The input closes when this process ends, in whatever way.
+    python = f"$(cat {PYTHON_FILE})"
+    script = f'exec 3<&0; (cat <&3 >/dev/null; kill $$) >/dev/null 2>&1 & exec "{python}" {words} 2>&1'
+    with head.running(script) as output, contextlib.suppress(KeyboardInterrupt):
+        said = []
+        while (line := output.readline().decode(errors="replace")) and not line.startswith("http://"):
+            said.append(line)
+        if not line:
+            fix = f"To bring it up to date: ray up {head.cluster}"
+            raise SweepError(f"tune.ui did not start on {head.login}: {''.join(said).strip()}\n  {fix}")
+        address = urlsplit(line.strip())
+        with head.tunnel(address.port or 0) as (url, tunnel):
+            url += f"{address.path}?{address.query}"
+            view.say(["The sweep is here until Ctrl-C:"])
+            print(url, flush=True)  # the view would hide its token
+            if view.is_terminal:
+                webbrowser.open(url)
+            tunnel.read()
+            raise SweepError(f"The connection to {head.login} broke.")
 
 
 def steer_on_head(cluster: str, job: str, words: Sequence[str], view: View) -> int:
@@ -76,13 +74,6 @@ def steer_on_head(cluster: str, job: str, words: Sequence[str], view: View) -> i
     folder = _folder_of(head, job)
     with jobs_on(head, view) as jobs:
         return jobs.run("tune.steer", [f"sweep={folder}", *words])
-
-
-def _is_healthy(url: str) -> bool:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with contextlib.suppress(OSError), direct.open(f"{url}/health", timeout=60):
-        return True
-    return False
 
 
 def _folder_of(head: Head, job: str) -> PurePosixPath:

@@ -13,7 +13,7 @@ from tune.storage.events import Launched, Replaced, Trained
 from tune.storage.journal import Journal
 from tune.storage.record import Record
 from tune.storage.state import SweepState
-from tune.storage.trials import TrialState
+from tune.storage.trials import Attempt, TrialState
 
 MOST_PANELS, MOST_AXES = 24, 10
 _UNSUCCESSFUL = ["failed", "interrupted", "diverged", "rejected", "infeasible"]
@@ -202,18 +202,34 @@ def parallel(findings: Findings) -> Plot:
     for trial, style in styled(findings.record):
         if trial.number in findings.normalized_ranks:
             points = [
-                (index, ruler.fraction(values[trial.number])) if trial.number in values else None
+                (index, ruler.fraction(values[trial.number]))
                 for index, (_, ruler, values) in enumerate(axes)
+                if trial.number in values
             ]
-            # A line breaks at an axis that its trial lacks.
-            for _, stretch in groupby(points, key=bool):
-                plot.line(filter(None, stretch), style, trial.number)
+            # A line is dotted where it passes the axes that its trial lacks.
+            for skips, pairs in groupby(pairwise(points), key=lambda pair: pair[1][0] - pair[0][0] > 1):
+                stretch = dict.fromkeys(point for pair in pairs for point in pair)
+                plot.line(stretch, f"passing {style}" if skips else style, trial.number)
     return plot
+
+
+def _rows(state: SweepState) -> dict[int, int]:
+    """By each attempt's `id`. A slot that replaces another has a new number, but takes the free row."""
+    rows: dict[int, int] = {}
+    last: dict[int, Attempt] = {}
+    for attempt in sorted(
+        (one for trial in state.trials for one in trial.attempts), key=lambda one: one.began
+    ):
+        free = [row for row, other in last.items() if (other.ended or math.inf) <= attempt.began]
+        row = min(free, key=lambda row: last[row].slot != attempt.slot, default=len(last))
+        rows[id(attempt)], last[row] = row, attempt
+    return rows
 
 
 def timeline(record: Record, elapsed: dict[float, float]) -> Plot:
     state, (ruler, unit, name) = record.state, _time_of_trials(record.state, elapsed)
-    slots = sorted({attempt.slot for trial in state.trials for attempt in trial.attempts})
+    row_of = _rows(state)
+    slots = range(max(row_of.values(), default=-1) + 1)
     rows = Ruler(-0.5, len(slots) - 0.5, names=[f"slot {slot}" for slot in reversed(slots)])
     plot = Plot("Timeline of the slots", ruler, rows, 80 + min(420, 26 * max(1, len(slots))))
     plot.frame(name)
@@ -222,7 +238,7 @@ def timeline(record: Record, elapsed: dict[float, float]) -> Plot:
         for attempt in trial.attempts:
             times = attempt.began, attempt.ended or state.latest
             began, ended = (plot.across(elapsed[time] / unit) for time in times)
-            top = plot.up(len(slots) - 1 - slots.index(attempt.slot)) - height / 2
+            top = plot.up(len(slots) - 1 - row_of[id(attempt)]) - height / 2
             width = max(0.06, ended - began - 0.15)
             path = f"M{began} {top:.1f}h{width:.2f}v{height:.1f}h-{width:.2f}z"
             plot.marks.append(Mark(path, f"bar {style}", trial.number))

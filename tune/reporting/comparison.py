@@ -47,12 +47,10 @@ def rows(sweeps: Sequence[Findings]) -> list[list[str]]:
 
 
 def as_lines(sweeps: Sequence[Findings]) -> list[str]:
-    table = rows(sweeps)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    return formatting.aligned(rows(sweeps))
 
 
-def as_html(sweeps: Sequence[Findings]) -> str:
+def as_html(sweeps: Sequence[Findings], is_served: bool = False) -> str:
     records, config = [findings.record for findings in sweeps], sweeps[0].record.config
     leads = [charts.best_so_far(record, charts.clock(record)) for record in records]
     ruler, unit, name = charts.time_ruler(0, max(record.state.seconds for record in records))
@@ -63,5 +61,11 @@ def as_html(sweeps: Sequence[Findings]) -> str:
     for lead, style in zip(leads, styles, strict=True):
         plot.line([(seconds / unit, score) for seconds, score in lead], style)
     return render(
-        "comparison.html", config=config, sweeps=sweeps, rows=rows(sweeps), styles=styles, plot=plot
+        "comparison.html",
+        config=config,
+        sweeps=sweeps,
+        rows=rows(sweeps),
+        styles=styles,
+        plot=plot,
+        is_served=is_served,
     )

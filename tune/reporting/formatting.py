@@ -1,9 +1,10 @@
 """Numbers, times, parameters and lost checkpoints, as a person would write of them."""
 
 import json
+import math
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,15 @@ def score(value: float | None) -> str:
 
 def measure(value: float) -> str:
     """For a reported value of any size, such as a latency or a count of parameters."""
-    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else _rounded(value, 4, looks_exact=3)
+
+
+def _rounded(value: float, digits: int, looks_exact: int) -> str:
+    """With more digits where so few would be left that it looked exact, as 100 does for 99.996."""
+    texts = (f"{value:.{count}g}" for count in range(digits, 7))
+    return next(
+        (text for text in texts if float(text) != float(f"{value:.{looks_exact}g}")), f"{value:.{digits}g}"
+    )
 
 
 def difference(value: float, beside: float | None) -> str:
@@ -46,7 +55,7 @@ def difference(value: float, beside: float | None) -> str:
 
 def value(value: Any, width: int = 40) -> str:
     if isinstance(value, float):
-        return f"{value:.3g}" if abs(value) < 100 else f"{value:.6g}"
+        return _rounded(value, 3, looks_exact=1) if abs(value) < 100 else f"{value:.6g}"
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     text = printable(redact(text)).replace("\n", "\\n")
     return text if len(text) <= width else f"{text[: width - 3]}..."
@@ -102,6 +111,28 @@ def learnt(config: SweepConfig, history: History) -> Iterator[str]:
 def resume_command(record: Record) -> str:
     command = command_words("train" if record.header.kind == "single" else "sweep")
     return shlex.join([*command, f"resume={path(record.folder.path)}"])
+
+
+def ui_command(record: Record) -> str:
+    root = path(record.folder.path.parent.parent)
+    return shlex.join([*command_words("ui"), *[f"output={root}"] * (root != "sweeps")])
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def size(count: int) -> str:
+    unit = next((unit for unit in (1e12, 1e9, 1e6) if count >= unit), 1e3)
+    return f"{count / unit:.{int(count < 10 * unit)}f} {'kMGT'[round(math.log10(unit)) // 3 - 1]}B"
+
+
+def age(seconds: float) -> str:
+    units = (86400, "day"), (3600, "hour"), (60, "minute")
+    return next(
+        (f"{count(int(seconds // unit), name)} ago" for unit, name in units if seconds >= unit), "just now"
+    )
 
 
 def describe_loss(file: Path) -> str:

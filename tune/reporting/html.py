@@ -1,18 +1,26 @@
 """Fills in the report's template."""
 
 import base64
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from tune.analysis.findings import Findings
-from tune.reporting import charts, formatting, script_results, sentences, table, terminal
+from tune.config.command import as_typed
+from tune.reporting import charts, formatting, progress, script_results, sentences, table, terminal
 from tune.search.outcome import cause_of
+from tune.search.proposer import total_trials
 from tune.space import is_number
+from tune.storage.explanations import why
+from tune.storage.record import Record
 from tune.storage.trials import TrialState
+from tune.storage.warnings import read_warnings
+from tune.system.redaction import redact
 
 
 @cache
@@ -24,7 +32,9 @@ def templates() -> Environment:
     environment.filters.update(
         score=formatting.score, value=formatting.value, goal=formatting.goal, duration=formatting.duration
     )
+    environment.filters.update(size=formatting.size, with_code=_with_code)
     environment.globals |= {"sentences": sentences, "terminal": terminal, "counted": formatting.count}
+    environment.globals |= {"why": why, "is_served": False}
     return environment
 
 
@@ -32,7 +42,29 @@ def render(template: str, **context: Any) -> str:
     return formatting.printable(templates().get_template(template).render(context))
 
 
-def as_html(findings: Findings, csv: str) -> str:
+def _with_code(text: str) -> Markup:
+    """Sets what is between backticks as code. All of it stays text."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def progress_panel(record: Record, is_served: bool = False) -> Markup:
+    """What a running sweep does now, and any sweep's warnings."""
+    panel = render(
+        "progress.html",
+        record=record,
+        is_served=is_served,
+        is_running=record.state.status == "running" or (is_served and record.is_driven()),
+        facts=progress.facts(record, progress.seconds_so_far(record)),
+        total=total_trials(record),
+        running=progress.running(record),
+        settings=lambda trial: formatting.settings(record.config.params.searched(trial.params)),
+        warnings=read_warnings(record.folder),
+    )
+    return Markup(panel)
+
+
+def as_html(findings: Findings, csv: str, version: str | None = None) -> str:
+    """With a `version`, it is for `tune.ui`: it links to the trials' files, and keeps itself up to date."""
     record, state = findings.record, findings.record.state
     elapsed = charts.clock(record)
     searched = {trial.number: record.config.params.searched(trial.params) for trial in state.trials}
@@ -40,6 +72,15 @@ def as_html(findings: Findings, csv: str) -> str:
     return render(
         "report.html",
         findings=findings,
+        is_served=version is not None,
+        version=version,
+        panel=progress_panel(record, version is not None),
+        training=redact(
+            as_typed(record.config.command) if record.config.command else record.config.trainable
+        ),
+        with_checkpoint={
+            t.number for t in state.trials if version and record.keeps(t) and record.checkpoints(t)
+        },
         retrained=formatting.retrained(findings.choice),
         files=findings.choice and script_results.files(record, findings.choice),
         by_hand=findings.choice and script_results.by_hand(record, findings.choice),
@@ -56,7 +97,7 @@ def as_html(findings: Findings, csv: str) -> str:
         csv=base64.b64encode(csv.encode(errors="backslashreplace")).decode(),
         trade_offs=charts.trade_offs(record),
         curves=charts.curves(record),
-        progress=charts.progress(record, elapsed),
+        best_so_far=charts.progress(record, elapsed),
         panels=charts.panels(findings),
         parallel=charts.parallel(findings),
         timeline=charts.timeline(record, elapsed),

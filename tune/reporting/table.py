@@ -10,7 +10,7 @@ from typing import Any
 from tune.reporting import formatting
 from tune.scoring.objective import Objective
 from tune.space import flatten
-from tune.storage.explanations import why_infeasible, why_stopped
+from tune.storage.explanations import why
 from tune.storage.record import Record
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
@@ -28,11 +28,6 @@ def leaders(state: SweepState, count: int) -> dict[str, list[TrialState]]:
     step = max(1.0, (len(front) - 1) / max(1, count - 1))  # from end to end
     shown = [front[round(place * step)] for place in range(min(count, len(front)))]
     return {"Front" if len(shown) == len(front) else f"Front ({len(front)})": shown}
-
-
-def note(trial: TrialState) -> str:
-    infeasible = trial.status == "infeasible" and why_infeasible(trial)
-    return why_stopped(trial) or infeasible or (trial.error or "").partition("\n")[0]
 
 
 def _further(objective: Objective) -> list[tuple[str, Callable[[TrialState], Cell]]]:
@@ -96,7 +91,7 @@ def as_csv(record: Record) -> str:
     for trial, own, more in zip(trials, params, further, strict=True):
         cells = [_cell(own[path]) if path in own else None for path in paths]
         facts = [trial.number, trial.status, trial.score, trial.best_epoch, len(trial.epochs)]
-        rows.writerow([*facts, *cells, _cell(note(trial)), *more.values()])
+        rows.writerow([*facts, *cells, _cell(why(trial)), *more.values()])
     return text.getvalue()
 
 

@@ -9,18 +9,18 @@ from tune.config.sweep_config import short_name
 from tune.reporting import formatting, script_results, sentences, table
 from tune.reporting.formatting import describe_loss, resume_command, retrained
 from tune.search.outcome import by_cause
-from tune.search.proposer import planned_trials
+from tune.search.proposer import planned_trials, total_trials
 from tune.search.stop_reasons import no_winner
 from tune.storage.checkpoints import trial_of
 from tune.storage.events import Ended, Event, Launched, Trained
-from tune.storage.explanations import why_stopped
+from tune.storage.explanations import why, why_stopped
 from tune.storage.frozen import needed_by
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.storage.trials import TrialState
 from tune.system.redaction import redact_uri
 from tune.tracking import leaderboard
-from tune.tracking.address import LOCAL_UI, browse_command, is_server
+from tune.tracking.address import is_server
 
 _MOST_CAUSES, _MOST_OF_THE_FRONT = 3, 24
 # They have a cause, but are normal results of a search.
@@ -28,13 +28,8 @@ _NORMAL = ("diverged", "rejected")
 _TRACEBACK_LINES = 12
 
 
-def total_trials(record: Record) -> int | None:
-    """The planned ones, and those added by hand."""
-    planned = planned_trials(record.config)
-    return None if planned is None else planned + len(record.state.steering.added)
-
-
-def plan(record: Record, resumed: bool) -> list[str]:
+def plan(record: Record, resumed: bool, watch: str = "") -> list[str]:
+    """`watch` is the command that shows the sweep in a browser, if not the usual one."""
     config, state, planned = record.config, record.state, planned_trials(record.config)
     epochs = formatting.count(config.epochs, "epoch")
     if record.header.kind == "single":
@@ -68,6 +63,8 @@ def plan(record: Record, resumed: bool) -> list[str]:
         audited = formatting.count(config.audit.trials, "stopped trial")
         lines.append(f"  Audit    up to {audited}, trained to the end")
     lines.append(f"  Folder   {formatting.path(record.folder.path)}")
+    if record.header.kind == "sweep":
+        lines.append(f"  Watch    {watch or formatting.ui_command(record)}")
     if planned is not None and config.trials is not None and planned < config.trials:
         only = formatting.count(planned, "configuration")
         lines.append(f"The space has only {only}, so not {config.trials} trials.")
@@ -99,7 +96,7 @@ def of_end(record: Record, event: Ended) -> str:
         return f"{name} {stopped[0].lower()}{stopped[1:]}  {settings}{lead}"
     line += f" after {formatting.count(trial.total_epochs, 'epoch')}"
     if trial.status == "infeasible" or not trial.point:
-        return f"{line}: {table.note(trial) or 'no score yet'}  {settings}"
+        return f"{line}: {why(trial) or 'no score yet'}  {settings}"
     score = formatting.score(trial.score) + _further(trial)
     return f"{line}: {record.config.metric} {score}  {settings}{lead}"
 
@@ -168,15 +165,11 @@ def ending(
         places["Model"] = model
     if findings and record.folder.report.exists():
         places["Report"] = formatting.path(record.folder.report)
-    if mlflow_uri and (runs := record.mlflow_runs()).get("run_id"):
-        page = f"#/experiments/{runs['experiment_id']}/runs/{runs['run_id']}"
-        page = page if single else leaderboard.page(record.tracking_id, runs["experiment_id"])
-        server = f"{redact_uri(mlflow_uri).rstrip('/')}/{page}"
-        places["Browse"] = server if is_server(mlflow_uri) else browse_command(mlflow_uri)
-        if not is_server(mlflow_uri):
-            places["then open"] = f"{LOCAL_UI}/{page}"
-        if not single:
-            places["In MLflow"] = leaderboard.ADVICE
+    page = leaderboard.page_of(record)
+    if (page and mlflow_uri) or (findings and not single):
+        places["Browse"] = formatting.ui_command(record)
+    if page and mlflow_uri and is_server(mlflow_uri):
+        places["In MLflow"] = f"{redact_uri(mlflow_uri).rstrip('/')}/{page}"
     if (((findings and findings.owed) or is_lost) and state.status != "running") or _is_cut_short(record):
         places["Resume"] = resume_command(record)
     return lines + [f"{label:<11} {place}" for label, place in places.items()]
@@ -272,14 +265,11 @@ def _troubles(record: Record, with_traceback: bool) -> list[str]:
     return lines
 
 
-_MOST_ADVICE = 3
-
-
-def of_findings(findings: Findings) -> list[str]:
+def of_findings(findings: Findings, most_advice: int | None = 3) -> list[str]:
     record, lines = findings.record, []
     # Advice on a sweep that was cut short would push the way to resume it out of sight.
     if record.state.status in ("completed", "running"):
-        lines += sentences.on_the_search(findings) + sentences.advice(findings)[:_MOST_ADVICE]
+        lines += sentences.on_the_search(findings) + sentences.advice(findings)[:most_advice]
     if findings.audit:
         first, second = sentences.audit(findings, findings.audit)
         lines += [first, f"  {second}"]

@@ -13,13 +13,16 @@ from rich.table import Table
 from rich.text import Text
 
 from tune.analysis.findings import Findings
-from tune.reporting import formatting, notebook, steering, terminal
+from tune.reporting import formatting, notebook, progress, steering, terminal
 from tune.reporting.formatting import harmless
 from tune.reporting.table import further_headings, leaders, score_texts
+from tune.search.proposer import total_trials
 from tune.storage.events import Ended, Event, Steered, Trained
+from tune.storage.layout import SweepFolder
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.storage.trials import TrialState
+from tune.storage.warnings import add_warnings
 from tune.system.invocation import in_notebook
 from tune.system.redaction import redact
 
@@ -37,17 +40,20 @@ class _Console(Console):
 class View:
     """Prints a sweep's plan, progress, warnings and result, at the chosen verbosity."""
 
-    def __init__(self, verbosity: int | None = None, diverted: bool = True) -> None:
+    def __init__(self, verbosity: int | None = None, diverted: bool = True, aside: bool = False) -> None:
+        """With `aside` all goes to stderr, since stdout is for a program to read."""
         self.verbosity = 1 if verbosity is None else verbosity
         # While Ray runs, sys.stdout is the sweep's log. Otherwise it may be a loop's own progress bar.
         out, err = (sys.stdout, sys.stderr) if diverted else (None, None)
         # A notebook's kernel claims to be a terminal, but cannot move the cursor.
         options: dict[str, Any] = {"force_terminal": False} if in_notebook() else {}
-        self._out = _Console(file=out, soft_wrap=True, force_jupyter=False, **options)
+        self._out = _Console(file=err if aside else out, soft_wrap=True, force_jupyter=False, **options)
         self._err = _Console(file=err, stderr=True, soft_wrap=True, force_jupyter=False, **options)
         self._display: notebook.Display | None = None
         self._live: Live | None = None
         self._record: Record | None = None
+        self._warnings: list[str] = []
+        self._folder: SweepFolder | None = None
 
     @property
     def is_terminal(self) -> bool:
@@ -64,10 +70,20 @@ class View:
         text = redact(text if "warning:" in text.lower() else f"Warning: {text}")
         # Only the board's own console can print above it.
         self._print(self._out if self._live and self._err.is_terminal else self._err, [text], "yellow")
+        self._warnings.append(harmless(text.removeprefix("Warning: ")))
+        if self._folder:
+            add_warnings(self._folder, self._warnings[-1:])
 
-    def show_plan(self, record: Record, resumed: bool, notes: list[str], warnings: list[str]) -> None:
+    def keep_warnings(self, folder: SweepFolder) -> None:
+        """Stores those so far and all later ones, for the report."""
+        self._folder = folder
+        add_warnings(folder, self._warnings)
+
+    def show_plan(
+        self, record: Record, resumed: bool, notes: list[str], warnings: list[str], watch: str = ""
+    ) -> None:
         self._record = record
-        self.note("\n".join([*notes, *terminal.plan(record, resumed)]))
+        self.note("\n".join([*notes, *terminal.plan(record, resumed, watch)]))
         for warning in warnings:
             self.warn(warning)
 
@@ -175,7 +191,7 @@ class View:
     def _show_display(self, record: Record, seconds: float) -> None:
         if self._display is not None:
             sections, facts = _sections(record), _facts(record, seconds)
-            bar = notebook.progress(record.state.done, terminal.total_trials(record), facts)
+            bar = notebook.progress(record.state.done, total_trials(record), facts)
             self._display.show(bar + notebook.table(record, sections), facts)
 
     def _print(self, console: Console, texts: Iterable[str], style: str = "") -> None:
@@ -190,51 +206,19 @@ _ROWS = 5
 
 def board(record: Record, seconds: float, width: int) -> RenderableType:
     line = Table.grid(padding=(0, 2))
-    bar = ProgressBar(total=terminal.total_trials(record), completed=record.state.done, width=24)
+    bar = ProgressBar(total=total_trials(record), completed=record.state.done, width=24)
     line.add_row(bar, Text(_facts(record, seconds)))
     return Group(Text(), line, _table(record, _sections(record), width))
 
 
-def _running(record: Record) -> list[TrialState]:
-    return [trial for trial in record.state.unfinished.values() if trial.status == "running"]
-
-
 def _sections(record: Record) -> dict[str, list[TrialState]]:
-    running = _running(record)
+    running = progress.running(record)
     more = f" ({len(running)})" if len(running) > _ROWS else ""
     return {f"Running{more}": running[:_ROWS], **leaders(record.state, _ROWS)}
 
 
-def seconds_left(record: Record, seconds: float) -> float | None:
-    """Estimate the time left from the pace of this launch.
-
-    The first trials pass rungs easily, so it starts on the high side.
-    """
-    state, planned, limit = record.state, terminal.total_trials(record), record.config.limits.time
-    launched = record.header.launches[-1].time
-    left = [trial.attempts[0] for trial in state.trials if trial.finished or trial.paused_at]
-    recent = [attempt.began for attempt in left if attempt.began >= launched]
-    estimates = [] if limit is None else [max(0.0, limit - seconds)]
-    if planned is not None and recent:
-        pace = (state.latest - min(recent)) / len(recent)
-        estimates.append(pace * max(0, planned - state.done))
-    return min(estimates, default=None)
-
-
 def _facts(record: Record, seconds: float) -> str:
-    state, planned = record.state, terminal.total_trials(record)
-    done, left = state.done, seconds_left(record, seconds)
-    facts = [
-        f"{done}/{max(planned, done)} trials" if planned else formatting.count(done, "trial"),
-        formatting.duration(seconds),
-    ]
-    if state.status != "running" and state.trials:
-        facts.append(state.status)
-    elif not _running(record):
-        facts.append("starting workers" if planned is None or done < planned else "closing")
-    elif left is not None:
-        facts.append(f"about {formatting.duration(left)} left")
-    return "   ".join(facts)
+    return "   ".join(progress.facts(record, seconds))
 
 
 def _table(record: Record, sections: dict[str, list[TrialState]], width: int) -> RenderableType:

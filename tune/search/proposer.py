@@ -37,6 +37,12 @@ def planned_trials(config: SweepConfig) -> int | None:
     return min(bounds, default=None)
 
 
+def total_trials(record: Record) -> int | None:
+    """The planned ones, and those added by hand."""
+    planned = planned_trials(record.config)
+    return None if planned is None else planned + len(record.state.steering.added)
+
+
 class Proposer:
     """Proposes the next configuration that has not been tried."""
 

@@ -21,6 +21,12 @@ def why_stopped(trial: TrialState) -> str | None:
     return f"Stopped {_when(trial)}{result}: {reason}."
 
 
+def why(trial: TrialState) -> str:
+    """Why it was stopped, is infeasible, or has no score. Empty for any other trial."""
+    infeasible = trial.status == "infeasible" and why_infeasible(trial)
+    return why_stopped(trial) or infeasible or (trial.error or "").partition("\n")[0]
+
+
 def why_infeasible(trial: TrialState) -> str | None:
     """The constraints that a trial breaks in the epoch in which it comes nearest to them."""
     for training in trial.trainings:
@@ -57,7 +63,10 @@ def _result(trial: TrialState, cutoff: float | None) -> str:
     values = [
         f"{name} {told_apart(score, cutoff if name == objective.metric else None)}"
         for name, score in scores.items()
+        if f", {name} " not in f", {broken}"
     ]
+    if not values:
+        return f", with {broken}"
     if trial.repeats_done > 1:
         where = " on average"
     elif len(first.recent) > 1:

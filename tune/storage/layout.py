@@ -112,6 +112,7 @@ class SweepFolder:
     journal = _Inside("journal.jsonl")
     history = _Inside("history.json")
     summary = _Inside("summary.json")
+    warnings = _Inside("warnings.json")
     mlflow_runs = _Inside("mlflow.json")
     log = _Inside("log.txt")
     reruns = _Inside("reruns")

@@ -2,9 +2,6 @@
 
 import os
 import re
-import shlex
-import shutil
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,10 +11,8 @@ from tune.errors import InputError
 from tune.storage.header import Launch
 from tune.storage.locks import has_locks
 from tune.system.invocation import as_typed
-from tune.system.mlflow_settings import LEAN_SERVER, SQLITE, sqlite_file
+from tune.system.mlflow_settings import SQLITE, sqlite_file
 from tune.system.redaction import HIDDEN, redact_uri
-
-LOCAL_UI = "http://127.0.0.1:5000"
 
 
 def choose_store(
@@ -85,15 +80,3 @@ def experiment_name(config: SweepConfig, uri: str) -> str:
 
 def is_server(uri: str) -> bool:
     return uri.startswith(("http://", "https://"))
-
-
-def browse_command(uri: str) -> str:
-    """The command that opens MLflow's UI.
-
-    It works from any folder, also when the environment is not activated.
-    """
-    beside_python = Path(sys.executable).with_name("mlflow")
-    on_path = shutil.which("mlflow") == str(beside_python) or not beside_python.exists()
-    program = "mlflow" if on_path else str(beside_python)
-    lean = ["env", *(f"{name}={value}" for name, value in LEAN_SERVER.items())]
-    return shlex.join([*lean, program, "ui", "--backend-store-uri", redact_uri(uri), "--workers", "1"])

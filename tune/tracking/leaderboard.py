@@ -16,7 +16,6 @@ from tune.tracking import names
 ORDER = "tune.score_order"
 # The sweep's own run has this order, which sorts before every trial's.
 FIRST = "0"
-ADVICE = 'The first row leads to the report. Click "Override saved view" to keep the columns on a reload.'
 _CLASSIC_PAGES = "workflowType=machine_learning"
 # An experiment's tag may be as short as 5,000 characters.
 _LONGEST_VIEW = 5000
@@ -29,6 +28,14 @@ def view_key(sweep_id: str) -> str:
 
 def page(sweep_id: str, experiment_id: str) -> str:
     return f"#/experiments/{experiment_id}/runs?{_CLASSIC_PAGES}&viewStateShareKey={view_key(sweep_id)}"
+
+
+def page_of(record: Record) -> str | None:
+    """A sweep's leaderboard, or a single run's page. None until MLflow has it."""
+    if "run_id" not in (runs := record.mlflow_runs()):
+        return None
+    own = f"#/experiments/{runs['experiment_id']}/runs/{runs['run_id']}"
+    return own if record.header.kind == "single" else page(record.tracking_id, runs["experiment_id"])
 
 
 def links(sweep_id: str, experiment_id: str, run_id: str) -> str:
@@ -94,7 +101,9 @@ def _view(
     ]
     columns = [*(f"metrics.`{key}`" for key in ("score", *further)), *(f"params.`{path}`" for path in paths)]
     columns += ["tags.`front`"] * bool(record.config.other_objectives)
-    columns += ["tags.`status`", "tags.`stopped`"]
+    # MLflow shows every digit of a number, and cuts off the exponent first.
+    widths = {column: 210 if column.startswith("params") else 180 for column in columns if column[0] != "t"}
+    columns += ["tags.`status`", "tags.`progress`", "tags.`epoch`", "tags.`why`"]
     return {
         "searchFilter": f"tags.`tune.sweep` = '{record.tracking_id}'",
         "orderByKey": f"tags.`{ORDER}`",
@@ -102,7 +111,7 @@ def _view(
         "selectedColumns": columns,
         # Room for the whole sentence. MLflow gives widths only to the columns that have an order.
         "columnOrder": columns,
-        "columnWidths": {"tags.`stopped`": 720},
+        "columnWidths": widths | {"tags.`epoch`": 80, "tags.`why`": 720},
         "runsHiddenMode": "SHOW_ALL",
         "compareRunSections": [
             {"uuid": "sweep", "name": "Sweep", "display": True, "isReordered": True, "columns": 2}

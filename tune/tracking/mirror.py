@@ -11,9 +11,10 @@ from mlflow.entities import Metric
 
 from tune.analysis.choice import chosen_trial
 from tune.protocol.job import run_role
+from tune.search.proposer import total_trials
 from tune.space import flatten
 from tune.storage.bucket.paths import uri_of
-from tune.storage.explanations import why_infeasible, why_stopped
+from tune.storage.explanations import why, why_infeasible, why_stopped
 from tune.storage.record import Record
 from tune.storage.trials import TrialState
 from tune.tracking import artifacts, leaderboard, names
@@ -134,7 +135,7 @@ class Mirror:
                 yield trial, run
 
     def _stage(self, trial: TrialState, on_front: bool) -> tuple[bool, str, str]:
-        """Whether the trial's score is shown, the stage that it is at, and that with its epochs."""
+        """Whether the trial's score is final, the stage that it is at, and that with its epochs."""
         state = self._record.state
         scored = trial.finished or (state.status != "running" and (on_front or trial is state.best))
         stage = f"{trial.status}/{len(trial.attempts)}/{scored}"
@@ -170,15 +171,21 @@ class Mirror:
     def _sync_trial(self, trial: TrialState, on_front: bool) -> None:
         """Bring a run's tags and status up to date, and send the first of its backlog."""
         state, shown = self._record.state, self._shown.get(role_of(trial), "")
-        scored, stage, mark = self._stage(trial, on_front)
+        _, stage, mark = self._stage(trial, on_front)
         run, results = self._runs.get(role_of(trial), _run_name(trial), trial.attempts[0].began), []
-        if scored and trial.point:
+        if trial.point and mark != shown:
             last = [done for training in trial.trainings for done in training.epochs[-1:]][-1]
             results = [metric(*pair, last.time, trial.total_epochs) for pair in self._results(trial)]
+        if trial.finished and trial.score is None and "score" in run.newest:
+            # MLflow cannot take back the score that it had while it ran.
+            results.append(metric("score", math.nan, trial.attempts[-1].ended or 0, trial.total_epochs + 1))
+        results = [one for one in results if run.newest.get(one.key) != (one.step, one.timestamp)]
         is_rejected = trial.status == "rejected"
         tags = {
             "trial": trial.number,
             "status": trial.status,
+            "epoch": len(trial.training.epochs),
+            "why": why(trial) or None,
             "stopped": why_stopped(trial),
             leaderboard.ORDER: leaderboard.order_of(trial, on_front),
             "infeasible": why_infeasible(trial) if trial.status == "infeasible" else None,
@@ -188,14 +195,11 @@ class Mirror:
             "traceback": trial.traceback and trial.traceback[-5000:],
             "group": self._record.config.group,
         }
-        if any(result.key in run.newest for result in results):
-            # One point that the store has already makes it search for each of the batch.
-            self._runs.log(run, results, {}, {})
-            results = []
         params = {} if run.role in self._has_params else flatten(trial.params)
         backlog = self._backlog(trial)
         self._send_batch(backlog, lambda points: self._runs.log(run, points + results, params, tags))
         self._has_params.add(run.role)
+        run.newest.update({one.key: (one.step, one.timestamp) for one in results})
         if run.status != _STATUS[trial.status] or (trial.finished and not shown.startswith(stage)):
             self._runs.set_status(run, _STATUS[trial.status], trial.attempts[-1].ended or state.latest)
         self._shown[role_of(trial)] = mark
@@ -263,6 +267,10 @@ class Mirror:
         stage = f"{state.status}/{len(record.header.launches)}"
         best = state.best if state.status == "running" or not config.confirm else chosen_trial(record)
         mark = f"{stage}/{len(state.leads)}" + (f"/{best.number}" if best and best is not state.best else "")
+        if record.header.kind == "sweep":
+            total = total_trials(record)
+            of_total = "" if total is None else f"/{max(total, state.done)}"
+            self._runs.log(run, [], {}, {"progress": f"{state.done}{of_total} trials"})
         if run.tags.get(SYNCED) == mark:
             return
         metrics = [

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import select
 import signal
 import socket
 import subprocess
@@ -53,6 +54,10 @@ class Supervised:
         """Asks for its end, and does not wait."""
         with contextlib.suppress(OSError):
             self.lifeline.shutdown(socket.SHUT_WR)
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(select.select([self.lifeline], [], [], 0)[0])
 
     @cached_property
     def outcome(self) -> int | str:

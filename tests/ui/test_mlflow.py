@@ -1,21 +1,22 @@
-"""MLflow's own UI, as a user reaches it from a sweep's ending."""
+"""MLflow's own UI, as a user reaches it through `tune.ui`."""
 
 import re
-import shlex
 import sys
 
+import requests
 from mlflow import MlflowClient
 
-from tests.browsing import Tab
+from tests.browsing import Tab, ui
 from tests.launches import launch
 from tests.reporting.test_html import HARD_TO_READ
 from tests.servers import MlflowServer
+from tests.sweeps import wait_for
 from tune.cli.arguments import Args
 from tune.report import report
-from tune.tracking.address import LOCAL_UI
+from tune.ui.server import link
 
 PARAMS = {"x": {"choice": [3, 1, 4, 2], "default": 3}, "note": {"choice": ["<script>alert(1)</script>"]}}
-SWEEP = {"params": PARAMS, "metric": "acc", "sampler": "grid", "name": "demo"}
+SWEEP = {"params": PARAMS, "metric": "acc", "sampler": "grid", "name": "demo", "asha": {"adaptive": False}}
 
 
 def run_names(page, count):
@@ -31,29 +32,32 @@ def headings(page):
     return {text.strip() for text in page.locator(".ag-header-cell").all_inner_texts()}
 
 
-def printed(capsys):
-    return re.search(
-        r"Browse +(.*)\nthen open +(\S+)\n.*Override saved view", capsys.readouterr().out
-    ).groups()
+def ports(server):
+    return [one for process in server.processes() for one in process.net_connections() if not one.raddr]
 
 
-def test_the_printed_command_and_link_open_the_leaderboard_and_the_report(here, store, capsys, browser):
-    launch(here, lambda p, epoch, seed: p["x"], mlflow={"uri": store}, **SWEEP)
-    command, link = printed(capsys)
-    # Here all tie, which MLflow's own order would give to the newest.
-    launch(here, lambda p, epoch, seed: 1, mlflow={"uri": store}, mode="min", **SWEEP)
-    _, tied = printed(capsys)
+def in_mlflow(server, record):
+    return f"{server.root}{link(record.folder.path)}mlflow?token={server.token}"
+
+
+def test_the_list_leads_to_the_leaderboard_and_that_to_the_report(here, store, capsys, browser):
+    settings = SWEEP | {"mlflow": {"uri": store}}
     two = {"objectives": {"acc": "max", "size": "min"}, "asha": False}
-    launch(here, lambda p, e, s: {"acc": p["x"] % 4, "size": p["x"]}, mlflow={"uri": store}, **SWEEP | two)
-    _, with_front = printed(capsys)
-    (here / "elsewhere").mkdir()
-    with MlflowServer(here / "elsewhere", shlex.split(command)) as server:
+    with_front, _ = launch(here, lambda p, e, s: {"acc": p["x"] % 4, "size": p["x"]}, **settings | two)
+    # Here all tie, which MLflow's own order would give to the newest.
+    tied, _ = launch(here, lambda p, epoch, seed: 1, mode="min", **settings)
+    launch(here, lambda p, epoch, seed: p["x"], **settings)
+    words = re.findall(r"Browse +python -m tune.ui(.*)", capsys.readouterr().out)[-1].split()
+    with ui(here, *words) as server:
         tab = Tab(browser, width=1800)
         page = tab.page
-        page.goto(link.replace(LOCAL_UI, server.uri))
+        page.goto(server.address)
+        page.click("a:text('MLflow')")
+        base = page.url.partition("#")[0]
         assert run_names(page, 4) == ["trial 2", "trial 0 (defaults)", "trial 3", "trial 1"]
         assert {"score", "x", "note"} <= headings(page)
-        assert page.locator(".ag-header-cell:has-text('stopped')").bounding_box()["width"] > 600
+        assert page.locator(".ag-header-cell:has-text('why')").bounding_box()["width"] > 600
+        assert server.listeners().keys() == {"127.0.0.1"} and len(ports(server)) == 1
         page.click("text=Override saved view")
         page.reload()
         assert {"score", "x", "note"} <= headings(page)
@@ -64,9 +68,9 @@ def test_the_printed_command_and_link_open_the_leaderboard_and_the_report(here, 
 
         page.click(".ag-row[row-index='0'] a")
         page.wait_for_selector("strong:has-text('Best of 4: trial 2, acc 4.0000')")
-        assert link.endswith(page.get_attribute("a:text('Open the leaderboard')", "href"))
+        assert "viewStateShareKey" in page.get_attribute("a:text('Open the leaderboard')", "href")
         # A click would open a second tab, which loads all of MLflow again.
-        page.goto(f"{server.uri}/" + page.get_attribute("a:text('Open the report')", "href"))
+        page.goto(base + page.get_attribute("a:text('Open the report')", "href"))
         inside = page.frame_locator("iframe")
         inside.locator("th:nth-child(2) button").click()
         assert inside.locator("h1").inner_text().startswith("Trial 2 wins")
@@ -74,17 +78,20 @@ def test_the_printed_command_and_link_open_the_leaderboard_and_the_report(here, 
         assert inside.locator("html").evaluate(HARD_TO_READ) == []
         assert all(r.url.startswith("blob:") for r in tab.requests if r.frame is not page.main_frame)
         # MLflow's own page has errors: it asks its server for things that only a hosted one has.
-        assert not [error for error in tab.errors if not error.startswith(server.uri)]
+        assert not [error for error in tab.errors if not error.startswith(base)]
         assert tab.hosts == {"127.0.0.1"}
 
-        page.goto(tied.replace(LOCAL_UI, server.uri))
+        page.goto(in_mlflow(server, tied))
         page.wait_for_selector("text=tune.score_order", state="attached")
         assert run_names(page, 4) == ["trial 0 (defaults)", "trial 1", "trial 2", "trial 3"]
 
-        page.goto(with_front.replace(LOCAL_UI, server.uri))
+        page.goto(in_mlflow(server, with_front))
         page.wait_for_selector(".ag-header-cell:has-text('score_size')")
         assert run_names(page, 4) == ["trial 0 (defaults)", "trial 3", "trial 1", "trial 2"]
         assert page.inner_text(".ag-center-cols-container").count("yes") == 3
+        api = f"{base}ajax-api/2.0/mlflow/experiments/search?max_results=9"
+        assert [requests.get(api + more).status_code for more in ("", f"&token={server.token}")] == [403, 200]
+    wait_for(lambda: not server.processes())  # although it was killed
 
 
 def test_plain_mlflow_ui_finds_the_sweep_and_lists_its_view(here, store, browser):

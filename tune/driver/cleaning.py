@@ -1,0 +1,70 @@
+"""Removes the checkpoints that a sweep needs neither as its result nor to resume."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from tune.analysis.choice import chosen_checkpoint, chosen_trial, summary_of
+from tune.reporting.listing import bytes_in
+from tune.storage import frozen
+from tune.storage.driving import driving
+from tune.storage.layout import TrialFolder
+from tune.storage.record import Record
+from tune.storage.reruns import Reruns
+from tune.storage.trials import TrialState
+from tune.tracking.copies import artifact_folders
+
+
+def removable(record: Record) -> dict[Path, int]:
+    """Each file or folder that `clean` would remove, with its bytes."""
+    state, reruns, kept = record.state, Reruns(record), chosen_checkpoint(record)
+    # A resume would train the search's best and the front again if their checkpoints were gone.
+    results = [chosen_trial(record), *(state.front if state.objective.others else state.leaders(1))]
+    needed = {trial.number for trial in results if trial} | state.unfinished.keys()
+    paths = [path for trial in state.trials if trial.number not in needed for path in _weights(record, trial)]
+    if state.status == "completed":  # else a run on a fresh seed may yet be the chosen one
+        unused = (
+            run for run in reruns.state.finished if not (kept and kept.run and kept.run.number == run.number)
+        )
+        paths += [path for run in unused for path in _weights(reruns, run)]
+    paths += _frozen_only_for(record, paths)
+    for number, folder in artifact_folders(record).items():
+        trial = state.trials[number]
+        if record.config.command:  # its `files/` have no other copy in MLflow
+            paths += [folder / "files"] * (number not in needed)
+        elif number not in needed or not record.lost_epochs(trial):  # else MLflow has the only copy
+            paths += [folder / f"{name}.pt" for name in trial.trainings[0].checkpoint_epochs]
+    return {path: bytes_in(path) for path in paths if path.exists()}
+
+
+def clean(record: Record) -> dict[Path, int]:
+    """Removes them, and returns what has gone. Raises Busy if the sweep runs."""
+    with driving(record.folder) as make_recorder:
+        record = Record(record.folder.path)
+        record.state.abandon()
+        found = removable(record)
+        for path in found:
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+        make_recorder(record, lambda event: None).write_summary(summary_of(record))
+    return found
+
+
+def _weights(record: Record, trial: TrialState) -> Iterator[Path]:
+    for training in trial.trainings:
+        folder = record.folder_of(trial, training)
+        yield from map(folder.checkpoint, training.checkpoint_epochs)
+        yield from (folder.working_checkpoints, folder.adapter, folder.frozen_list)
+        if record.config.command:  # its checkpoints are among its files
+            yield from (folder.files_of_score, folder.best_files, folder.saved, folder.files)
+
+
+def _frozen_only_for(record: Record, going: list[Path]) -> list[Path]:
+    lists = {
+        *record.folder.path.glob("**/trials/*/frozen.txt"),
+        *record.folder.path.glob("**/repeats/*/frozen.txt"),
+    }
+    needed = set().union(*(frozen.needed_by(TrialFolder(path.parent)) for path in lists - {*going}))
+    return [path for path in record.folder.frozen.glob("*.pt") if path.stem not in needed]

@@ -5,6 +5,7 @@
 
 sweep=FOLDER             the sweep's folder or short name, or last
 top=10                   how many trials the leaderboard shows
+extrapolate=SIZE         under compare, predict the settings at this size, and write extrapolated.yaml
 mlflow.uri=URI           the store to bring up to date, if not the sweep's own
 mlflow.register_as=NAME  log the winner as an MLflow model, and register it under this name
 mlflow=false             leave MLflow alone
@@ -24,7 +25,7 @@ from tune.errors import InputError
 def report(args: Args) -> int:
     from tune.analysis.findings import findings_of
     from tune.cli.sweep_word import sweep_folder
-    from tune.driver.reports import as_data, catch_up, compare, present
+    from tune.driver.reports import as_data, catch_up, compare, extrapolate, present, size_from
     from tune.reporting.view import View
     from tune.storage.record import Record
     from tune.tracking.registry import check_request, register
@@ -47,18 +48,23 @@ def report(args: Args) -> int:
         return 0
     top, name = args.count("top"), args.text("mlflow.register_as")
     uri, tracked = args.text("mlflow.uri"), args.flag("mlflow", default=True)
+    wanted = args.text("extrapolate")
     args.refuse_rest()
     record = Record.as_it_stands(folder)
+    size = None if wanted is None else size_from(wanted, record)
     if name is not None:
         check_request(record, name, tracked=tracked and bool(uri or record.config.mlflow))
     findings = present(record, view.warn)
     uri, has_runs, is_whole = catch_up(record, uri, tracked, view)
     model = register(record, uri, view.note, view.warn, name) if has_runs and not record.is_driven() else None
+    predicted, lines = extrapolate(findings, size) if findings and size else (None, [])
     if as_json:
-        print(json.dumps(as_data(record, findings) | {"model": model}))
+        print(json.dumps(as_data(record, findings) | {"model": model, "extrapolated": predicted}))
     else:
         view.show_leaderboard(record, 10 if top is None else top)
         view.show_ending(record, uri, findings, model)
+    if lines:
+        view.say(["", *lines])
     return 0 if is_whole and (record.state.best or record.state.status == "running") else 1
 
 

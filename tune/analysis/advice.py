@@ -103,7 +103,7 @@ def advise(state: SweepState, dimensions: Sequence[Dimension]) -> Advice:
     among_good = importance(read, good) if len(good) < len(finished) else None
     # What does nothing for the first objective may be what the others depend on.
     is_clear = basis != "early" and effects and effects.fit >= NOISY_FIT and not state.objective.others
-    has_room = bool(is_clear) and any(not dimension.options for dimension in read)
+    has_room = bool(is_clear) and not state.option_of and any(not dimension.options for dimension in read)
     for dimension in read:
         items += (regions := [*_broken(state, dimension, _CHANCE / len(read))])
         values = {number: value for number, value in dimension.values.items() if number in ranks}
@@ -112,14 +112,19 @@ def advise(state: SweepState, dimensions: Sequence[Dimension]) -> Advice:
                 items.append(crowded)
                 has_room = False
                 continue
-            if among_good and not regions and _is_idle(dimension, finished, effects, among_good):
+            if (
+                among_good
+                and not regions
+                and not state.option_of
+                and _is_idle(dimension, finished, effects, among_good)
+            ):
                 items.append(Idle(dimension))
                 continue
             has_room &= (
                 not _has_bounds(dimension) or abs(_centre(dimension, values, ranks) - 0.5) < 0.5 - _CROWD
             )
         if near := _near_bound(state, dimension):
-            items.append(near)
+            items += [near] * (not state.option_of)  # the verdict says it of each option
             has_room = False
     items.sort(key=lambda item: [Unread, Crowded, Broken, NearBound, Idle].index(type(item)))
     return Advice(basis, ranks, effects, among_good, items, has_room)

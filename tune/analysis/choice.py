@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from tune.analysis.audit import wanted_for_audit
 from tune.analysis.confirmation import confirmation, wanted_for_confirmation
+from tune.analysis.dimensions import dimensions
+from tune.analysis.options import verdict
 from tune.errors import InputError
 from tune.storage.record import Record
 from tune.storage.reruns import Rerun, Reruns
@@ -67,7 +69,7 @@ def chosen_checkpoint(record: Record, reruns: Reruns | None = None) -> Checkpoin
 
 def summary_of(record: Record) -> dict[str, Any]:
     """The content of `summary.json`."""
-    summary = record.summary()
+    summary = record.summary() | _compared(record)
     if summary["best"] is None or (trial := chosen_trial(record)) is None:
         return summary
     summary["best"] = best = summary["trials"][trial.number]
@@ -75,6 +77,26 @@ def summary_of(record: Record) -> dict[str, Any]:
         best["checkpoint"] = kept.path.relative_to(record.folder.path).as_posix()
         best["checkpoint_value"] = kept.run.trainings[0].running_score.score
     return summary
+
+
+def _compared(record: Record) -> dict[str, Any]:
+    config, state = record.config, record.state
+    if config.compared is None:
+        return {}
+    confirmed = confirmation(config, state, Reruns(record).ended()) if config.confirm else None
+    found = verdict(config.compared, state, dimensions(config.params, state.trials), confirmed)
+    doubted, entries = {doubts.option.index for doubts in found.doubts}, []
+    for option in sorted(found.options, key=lambda option: option.index):
+        best, fresh = option.best, found.finalists.get(option.index)
+        entry = {"option": option.value, "best": best and best.number, "score": best and best.score}
+        entry |= {"params": best and best.params, "trials": len(option.trials)}
+        entries.append(entry | {"fresh_scores": fresh and fresh.scores, "fair": option.index not in doubted})
+    clear = None if found.noise is None else found.is_clear
+    leader = found.options[0].value if found.options[0].best else None
+    return {
+        "compared": entries,
+        "verdict": {"leader": leader, "gap": found.gap, "noise": found.noise, "clear": clear},
+    }
 
 
 def wanted_for_test(record: Record, reruns: Reruns) -> list[Rerun]:

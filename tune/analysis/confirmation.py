@@ -76,6 +76,8 @@ def wanted_for_confirmation(config: SweepConfig, state: SweepState) -> list[Reru
         return []
     top = config.confirm.top
     trials = state.front[:top] if state.objective.others else state.leaders(top)
+    if config.compare:
+        trials = [ranked[0] for ranked in state.ranked_by_option().values()] or trials
     if state.baseline is not None and all(trial is not state.baseline for trial in trials):
         trials.append(state.baseline)
     # Each run has all its repeats, which take the seeds after its own.
@@ -100,7 +102,9 @@ def confirmation(
     stable = [one for one in finalists if one.stable]
     rivals = stable[1:2] + [one for one in stable[2:] if one.trial is state.baseline]
     # The best of several is ahead of the defaults by chance more often than one alone would be.
-    leads = [_lead(stable[0], rival, len(stable) - 1 if index else 1) for index, rival in enumerate(rivals)]
+    leads = [
+        lead_over(stable[0], rival, len(stable) - 1 if index else 1) for index, rival in enumerate(rivals)
+    ]
     identical = bool(stable) and all(len({_curves(run) for run in one.runs}) == 1 for one in stable)
     return Confirmation(config.confirm.seeds, finalists, leads, identical, _fixed_seeds(finalists))
 
@@ -110,7 +114,7 @@ def _fixed_seeds(finalists: list[Finalist]) -> list[str]:
     return sorted({line for seeds in common for line, _ in seeds})
 
 
-def _lead(first: Finalist, other: Finalist, comparisons: int) -> Lead:
+def lead_over(first: Finalist, other: Finalist, comparisons: int) -> Lead:
     """Compare two finalists by Welch's two-sided test, which allows them different variances."""
     from scipy.special import stdtrit  # here, since only a confirmed sweep should pay for the import
 

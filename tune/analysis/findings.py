@@ -8,7 +8,9 @@ from tune.analysis.audit import Audit, audit
 from tune.analysis.choice import chosen_checkpoint, chosen_trial, owed, wanted_for_test
 from tune.analysis.confirmation import Confirmation, confirmation
 from tune.analysis.dimensions import Dimension, dimensions
+from tune.analysis.extrapolation import Trend, trends
 from tune.analysis.noise import Luck, luck
+from tune.analysis.options import Verdict, verdict
 from tune.analysis.ranking import normalized_ranks
 from tune.search.early_results import EarlyResults, early_results
 from tune.search.proposer import transfer_of
@@ -74,11 +76,15 @@ class Findings:
     # How many runs of the confirmation and the audit have yet to end.
     owed: int
     learning: Learning | None
+    # Both under `compare`. There are trends only where its options are numbers.
+    verdict: Verdict | None
+    trends: list[Trend]
 
 
 def findings_of(record: Record) -> Findings:
     config, state, reruns = record.config, record.state, Reruns(record)
     searched, kept = dimensions(config.params, state.trials), chosen_checkpoint(record, reruns)
+    confirmed, compared = confirmation(config, state, reruns.ended()), config.compared
     return Findings(
         record,
         searched,
@@ -86,11 +92,13 @@ def findings_of(record: Record) -> Findings:
         advise(state, searched),
         early_results(state),
         luck(state),
-        confirmation(config, state, reruns.ended()),
+        confirmed,
         audit(config, state, reruns.ended()),
         choice=chosen_trial(record, reruns),
         checkpoint=kept and kept.path,
         test=next(map(reruns.ended().get, wanted_for_test(record, reruns)), None),
         owed=len(owed(record, reruns)),
         learning=learning(record),
+        verdict=verdict(compared, state, searched, confirmed) if compared else None,
+        trends=trends(compared, state, searched) if compared else [],
     )

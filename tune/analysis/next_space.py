@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from tune.analysis.advice import Broken, Crowded, Idle, Item
+from tune.analysis.extrapolation import Prediction
 from tune.analysis.findings import Findings
 from tune.config import SweepConfig
 from tune.config.sweep_config import freeze_params
@@ -35,12 +36,43 @@ def next_space(findings: Findings) -> dict[str, Any]:
         del data["limits"]["target"]  # the new defaults may reach it at once
     revise = partial(_revised, config.params.root, data["params"], findings.choice.params)
     data["params"] = revise(findings.advice.items)
-    if config.require and not _is_valid(data):  # a rule may name a branch that was dropped
+    if (config.require or config.compare) and not _is_valid(data):  # they may need a dropped branch
         data["params"] = revise(())
     if findings.audit and findings.audit.grace and config.asha:
         grace = findings.audit.grace
         data["asha"] = data["asha"] | {"grace": grace} if grace < config.epochs else False
     return _shortened(data)
+
+
+def extrapolated_space(findings: Findings, size: float, predictions: Sequence[Prediction]) -> dict[str, Any]:
+    """A short sweep at that size. What is not predicted keeps its range, and the largest size's best."""
+    config, data = findings.record.config, _settings(findings.record)
+    assert config.compared and config.compared.sizes
+    leaders = findings.record.state.ranked_by_option()
+    best = leaders[max(leaders, key=config.compared.sizes.__getitem__)][0]
+    given: dict[Node, Any] = {config.compared.node: size}
+    for one in predictions:
+        kind = (
+            ("logint" if one.is_log else "int") if one.is_whole else "loguniform" if one.is_log else "uniform"
+        )
+        given[one.dimension.node] = (
+            {kind: [one.low, one.high], "default": one.value} if one.low < one.high else one.value
+        )
+
+    def revised(node: Node, written: Any, value: Any) -> Any:
+        if node in given or not isinstance(node, Group):
+            return given[node] if node in given else _revised(node, written, value, ())
+        parts = {
+            k: revised(part, written[k], (node.split(value) or {}).get(k, MISSING))
+            for k, part in node.parts.items()
+        }
+        return list(parts.values()) if node.is_list else parts
+
+    data["params"] = revised(config.params.root, data["params"], best.params)
+    dropped = ("compare", "first_trials", "learn_from", "limits", "sampler")
+    return _shortened(
+        {k: v for k, v in data.items() if k not in dropped} | {"trials": 4 + 4 * len(predictions)}
+    )
 
 
 def _is_valid(data: dict[str, Any]) -> bool:

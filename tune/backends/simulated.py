@@ -107,5 +107,5 @@ def controller_in_memory(
     """A controller whose record is never stored. `objective` takes the place of the space's own."""
     record = _UnstoredRecord(Path("unstored"), Header(id="", kind="sweep", launches=[]), config)
     record.history = History(sweeps=[*earlier])
-    record.state = SweepState(objective or record.state.objective)
+    record.state = SweepState(objective or record.state.objective, record.state.option_of)
     return Controller(Search(_UnstoredRecorder(record), JobSettings(Path.cwd()), warn=lambda text: None))

@@ -408,6 +408,9 @@ class Settings(Section):
     )
     require: Texts = _key("Rules between parameters, which every trial meets.", ["width % heads == 0"], None)
     repeats: Whole | None = _key("Seeds or folds for each configuration.", 3, None, ge=1, le=1000)
+    compare: Text | None = _key(
+        "A choice whose options are each tuned, and then compared.", "optimizer.type", None
+    )
     trials: Count | None = _key("How many trials to run.", 24, None)
     epochs: Count = _key("The most epochs that a trial trains. ${params.NAME} gives each trial its own.", 9)
     learn_from: Texts = _key("Earlier sweeps to learn from: folders, URIs, or last.", ["last"], None)

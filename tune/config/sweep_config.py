@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from tune.config.command import check_command, choose_runner
+from tune.config.compared import ComparedChoice, check_compared, find_compared
 from tune.config.credentials import written_secrets
 from tune.config.first_trials import complete_first_trials
 from tune.config.length import length_parameter, longest_trial, move_distribution_to_params
@@ -56,6 +57,10 @@ class SweepConfig(Settings):
     def secret_names(self) -> set[str]:
         """The variables that it names as `${secret:NAME}`."""
         return secret_names([self.command, self.resume_args, self.params.to_data(), self.first_trials])
+
+    @cached_property
+    def compared(self) -> ComparedChoice | None:
+        return find_compared(self.compare, self.params) if self.compare else None
 
     @property
     def written_epochs(self) -> int | str:
@@ -182,8 +187,21 @@ def build_space(document: Table, diagnostics: Diagnostics) -> SweepConfig:
             what = f"this breaks the rule {rule}"
             diagnostics.error(("first_trials", index), what, "Change it, or the rule.")
     check_objectives(config, diagnostics)
+    if config.compare:
+        _check_compare(config, config.compare, diagnostics)
     diagnostics.raise_errors()
     return config
+
+
+def _check_compare(config: SweepConfig, path: str, diagnostics: Diagnostics) -> None:
+    check_compared(path, config.params, diagnostics)
+    if config.other_objectives:
+        diagnostics.error(
+            ("compare",), "options are compared by one metric", "Make the other objectives constraints."
+        )
+    if isinstance(config.scheduler, Plugin):
+        what = "a scheduler of your own would judge the options against each other"
+        diagnostics.error(("compare",), what, "Write scheduler: asha, median or none.")
 
 
 def _assemble(
@@ -244,7 +262,7 @@ def _check_grid(params: SearchSpace, diagnostics: Diagnostics) -> None:
 
 _FOR_SEARCHES = (
     *("first_trials", "limits", "concurrency", "confirm", "audit", "scheduler", "callbacks"),
-    *("require", "repeats", "learn_from"),
+    *("require", "repeats", "learn_from", "compare"),
 )
 _ANY_SETTINGS = {"trainable": "train", "metric": "m", "mode": "max", "trials": 1, "epochs": 1}
 

@@ -20,6 +20,7 @@ def removable(record: Record) -> dict[Path, int]:
     state, reruns, kept = record.state, Reruns(record), chosen_checkpoint(record)
     # A resume would train the search's best and the front again if their checkpoints were gone.
     results = [chosen_trial(record), *(state.front if state.objective.others else state.leaders(1))]
+    results += [ranked[0] for ranked in state.ranked_by_option().values()]
     needed = {trial.number for trial in results if trial} | state.unfinished.keys()
     paths = [path for trial in state.trials if trial.number not in needed for path in _weights(record, trial)]
     if state.status == "completed":  # else a run on a fresh seed may yet be the chosen one

@@ -1,19 +1,20 @@
 """Writes the files that present a sweep. They all follow from its record, so none is worth an error."""
 
+import math
 import os
 import shlex
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tune.analysis.choice import summary_of
 from tune.analysis.findings import Findings, findings_of
-from tune.analysis.next_space import best_space, next_space
+from tune.analysis.next_space import best_space, extrapolated_space, next_space
 from tune.config import SweepConfig
 from tune.driver.exports import write_adapters
 from tune.errors import InputError
-from tune.reporting import comparison, progress, script_results, terminal
+from tune.reporting import comparison, formatting, options, progress, script_results, terminal
 from tune.reporting.html import as_html
 from tune.reporting.markdown import as_markdown
 from tune.reporting.table import as_csv
@@ -59,6 +60,42 @@ def as_data(record: Record, findings: Findings | None) -> dict[str, Any]:
         "findings": redact_data(terminal.of_findings(findings, most_advice=None)),
         "importance": effects and {dimension.label: share for dimension, share in effects.shares.items()},
     }
+
+
+def size_from(text: str, record: Record) -> float:
+    """The value of `extrapolate=`."""
+    compared = record.config.compared
+    if compared is None or compared.sizes is None:
+        raise InputError(
+            "extrapolate= needs a sweep whose compare names a choice of sizes, as in compare: width"
+        )
+    size = math.nan
+    with suppress(ValueError):
+        size = float(text)
+    if not 0 < size < math.inf:
+        raise InputError(
+            f"extrapolate={text}: write a size, such as extrapolate={4 * max(compared.sizes):.12g}"
+        )
+    if all(isinstance(one, int) for one in compared.sizes) and not size.is_integer():
+        raise InputError(f"extrapolate={text}: write a whole number, as the sweep's sizes are.")
+    return int(size) if size.is_integer() and isinstance(compared.sizes[0], int) else size
+
+
+def extrapolate(findings: Findings, size: float) -> tuple[dict[str, Any], list[str]]:
+    """Writes `extrapolated.yaml`. Returns each parameter's prediction, and what to print."""
+    (found, lines), file = options.predictions(findings, size), findings.record.folder.extrapolated_space
+    file.unlink(missing_ok=True)
+    if found:
+        head = as_typed(
+            "# A short sweep around the prediction. Run it with: python -m tune.sweep space=FILE\n"
+        )
+        replace_text(file, head + to_yaml(extrapolated_space(findings, size, found)))
+        lines.append(
+            f"To check it: {shlex.join([*command_words('sweep'), f'space={formatting.path(file)}'])}"
+        )
+    return {
+        one.dimension.label: {"value": one.value, "low": one.low, "high": one.high} for one in found
+    }, lines
 
 
 def compare(records: Sequence[Record]) -> list[str]:

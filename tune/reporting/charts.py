@@ -160,7 +160,7 @@ def by_importance(findings: Findings) -> list[Dimension]:
 def panels(findings: Findings) -> list[Plot]:
     plots, scores, trials = [], _scores(findings.record), styled(findings.record)
     for dimension in by_importance(findings)[:MOST_PANELS]:
-        plot = Plot(dimension.label, _ruler(dimension), scores, height=240)
+        plot = Plot(dimension.label, ruler_for(dimension), scores, height=240)
         plots.append(plot.frame("log scale" if plot.x.log else ""))
         for trial, style in trials:
             if (value := dimension.values.get(trial.number)) is not None:
@@ -173,7 +173,7 @@ def panels(findings: Findings) -> list[Plot]:
     return plots
 
 
-def _ruler(dimension: Dimension) -> Ruler:
+def ruler_for(dimension: Dimension) -> Ruler:
     if names := dimension.options:
         return Ruler(-0.4, len(names) - 0.6, names=names)
     values = [dimension.bound(False), dimension.bound(True), *dimension.values.values()]
@@ -187,7 +187,7 @@ def parallel(findings: Findings) -> Plot:
     The last axis is the normalized rank and not the score, since the trials differ in length.
     """
     shown = set(by_importance(findings)[:MOST_AXES])
-    axes = [(d.label, _ruler(d), d.values) for d in findings.dimensions if d in shown]
+    axes = [(d.label, ruler_for(d), d.values) for d in findings.dimensions if d in shown]
     axes.append(("rank", Ruler(0, 1, names=["worst", "best"]), findings.normalized_ranks))
     names = [formatting.value(label, 60) for label, _, _ in axes]
     plot = Plot("Parallel coordinates", Ruler(-0.5, len(axes) - 0.5), Ruler(0, 1), columns=names)

@@ -148,6 +148,10 @@ class Plot:
             kind = f"beyond arrow {style}"
             self.marks += [Mark(arrow, kind, trial, (self.across(x), self.up(y))) for x, y in ends]
 
+    def area(self, outline: Sequence[Point], style: str) -> None:
+        if outline:
+            self.marks.append(Mark(f"{self._path(outline)}z", style))
+
     def cross(self, x: float, style: str, trial: int) -> None:
         """Draw a cross below the lowest score, for a trial that has no score."""
         self.marks.append(Mark(_CROSS, style, trial, (self.across(x), self.floor + 12)))

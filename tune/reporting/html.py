@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 
 from tune.analysis.findings import Findings
 from tune.config.command import as_typed
-from tune.reporting import charts, formatting, progress, script_results, sentences, table, terminal
+from tune.reporting import charts, formatting, options, progress, script_results, sentences, table, terminal
 from tune.search.outcome import cause_of
 from tune.search.proposer import total_trials
 from tune.space import is_number
@@ -34,7 +34,7 @@ def templates() -> Environment:
     )
     environment.filters.update(size=formatting.size, with_code=_with_code)
     environment.globals |= {"sentences": sentences, "terminal": terminal, "counted": formatting.count}
-    environment.globals |= {"why": why, "is_served": False}
+    environment.globals |= {"why": why, "options": options, "is_served": False}
     return environment
 
 

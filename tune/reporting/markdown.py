@@ -3,7 +3,7 @@
 import re
 
 from tune.analysis.findings import Findings
-from tune.reporting import formatting, script_results, sentences, terminal
+from tune.reporting import formatting, options, script_results, sentences, terminal
 from tune.search.stop_reasons import no_winner
 from tune.storage.record import Record
 
@@ -24,6 +24,10 @@ def as_markdown(findings: Findings) -> str:
         *_front(record),
         _text(" ".join(facts + sentences.advice(findings)[:_MOST_LISTED])),
     ]
+    if verdict := findings.verdict:
+        headings, *rows = options.rows(findings, verdict)
+        parts.append(_list([", ".join(map(" ".join, zip(headings, row, strict=True))) for row in rows]))
+        parts.append(_text(" ".join(options.conclusion(findings, verdict))))
     if findings.audit:
         parts.append(_text(" ".join(sentences.audit(findings, findings.audit))))
     if confirmed := findings.confirmation:

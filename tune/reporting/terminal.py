@@ -1,12 +1,14 @@
 """The plan, one line for each event, and the ending: all plain text made from the record."""
 
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 
 from tune.analysis.choice import chosen_checkpoint, chosen_trial
+from tune.analysis.extrapolation import FEWEST_SIZES
 from tune.analysis.findings import Findings
 from tune.config.sweep_config import short_name
-from tune.reporting import formatting, script_results, sentences, table
+from tune.reporting import formatting, options, script_results, sentences, table
 from tune.reporting.formatting import describe_loss, resume_command, retrained
 from tune.search.outcome import by_cause
 from tune.search.proposer import planned_trials, total_trials
@@ -18,6 +20,7 @@ from tune.storage.frozen import needed_by
 from tune.storage.record import Record
 from tune.storage.reruns import Reruns
 from tune.storage.trials import TrialState
+from tune.system.invocation import command_words
 from tune.system.redaction import redact_uri
 from tune.tracking import leaderboard
 from tune.tracking.address import is_server
@@ -57,8 +60,13 @@ def plan(record: Record, resumed: bool, watch: str = "") -> list[str]:
     if (config.repeats or 1) > 1:
         dropping = "; weak ones get fewer" if config.decision_repeats else ""
         lines.append(f"  Repeats  a score is the mean of {config.repeats}{dropping}")
+    if config.compared:
+        lines.append(
+            f"  Compare  the {len(config.compared.options)} options of {config.compare}, each tuned by itself"
+        )
     if config.confirm:
-        lines.append(f"  Confirm  the best {config.confirm.top}, on {config.confirm.seeds} fresh seeds")
+        which = "of each option" if config.compare else config.confirm.top
+        lines.append(f"  Confirm  the best {which}, on {config.confirm.seeds} fresh seeds")
     if config.audit:
         audited = formatting.count(config.audit.trials, "stopped trial")
         lines.append(f"  Audit    up to {audited}, trained to the end")
@@ -273,7 +281,20 @@ def of_findings(findings: Findings, most_advice: int | None = 3) -> list[str]:
     if findings.audit:
         first, second = sentences.audit(findings, findings.audit)
         lines += [first, f"  {second}"]
-    if confirmed := findings.confirmation:
+    if verdict := findings.verdict:
+        lines += [
+            *formatting.aligned(options.rows(findings, verdict)),
+            *options.conclusion(findings, verdict),
+        ]
+        if findings.trends and len(verdict.options) >= FEWEST_SIZES:
+            words = [
+                *command_words("report"),
+                f"sweep={formatting.path(record.folder.path)}",
+                "extrapolate=SIZE",
+            ]
+            lines.append(f"For the settings at another size: {shlex.join(words)}")
+        lines += sentences.test(findings)
+    elif confirmed := findings.confirmation:
         names = [sentences.name(finalist.trial) for finalist in confirmed.finalists]
         lines.append(f"On {confirmed.seeds} fresh seeds, {record.config.metric} (mean ± standard deviation):")
         for name, finalist in zip(names, confirmed.finalists, strict=True):

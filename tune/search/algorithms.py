@@ -69,7 +69,7 @@ class SamplingThread(Sampling):
 
     def __init__(self, record: Record) -> None:
         super().__init__(record)
-        self._state, self._sent = SweepState(record.state.objective), 0
+        self._state, self._sent = record.state.emptied(), 0
         self._thread = ThreadPoolExecutor(1, "sampler")
         self._told: list[Future[Any]] = []
 
@@ -175,7 +175,7 @@ class Algorithms:
         if config.other_objectives:
             return FrontScheduler(settings)
         asha = AshaScheduler(settings)
-        if config.rungs and self._record.history.sweeps:
+        if config.rungs and self._record.history.sweeps and not config.compare:
             from tune.search.schedulers.guided import GuidedScheduler
 
             asha = GuidedScheduler(settings, transfer_of(self._record))
@@ -227,7 +227,7 @@ class Algorithms:
 
     def _history(self) -> Iterator[tuple[Event, SweepView]]:
         """Each event, with the sweep as it was before a proposal, and after any other event."""
-        state = SweepState(self._record.state.objective)
+        state = self._record.state.emptied()
         for event in Journal(self._record.folder.journal).read_on() if self._record.state.trials else ():
             if isinstance(event, Proposed):
                 yield event, SweepView(state)

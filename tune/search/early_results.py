@@ -22,7 +22,7 @@ _HALF_AT = 1.5
 # In checks: what the first guess counts for, and one that was given up.
 _WEIGHT_OF_GUESS, _WEIGHT_OF_GIVEN_UP = 2, 0.3
 _FEWEST_TRIALS, _FEWEST_CHECKS, _LATEST = 4, 2, 60
-_MISLED, _PREDICTED, _STEADY = 0.25, 0.15, 0.85
+_MISLED, _STEADY = 0.25, 0.85
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class EarlyResults:
         kept = [one[1] <= other[1] for one, other in combinations(sorted(self.ends), 2)]
         is_steady = len(self.ends) > _FEWEST_TRIALS and fmean(kept) >= _STEADY
         is_enough = self.checked >= (1 if is_steady else _FEWEST_CHECKS)
-        return "predicted" if is_enough and self.ahead <= _PREDICTED * self.checked else "unknown"
+        return "predicted" if is_enough and self.ahead < _MISLED * self.checked else "unknown"
 
 
 def final_point(trial: TrialState) -> Point | None:
@@ -54,7 +54,9 @@ def final_point(trial: TrialState) -> Point | None:
 
 
 def early_results(state: SweepState) -> EarlyResults:
-    if not state.objective.rungs or (guess := _guess(state)) is None:
+    options = {trial.option for trial in state.trials} if state.option_of else {None}
+    guesses = [_guess(state, option) for option in options if state.objective.rungs]
+    if (guess := max((one for one in guesses if one is not None), default=None)) is None:
         return EarlyResults()
     first = state.objective.rungs[0]
     whole = [(trial, point) for trial in state.trained_out[-2 * _LATEST :] if (point := final_point(trial))]
@@ -67,21 +69,28 @@ def early_results(state: SweepState) -> EarlyResults:
         rivals = state.rivals(trial, rung)
         if trial.is_unjudged and then <= rivals[len(rivals) // 3][0]:
             continue  # it would have gone on anyway
-        ends = [end for other, end in whole if other.rung_points.get(rung, then) < then]
+        ends = [
+            end
+            for other, end in whole
+            if other.option == trial.option and other.rung_points.get(rung, then) < then
+        ]
         if ends:
             wins.append(sum((point < end) + (point == end) / 2 for end in ends) / len(ends))
     # Where early results say nothing, a check beats half of the others, and checks should get nearly all.
     weight = _WEIGHT_OF_GUESS + len(wins) + _WEIGHT_OF_GIVEN_UP * given_up
     share = (_WEIGHT_OF_GUESS * guess + 2 * sum(wins)) / weight
-    pairs = [(trial.rung_points[first], end) for trial, end in whole if first in trial.rung_points]
+    leading = state.ranked[0].option if state.ranked else None
+    pairs = [
+        (t.rung_points[first], end) for t, end in whole if first in t.rung_points and t.option == leading
+    ]
     ahead = sum(win >= 0.5 for win in wins)
     return EarlyResults(min(max(share, _LEAST), _MOST), len(wins) + given_up, ahead, pairs)
 
 
-def _guess(state: SweepState) -> float | None:
+def _guess(state: SweepState, option: int | None) -> float | None:
     """If trials gain more from further training than they differ, their order is likely to change."""
     first, *later = state.objective.rungs
-    starts = state.rung_points[first]
+    starts = state.of_option(option, first)
     if len(starts) < _FEWEST_TRIALS:
         return None
     went_on = (
@@ -93,7 +102,7 @@ def _guess(state: SweepState) -> float | None:
             trial.rung_points.get(first),
             trial.rung_points[later[0]] if later else final_point(trial),
         )
-        if start and after and start.costs[0] <= middle:
+        if trial.option == option and start and after and start.costs[0] <= middle:
             gains.append(start.costs[0] - after.costs[0])
     if not gains:
         return None

@@ -2,8 +2,9 @@
 
 import contextlib
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import TYPE_CHECKING
 
 from tune.config import SweepConfig
@@ -53,7 +54,10 @@ class Proposer:
         self._sampler = sampler
         self._first = first_trials(config)
         self._first += [(params, "learnt") for params in learnt]
-        self._grid = config.rules.grid()
+        self._compared = config.compared
+        # For each option that has configurations left. Without `compare` there is one, None.
+        options = self._compared.options if self._compared else [None]
+        self._grids = {option: self._grid_of(option) for option in options}
         self._seen: set[str] = set()
         self._counted = 0
         self._pairs: list[Params] | None = None
@@ -72,18 +76,44 @@ class Proposer:
             if identity(params) not in self._seen:
                 return Proposed(number, params, "paired")
         # The grid comes last: it is the grid sampler, and what random draws have left of a small space.
+        had = (
+            Counter(t.option for t in self._state.trials if t.origin != "retry")
+            if self._compared
+            else Counter()
+        )
         with contextlib.suppress(NoMoreTrials):
-            for params in chain(self._draws(number), self._grid):
-                if identity(params) not in self._seen:
-                    return Proposed(number, params, "sampled")
+            for option in sorted(self._grids, key=had.__getitem__):
+                for params in chain(self._draws(number, option), self._grids[option]):
+                    if identity(params) not in self._seen:
+                        return Proposed(number, params, "sampled")
+                del self._grids[option]
         return None
 
-    def _draws(self, number: int) -> Iterator[Params]:
-        if self._sampler is not None:
-            rules, rng = self._config.rules, random.Random(f"{self._config.seed}/{number}")
-            candidates = self._sampler.candidates(SweepView(self._state))
-            yield from islice(rules.among(candidates, _REFUSALS), _REDRAWS)
+    def _draws(self, number: int, option: int | None) -> Iterator[Params]:
+        if self._sampler is None:
+            return
+        rules, rng = self._config.rules, random.Random(f"{self._config.seed}/{number}")
+        candidates = self._sampler.candidates(SweepView(self._state, option=option))
+        yield from islice(
+            rules.among((self._with(option, one, rng) for one in candidates), _REFUSALS), _REDRAWS
+        )
+        if option is None:
             yield from islice(rules.draws(rng), _REDRAWS)
+        else:
+            yield from islice(rules.among(self._with(option, {}, rng) for _ in count()), _REDRAWS)
+
+    def _with(self, option: int | None, params: Params, rng: random.Random) -> Params:
+        """These parameters, with that option. What they lack for it is drawn at random."""
+        if not self._compared or option is None or (params and self._compared.option_of(params) == option):
+            return params
+        places = (self._config.params.locate(params) or {}) | {self._compared.node.axis: option}
+        return self._config.params.draw(
+            lambda axis: places[axis] if axis in places else axis.at(rng.random())
+        )
+
+    def _grid_of(self, option: int | None) -> Iterator[Params]:
+        compared = self._compared
+        return (one for one in self._config.rules.grid() if not compared or compared.option_of(one) == option)
 
 
 def transfer_of(record: Record) -> "Transfer":

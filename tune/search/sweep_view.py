@@ -14,6 +14,8 @@ class SweepView:
     state: SweepState
     # True once no new trial will start, so a paused trial has nothing more to wait for.
     no_more_trials: bool = False
+    # Under `compare`, the index of the option that the next trial gets, whatever the sampler proposes.
+    option: int | None = None
 
     @property
     def trials(self) -> Sequence[TrialState]:

@@ -122,6 +122,7 @@ class SweepFolder:
     table = _Inside("trials.csv")
     best_space = _Inside("best.yaml")
     next_space = _Inside("next.yaml")
+    extrapolated_space = _Inside("extrapolated.yaml")
     by_hand = _Inside("by-hand")
     # The project as a command's trials see it. It is removed when the launch ends.
     project = _Inside(".project")

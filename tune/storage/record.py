@@ -90,7 +90,8 @@ class Record:
         return self._driven_elsewhere or is_held(self.folder.lock("driver"))
 
     def reload(self) -> None:
-        self.state = SweepState(objective_of(self.launched_config))
+        compared = self.launched_config.compared
+        self.state = SweepState(objective_of(self.launched_config), compared.option_of if compared else None)
         self.journal = Journal(self.folder.journal)
         self.refresh()
 
@@ -129,6 +130,10 @@ class Record:
     def keeps(self, trial: TrialState) -> bool:
         """Whether the trial is among those that keep their checkpoints."""
         if not trial.finished or self.header.kind == "single" or trial.number in self.state.kept_front:
+            return True
+        if trial.option is not None and trial is next(
+            (t for t in self.state.ranked if t.option == trial.option), None
+        ):
             return True
         return any(trial is other for other in self.state.ranked[: self.config.checkpoints.keep])
 

@@ -63,6 +63,8 @@ class Recorder:
         """The trials that the latest end may have pushed out of those that keep their checkpoints."""
         state, keep = self.record.state, self.record.config.checkpoints.keep
         pushed = state.ranked[keep : keep + 1] + [state.trials[number] for number in state.left_front]
+        if state.option_of and state.finished:  # it may have been the best of its option
+            pushed += [trial for trial in state.ranked if trial.option == state.finished[-1].option][1:2]
         return [trial for trial in pushed if not self.record.keeps(trial)]
 
     def _follow(self, event: Event) -> None:

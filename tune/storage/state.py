@@ -3,7 +3,7 @@
 import math
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -58,6 +58,8 @@ class SweepState:
     """All trials, and the indexes on them that decisions need. `apply` adds an event."""
 
     objective: Objective
+    # Under `compare`: from a trial's parameters to the index of its option.
+    option_of: Callable[[dict[str, Any]], int | None] | None = None
     trials: list[TrialState] = field(default_factory=list)
     status: SweepStatus = "interrupted"
     reason: str | None = None
@@ -94,7 +96,23 @@ class SweepState:
 
     def rivals(self, trial: TrialState, rung: int) -> list[tuple[Point, int]]:
         """The results that a trial is judged against at a rung, with its own, from the best on."""
-        return self.rung_points[rung]
+        return self.of_option(trial.option, rung)
+
+    def of_option(self, option: int | None, rung: int) -> list[tuple[Point, int]]:
+        points = self.rung_points[rung]
+        return [one for one in points if self.trials[one[1]].option == option] if self.option_of else points
+
+    def ranked_by_option(self) -> dict[int, list[TrialState]]:
+        """Each compared option's trials that can win, from the best on. The best option comes first."""
+        ranked = defaultdict(list)
+        for trial in self.leaders(len(self.trials)) if self.option_of else ():
+            if trial.option is not None:
+                ranked[trial.option].append(trial)
+        return dict(ranked)
+
+    def emptied(self) -> "SweepState":
+        """The same sweep before its first event."""
+        return SweepState(self.objective, self.option_of)
 
     def leaders(self, count: int) -> list[TrialState]:
         contenders = [trial for trial in self.unfinished.values() if trial.can_win]
@@ -212,6 +230,7 @@ class SweepState:
             objective = replace(objective, repeats=1)
         trainings = [Training(RunningScore(objective))]
         trial = TrialState(event.number, event.params, event.origin, trainings, event.retry_of, event.seed)
+        trial.option = self.option_of(event.params) if self.option_of else None
         self.unfinished[trial.number] = trial
         self.trials.append(trial)
         if trial.is_unjudged:

@@ -96,6 +96,8 @@ class TrialState:
     trainings: list[Training]
     retry_of: int | None = None
     seed: int | None = None
+    # Under `compare`, the index of its option.
+    option: int | None = None
     status: Status = "interrupted"
     error: str | None = None
     traceback: str | None = None

@@ -9,7 +9,7 @@ from typing import Any
 
 from mlflow.entities import Metric
 
-from tune.analysis.choice import chosen_trial
+from tune.analysis.choice import chosen_trial, summary_of
 from tune.protocol.job import run_role
 from tune.search.proposer import total_trials
 from tune.space import flatten
@@ -271,6 +271,8 @@ class Mirror:
             total = total_trials(record)
             of_total = "" if total is None else f"/{max(total, state.done)}"
             self._runs.log(run, [], {}, {"progress": f"{state.done}{of_total} trials"})
+        if config.compare and state.status != "running":
+            self._sync_compared(run)
         if run.tags.get(SYNCED) == mark:
             return
         metrics = [
@@ -299,6 +301,14 @@ class Mirror:
         if not run.tags.get(SYNCED, "").startswith(stage):
             self._runs.set_status(run, _STATUS[state.status], state.latest)
         self._runs.log(run, [], {}, {SYNCED: mark, POSITION: position_of(record)})
+
+    def _sync_compared(self, run: Run) -> None:
+        summary = summary_of(self._record)
+        tags: dict[str, Any] = dict.fromkeys(key for key in run.tags if key.startswith("compared."))
+        tags |= {f"verdict.{key}": value for key, value in summary["verdict"].items()}
+        for entry in summary["compared"]:
+            tags |= {f"compared.{entry['option']}.{key}": entry[key] for key in ("best", "score", "params")}
+        self._runs.log(run, [], {}, tags)
 
     def _sync_view(self, parent: Run) -> None:
         record, state = self._record, self._record.state

@@ -56,6 +56,9 @@ class Encoding:
         chosen = np.where(rng.random(rows.shape) < steps, fresh, rows)
         return self._on_steps(np.where(np.isnan(rows), fresh, np.where(self._is_choice, chosen, moved)))
 
+    def with_option(self, rows: np.ndarray, choice: Choice, option: int) -> np.ndarray:
+        return np.where(np.arange(len(self._nodes)) == self._columns[choice.axis], option, rows)
+
     def features(self, rows: np.ndarray) -> np.ndarray:
         """What a model sees. An absent parameter lies in the middle, and each option has a column."""
         parts, known = [np.zeros((len(rows), 0))], self._active(rows) & ~np.isnan(rows)

@@ -16,7 +16,6 @@ from tune.search.samplers.base import Params, Sampler
 from tune.search.samplers.prior import draw_from_prior
 from tune.search.sweep_view import SweepView
 from tune.storage.history import EarlierSweep
-from tune.storage.state import SweepState
 
 _RANDOM_TRIALS, _CENTRES, _NEARBY, _ANYWHERE, _DRAWS = 6, 5, 120, 60, 32
 # One trial in so many is left to chance or to another sampler, since a model can be sure and wrong.
@@ -57,50 +56,70 @@ class CurveSampler(Sampler):
         seen, weights = transfer.observations, transfer.weights()
         has_history = weights.any()
         enough = 1 if has_history else max(1, self._random_trials)
-        if len(np.unique(seen.trials)) < enough or not (has_history or np.ptp(seen.scores())):
+        told = self._of_option(sweep, np.unique(seen.trials))
+        if len(told) < enough or not (has_history or np.ptp(seen.scores())):
             return draw_from_prior(self._config, state, number) if self._with_prior else []
         rng = np.random.default_rng([self._config.seed, number, 1])
         doubt = early_results(state).share if self._config.checks_itself else 0.0
-        if rng.random() < doubt * _BY_FINALS and (hopes := self._by_finals(state, rng)) is not None:
+        if rng.random() < doubt * _BY_FINALS and (hopes := self._by_finals(sweep, rng)) is not None:
             return map(transfer.encoding.params, hopes)
-        if number % (_ONE_IN_WITH_HISTORY if has_history else _ONE_IN) == 0:
-            return self._other.candidates(sweep) if self._other and number % 2 == 0 else []
+        turn = len(self._of_option(sweep, np.arange(number)))
+        if turn % (_ONE_IN_WITH_HISTORY if has_history else _ONE_IN) == 0:
+            return self._other.candidates(sweep) if self._other and turn % 2 == 0 else []
         with one_thread():
-            rows = self._ranked(weights, np.random.default_rng([self._config.seed, number]))
+            rows = self._ranked(sweep, weights, np.random.default_rng([self._config.seed, number]))
         return map(transfer.encoding.params, rows)
 
-    def _by_finals(self, state: SweepState, rng: np.random.Generator) -> np.ndarray | None:
+    def _of_option(self, sweep: SweepView, numbers: np.ndarray) -> np.ndarray:
+        if sweep.option is None:
+            return numbers
+        return numbers[np.array([sweep.trials[number].option == sweep.option for number in numbers], bool)]
+
+    def _rows(self, sweep: SweepView, centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Candidates near these, and anywhere."""
+        encoding, compared = self._transfer.encoding, self._config.compared
+        rows = np.vstack([encoding.around(centres, rng, _NEARBY), encoding.random(rng, _ANYWHERE)])
+        return (
+            rows
+            if not compared or sweep.option is None
+            else encoding.with_option(rows, compared.node, sweep.option)
+        )
+
+    def _by_finals(self, sweep: SweepView, rng: np.random.Generator) -> np.ndarray | None:
         """Candidates in the order in which the finished trials alone would put them."""
-        encoding, ends = self._transfer.encoding, [(final_point(t), t.number) for t in state.trained_out]
+        state, encoding = sweep.state, self._transfer.encoding
+        ends = [(final_point(t), t.number) for t in state.trained_out if t.option == sweep.option]
         if not (best := [number for _, number in sorted(end for end in ends if end[0])[:_CENTRES]]):
             return None
-        nearby = encoding.around(self._transfer.observations.rows[best], rng, _NEARBY)
-        rows = np.vstack([nearby, encoding.random(rng, _ANYWHERE)])
+        rows = self._rows(sweep, self._transfer.observations.rows[best], rng)
         with one_thread():
             return rows[np.argsort(self._finals.of_features(state, encoding.features(rows)), kind="stable")]
 
-    def _ranked(self, weights: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    def _ranked(
+        self, sweep: SweepView, weights: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
         transfer, encoding, seen = self._transfer, self._transfer.encoding, self._transfer.observations
         hints = transfer.of_trials()
         # Earlier sweeps speak of the first objective only.
         first = self._models[0].fitted(hints, weights)
         models: list[Fitted] = [first, *(model.fitted() for model in self._models[1:])]
         known = np.unique(np.concatenate([model.trials for model in models]))
+        if sweep.option is not None:  # the model learns from all options, but each improves on its own best
+            known = self._of_option(sweep, np.unique(seen.trials))
         hints = None if hints is None else hints[known]
         trade = _TradeOff(rng, len(models))
         reached = trade(np.array([model.mean(seen.features[known], 1.0, known, hints) for model in models]))
         centres = [*seen.rows[known[np.argsort(reached, kind="stable")[:_CENTRES]]]]
         centres += map(encoding.row, islice(transfer.best_params(), _CENTRES + 1 if weights.any() else 0))
-        rows = np.vstack([encoding.around(np.array(centres), rng, _NEARBY), encoding.random(rng, _ANYWHERE)])
+        rows = self._rows(sweep, np.array(centres), rng)
         features = encoding.features(rows)
         hints = transfer.predict(features)
         predicted = np.array([model.of_new(features, 1.0, hints) for model in models])
         means, deviations = predicted.transpose(1, 0, 2)
         if len(models) == 1:
             gains = _expected_improvement(means[0], deviations[0], np.quantile(reached, rng.choice(_BARS)))
-            if not (
-                weights.any() or self._config.checks_itself
-            ):  # else the scheduler gives slow starters their due
+            # Else the scheduler gives slow starters their due.
+            if not (weights.any() or self._config.checks_itself or self._config.compare):
                 gains *= self._chance_to_pass(first, features)
         else:
             draws = means[..., None] + deviations[..., None] * rng.normal(size=(len(models), 1, _DRAWS))

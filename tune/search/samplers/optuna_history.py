@@ -106,12 +106,17 @@ class TpeSampler(Sampler):
     def candidates(self, sweep: SweepView) -> Iterable[dict[str, Any]]:
         state, number = sweep.state, len(sweep.trials)
         history = self._history(state)
+        if sweep.option is not None:  # or its good trials would all be those of the leading option
+            history = [one for one in history if state.trials[one.number - 1].option == sweep.option]
         told = [trial for trial in history if trial.state.is_finished()]
         # Optuna's own first draws would ignore the weights of choices.
         if len(told) < self._options["n_startup_trials"] or all(trial.values is None for trial in told):
             return draw_from_prior(self._config, state, number) if self._with_prior else []
         with quietly():
+            sampler: optuna.samplers.BaseSampler
             sampler = optuna.samplers.TPESampler(seed=seed_for(self._config, number), **self._options)
+            if (compared := self._config.compared) and sweep.option is not None:
+                sampler = optuna.samplers.PartialFixedSampler({compared.node.axis.key: sweep.option}, sampler)
             study = new_study(self._config, storage=_WithHistory(history), sampler=sampler)
             return allowed_near(self._config, draw(self._config, study.ask()), number)
 

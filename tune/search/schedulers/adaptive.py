@@ -66,7 +66,8 @@ class AdaptiveScheduler(Scheduler):
             (t for t, count in overlooked if sweep.no_more_trials or count >= _TRIALS_OF_AN_OPTION), None
         )
         if check is None and self._is_due(state):
-            check = min(held, key=lambda trial: self._hope(trial, state))
+            had = Counter(trial.option for trial in state.checks)  # compared options get their turns
+            check = min(held, key=lambda trial: (had[trial.option], self._hope(trial, state)))
         beyond = [trial for trial, one in decisions if one.action == "stop" and _may_be_checked(trial)]
         next_check = min(beyond, key=lambda trial: self._hope(trial, state), default=None)
         waiting = {trial.number for trial in (next_check, *(trial for trial, _ in overlooked)) if trial}

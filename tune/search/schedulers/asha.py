@@ -52,12 +52,12 @@ class AshaScheduler(Scheduler):
     def _decisions(
         self, paused: Sequence[TrialState], sweep: SweepView
     ) -> Iterator[tuple[TrialState, Decision]]:
-        staying: Counter[int] = Counter()
+        staying: Counter[tuple[int, int | None]] = Counter()
         for trial in sorted(paused, key=lambda trial: (-trial.at_rung[0], self._rank(trial, sweep))):
-            decision, rung = self.on_epoch(trial, sweep), trial.at_rung[0]
+            decision, pool = self.on_epoch(trial, sweep), (trial.at_rung[0], trial.option)
             if decision.action == "pause" and not self._may_always_wait(trial, sweep):
-                staying[rung] += 1
-                if staying[rung] > self._settings.pool:
+                staying[pool] += 1
+                if staying[pool] > self._settings.pool:
                     decision = replace(decision, action="stop")
             yield trial, decision
 

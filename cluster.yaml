@@ -1,4 +1,4 @@
-# A Ray cluster on machines that you can reach by SSH. docs/cluster.md is the guide.
+# A Ray cluster on machines that you can reach by SSH. docs/cloud.md is the guide.
 # Fill in the three marked lines. Then, from this folder:
 #
 #   ray up cluster.yaml

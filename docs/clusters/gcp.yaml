@@ -1,5 +1,5 @@
 # A Ray cluster on GCP: a small head, and up to four spot GPU workers while there is work for them.
-# This file has been checked against schemas, but it has never been launched. docs/cluster.md is the guide.
+# This file has been checked against schemas, but it has never been launched. docs/cloud.md is the guide.
 # Make a bucket, and fill in the marked lines. Then, from the root of the checkout:
 #
 #   pip install -c constraints.txt google-api-python-client

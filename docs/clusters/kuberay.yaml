@@ -1,5 +1,5 @@
 # One sweep as a KubeRay job, on a cluster that grows to four GPU pods and is deleted at the end.
-# This file has been checked against schemas, but it has never been launched. docs/cluster.md is the guide.
+# This file has been checked against schemas, but it has never been launched. docs/cloud.md is the guide.
 # Build an image that has `pip install '.[cluster]'` of this checkout, and your project as its working folder.
 # Fill in the marked lines. Then, with the KubeRay operator 1.6 or later installed:
 #

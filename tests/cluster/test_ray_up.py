@@ -21,7 +21,7 @@ from trainables.digits import network, splits
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
-GUIDE = (CHECKOUT / "docs/cluster.md").read_text()
+GUIDE = "".join((CHECKOUT / f"docs/{page}.md").read_text() for page in ("cloud", "cluster"))
 # Added to the laptop's digits.py. A trial stands still in its second epoch, and trial 20 in its first.
 BRAKES = """
 import pathlib, time

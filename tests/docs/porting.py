@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-GUIDE = (Path(__file__).parents[2] / "docs/porting.md").read_text()
+PAGES = "porting", "language-models", "rl", "lightning", "trainer"
+GUIDE = "".join((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in PAGES)
 
 
 class Example(NamedTuple):
@@ -20,7 +21,7 @@ def _without(sign, diff):
 EXAMPLES = {
     title: Example(_without("+", diff), _without("-", diff), space)
     for title, diff, space in re.findall(
-        r"^## ([^\n]*).*?```diff\n(.*?)```\s*```yaml\n(.*?)```", GUIDE, re.S | re.M
+        r"^## ([^\n]*)(?:(?!^## ).)*?```diff\n(.*?)```\s*```yaml\n(.*?)```", GUIDE, re.S | re.M
     )
 }
 LIGHTNING, TRAINER = EXAMPLES["Lightning"], EXAMPLES["The Hugging Face Trainer"]

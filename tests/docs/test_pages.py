@@ -2,19 +2,24 @@
 
 import ast
 import re
+import runpy
 import shlex
+import subprocess
+import sys
 import textwrap
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 import tune
 from tests.forks import attempts
 from tests.harness import run_trial
 from tests.sweeps import newest, summary
 from tune.cli.arguments import Args
+from tune.config import load_space
 from tune.storage.events import STORED
 
 ROOT = Path(__file__).parents[2]
@@ -25,11 +30,12 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
 
 
-def run_commands(page, here):
+def run_commands(page, here, instead=()):
     """In this process, so that they share its Ray."""
     for line in "".join(blocks(page, "sh")).splitlines():
         if line.startswith("python -m tune."):
             _, _, module, *words = shlex.split(line.replace("FOLDER", str(newest(here))), comments=True)
+            words = [dict(instead).get(word, word) for word in words]
             name, commands = (
                 module.removeprefix("tune."),
                 vars(import_module(f"{module}.__main__" if module == "tune.check" else module)),
@@ -38,7 +44,9 @@ def run_commands(page, here):
             if name == "sweep":
                 given = Args(words)
                 source, resume = given.text("space"), given.text("resume")
-                settings = {key: int(value) for key, value in (word.split("=") for word in given.rest())}
+                settings = {
+                    key: yaml.safe_load(value) for key, value in (word.split("=") for word in given.rest())
+                }
                 assert tune.run(source, resume=resume, mlflow=False, **settings).best, line
             else:
                 untracked = ["mlflow=false"] if name in ("train", "report") else []
@@ -53,7 +61,35 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
-    assert page.name == "README.md" or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
+    index = ROOT / "docs/index.md"
+    assert page.parent == ROOT or page == index or f"({page.name})" in index.read_text()
+
+
+@pytest.mark.slow
+def test_the_reference_is_that_of_the_code_and_the_site_builds(tmp_path):
+    reference = runpy.run_path(ROOT / "docs/reference.py")
+    for page in reference["PAGES"]:
+        assert (ROOT / "docs" / page).read_text() == reference["written"](page), "run: make docs"
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path], cwd=ROOT, check=True)
+    assert "asha.adaptive" in (tmp_path / "search/search_index.json").read_text()
+
+
+def test_the_tutorial(shared_ray, here, capsys):
+    """With fewer trials and seeds."""
+    for block in blocks("docs/tutorial.md", "python") + blocks("docs/tutorial.md", "yaml"):
+        (here / block.split()[1]).write_text(block.replace("trials: 20", "trials: 3"))
+    run_commands(
+        "docs/tutorial.md", here, {"confirm=true": "confirm={top: 1, seeds: 2}", "trials=10": "trials=1"}
+    )
+    first, second = (tune.load(folder) for folder in sorted(here.glob("sweeps/spirals/*")))
+    assert "On 2 fresh seeds" in capsys.readouterr().out and first.best.score > 0.7
+    assert (second.best.params, second.best.score) == (first.best.params, first.best.score)
+
+
+def test_the_spaces_of_the_comparison_are_the_shipped_ones(here):
+    for block, name in zip(blocks("docs/compare.md", "yaml"), ("optimizers", "widths"), strict=True):
+        (here / f"{name}.yaml").write_text(block)
+        assert load_space(f"{name}.yaml") == load_space(ROOT / f"search_spaces/{name}.yaml")
 
 
 def test_every_public_name_and_stored_event_is_listed():

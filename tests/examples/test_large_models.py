@@ -19,7 +19,7 @@ from tune.protocol.messages import EpochDone
 from tune.scoring.objective import scored_model
 from tune.storage.frozen import drop_unused
 
-LOAD, _, SHARDED = blocks("docs/large-models.md", "python")
+(LOAD,), (SHARDED,) = (blocks(f"docs/{page}.md", "python") for page in ("trainer", "large-models"))
 SCORE = """
 from trainables.lora import loss_of, tokens
 print(loss_of(model.eval(), tokens("distilbert/distilgpt2", "val")[:2]).item())

@@ -151,7 +151,7 @@ class Section(BaseModel):
 
 class Sampler(Section):
     type: Literal["auto", "tpe", "random", "qmc", "gp", "cmaes", "grid"] = _key(
-        "How to search.", "tpe", "auto"
+        "auto, tpe, gp, cmaes, qmc, random, grid, or a class.", "tpe", "auto"
     )
     n_startup_trials: Whole | None = _key(
         "auto, tpe, gp, cmaes: random trials to start with.", 10, None, ge=0
@@ -233,14 +233,16 @@ class BuiltInScheduler(Section):
     # asha and none are moved to the key asha before validation. They are here for the messages.
     # Any other NAME is the class NameScheduler in search/schedulers/NAME.py, which is given these settings.
     # A new option's default is None, or every scheduler's space would store it.
-    type: Literal["asha", "median", "none"] = _key("When to stop a trial.", "median", "median")
-    grace: Count = _key("Epochs that every trial trains.", 2, 1)
+    type: Literal["asha", "median", "none"] = _key("asha, median, none, or a class.", "median", "median")
+    grace: Count = _key("median: epochs that every trial trains.", 2, 1)
     min_trials: Count = _key("median: other trials that must have reached an epoch.", 3, 3)
 
 
 class Asha(Section):
     grace: Count = _key("Epochs that every trial trains: the first rung.", 2, 1)
-    factor: Whole = _key("One trial in this many passes each rung.", 3, 3, ge=2)
+    factor: Whole = _key(
+        "One trial in this many passes each rung. Rungs lie at grace times its powers.", 3, 3, ge=2
+    )
     promote: bool = _key(
         "A trial waits at a rung until it earns its place. false stops it there.", False, True
     )
@@ -266,7 +268,9 @@ class Resources(Section):
 
 
 class Limits(Section):
-    time: Duration | None = _key("The longest that the sweep may run.", "2h", None)
+    time: Duration | None = _key(
+        "The longest that the sweep may run: 90s, 1h30m, 2d, or seconds.", "2h", None
+    )
     trial_time: Duration | None = _key("The longest that one trial may run.", "90s", None)
     target: float | None = _key("The sweep ends when a trial reaches this score.", 0.98, None)
 
@@ -404,7 +408,9 @@ class Settings(Section):
         None,
     )
     constraints: dict[Text, Bounds] | None = _key(
-        "Bounds on reported values. Only an epoch within them can win.", {"latency_ms": {"max": 5}}, None
+        "Bounds on reported values, with min, max or both. Only an epoch within them can win.",
+        {"latency_ms": {"max": 5}},
+        None,
     )
     require: Texts = _key("Rules between parameters, which every trial meets.", ["width % heads == 0"], None)
     repeats: Whole | None = _key("Seeds or folds for each configuration.", 3, None, ge=1, le=1000)
@@ -415,15 +421,17 @@ class Settings(Section):
     epochs: Count = _key("The most epochs that a trial trains. ${params.NAME} gives each trial its own.", 9)
     learn_from: Texts = _key("Earlier sweeps to learn from: folders, URIs, or last.", ["last"], None)
     name: Text = _key("Names the sweep's parent folder and its MLflow experiment.", "digits", "sweep")
-    output: Text = _key("The root folder or URI of all sweeps.", "sweeps", "sweeps")
+    output: Text = _key("The root of all sweeps: a folder, or an s3:// or gs:// URI.", "sweeps", "sweeps")
     seed: Whole = _key("Seeds the sampler and the trials.", 0, 0, ge=0, lt=2**32)
-    score: Scoring = _key("Which epochs make a trial's score.", "last", Score())
+    score: Scoring = _key(
+        "best, last or {mean_of_last: N}. With the last two, only a completed trial can win.", "last", Score()
+    )
     sampler: Annotated[Sampler | Plugin, _built_in_or_plugin(Sampler), PlainSerializer(_dump)] = _key(
         "What proposes each trial's parameters.", "random", Sampler()
     )
     scheduler: Annotated[
         BuiltInScheduler | Plugin | None, _built_in_or_plugin(BuiltInScheduler), PlainSerializer(_dump)
-    ] = _key("What stops trials early: asha, median, none or a class.", "median", None)
+    ] = _key("What stops trials early, if not ASHA.", "median", None)
     callbacks: list[Annotated[Plugin, _built_in_or_plugin(None), PlainSerializer(_dump)]] | None = _key(
         "Ray Tune callbacks.", ["ray.tune.logger.TBXLoggerCallback"], None
     )

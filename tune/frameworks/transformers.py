@@ -1,4 +1,4 @@
-"""Runs a Hugging Face `Trainer` as a trial. `docs/porting.md` is its manual."""
+"""Runs a Hugging Face `Trainer` as a trial. `docs/frameworks.md` is its manual."""
 
 import contextlib
 import logging

@@ -152,7 +152,10 @@ def by_parameter(findings: Findings, verdict: Verdict) -> list[Plot]:
     for dimension in charts.by_importance(findings):
         if not dimension.options and config.compared and dimension.node is not config.compared.node:
             alike[dimension.node.path].append(dimension)
-    scores = [trial.score for option in verdict.options for trial in option.ranked if trial.score is not None]
+    trials = [trial for option in verdict.options for trial in option.ranked]
+    # Scores of stopped trials would squeeze those that count into a line.
+    finished = [trial for trial in trials if trial.status == "completed"] or trials
+    scores = [trial.score for trial in finished if trial.score is not None]
     plots = []
     for path, dimensions in [*alike.items()][:_MOST_PANELS]:
         rulers = [*map(charts.ruler_for, dimensions)]

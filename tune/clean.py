@@ -37,7 +37,7 @@ def clean_sweeps(args: Args) -> int:
             record = Record.as_it_stands(place)
             if record.is_driven():
                 raise InputError(f"{formatting.path(record.folder.path)} is running, so nothing of it goes.")
-            found = clean(record) if agreed else removable(record)
+            found = (clean if agreed else removable)(record, view.warn)
         except InputError as error:
             if len(places) == 1:
                 raise

@@ -15,7 +15,6 @@ output=ROOT              where sweep=last looks, if not in ./sweeps
 To confirm the winner or audit early stopping: python -m tune.sweep resume=FOLDER confirm=true audit=true
 """
 
-import json
 import shlex
 
 from tune.cli.arguments import Args, run_command
@@ -26,6 +25,7 @@ def report(args: Args) -> int:
     from tune.analysis.findings import findings_of
     from tune.cli.sweep_word import sweep_folder
     from tune.driver.reports import as_data, catch_up, compare, extrapolate, present, size_from
+    from tune.reporting import formatting
     from tune.reporting.view import View
     from tune.storage.record import Record
     from tune.tracking.registry import check_request, register
@@ -44,7 +44,7 @@ def report(args: Args) -> int:
         records = [Record.as_it_stands(path) for path in (folder, *others)]
         view.say(compare(records))
         if as_json:
-            print(json.dumps([as_data(record, findings_of(record)) for record in records]))
+            print(formatting.strict_json([as_data(record, findings_of(record)) for record in records]))
         return 0
     top, name = args.count("top"), args.text("mlflow.register_as")
     uri, tracked = args.text("mlflow.uri"), args.flag("mlflow", default=True)
@@ -59,7 +59,7 @@ def report(args: Args) -> int:
     model = register(record, uri, view.note, view.warn, name) if has_runs and not record.is_driven() else None
     predicted, lines = extrapolate(findings, size) if findings and size else (None, [])
     if as_json:
-        print(json.dumps(as_data(record, findings) | {"model": model, "extrapolated": predicted}))
+        print(formatting.strict_json(as_data(record, findings) | {"model": model, "extrapolated": predicted}))
     else:
         view.show_leaderboard(record, 10 if top is None else top)
         view.show_ending(record, uri, findings, model)

@@ -15,8 +15,6 @@ output=ROOT      where sweep=last looks, if not in ./sweeps
 A request to a sweep that is not running takes effect when that is resumed.
 """
 
-import json
-
 from tune.cli.arguments import Args, run_command
 from tune.errors import InputError
 
@@ -26,7 +24,7 @@ _BUDGET = ("trials", "limits.time", "limits.target", "limits.trial_time")
 def steer(args: Args) -> int:
     from tune.cli.sweep_word import sweep_folder
     from tune.driver import steering
-    from tune.reporting import progress
+    from tune.reporting import formatting, progress
     from tune.reporting import steering as texts
     from tune.reporting.view import View
     from tune.storage.record import Record
@@ -54,7 +52,7 @@ def steer(args: Args) -> int:
         waiting = steering.preview(record)
     if as_json:
         asked = [{"key": request.key, "value": redact_data(request.value)} for request in waiting]
-        print(json.dumps(progress.as_data(record) | {"waiting_requests": asked}))
+        print(formatting.strict_json(progress.as_data(record) | {"waiting_requests": asked}))
     elif requests:
         view.say([*map(texts.request, requests), *texts.outcome(record, recorded)])
     else:

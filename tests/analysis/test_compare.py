@@ -12,6 +12,7 @@ import tune
 from benchmarks import compare_rates
 from tests.launches import launch
 from tests.sweeps import outcomes, simulate, space_in
+from tune.check.plan import draw_trial
 from tune.cli.arguments import Args
 from tune.config import load_space
 from tune.report import report
@@ -168,6 +169,51 @@ def test_nothing_is_predicted_without_evidence(here, capsys, sizes, curve, said)
     record, _ = launch(here, curve, params=params, compare="width", trials=30, epochs=1, sampler="qmc")
     report(Args([f"sweep={record.folder.path}", "extrapolate=1024"]))
     assert said in capsys.readouterr().out and not record.folder.extrapolated_space.exists()
+
+
+def test_the_defaults_stand_for_their_option_if_they_do_best_on_fresh_seeds(here, capsys):
+    def curve(params, epoch, seed):
+        own = 0.9 if params["x"] == 0.5 else 0.7 if seed else 0.95
+        return (own if params["a"] == "A" else 0.8) + random.Random(f"{params}{seed}").gauss(0, 0.001)
+
+    params = {"a": {"choice": ["A", "B"], "default": "A"}, "x": UNIT | {"default": 0.5}}
+    record, _ = launch(here, curve, params=params, compare="a", trials=12, epochs=1, confirm=True)
+    summary = json.loads(record.folder.summary.read_text())
+    assert (summary["verdict"]["leader"], summary["compared"][0]["best"], summary["best"]["number"]) == (
+        "A",
+        0,
+        0,
+    )
+
+
+def test_a_leader_whose_option_was_removed_is_still_confirmed(here):
+    record, _ = launch(here, widths, params=WIDTHS, compare="width", trials=24, epochs=1)
+    fewer = WIDTHS | {"width": {"choice": [64, 128]}}
+    _, jobs = launch(
+        here, widths, params=fewer, compare="width", trials=24, epochs=1, resume="last", confirm=True
+    )
+    assert record.state.best.params["width"] == 256
+    assert record.state.best.number in {job.trial.number for job in jobs}
+
+
+@pytest.mark.parametrize(
+    ("written", "best", "is_allowed"),
+    [
+        ({"choice": [2, 4, 8, 16, 32]}, lambda width: (width / 4) ** 0.5, lambda value: 1024 % value == 0),
+        ({"int": [8, 128], "step": 8}, lambda width: 4 * width**0.5, lambda value: value % 8 == 0),
+        ({"loguniform": [0.02, 0.99]}, lambda width: width / 600, lambda value: value < 1),
+        ({"loguniform": [0.5, 90], "round": 0.5}, lambda width: width / 30, lambda value: value % 0.5 == 0),
+    ],
+)
+def test_only_such_values_are_predicted_as_the_space_allows(here, written, best, is_allowed):
+    def curve(params, epoch, seed):
+        return -(math.log(max(params["x"], 0.01) / best(params["width"])) ** 2)
+
+    params = {"width": WIDTHS["width"], "x": written}
+    record, _ = launch(here, curve, params=params, compare="width", trials=36, epochs=1, sampler="qmc")
+    report(Args([f"sweep={record.folder.path}", "extrapolate=1024"]))
+    space = load_space(record.folder.extrapolated_space)
+    assert all(is_allowed(draw_trial(space, number)["x"]) for number in range(30))
 
 
 @pytest.mark.slow

@@ -173,9 +173,9 @@ def test_the_examples_in_the_docs_work(page, capsys):
 
 
 def test_the_reference_page_has_every_key_and_limit():
-    page = (DOCS / "space-files.md").read_text()
+    page = (DOCS / "space-files.md").read_text() + (DOCS / "keys.md").read_text()
     for key in [*Settings.model_fields, *Sampler.model_fields, *KINDS, *MODIFIERS]:
-        assert re.search(rf"[`{{ ]{key}[`:]", page), key
+        assert re.search(rf"[`{{ .]{key}[`:]", page), key
     for limit in (
         bounds.FILE_BYTES,
         bounds.DEPTH,

@@ -1,7 +1,10 @@
 """`tune.list`, `tune.clean`, short names, and the commands' JSON."""
 
 import json
+import math
 import shutil
+import sqlite3
+from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,6 +17,7 @@ from tests.launches import launch
 from tests.sweeps import simulate
 from tune.clean import clean_sweeps
 from tune.cli.arguments import Args
+from tune.driver.cleaning import removable
 from tune.list import list_sweeps
 from tune.report import report
 from tune.steer import steer
@@ -97,3 +101,56 @@ def test_cleaning_keeps_what_an_interrupted_sweep_needs_to_go_on(here):
     clean_sweeps(Args(["sweep=last", "yes=true"]))
     resumed = simulate(here / "sweeps", curve, resume="last", warn=pytest.fail, **space)
     assert resumed.state.best.score == whole.state.best.score and resumed.checkpoints(resumed.state.best)
+
+
+def reversed_by_seeds(params, epoch, seed):
+    return epoch + (-params["x"] - seed / 1000 if seed else params["x"])
+
+
+def test_a_sweep_that_was_cut_short_in_its_confirmation_is_not_completed_and_keeps_its_finalists(
+    here, capsys
+):
+    space = {"asha": False, "confirm": {"top": 2, "seeds": 2}}
+    record, _ = launch(here / "sweeps", reversed_by_seeds, **space)
+    journal = record.folder.reruns / "journal.jsonl"
+    lines = journal.read_text().splitlines(keepends=True)
+    ends = [place for place, line in enumerate(lines) if '"event": "ended"' in line]
+    journal.write_text("".join(lines[: ends[2] + 1]))
+    assert printed(capsys, list_sweeps)[0]["status"] == "interrupted"
+    clean_sweeps(Args(["sweep=last", "yes=true"]))
+    launch(here / "sweeps", reversed_by_seeds, resume="last", **space)
+    best = tune.load(record.folder.path).best
+    assert best.checkpoint == record.folder.trial(record.state.leaders(2)[1].number).checkpoint()
+
+
+def test_a_confirmed_winner_that_has_lost_all_its_checkpoints_is_trained_again(here):
+    space = {"asha": False, "confirm": {"top": 2, "seeds": 2}}
+    record, _ = launch(here / "sweeps", reversed_by_seeds, **space)
+    for path in [*record.folder.reruns.rglob("*.pt"), tune.load(record.folder.path).best.checkpoint]:
+        path.unlink()
+    _, jobs = launch(here / "sweeps", reversed_by_seeds, resume="last", **space)
+    best = tune.load(record.folder.path).best
+    assert best.checkpoint.exists() and {job.trial.number for job in jobs} == {best.number}
+    assert not launch(here / "sweeps", reversed_by_seeds, resume="last", **space)[1]
+
+
+def test_a_store_that_does_not_open_leaves_only_its_own_copies(here, store, capsys):
+    record, _ = launch(here / "sweeps", curve, mlflow={"uri": store}, asha=False)
+    older = here / "older.db"
+    with (
+        closing(sqlite3.connect(store.removeprefix("sqlite:///"))) as source,
+        closing(sqlite3.connect(older)) as copy,
+    ):
+        source.backup(copy)
+        copy.execute("update alembic_version set version_num = '4465047574b1'")
+        copy.commit()
+    launched = record.header.launches[-1].model_copy(update={"mlflow_uri": f"sqlite:///{older}"})
+    record.header = record.header.model_copy(update={"launches": [launched]})
+    warnings = []
+    assert len(removable(record, warnings.append)) == 2 and "MLflow cannot open it" in warnings[0]
+
+
+def test_json_has_no_bare_infinity(here, capsys):
+    launch(here / "sweeps", curve, params={"x": {"uniform": [0, 1]}, "clip": math.inf})
+    for command in (steer, report):
+        assert printed(capsys, command, "sweep=last")["best"]["params"]["clip"] == "Infinity"

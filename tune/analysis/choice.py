@@ -9,7 +9,7 @@ from tune.analysis.dimensions import dimensions
 from tune.analysis.options import verdict
 from tune.errors import InputError
 from tune.storage.record import Record
-from tune.storage.reruns import Rerun, Reruns
+from tune.storage.reruns import Rerun, Reruns, rerun_of
 from tune.storage.trials import TrialState
 
 
@@ -112,4 +112,15 @@ def owed(record: Record, reruns: Reruns) -> list[Rerun]:
     """
     config, state, ended = record.config, record.state, reruns.ended()
     wanted = wanted_for_confirmation(config, state) + wanted_for_audit(config, state, ended)
-    return [rerun for rerun in wanted + wanted_for_test(record, reruns) if rerun not in ended]
+    return [rerun for rerun in wanted + wanted_for_test(record, reruns) if rerun not in ended] or _lost(
+        record, reruns
+    )
+
+
+def _lost(record: Record, reruns: Reruns) -> list[Rerun]:
+    """One of the confirmed trial's fresh seeds, if no checkpoint of that trial is left."""
+    confirmed = confirmation(record.config, record.state, reruns.ended())
+    if not (confirmed and confirmed.choice) or chosen_checkpoint(record, reruns):
+        return []
+    run = min(confirmed.choice.runs, key=TrialState.rank_key)
+    return [rerun_of(run)] if all(map(reruns.lost_epochs, confirmed.choice.runs)) else []

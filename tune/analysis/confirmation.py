@@ -77,7 +77,8 @@ def wanted_for_confirmation(config: SweepConfig, state: SweepState) -> list[Reru
     top = config.confirm.top
     trials = state.front[:top] if state.objective.others else state.leaders(top)
     if config.compare:
-        trials = [ranked[0] for ranked in state.ranked_by_option().values()] or trials
+        trials = [ranked[0] for ranked in state.ranked_by_option().values()]
+        trials += [state.best] * (state.best.option is None)  # a resume has removed its option
     if state.baseline is not None and all(trial is not state.baseline for trial in trials):
         trials.append(state.baseline)
     # Each run has all its repeats, which take the seeds after its own.

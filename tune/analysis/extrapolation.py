@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from tune.space.tree import Choice
 from tune.storage.state import SweepState
 
 FEWEST_SIZES = 3
-_FEWEST_FINISHED = 3
+_FEWEST_FINISHED, _CONTINUED = 3, 8
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,22 @@ class Numeric:
     def is_whole(self) -> bool:
         return all(isinstance(end, int) for end in self._listed or self.ends)
 
+    @cached_property
+    def allowed(self) -> list[float]:
+        """Of a choice of whole numbers, such as heads, where those in between may not work.
+
+        One that doubles, or goes in equal steps, is continued.
+        """
+        if not (self._listed and self.is_whole):
+            return []
+        listed = sorted(self._listed)
+        first, step, more = listed[0], listed[1] - listed[0], range(-_CONTINUED, len(listed) + _CONTINUED)
+        if all(after == 2 * one for one, after in pairwise(listed)):
+            return [int(one) for power in more if (one := first * 2.0**power).is_integer()]
+        if all(after - one == step for one, after in pairwise(listed)):
+            return [one for count in more if (one := first + count * step) >= min(first, 1)]
+        return listed
+
     def value_in(self, number: int) -> float:
         """That of a trial."""
         value = self.dimension.values[number]
@@ -59,8 +77,25 @@ class Numeric:
             value = low * (high / low) ** min(max(place, -20), 20)
         else:
             value = max(low + place * (high - low), 0 if low >= 0 else -math.inf)
-            value = min(value, (high + 1) / 2) if high <= 1 else value
+        value = min(value, (high + 1) / 2) if high <= 1 else value
+        if self.allowed:
+            return min(self.allowed, key=lambda one: abs(self.place_of(one) - self.place_of(value)))
+        written = self.dimension.node.written
+        if unit := written.get("step") or written.get("round"):
+            value = round(low + unit * round((value - low) / unit), 12)
+            value += unit * ((value <= 0 < low) - (high < 1 <= value))
+            return round(value) if self.is_whole else float(f"{value:.12g}")
         return max(round(value), min(low, 1)) if self.is_whole else float(f"{value:.3g}")
+
+    def distribution(self, low: float, value: float, high: float) -> Any:
+        """As a space writes it, with only such values as the sweep's own could take."""
+        if low == high:
+            return value
+        if self.allowed:
+            return {"choice": [one for one in self.allowed if low <= one <= high], "default": value}
+        units = {key: unit for key, unit in self.dimension.node.written.items() if key in ("step", "round")}
+        kind = "log" * self.is_log + ("int" if self.is_whole and "round" not in units else "uniform")
+        return {kind: [low, high], **units, "default": value}
 
 
 @dataclass(frozen=True)
@@ -72,7 +107,7 @@ class Prediction:
     value: float
     high: float
     is_log: bool
-    is_whole: bool
+    distribution: Any
 
 
 @dataclass(frozen=True)
@@ -103,7 +138,14 @@ class Trend:
 
     def _as_values(self, interval: Interval) -> Prediction:
         low, value, high = map(self.scale.value_at, interval)
-        return Prediction(self.scale.dimension, low, value, high, self.scale.is_log, self.scale.is_whole)
+        return Prediction(
+            self.scale.dimension,
+            low,
+            value,
+            high,
+            self.scale.is_log,
+            self.scale.distribution(low, value, high),
+        )
 
 
 def trends(compared: ComparedChoice, state: SweepState, dimensions: Sequence[Dimension]) -> list[Trend]:

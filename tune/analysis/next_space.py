@@ -51,13 +51,7 @@ def extrapolated_space(findings: Findings, size: float, predictions: Sequence[Pr
     leaders = findings.record.state.ranked_by_option()
     best = leaders[max(leaders, key=config.compared.sizes.__getitem__)][0]
     given: dict[Node, Any] = {config.compared.node: size}
-    for one in predictions:
-        kind = (
-            ("logint" if one.is_log else "int") if one.is_whole else "loguniform" if one.is_log else "uniform"
-        )
-        given[one.dimension.node] = (
-            {kind: [one.low, one.high], "default": one.value} if one.low < one.high else one.value
-        )
+    given |= {one.dimension.node: one.distribution for one in predictions}
 
     def revised(node: Node, written: Any, value: Any) -> Any:
         if node in given or not isinstance(node, Group):

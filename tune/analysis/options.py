@@ -1,7 +1,7 @@
 """Under `compare`: each option's best, whether their gap is real, and whether the test was fair."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
@@ -87,8 +87,16 @@ def verdict(
     confirmed: Confirmation | None,
 ) -> Verdict:
     options, cost = options_of(compared, state), state.objective.cost
-    by_trial = {one.trial.number: one for one in confirmed.finalists} if confirmed else {}
-    finalists = {o.index: by_trial[o.best.number] for o in options if o.best and o.best.number in by_trial}
+    # The defaults are a finalist too, and may be their option's best on fresh seeds.
+    finalists = {
+        one.trial.option: one
+        for one in (confirmed.finalists[::-1] if confirmed else ())
+        if one.trial.option is not None
+    }
+    for index, one in finalists.items():
+        options[index] = replace(
+            options[index], ranked=sorted(options[index].ranked, key=lambda trial: trial is not one.trial)
+        )
 
     def standing(option: Option) -> tuple[int, float]:
         if option.best is None or option.best.score is None:

@@ -34,7 +34,7 @@ def check(args: Args) -> int:
         from tune.cli.sweep_word import sweep_folder
         from tune.storage.record import Record
 
-        source = str(Record.as_it_stands(sweep_folder(sweep)).folder.space)
+        source = str(Record.as_it_stands(sweep_folder(sweep, args.text("output"))).folder.space)
     else:
         source = args.required("space", "lr.yaml")
     samples, as_json, run = args.count("samples"), args.flag("json"), args.flag("run")

@@ -1,10 +1,11 @@
 """Removes the checkpoints that a sweep needs neither as its result nor to resume."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tune.analysis.choice import chosen_checkpoint, chosen_trial, summary_of
+from tune.analysis.choice import chosen_checkpoint, chosen_trial, owed, summary_of
+from tune.analysis.confirmation import wanted_for_confirmation
 from tune.reporting.listing import bytes_in
 from tune.storage import frozen
 from tune.storage.driving import driving
@@ -15,21 +16,24 @@ from tune.storage.trials import TrialState
 from tune.tracking.copies import artifact_folders
 
 
-def removable(record: Record) -> dict[Path, int]:
+def removable(record: Record, warn: Callable[[str], None]) -> dict[Path, int]:
     """Each file or folder that `clean` would remove, with its bytes."""
     state, reruns, kept = record.state, Reruns(record), chosen_checkpoint(record)
     # A resume would train the search's best and the front again if their checkpoints were gone.
     results = [chosen_trial(record), *(state.front if state.objective.others else state.leaders(1))]
     results += [ranked[0] for ranked in state.ranked_by_option().values()]
     needed = {trial.number for trial in results if trial} | state.unfinished.keys()
+    is_decided = state.status == "completed" and not owed(record, reruns)
+    if not is_decided:  # any finalist may yet be the chosen one
+        needed |= {rerun.trial for rerun in wanted_for_confirmation(record.config, state)}
     paths = [path for trial in state.trials if trial.number not in needed for path in _weights(record, trial)]
-    if state.status == "completed":  # else a run on a fresh seed may yet be the chosen one
+    if is_decided:
         unused = (
             run for run in reruns.state.finished if not (kept and kept.run and kept.run.number == run.number)
         )
         paths += [path for run in unused for path in _weights(reruns, run)]
     paths += _frozen_only_for(record, paths)
-    for number, folder in artifact_folders(record).items():
+    for number, folder in artifact_folders(record, warn).items():
         trial = state.trials[number]
         if record.config.command:  # its `files/` have no other copy in MLflow
             paths += [folder / "files"] * (number not in needed)
@@ -38,12 +42,12 @@ def removable(record: Record) -> dict[Path, int]:
     return {path: bytes_in(path) for path in paths if path.exists()}
 
 
-def clean(record: Record) -> dict[Path, int]:
+def clean(record: Record, warn: Callable[[str], None]) -> dict[Path, int]:
     """Removes them, and returns what has gone. Raises Busy if the sweep runs."""
     with driving(record.folder) as make_recorder:
         record = Record(record.folder.path)
         record.state.abandon()
-        found = removable(record)
+        found = removable(record, warn)
         for path in found:
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)

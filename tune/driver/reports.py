@@ -65,6 +65,11 @@ def as_data(record: Record, findings: Findings | None) -> dict[str, Any]:
 def size_from(text: str, record: Record) -> float:
     """The value of `extrapolate=`."""
     compared = record.config.compared
+    if compared and compared.key:
+        raise InputError(
+            "extrapolate= cannot tell what else a branch would hold at a new size.\n"
+            f"  Make {compared.key} a plain choice, and work out the other values from it in your code."
+        )
     if compared is None or compared.sizes is None:
         raise InputError(
             "extrapolate= needs a sweep whose compare names a choice of sizes, as in compare: width"

@@ -148,3 +148,8 @@ def retrained(trial: TrialState | None, repeat: int = 0) -> list[str]:
         f"The checkpoint of trial {trial.number} was lost and trained again. The new one has {metric} "
         f"{value:.8g}, where the record has {training.scored_values[metric]:.8g}."
     ]
+
+
+def strict_json(data: Any) -> str:
+    """JSON has no infinity or NaN, so those become text."""
+    return json.dumps(json.loads(json.dumps(data), parse_constant=str))

@@ -4,11 +4,12 @@ import time
 from collections import Counter
 from typing import Any
 
-from tune.analysis.choice import summary_of
+from tune.analysis.choice import owed, summary_of
 from tune.reporting import formatting
 from tune.search.proposer import total_trials
 from tune.storage.bucket.paths import uri_of
 from tune.storage.record import Record
+from tune.storage.reruns import Reruns
 from tune.storage.trials import TrialState
 from tune.storage.warnings import read_warnings
 from tune.system.redaction import redact_data
@@ -20,7 +21,11 @@ def running(record: Record) -> list[TrialState]:
 
 def status(record: Record) -> str:
     """`running` also while a driver has yet to record its launch, or trains the reruns."""
-    return "running" if record.is_driven() else record.state.status
+    if record.is_driven():
+        return "running"
+    # The search is recorded as completed before its reruns start.
+    is_cut_short = record.state.status == "completed" and owed(record, Reruns(record))
+    return "interrupted" if is_cut_short else record.state.status
 
 
 def seconds_so_far(record: Record) -> float:

@@ -200,7 +200,8 @@ def verdict(confirmed: Confirmation) -> list[str]:
         fix = "If the trainable sets a seed of its own, use trial.seed there."
         return [*sentences, f"Warning: the seeds gave identical curves, so the noise is unknown. {fix}"]
     # The verdict on compared options allows for the luck of their searches too.
-    return sentences + [_lead(lead) for lead in confirmed.leads if lead.over.trial.option is None]
+    option = confirmed.choice.trial.option
+    return sentences + [_lead(lead) for lead in confirmed.leads if lead.over.trial.option in (None, option)]
 
 
 def _lead(lead: Lead) -> str:

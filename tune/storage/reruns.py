@@ -52,5 +52,14 @@ class Reruns(Record):
         return {rerun_of(run): run for run in self.state.finished if run.number not in self.void}
 
     def best_confirmations(self) -> dict[int, TrialState]:
-        """For each finalist's number, its best fresh seed. Only these runs keep a checkpoint."""
-        return {rerun_of(run).trial: run for run in reversed(self.state.ranked) if run.origin == "confirm"}
+        """For each finalist's number, its best fresh seed that has not lost its checkpoint, if there is one.
+
+        Only these runs keep a checkpoint.
+        """
+        best: dict[int, TrialState] = {}
+        for run in self.state.ranked:
+            if run.origin == "confirm":
+                held = best.setdefault(rerun_of(run).trial, run)
+                if self.lost_epochs(held) and not self.lost_epochs(run):
+                    best[rerun_of(run).trial] = run
+        return best

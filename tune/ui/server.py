@@ -90,7 +90,7 @@ class Pages:
         self.mlflow = MlflowProxy()
 
     def routes(self) -> list[web.RouteDef]:
-        sweep = "/sweeps/{name}/{stamp}/"
+        sweep = "/sweeps/{name:[^/]+}/{stamp:[^/]+}/"
         pages: dict[str, Page] = {
             "/": self._list,
             "/compare": self._compare,

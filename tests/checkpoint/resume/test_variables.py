@@ -54,6 +54,7 @@ LOSSY = {
     "counts": ("", "counts = collections.Counter()", "counts['a'] += 1"),
     "table": ("", "table = dict.fromkeys(range(9000), 0)", "table[4321] += 1"),
     "weights": ("", "weights = torch.zeros(2**20)", "weights[12346] += 1"),
+    "visits": ("", "visits = np.zeros((999, 999)).T[::2]", "visits[123, 456] += 1"),
     "frame": ("", "frame = pd.DataFrame({'x': [1.0]})", "frame['x'] *= 2"),
     "steps": ("", "steps = itertools.count()", "next(steps)"),
     "stream": ("", "stream = (n for n in range(9))", "next(stream)"),

@@ -14,6 +14,7 @@ import operator
 import random
 import sys
 import time
+import zlib
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from enum import Enum
@@ -327,11 +328,17 @@ def _content_digest(value: Any) -> str:
         rows = value.iloc[:: len(value) // _WHOLE_ITEMS | 1]
         return _hashed(f"{value.shape} {rows.to_numpy().tolist()}")
     array = np.asarray(value)
-    # A read-only one may well be a large file, of which each element costs a read.
-    count = _SAMPLED_ELEMENTS if array.flags.writeable else _SAMPLED_ITEMS
-    elements = array.flat[:: 1 if array.size <= _WHOLE_ELEMENTS else array.size // count | 1]
-    plain = repr([one for one in elements if isinstance(one, _PLAIN)]) if array.dtype.hasobject else None
-    return _hashed(str(array.shape).encode() + (plain.encode() if plain else elements.tobytes()))
+    if array.dtype.hasobject:
+        items = array.flat[:: array.size // _WHOLE_ELEMENTS | 1]
+        return _hashed(f"{array.shape} {[one for one in items if isinstance(one, _PLAIN)]}")
+    # Of a large file, each element would cost a read. No loop changes an array that is read-only.
+    if array.size > _WHOLE_ELEMENTS and (isinstance(value, np.memmap) or not array.flags.writeable):
+        return _hashed(str(array.shape).encode() + array.flat[:: array.size // _SAMPLED_ITEMS | 1].tobytes())
+    # An array has no count of its changes, as a tensor has, so all of it is read.
+    checksum, flags = 0, ("external_loop", "buffered", "zerosize_ok")
+    for part in np.nditer(array, flags, buffersize=_WHOLE_ELEMENTS):  # type: ignore[arg-type]
+        checksum = zlib.crc32(np.ascontiguousarray(part).view(np.uint8).data, checksum)
+    return f"{array.shape} {checksum}"
 
 
 def _items(container: Any) -> tuple[str, list[tuple[str, Any]]]:

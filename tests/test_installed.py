@@ -103,7 +103,7 @@ def test_from_a_wheel_the_winner_in_mlflow_reproduces_its_score(from_wheel, tmp_
     assert (result["status"], len(result["trials"])) == ("completed", 24) and best["score"] > 0.97
     assert re.search(r"\d+/24 trials.*left", shown) and "Leaders" in shown and "Running " in shown
     assert f"Best of 24: trial {best['number']}, val/accuracy {best['score']:.4f}" in shown
-    assert f"--backend-store-uri sqlite:///{empty}/mlflow.db" in shown
+    assert "Browse      python -m tune.ui" in shown
     assert not re.search(r"INFO|WARNING|Warning|Traceback", shown)
 
     client = MlflowClient(f"sqlite:///{empty}/mlflow.db")

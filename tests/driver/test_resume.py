@@ -23,7 +23,7 @@ def checkpoints(record):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("promotion", [{}, {"resumable": True, "trials": 7, "asha": {"pool": 2}}])
+@pytest.mark.parametrize("promotion", [{"trials": 7}, {"resumable": True, "trials": 7, "asha": {"pool": 2}}])
 def test_a_crash_after_any_event_changes_nothing(tmp_path, promotion):
     settings = {"trials": 5, "epochs": 4, "sampler": "random", "checkpoints": {"keep": 2}} | promotion
     whole = simulate(tmp_path / "whole", curve, **settings)

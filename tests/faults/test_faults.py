@@ -132,7 +132,8 @@ def test_a_single_run_closes_with_its_terminal_and_keeps_secrets_out_of_its_erro
 
     (here / "go").touch()
     output = Command("train", "resume=last", cwd=here, env=env).finish(1).output
-    assert "Traceback" in output and "['***', '***', '***']" in output and store in output
+    assert "Traceback" in output and "['***', '***', '***']" in output and "tune.ui" in output
+    assert "mlflow.db" in (newest(here) / "sweep.json").read_text()  # although a password is that word
     assert "using *****" in next(here.glob("mlruns/*/artifacts/log.txt")).read_text()
     assert [path for path in here.rglob("*") if path.is_file() and b"made-up" in path.read_bytes()] == []
 

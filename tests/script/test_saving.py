@@ -160,7 +160,7 @@ def interrupted(here, monkeypatch, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("held", "every", "start"), [(10, 5, 10), (9, 5, 5), (1, 1, 1), (12, 4, 12), (4, 6, 0)], ids=range(5)
+    ("held", "every", "start"), [(10, 5, 10), (9, 5, 5), (3, 1, 3), (12, 4, 12), (4, 6, 0)], ids=range(5)
 )
 @pytest.mark.parametrize("step", [None, {"name": "step", "total": 12}], ids=["counted", "step"])
 def test_an_interrupted_script_goes_on_from_its_checkpoint(
@@ -181,6 +181,34 @@ def test_it_goes_on_where_it_is_not_watched_too(interrupted, monkeypatch):
 def test_with_no_counter_its_files_tell_where(interrupted, watched, held, every):
     trial, starts = interrupted(held, every, line="f\"score={state['weight']}\"")
     assert starts == [0, 8] and [*trial.curves["score"].values()] == [2, 4, 6, 8, 10, 12]
+
+
+SAVES_FIRST = """
+first = json.load(open("state.json")) + 1 if "resume" in args else 1
+open(os.environ["CALLS"], "a").write(f"{{first}} ")
+for epoch in range(first, 5):
+    time.sleep(0.1)
+    with open("state.json", "w") as file:
+        json.dump(epoch, file)
+    if epoch == {held} and not os.path.exists(os.environ["CALLS"] + "-held"):
+        open(os.environ["CALLS"] + "-held", "w")
+        time.sleep(0.4)
+        os.kill({driver}, 2)
+        time.sleep(600)
+    print(f"epoch {{epoch}} score={{epoch}}")
+"""
+
+
+@pytest.mark.parametrize("held", [1, 2, 4])
+def test_an_interruption_between_a_save_and_its_evaluation_loses_no_value(
+    watched, here, monkeypatch, tmp_path_factory, held
+):
+    monkeypatch.setenv("CALLS", str(calls := tmp_path_factory.mktemp("outside") / "calls"))
+    space = {"trials": 1, "epochs": 4, "params": {"x": 1}, "resume_args": ["--resume"]}
+    assert sweep(SAVES_FIRST.format(held=held, driver=os.getpid()), **space).status == "interrupted"
+    (trial,) = sweep().trials
+    assert [*trial.curves["score"].values()] == [1, 2, 3, 4] and calls.read_text() == f"1 {held} "
+    assert (trial.folder / "files/state.json").read_text() == "4"
 
 
 def test_epochs_that_are_trained_again_replace_their_values(interrupted, watched, here):

@@ -1,5 +1,6 @@
 """MLflow's own UI, as a user reaches it through `tune.ui`."""
 
+import math
 import re
 import sys
 
@@ -46,7 +47,7 @@ def test_the_list_leads_to_the_leaderboard_and_that_to_the_report(here, store, c
     with_front, _ = launch(here, lambda p, e, s: {"acc": p["x"] % 4, "size": p["x"]}, **settings | two)
     # Here all tie, which MLflow's own order would give to the newest.
     tied, _ = launch(here, lambda p, epoch, seed: 1, mode="min", **settings)
-    launch(here, lambda p, epoch, seed: p["x"], **settings)
+    launch(here, lambda p, epoch, seed: p["x"] if p["x"] > 1 else math.nan, **settings)
     words = re.findall(r"Browse +python -m tune.ui(.*)", capsys.readouterr().out)[-1].split()
     with ui(here, *words) as server:
         tab = Tab(browser, width=1800)
@@ -56,7 +57,9 @@ def test_the_list_leads_to_the_leaderboard_and_that_to_the_report(here, store, c
         base = page.url.partition("#")[0]
         assert run_names(page, 4) == ["trial 2", "trial 0 (defaults)", "trial 3", "trial 1"]
         assert {"score", "x", "note"} <= headings(page)
+        page.set_viewport_size({"width": 3000, "height": 900})  # a column out of sight is not drawn
         assert page.locator(".ag-header-cell:has-text('why')").bounding_box()["width"] > 600
+        page.set_viewport_size({"width": 1800, "height": 900})
         assert server.listeners().keys() == {"127.0.0.1"} and len(ports(server)) == 1
         page.click("text=Override saved view")
         page.reload()

@@ -218,9 +218,7 @@ class Curve:
             count = max(self._command.skip, _count_before(new, known, self._metric, earlier.count))
             kept = iter(known[:count] + [Evaluation({}) for _ in range(count - len(known))])
             if count > max(len(known), self._command.skip):
-                yield Warned(
-                    f"A trial was interrupted between a checkpoint and its {self._metric}, which is lost."
-                )
+                raise CommandError(f"it was interrupted between a checkpoint and its {self._metric}")
         first = next((one for one in islice(earlier, self._command.skip, None) if one.step != 0), None)
         if new and first and earlier.count > self._command.skip and _starts_over(first, new, self._metric):
             what = "it counts from its start again, so there is no telling where it has gone on"

@@ -87,7 +87,15 @@ class _Attempt:
         echoes = "on_read" not in job.trial.options and not os.path.sameopenfile(1, file.fileno())
         self._listener = Listener(command, objective, self._workspace.scratch, file, ranks.rank, echoes)
         is_late, mirrors = self._listener.is_late or ranks.size > 1, not uses(command.words, "trial.folder")
-        self._saver = Saver(folder, self._workspace, ranks.rank, channel.send, is_late, mirrors)
+        self._saver = Saver(
+            folder,
+            self._workspace,
+            ranks.rank,
+            channel.send,
+            is_late,
+            mirrors,
+            resumes=command.resume_args is not None,
+        )
         self._reporter = Reporter(job, ranks, channel)
         self._files = contextlib.ExitStack()
         self._curve = Curve(objective, command, self._set_up())

@@ -13,7 +13,7 @@ import uuid
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from tune.protocol.messages import FilesSaved
@@ -63,6 +63,7 @@ class Saver:
         on_saved: Is told after each new index.
         is_late: Whether evaluations are heard of only some time after they were made.
         mirrors: Whether relative paths are shown in `files/` at once, and not only in the end.
+        resumes: Whether the command can go on from these files.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class Saver:
         on_saved: Callable[[FilesSaved], None],
         is_late: bool,
         mirrors: bool,
+        resumes: bool,
     ) -> None:
         self._folder, self._workspace, self._rank, self._on_saved = folder, workspace, rank, on_saved
         self._is_late, self._mirrors = is_late, mirrors and workspace.is_watched
@@ -92,6 +94,7 @@ class Saver:
         self._latest: int | None = None
         self._decided = -1
         self._unlisted: list[str] = []
+        self._resumes, self._is_behind = resumes, False
 
     @property
     def is_busy(self) -> bool:
@@ -111,7 +114,7 @@ class Saver:
                 self._mirror(file)
 
     def go_on_from(self, index: Index) -> None:
-        self.index, self._kept = index, [*map(_Kept, index.files)]
+        self.index, self._kept = index, [_Kept(replace(file)) for file in index.files]
         self.timeline.go_on_with({kind: Habit(**habit) for kind, habit in index.habits.items()})
         self._current = {self._path_of(kept.file): kept for kept in self._kept if kept.file.is_current}
         for path, kept in self._current.items():
@@ -183,7 +186,7 @@ class Saver:
             self._forget_from(mark.evaluated.position)
         self._latest = mark.evaluated.position
         self.timeline.add_mark(mark)
-        is_due = self.is_busy or any(path not in self._current for path in self._touched)
+        is_due = self.is_busy or self._is_behind or any(path not in self._current for path in self._touched)
         if self._workspace.is_watched and is_due and not (self.is_busy and self.last_change > mark.time):
             self.commit()
 
@@ -245,13 +248,22 @@ class Saver:
             )
         if not (self._kept or self.index.files):
             return
-        dropped, self._unlisted = self._prune() + self._unlisted, []
-        self.index.files = [kept.file for kept in self._kept]
+        dropped = self._prune() + self._unlisted
+        # To go on from a checkpoint that has yet to be evaluated would lose that epoch's value.
+        self._is_behind = self._resumes and self.timeline.awaits_evaluation()
+        files = [replace(kept.file) for kept in self._kept]
+        if self._is_behind:
+            earlier = [file for file in self.index.files if not file.is_log]
+            paths = {*map(self._path_of, earlier)}
+            files = earlier + [file for file in files if file.is_log and self._path_of(file) not in paths]
+        self.index.files, listed = files, {file.stored for file in files}
         self.index.habits = {kind: asdict(habit) for kind, habit in self.timeline.habits.items()}
         script_files.write_index(self._folder, self._rank, self.index)
-        for stored in dropped:
+        self._unlisted = [stored for stored in dropped if stored in listed]
+        for stored in {*dropped} - listed:
             (self._folder.saved / stored).unlink(missing_ok=True)
-        largest, self._largest = self._largest, self._largest_file()
+        largest = self._largest
+        self._largest = largest if self._is_behind else self._largest_file()
         is_checkpoint = largest[0] > 0 or self._largest[0] > _SAMPLE_BYTES
         self._on_saved(FilesSaved(is_progress=self._largest != largest and is_checkpoint))
 

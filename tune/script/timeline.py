@@ -124,6 +124,15 @@ class Timeline:
         """Whether no evaluation has come since."""
         return not self._marks or self._marks[-1].time <= save.time
 
+    def awaits_evaluation(self) -> bool:
+        """Whether the newest save may be of an epoch whose evaluation is still to come."""
+        if self._has_exited or not (self._is_exact and self._open):
+            return False
+        save = self._open[-1]
+        may_save_first = self.habits[save.kind].saves_first or not (self._marks or self._is_resumed)
+        is_once = save.is_first or self.habits[save.kind].count <= self.habits[save.kind].preceding > 0
+        return may_save_first and is_once and self.saved_with(save) is None
+
     def is_of_set_up(self, kind: str) -> bool:
         """Whether it has been written only before the first evaluation."""
         is_open = any(save.before and save.kind == kind for save in self._open)

@@ -1,6 +1,6 @@
 """The saved view that opens a sweep in MLflow's UI as a leaderboard.
 
-MLflow does not document its format, so `tests/reporting/test_browser.py` opens it in a browser.
+MLflow does not document its format, so `tests/ui/test_mlflow.py` opens it in a browser.
 """
 
 import json

@@ -172,7 +172,10 @@ def _under_own_seed() -> Iterator[None]:
 
 
 def _stored(path: Path, name: str, compute: Callable[[], Any], inputs: dict[str, str]) -> Any:
-    """The trial that computes a result gets the stored copy too, so that all get the same."""
+    """The trial that computes a result gets the stored copy too, so that all get the same.
+
+    It goes round `torch.save` and `torch.load`, which an attempt watches for another trial's weights.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     noted, partial = path.with_suffix(".inputs"), path.with_suffix(".partial")
     with FileLock(path.with_suffix(".lock")):
@@ -190,7 +193,7 @@ def _stored(path: Path, name: str, compute: Callable[[], Any], inputs: dict[str,
         try:
             partial.unlink(missing_ok=True)
             with partial.open("wb") as file:  # given a path, torch would write its name into the file
-                torch.save(result, file, pickle_module=_pickle_module(), pickle_protocol=5)
+                torch.serialization.save(result, file, pickle_module=_pickle_module(), pickle_protocol=5)
             noted.unlink(missing_ok=True)
             _put_in_place(partial, path)
             result = _load(path)
@@ -222,7 +225,7 @@ def _load(path: Path) -> Any:
         return default_restore_location(storage, own)
 
     with torch.serialization.set_default_mmap_options(mmap.MAP_PRIVATE):
-        return torch.load(path, map_location=place, mmap=True, weights_only=False)
+        return torch.serialization.load(path, map_location=place, mmap=True, weights_only=False)
 
 
 def _pickle_module() -> Any:

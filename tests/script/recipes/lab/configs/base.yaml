@@ -7,4 +7,4 @@ optim:
   weight_decay: 0.0
 train:
   epochs: 100
-  steps: 150
+  steps: 1000

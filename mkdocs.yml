@@ -22,10 +22,8 @@ nav:
       - Servers and clouds: cloud.md
       - Notebooks: notebooks.md
       - Comparing methods and sizes: compare.md
-      - Limits, trade-offs and seeds: objectives.md
       - Watching and cleaning up: watching.md
       - Steering: steering.md
-      - From W&B or Hydra: convert.md
       - A sweep that went wrong: trouble.md
   - Reference:
       - keys.md
@@ -34,6 +32,8 @@ nav:
       - python.md
       - scripts.md
       - trainables.md
+      - objectives.md
+      - convert.md
       - frameworks.md
       - large-models.md
       - fit.md

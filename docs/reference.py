@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 import tune
 from tune.cli.main import COMMANDS
-from tune.config.settings import Plugin, Section, Settings
+from tune.config.settings import BuiltInScheduler, Plugin, Section, Settings
 from tune.results import TrialResult
 from tune.space import inline
 
@@ -99,7 +99,7 @@ def _row(key: str, field: Any) -> str:
     elif (
         default in (None, [], {})
         or isinstance(default, BaseModel)
-        or field is Settings.model_fields["trainable"]
+        or field in (Settings.model_fields["trainable"], BuiltInScheduler.model_fields["type"])
     ):
         shown = ""
     else:

@@ -16,6 +16,7 @@ import pytest
 import torch
 from mlflow import MlflowClient
 
+from tests.docs.porting import EXAMPLES
 from tests.sweeps import Command, newest, summary
 from trainables.digits import network, splits
 from tune.system.invocation import job_command
@@ -117,16 +118,15 @@ def test_from_a_wheel_the_winner_in_mlflow_reproduces_its_score(from_wheel, tmp_
     )
 
 
-def test_from_a_git_url_the_readmes_own_script_is_swept(clone, tmp_path):
+def test_from_a_git_url_the_guides_own_loop_is_swept(clone, tmp_path):
     python, project = install(tmp_path / "env", f"git+{clone.as_uri()}"), tmp_path / "my project"
     project.mkdir()
     options = {"cwd": project, "python": python, "env": {"PYTHONPATH": ""}}
     Command("check", "space=lr.yaml", **options).finish()
 
-    for name, text in re.findall(
-        r"```\w+\n# (\w+\.(?:py|yaml))\n(.*?)```", (ROOT / "README.md").read_text(), re.S
-    ):
-        (project / name).write_text(text)
+    example = EXAMPLES["An argparse script"]
+    (project / "train.py").write_text(example.after)
+    (project / "space.yaml").write_text(example.space)
     commit_all(project)
     Command("sweep", "space=space.yaml", "trials=6", "mlflow=false", **options).finish()
     assert summary(project)["best"]["score"] < 0.1

@@ -11,10 +11,12 @@ import importlib.metadata
 import ipaddress
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NoReturn
@@ -24,6 +26,7 @@ import yaml
 
 from tune.cluster.autoscaling import launcher_file
 from tune.cluster.network import AGENTS, address_towards, free_ports, gloo_settings
+from tune.cluster.private_port import open_private_port
 from tune.storage.layout import head_folder
 from tune.system.mlflow_settings import LEAN_SERVER
 
@@ -75,6 +78,8 @@ def _supervise(is_head: bool, head: Address, arguments: list[str], pid_file: Pat
     All that it starts stays in its session, by which it can be found and ended.
     """
     os.setsid()
+    # Not in the home folder, whose path may be too long for a socket, or on NFS.
+    private = Path(tempfile.mkdtemp(prefix="warmsweep-node-", dir="/tmp"))
     try:
         pid_file.parent.mkdir(exist_ok=True)
         with pid_file.with_suffix(".log").open("w") as log, Path(os.devnull).open() as nothing:
@@ -84,13 +89,15 @@ def _supervise(is_head: bool, head: Address, arguments: list[str], pid_file: Pat
         pid_file.write_text(json.dumps({"pid": os.getpid(), "born": born, "version": is_head and _version()}))
         if is_head:
             (Path.home() / PYTHON_FILE).write_text(sys.executable)
-        mlflow = _start_mlflow() if is_head else None
+        mlflow = _start_mlflow(private / "socket") if is_head else None
         _start_ray(arguments, _head_address() if is_head else address_towards(head[0]))
         deadline = time.monotonic() + _SECONDS_FOR_MLFLOW
-        while mlflow and not _listens(MLFLOW_PORT):
+        while mlflow and not (private / "socket").exists():
             if mlflow.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError("MLflow did not start.")
             time.sleep(0.2)
+        if mlflow:
+            open_private_port(MLFLOW_PORT, private / "socket")
         with contextlib.suppress(BrokenPipeError):  # the login was cut meanwhile
             os.write(reporter, b".")
         while not _refuses(head):
@@ -99,6 +106,7 @@ def _supervise(is_head: bool, head: Address, arguments: list[str], pid_file: Pat
         print(error, flush=True)
     finally:
         _end_session(os.getpid())
+        shutil.rmtree(private, ignore_errors=True)
         os._exit(0)
 
 
@@ -116,12 +124,12 @@ def _start_ray(arguments: list[str], address: str | None) -> None:
     subprocess.run(command, env=settings, check=True)
 
 
-def _start_mlflow() -> subprocess.Popen[bytes]:
+def _start_mlflow(address: Path) -> subprocess.Popen[bytes]:
     folder = head_folder("mlflow")
     folder.mkdir(parents=True, exist_ok=True)
-    command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={MLFLOW_PORT}"]
+    command = [sys.executable, "-m", "mlflow", "server"]
     stores = [f"--backend-store-uri=sqlite:///{folder}/mlflow.db", f"--artifacts-destination={folder}/files"]
-    quiet = ["--workers=1", "--uvicorn-opts=--no-access-log"]
+    quiet = ["--workers=1", f"--uvicorn-opts=--uds {address} --no-access-log"]
     return subprocess.Popen([*command, *stores, *quiet], cwd=folder, env=os.environ | _MLFLOW_SETTINGS)
 
 

@@ -336,8 +336,8 @@ def _content_digest(value: Any) -> str:
         return _hashed(str(array.shape).encode() + array.flat[:: array.size // _SAMPLED_ITEMS | 1].tobytes())
     # An array has no count of its changes, as a tensor has, so all of it is read.
     checksum, flags = 0, ("external_loop", "buffered", "zerosize_ok")
-    for part in np.nditer(array, flags, buffersize=_WHOLE_ELEMENTS):  # type: ignore[arg-type]
-        checksum = zlib.crc32(np.ascontiguousarray(part).view(np.uint8).data, checksum)
+    for piece in np.nditer(array, flags, buffersize=_WHOLE_ELEMENTS):  # type: ignore[arg-type]
+        checksum = zlib.crc32(np.ascontiguousarray(piece).view(np.uint8).data, checksum)
     return f"{array.shape} {checksum}"
 
 

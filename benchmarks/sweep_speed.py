@@ -1,6 +1,6 @@
 """Times sweeps here and on their peers, one after another. All parts take about an hour on two cores.
 
-python -m benchmarks.sweep_speed [four] [recipe] [hundred] [warm] [first] [scale] [race]
+python -m benchmarks.sweep_speed [four] [recipe] [hundred] [same_rule] [warm] [first] [scale] [race]
 """
 
 import sys
@@ -55,6 +55,13 @@ def hundred() -> None:
     compare_warm([(here, plain) for here, _, plain in rounds])
 
 
+def same_rule() -> None:
+    """100 trials under plain ASHA, which makes no checks on itself and so stops as many as Tune's"""
+    words = [*HERE, "asha.adaptive=false"]
+    rounds = [(run("here", words, 100), run("Tune with reused actors", REUSED, 100)) for _ in range(ROUNDS)]
+    print(f"  {spread([here.wall / peer.wall for here, peer in rounds])} of the time. The target is 1.")
+
+
 def warm() -> None:
     """100 trials against plain processes, once"""
     compare_warm([(run("here", HERE, 100), run("plain processes", PLAIN))])
@@ -95,7 +102,7 @@ def race() -> None:
         print(f"  {label}: mean {mean(bests):.4f} ({each}), after {epochs:.0f} epochs in {RACE_SECONDS} s")
 
 
-PARTS = {part.__name__: part for part in (four, recipe, hundred, warm, first, scale, race)}
+PARTS = {part.__name__: part for part in (four, recipe, hundred, same_rule, warm, first, scale, race)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:

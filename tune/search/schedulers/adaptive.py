@@ -1,4 +1,8 @@
-"""ASHA that checks itself: it trains some slow starters on, and more of them the more often they catch up."""
+"""ASHA that checks itself: it trains some slow starters on, and more of them the more often they catch up.
+
+Curves are not smoothed at the rungs, and the sampler uses no quantile regression: on the noisy curves of
+ARLBench, neither found better winners.
+"""
 
 from bisect import bisect_left
 from collections import Counter

@@ -1,6 +1,7 @@
 """Asynchronous successive halving: a trial continues while it is among the best that reached its rung.
 
 With promotion, one that is not among them yet is paused, and may continue later, as in Li et al. (2020).
+Promoting sooner than that finds worse winners on the public tables.
 """
 
 import math

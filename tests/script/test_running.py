@@ -138,12 +138,17 @@ def test_only_the_metric_diverges(tmp_path):
         (python("print('score=1'); 1 / 0"), "exited with code 1: ZeroDivisionError", "Traceback"),
         (python("import os; os.kill(os.getpid(), 9)"), "signal 9", "It printed nothing"),
         (python("print('Score is 3')"), r"Try read: {score: '\bScore is (", "  Score is 3"),
+        (
+            python("print('score: 84/200 (42%)')"),
+            "a fraction, score: 84/200. A pattern can read the 84. Try",
+            "",
+        ),
         (python("print('a score=1 b score=2')"), "gives score twice", "b score=2"),
         (python("print('train score=1\\nval score=2')"), "two kinds of line give score", "val score=2"),
         (python("exit('--a: ignored explicit argument')"), "write ${args_no_boolean_flags}", ""),
         ("no-such-program", "no-such-program is not a program", ""),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_failures(tmp_path, command, error, output):
     exited = run(command, tmp_path, may_fail=True).exited

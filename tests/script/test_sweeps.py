@@ -19,6 +19,7 @@ from tune.backends.local import LocalBackend
 from tune.check.__main__ import check
 from tune.cli.arguments import Args
 from tune.config import load_space
+from tune.driver.cleaning import clean
 from tune.driver.run import run_sweep
 from tune.driver.setup import Request, open_sweep
 from tune.errors import InputError
@@ -27,7 +28,9 @@ from tune.packaging.snapshot import Snapshot
 from tune.protocol.messages import Exited
 from tune.remote.submit import _portable
 from tune.reporting.view import View
+from tune.storage.record import Record
 from tune.train import train
+from tune.ui.files import describe
 
 SCRIPTS = Path(__file__).with_name("scripts")
 
@@ -156,6 +159,32 @@ def test_a_parameter_with_no_effect_is_found_by_the_second_trial(here, capsys):
     )
     sweep(code, params=ONE_RANGE | {"shrink": {"choice": ["", "1"]}}, sampler="tpe", trials=16)
     assert "no effect" not in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_confirmed_winner_that_kept_no_files_has_those_of_its_best_seed(here, store, capsys):
+    from mlflow import MlflowClient
+
+    code = """
+    seed = int(args["seed"])
+    score = (seed if x == 0 else 0) if seed else x  # the defaults win only on other seeds
+    print("score =", score, flush=True)
+    Path("model.txt").write_text(str(score))
+    """
+    settings = {"command": "python fit.py --seed=${trial.seed} ${args}", "trials": 3, "epochs": 1}
+    settings |= {"checkpoints": {"keep": 1}, "confirm": {"top": 1, "seeds": 2}, "mlflow": {"uri": store}}
+    sweep(code, params={"x": {"uniform": [0, 1], "default": 0}}, **settings)
+    folder, output = newest(here), capsys.readouterr().out
+    model = Path(re.search(r"Files +(.*)", output)[1], "model.txt")
+    assert "From its run on seed 2, which scored 2" in output and "Their lead of" in output
+    run = summary(here)["best"]["mlflow_run_id"]
+    assert Path(MlflowClient(store).download_artifacts(run, "files/model.txt")).read_text() == "2"
+    record = Record(folder)
+    assert describe(record, record.state.trials[0])["files"][0][1].startswith("reruns/")
+
+    clean(record, warn=pytest.fail)
+    assert model.read_text() == "2" and len([*folder.glob("reruns/trials/*/files/model.txt")]) == 1
+    assert load_space(folder / "next.yaml").seed == 3  # so that its confirmation has other seeds
 
 
 def test_the_dry_run_changes_each_parameter_once(here, capsys):

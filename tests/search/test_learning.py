@@ -97,7 +97,7 @@ def test_the_space_may_have_changed_and_the_sweep_says_what_it_took(here, capsys
     }
     out = capsys.readouterr().out
     assert "8 trials by score, its best first; 8 more do not fit this space; nothing about new" in out
-    assert "Of the trials taken from there, trial 0 is the best, in place 1." in out
+    assert "Of the settings copied from there, trial 0 did best here, in place 1." in out
     assert len(record.state.trials) == 12 and record.state.best.score == 0.5
 
 

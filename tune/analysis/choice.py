@@ -67,6 +67,26 @@ def chosen_checkpoint(record: Record, reruns: Reruns | None = None) -> Checkpoin
     return own
 
 
+def with_files(record: Record, trial: TrialState) -> tuple[Record, TrialState]:
+    """The run whose files stand for a command's trial, and the record that it is in.
+
+    That is the trial, unless it is the confirmed one, and was stopped early or has lost its files. Then it
+    is its best fresh seed.
+    """
+
+    def has_files(of: Record, run: TrialState) -> bool:
+        return any(path.is_file() for path in of.files_of(run).rglob("*"))
+
+    wanted = wanted_for_confirmation(record.config, record.state) if record.config.command else []
+    is_finalist = any(rerun.trial == trial.number for rerun in wanted)
+    if is_finalist and not (trial.status == "completed" and has_files(record, trial)):
+        reruns = Reruns(record)
+        run = reruns.best_confirmations().get(trial.number)
+        if run and trial is chosen_trial(record, reruns) and has_files(reruns, run):
+            return reruns, run
+    return record, trial
+
+
 def summary_of(record: Record) -> dict[str, Any]:
     """The content of `summary.json`."""
     summary = record.summary() | _compared(record)

@@ -32,6 +32,8 @@ def next_space(findings: Findings) -> dict[str, Any]:
     config, data = findings.record.config, _settings(findings.record)
     data.pop("first_trials", None)
     data["learn_from"] = [uri_of(findings.record.folder.path) or str(findings.record.folder.path)]
+    if config.confirm:  # the new defaults were chosen on these seeds, which would favour them
+        data["seed"] = (config.seed + (config.confirm.seeds + 1) * (config.repeats or 1)) % 2**32
     if config.limits.target is not None and (config.trials or config.limits.time):
         del data["limits"]["target"]  # the new defaults may reach it at once
     revise = partial(_revised, config.params.root, data["params"], findings.choice.params)

@@ -71,7 +71,8 @@ def dry_run_branches(config: SweepConfig) -> bool:
         load_callbacks(config, Path.cwd())
     from tune.check.trainable import DryRunner
 
-    print("\nOne epoch on each branch, on one worker", flush=True)
+    has_branches = len([*islice(covering_params(config.params), 2)]) > 1
+    print(f"\nOne epoch{' on each branch' * has_branches}, on one worker", flush=True)
     if config.command:
         from tune.check.command import dry_run_command
 

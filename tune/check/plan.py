@@ -87,7 +87,7 @@ def _settings(config: SweepConfig) -> Iterator[tuple[str, str]]:
         )
     count = f"{trials:,}" if trials else "until a limit is reached"
     every = " (every configuration)" if trials and trials == config.rules.size else ""
-    yield "Trials", f"{count}{every}, by {config.sampler.type}, seed {config.seed}"
+    yield "Trials", f"{count}{every}, sampler {config.sampler.type}, seed {config.seed}"
     gpus = resources.gpus if resources.gpus == "auto" else f"{resources.gpus:g}"
     yield "Resources", f"workers {resources.workers}, each with cpus {resources.cpus:g} and gpus {gpus}"
     if limits := list(_limits(config)):

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tune.analysis.choice import chosen_checkpoint, chosen_trial, owed, summary_of
+from tune.analysis.choice import chosen_checkpoint, chosen_trial, owed, summary_of, with_files
 from tune.analysis.confirmation import wanted_for_confirmation
 from tune.reporting.listing import bytes_in
 from tune.storage import frozen
@@ -28,9 +28,10 @@ def removable(record: Record, warn: Callable[[str], None]) -> dict[Path, int]:
         needed |= {rerun.trial for rerun in wanted_for_confirmation(record.config, state)}
     paths = [path for trial in state.trials if trial.number not in needed for path in _weights(record, trial)]
     if is_decided:
-        unused = (
-            run for run in reruns.state.finished if not (kept and kept.run and kept.run.number == run.number)
-        )
+        used = kept and kept.run
+        if (chosen := chosen_trial(record)) and (run := with_files(record, chosen)[1]) is not chosen:
+            used = run
+        unused = (run for run in reruns.state.finished if not (used and used.number == run.number))
         paths += [path for run in unused for path in _weights(reruns, run)]
     paths += _frozen_only_for(record, paths)
     for number, folder in artifact_folders(record, warn).items():

@@ -125,11 +125,9 @@ def _write(findings: Findings) -> None:
         return
     number = findings.choice.number
     script_results.write_inputs(findings.record, findings.choice)
-    best = as_typed(f"# Trial {number}, on its own. Run it with: python -m tune.train space=best.yaml\n")
+    best = as_typed(f"# Trial {number}, on its own. Run it with: python -m tune.train space=FILE\n")
     replace_text(folder.best_space, best + to_yaml(best_space(findings)))
-    following = as_typed(
-        f"# A space around trial {number}. Run it with: python -m tune.sweep space=next.yaml\n"
-    )
+    following = as_typed(f"# A space around trial {number}. Run it with: python -m tune.sweep space=FILE\n")
     replace_text(folder.next_space, following + to_yaml(next_space(findings)))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from tune.analysis.choice import with_files
 from tune.config import config_file
 from tune.config.command import as_json, fill, uses
 from tune.reporting import formatting
@@ -21,8 +22,9 @@ from tune.system.redaction import SECRET, redact
 _MOST_NAMED = 4
 
 
-def files(record: Record, trial: TrialState) -> tuple[Path, list[str]] | None:
+def files(sweep: Record, chosen: TrialState) -> tuple[Path, list[str]] | None:
     """The folder to use, and sentences on which epoch its files are of."""
+    record, trial = with_files(sweep, chosen)
     folder, metric = record.folder.trial(trial.number), record.config.metric
     if not (record.config.command and any(path.is_file() for path in folder.files.rglob("*"))):
         return None
@@ -57,6 +59,10 @@ def files(record: Record, trial: TrialState) -> tuple[Path, list[str]] | None:
         sentences.append(f"It is not known which epoch they are of. {value_of_last}")
     elif not described.scored and any(epoch != trial.best_epoch for _, epoch, _ in groups):
         sentences.insert(0, f"The command saved nothing with the scored epoch, {trial.best_epoch}.")
+    if trial is not chosen:
+        sentences.insert(
+            0, f"From its run on seed {trial.seed}, which scored {formatting.score(trial.score)}."
+        )
     return folder.best_files if is_apart else folder.files, sentences
 
 

@@ -100,7 +100,9 @@ def learning(findings: Findings) -> list[str]:
     whose = "The earlier sweeps" if len(findings.record.history.sweeps) > 1 else "The earlier sweep"
     figures = ", ".join(f"{correlation:.2f}" for correlation in learnt.correlations)
     if not figures:
-        said = f"Too few trials were new to tell how well {whose.lower()} predicted: {learnt.new_trials}."
+        said = (
+            f"It takes more new trials than {learnt.new_trials} to tell how well {whose.lower()} predicted."
+        )
     else:
         how = "well" if max(learnt.correlations) >= _HELPFUL else "poorly"
         said = f"{whose} predicted the {learnt.new_trials} new trials {how} (correlation {figures})"
@@ -108,7 +110,7 @@ def learning(findings: Findings) -> list[str]:
     if learnt.best is None:
         return [said]
     trial, place = learnt.best
-    return [f"{said} Of the trials taken from there, {name(trial)} is the best, in place {place}."]
+    return [f"{said} Of the settings copied from there, {name(trial)} did best here, in place {place}."]
 
 
 def advice(findings: Findings) -> list[str]:
@@ -118,7 +120,9 @@ def advice(findings: Findings) -> list[str]:
     sentences += [_crowded(item) for item in found.items if isinstance(item, Crowded)]
     sentences += [_broken(item) for item in found.items if isinstance(item, Broken)]
     if near := [f"the {_bound(item)}" for item in found.items if isinstance(item, NearBound)]:
-        sentences.append(f"The best score lies near {_listed(near)}.")
+        best = findings.record.state.best
+        whose = "" if best is None or best is findings.choice else f" of the search, {name(best)},"
+        sentences.append(f"The best score{whose} lies near {_listed(near)}.")
     effects, read = found.importance, [one for one in findings.dimensions if one.label not in unread]
     if effects is None and read and found.ranks:
         few = "Too few trials finished" if found.basis == "finished" else "Too few trials"
@@ -201,13 +205,15 @@ def verdict(confirmed: Confirmation) -> list[str]:
         return [*sentences, f"Warning: the seeds gave identical curves, so the noise is unknown. {fix}"]
     # The verdict on compared options allows for the luck of their searches too.
     option = confirmed.choice.trial.option
-    return sentences + [_lead(lead) for lead in confirmed.leads if lead.over.trial.option in (None, option)]
+    whose = "Their" if confirmed.choice.trial.origin == "defaults" else "Its"
+    leads = (lead for lead in confirmed.leads if lead.over.trial.option in (None, option))
+    return sentences + [f"{whose} {_lead(lead)}" for lead in leads]
 
 
 def _lead(lead: Lead) -> str:
     size, noise = (formatting.difference(value, lead.over.mean) for value in (lead.size, lead.noise))
     against = "larger than" if lead.clear else "within"
-    return f"Its lead of {size} over {name(lead.over.trial)} is {against} the noise ({noise})."
+    return f"lead of {size} over {name(lead.over.trial)} is {against} the noise ({noise})."
 
 
 def test(findings: Findings) -> list[str]:

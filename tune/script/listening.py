@@ -104,6 +104,8 @@ class Listener:
             what = f"the command ended without logging {metric} to {source}"
         elif metric in self._command.read:
             what = f"no line of the command's output matches read.{metric}"
+        elif fraction := re.search(rf"{re.escape(metric)} ?[:=] *(\d+)/\d+", "\n".join(last)):
+            what = f"the command prints a fraction, {fraction[0]}. A pattern can read the {fraction[1]}"
         printed = names_with_values(last)
         found = {"output": printed if self._source else [], **dict(self._survey()), source: [*self._names]}
         found = {place: names for place, names in found.items() if names}

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from tune.analysis.choice import Checkpoint, chosen_checkpoint, chosen_trial
+from tune.analysis.choice import Checkpoint, chosen_checkpoint, chosen_trial, with_files
 from tune.config.lint import credentials_in
 from tune.storage.checkpoints import trial_of
 from tune.storage.explanations import why_stopped
@@ -92,10 +92,12 @@ def of_trial(record: Record, trial: TrialState, mark: str) -> Iterator[FileSet]:
 def logged_by(record: Record, trial: TrialState) -> tuple[dict[str, str], dict[str, str]]:
     """The parameters and tags that a command has given MLflow, and a tag on which epoch its files are of."""
     folder, logged = record.folder.trial(trial.number), {"params": {}, "tags": dict[str, str]()}
+    own, run = with_files(record, trial)
     with suppress(OSError, ValueError):
         logged = json.loads((folder.logged / LOGGED_RUN).read_bytes())
-    described = files_of_score(folder)
-    notes = [f"{', '.join(described.scored[:20])}: saved with the scored epoch"] * bool(described.scored)
+    described = files_of_score(own.folder.trial(run.number))
+    notes = [f"from its run on seed {run.seed}"] * (run is not trial)
+    notes += [f"{', '.join(described.scored[:20])}: saved with the scored epoch"] * bool(described.scored)
     notes += [
         f"{name}: saved {how} epoch {epoch}, which scored {value:g}"
         for name, how, epoch, value in described.others[:20]
@@ -126,10 +128,14 @@ def _checkpoints(record: Record, trial: TrialState) -> FileSet:
     is_wanted = trial.finished or trial is record.state.best
     if record.config.command:  # Its files hold its checkpoints, so they come and go as those do.
         # Those of the scored epoch take the place of what the command has overwritten them with.
-        files, best = record.files_of(trial), record.folder.trial(trial.number).best_files
-        mark = f"{trial.status}/{len(trial.epochs)}" if is_wanted and files.is_dir() else None
+        own, run = with_files(record, trial)
+        files, best = own.files_of(run), own.folder.trial(run.number).best_files
+        mark = f"{trial.status}/{len(trial.epochs)}" + f"/{run.seed}" * (run is not trial)
+        mark = mark if is_wanted and files.is_dir() else ""
         return _checkpoint_set(
-            mark, lambda: _tree(files, "files") | _tree(best, "files") if mark else {}, replaces=["files"]
+            mark or None,
+            lambda: _tree(files, "files") | _tree(best, "files") if mark else {},
+            replaces=["files"],
         )
     found = {f"{name}.pt": path for name, path in record.checkpoints(trial).items() if is_wanted}
     ours = [f"{name}.pt" for name in {"best", *trial.trainings[0].checkpoint_epochs}]

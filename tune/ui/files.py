@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from tune.analysis.choice import chosen_checkpoint
+from tune.analysis.choice import chosen_checkpoint, with_files
 from tune.storage.integrity import is_whole
 from tune.storage.layout import is_our_weights
 from tune.storage.record import Record
@@ -38,10 +38,12 @@ def describe(record: Record, trial: TrialState) -> dict[str, Any]:
     """For the trial's page: the end of its log, and each file's name, path in the sweep and size."""
     root, folder = record.folder.path, record.folder.trial(trial.number)
     named = {f"{name}.pt": path for name, path in checkpoints_of(record, trial).items()}
-    for top in (folder.best_files, record.files_of(trial), folder.adapter, folder.repeats):
+    own, run = with_files(record, trial)
+    home = own.folder.trial(run.number)
+    for top in (home.best_files, own.files_of(run), home.adapter, home.repeats):
         for parent, _, names in os.walk(top):
             paths = (Path(parent, name) for name in sorted(names)[: max(0, _MOST_LISTED - len(named))])
-            named |= {path.relative_to(folder.path).as_posix(): path for path in paths}
+            named |= {path.relative_to(home.path).as_posix(): path for path in paths}
     files, log = [], ""
     for name, path in named.items():
         if found := inside(root, relative := path.relative_to(root).as_posix()):

@@ -153,7 +153,7 @@ def _failure(error: BaseException, rank: int, in_setup: bool) -> Exited:
     if isinstance(error, PortingError):
         line = str(error)
     elif hint := standalone.hint_for(line):
-        line = f"{line}. {hint}"
+        line = f"{line.rstrip('.')}. {hint}"
         error.add_note(hint)  # for the commands that show only the traceback
     explained = traceback.TracebackException.from_exception(error)
     while explained.stack and _is_ours(explained.stack[0].filename):

@@ -100,7 +100,7 @@ class SweepConfig(Settings):
 
     @property
     def pauses_at_rungs(self) -> bool:
-        # On the public tables, promoting a command from its start does worse than stopping it.
+        # On the public tables, promoting a command from its start does no better than stopping it.
         can_go_on = not self.command or self.resume_args is not None
         return bool(self.asha and self.asha.promote and self.rungs and can_go_on)
 

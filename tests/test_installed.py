@@ -201,7 +201,7 @@ def test_beside_a_tune_py_the_workers_mlflow_and_the_registry_work(from_wheel, t
     assert MlflowClient(store).search_model_versions("name = 'mine'")
     launch = json.loads((newest(tmp_path) / "sweep.json").read_text())["launches"][0]
     assert launch["command"] == "warmsweep sweep space=space.yaml mlflow.register_as=mine"
-    assert "warmsweep train space=best.yaml" in (newest(tmp_path) / "best.yaml").read_text()
+    assert "warmsweep train space=FILE" in (newest(tmp_path) / "best.yaml").read_text()
 
 
 def test_beside_a_tune_package_the_printed_resume_command_works(from_wheel, tmp_path):

@@ -83,7 +83,9 @@ def test_the_tutorial(shared_ray, here, capsys):
     )
     first, second = (tune.load(folder) for folder in sorted(here.glob("sweeps/spirals/*")))
     assert "On 2 fresh seeds" in capsys.readouterr().out and first.best.score > 0.7
-    assert (second.best.params, second.best.score) == (first.best.params, first.best.score)
+    assert second.best.params == first.best.params and second.best.score > 0.7
+    # Seed 0 searched, and 1 and 2 confirmed.
+    assert "--seed 3 " in max(here.glob("sweeps/spirals/*/trials/0000/log.txt")).read_text()
 
 
 def test_the_spaces_of_the_comparison_are_the_shipped_ones(here):

@@ -121,7 +121,7 @@ def advise(state: SweepState, dimensions: Sequence[Dimension]) -> Advice:
                 items.append(Idle(dimension))
                 continue
             has_room &= (
-                not _has_bounds(dimension) or abs(_centre(dimension, values, ranks) - 0.5) < 0.5 - _CROWD
+                not dimension.has_bounds or abs(_centre(dimension, values, ranks) - 0.5) < 0.5 - _CROWD
             )
         if near := _near_bound(state, dimension):
             items += [near] * (not state.option_of)  # the verdict says it of each option
@@ -147,10 +147,6 @@ def _is_unread(state: SweepState, dimension: Dimension) -> bool:
     return is_proof and all(dimension.node.path in (trial.unread or ()) for trial in told)
 
 
-def _has_bounds(dimension: Dimension) -> bool:
-    return not (dimension.options or {"normal", "lognormal"} & dimension.node.written.keys())
-
-
 def _centre(dimension: Dimension, values: Mapping[int, float], ranks: Ranks) -> float:
     """Where in its range the best trials lie, from 0 to 1."""
     best = _best({number: ranks[number] for number in values}, min(10, max(3, len(values) // 6)))
@@ -166,7 +162,7 @@ def _is_open(state: SweepState, dimension: Dimension, high: bool) -> bool:
 
 def _near_bound(state: SweepState, dimension: Dimension) -> NearBound | None:
     value = dimension.values.get(state.best.number) if state.best else None
-    if value is None or not _has_bounds(dimension) or abs(dimension.fraction(value) - 0.5) < 0.5 - _PEAK:
+    if value is None or not dimension.has_bounds or abs(dimension.fraction(value) - 0.5) < 0.5 - _PEAK:
         return None
     return NearBound(dimension, dimension.fraction(value) > 0.5)
 
@@ -179,7 +175,7 @@ def _crowded(
     The parameter must also matter, because a sampler that learns can gather its trials anywhere on a range
     with no effect.
     """
-    if not _has_bounds(dimension) or len(values) < _FEWEST_GOOD:
+    if not dimension.has_bounds or len(values) < _FEWEST_GOOD:
         return None
     # The share that chance gives a parameter falls as its trials grow in number.
     if effects.shares[dimension] < min(0.1, max(0.02, 4 / len(values))) * len(values) / len(ranks):

@@ -26,6 +26,11 @@ class Dimension:
         """Empty for a range."""
         return option_names(self.node) if isinstance(self.node, Choice) else []
 
+    @property
+    def has_bounds(self) -> bool:
+        """Whether it is a range with ends, which a normal distribution is not."""
+        return isinstance(self.node, Range) and not {"normal", "lognormal"} & self.node.written.keys()
+
     def fraction(self, value: float) -> float:
         """Where a value lies on the scale that it was searched on: 0 at the low bound, 1 at the high one."""
         axis = self.node.axis

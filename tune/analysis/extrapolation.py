@@ -12,7 +12,6 @@ import numpy as np
 from tune.analysis.dimensions import Dimension
 from tune.analysis.scaling import Interval, carried_to, optima
 from tune.config.compared import ComparedChoice
-from tune.space import is_number
 from tune.space.tree import Choice
 from tune.storage.state import SweepState
 
@@ -182,6 +181,4 @@ def _is_numeric(dimension: Dimension) -> bool:
     node = dimension.node
     if not isinstance(node, Choice):
         return True
-    return len(node.options) > 2 and all(
-        one.is_constant() and is_number(one.complete()) for one in node.options
-    )
+    return len(node.options) > 2 and node.is_of_numbers()

@@ -10,7 +10,6 @@ from tune.analysis.confirmation import Confirmation, Finalist, lead_over
 from tune.analysis.dimensions import Dimension, option_names
 from tune.config.compared import ComparedChoice
 from tune.space import look_up
-from tune.space.tree import Range
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
 
@@ -139,10 +138,7 @@ def _doubts(option: Option, dimensions: Sequence[Dimension], gap: float) -> Doub
             for t in option.ranked[:3]
             if t.number in dimension.values
         ]
-        is_bounded = (
-            isinstance(dimension.node, Range) and not {"normal", "lognormal"} & dimension.node.written.keys()
-        )
-        if is_bounded and best and best.number in dimension.values:
+        if dimension.has_bounds and best and best.number in dimension.values:
             high = places[0] > 0.5
             is_near = abs(high - places[0]) < _NEAR_BOUND and abs(high - median(places)) < 2 * _NEAR_BOUND
             at_bounds += [(dimension, high)] * bool(is_near and widened(dimension, high))

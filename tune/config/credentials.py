@@ -30,6 +30,11 @@ def written_secrets(data: Mapping[str, Any]) -> Iterator[tuple[Keys, str]]:
         yield from _in_params(data.get(key), (key,), "")
 
 
+def what_to_do_instead(keys: Keys) -> str:
+    """For a credential that is written at this place in a space."""
+    return "Set it on each machine." if keys[0] == "runtime" else "Write ${secret:NAME}, and export NAME."
+
+
 def _in_params(value: Any, keys: Keys, name: str) -> Iterator[tuple[Keys, str]]:
     if isinstance(value, dict):
         for key, item in value.items():

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 
 from tune.config.command import passes, uses
-from tune.config.credentials import written_secrets
+from tune.config.credentials import what_to_do_instead, written_secrets
 from tune.config.length import extreme_values, names_the_length
 from tune.config.settings import Plugin
 from tune.config.sweep_config import SweepConfig
@@ -43,8 +43,7 @@ def lint(config: SweepConfig, diagnostics: Diagnostics) -> None:
     _command(config, diagnostics)
     for keys in credentials_in(config):
         what = "this seems to hold a credential, and the sweep's folder records it as it is"
-        fix = "Set it on each machine." if keys[0] == "runtime" else "Write ${secret:NAME}, and export NAME."
-        diagnostics.warn(keys, what, fix)
+        diagnostics.warn(keys, what, what_to_do_instead(keys))
     for name in sorted(config.secret_names - os.environ.keys()):
         diagnostics.warn(
             (), f"${{secret:{name}}} is not set here", "Export it, here or on each node that trains."

@@ -18,9 +18,10 @@ from tune.tracking.copies import artifact_folders
 
 def removable(record: Record, warn: Callable[[str], None]) -> dict[Path, int]:
     """Each file or folder that `clean` would remove, with its bytes."""
-    state, reruns, kept = record.state, Reruns(record), chosen_checkpoint(record)
+    state, reruns = record.state, Reruns(record)
+    chosen, kept = chosen_trial(record, reruns), chosen_checkpoint(record, reruns)
     # A resume would train the search's best and the front again if their checkpoints were gone.
-    results = [chosen_trial(record), *(state.front if state.objective.others else state.leaders(1))]
+    results = [chosen, *(state.front if state.objective.others else state.leaders(1))]
     results += [ranked[0] for ranked in state.ranked_by_option().values()]
     needed = {trial.number for trial in results if trial} | state.unfinished.keys()
     is_decided = state.status == "completed" and not owed(record, reruns)
@@ -29,7 +30,7 @@ def removable(record: Record, warn: Callable[[str], None]) -> dict[Path, int]:
     paths = [path for trial in state.trials if trial.number not in needed for path in _weights(record, trial)]
     if is_decided:
         used = kept and kept.run
-        if (chosen := chosen_trial(record)) and (run := with_files(record, chosen)[1]) is not chosen:
+        if chosen and (run := with_files(record, chosen)[1]) is not chosen:
             used = run
         unused = (run for run in reruns.state.finished if not (used and used.number == run.number))
         paths += [path for run in unused for path in _weights(reruns, run)]

@@ -12,7 +12,7 @@ from typing import Any
 
 from tune.cluster.slurm.job import current_job, leave_to_first_task
 from tune.config import SweepConfig, load_space
-from tune.config.credentials import written_secrets
+from tune.config.credentials import what_to_do_instead, written_secrets
 from tune.config.lint import credentials_in
 from tune.driver import changes, steering
 from tune.driver.learning import learn
@@ -206,12 +206,7 @@ def _refuse_to_upload_credentials(config: SweepConfig, bucket: str | None, known
     """`known` are those that the bucket has already."""
     for keys, value in written_secrets(config.to_data()) if bucket else ():
         if value not in known and redact(value) != value:
-            fix = (
-                "Set it on each machine."
-                if keys[0] == "runtime"
-                else "Write ${secret:NAME}, and export NAME."
-            )
-            where = ".".join(map(str, keys))
+            where, fix = ".".join(map(str, keys)), what_to_do_instead(keys)
             raise InputError(
                 f"{where} seems to hold a credential, which would be stored in {bucket}.\n  {fix}"
             )

@@ -209,6 +209,9 @@ class Choice(Distribution):
     def children(self) -> list[Node]:
         return list(self.options)
 
+    def is_of_numbers(self) -> bool:
+        return all(option.is_constant() and is_number(option.complete()) for option in self.options)
+
     def draw(self, pick: Pick) -> Any:
         return self.options[int(self.axis.nearest(pick(self.axis)))].draw(pick)
 

@@ -130,12 +130,10 @@ def _checkpoints(record: Record, trial: TrialState) -> FileSet:
         # Those of the scored epoch take the place of what the command has overwritten them with.
         own, run = with_files(record, trial)
         files, best = own.files_of(run), own.folder.trial(run.number).best_files
-        mark = f"{trial.status}/{len(trial.epochs)}" + f"/{run.seed}" * (run is not trial)
-        mark = mark if is_wanted and files.is_dir() else ""
+        seed = "" if run is trial else f"/{run.seed}"
+        mark = f"{trial.status}/{len(trial.epochs)}{seed}" if is_wanted and files.is_dir() else None
         return _checkpoint_set(
-            mark or None,
-            lambda: _tree(files, "files") | _tree(best, "files") if mark else {},
-            replaces=["files"],
+            mark, lambda: _tree(files, "files") | _tree(best, "files") if mark else {}, replaces=["files"]
         )
     found = {f"{name}.pt": path for name, path in record.checkpoints(trial).items() if is_wanted}
     ours = [f"{name}.pt" for name in {"best", *trial.trainings[0].checkpoint_epochs}]

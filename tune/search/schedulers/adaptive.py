@@ -18,7 +18,7 @@ from tune.search.model.finals import Finals
 from tune.search.schedulers.asha import AshaScheduler
 from tune.search.schedulers.base import Scheduler
 from tune.search.sweep_view import SweepView
-from tune.space import SearchSpace, is_number
+from tune.space import SearchSpace
 from tune.space.tree import Choice, searched_in
 from tune.storage.state import SweepState
 from tune.storage.trials import TrialState
@@ -147,6 +147,4 @@ def _may_be_checked(trial: TrialState) -> bool:
 
 
 def _is_few(node: object) -> TypeGuard[Choice]:
-    if not isinstance(node, Choice) or not 1 < len(node.options) <= _MOST_OPTIONS:
-        return False
-    return not all(option.is_constant() and is_number(option.complete()) for option in node.options)
+    return isinstance(node, Choice) and 1 < len(node.options) <= _MOST_OPTIONS and not node.is_of_numbers()

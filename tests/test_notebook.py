@@ -12,6 +12,7 @@ import tune
 from tests.docs.test_pages import blocks
 from tests.forks import attempts
 from tests.sweeps import Command, journal, newest, simulate, wait_for
+from tune.checkpoint.resume.fingerprints import digests_of
 from tune.packaging.cells import as_trainable
 
 RAYLETS = """
@@ -111,7 +112,7 @@ def test_trials_get_the_variables_of_that_moment_and_not_each_others_changes(cel
         "        trial.report({'score': first + STEP * len(seen) + data()})",
         "STEP = 10",
     )
-    trainable, folder = as_trainable(main.train, tmp_path)
+    trainable, folder = as_trainable(main.train, tmp_path, digests_of)
     main.STEP = 1000
     with attempts(trainable, tmp_path) as run:
         assert [run(epochs=2).curve("score") for _ in range(2)] == [[12, 22]] * 2
@@ -128,9 +129,18 @@ def test_a_traceback_shows_the_cell(cells, tmp_path):
         "x = 1\n\nclass Trainer:\n    def __call__(self, params, trial):\n        model.weight.data += 1\n"
         "        raise ValueError(f'{self} has failed')\n",
     )
-    with attempts(as_trainable(main.Trainer(), tmp_path)[0], tmp_path) as attempt:
+    with attempts(as_trainable(main.Trainer(), tmp_path, digests_of)[0], tmp_path) as attempt:
         run = attempt()
     assert "in __call__\n    raise ValueError(f'{self} has failed')" in run.exited.traceback
+
+
+def test_a_changed_variable_is_a_change_of_the_code_and_running_the_cells_again_is_none(cells, tmp_path):
+    def stored(noise):
+        data = f"import torch\nclass Config: pass\nconfig = Config()\nconfig.x = torch.ones(9) * {noise}"
+        main = cells(data, "def train(params, trial):\n    return config.x")
+        return (as_trainable(main.train, tmp_path, digests_of)[1] / "cells.py").read_text()
+
+    assert stored(1) == stored(1) != stored(2)
 
 
 def test_what_cannot_be_sent_is_named(cells, here):
@@ -148,7 +158,7 @@ def test_what_cannot_be_sent_is_named(cells, here):
 def test_a_function_from_a_module_is_only_named(tmp_path):
     from trainables.digits import train
 
-    assert as_trainable(train, tmp_path) == ("trainables.digits:train", None)
+    assert as_trainable(train, tmp_path, digests_of) == ("trainables.digits:train", None)
 
 
 def test_text_in_a_leaderboard_stays_text(tmp_path):

@@ -59,9 +59,10 @@ def run(
 
 
 def _named(function: Callable[..., Any], view: View) -> str:
+    from tune.checkpoint.resume.fingerprints import digests_of
     from tune.packaging.cells import as_trainable
 
-    trainable, folder = as_trainable(function, Path.cwd())
+    trainable, folder = as_trainable(function, Path.cwd(), digests_of)
     if folder is not None:
         size = sum(path.stat().st_size for path in folder.glob("*.*")) // 1000 + 1
         view.note(

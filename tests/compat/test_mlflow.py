@@ -1,12 +1,14 @@
 """A trainable's own MLflow calls."""
 
+import os
 import socket
 
 import pytest
+import torch
 from mlflow import MlflowClient
 
 import tune
-from tests.harness import run_trial
+from tests.harness import resume, run_trial
 from tests.sweeps import write_project
 from tune.protocol.job import RunAddress
 
@@ -54,21 +56,45 @@ def test_they_land_on_the_trials_run_also_across_a_promotion(shared_ray, here, s
     assert not (here / "my-own.db").exists()
 
 
-@pytest.mark.parametrize("store", ["off", "closed port", "file on another machine"])
-def test_out_of_reach_they_are_dropped_with_one_warning(here, store):
+def logging_loop(params, trial):
     import mlflow
 
-    def train(params, trial):
-        with mlflow.start_run() as run:
-            for epoch in trial.epochs():
-                mlflow.log_metric("mine", epoch)
-                trial.report({"score": len(run.info.run_id)})
+    trial.keep(model=torch.nn.Linear(1, 1))
+    with mlflow.start_run():
+        mlflow.log_params({"kept": 1, "login": os.environ["MY_TOKEN"]})
+        for epoch in trial.epochs():
+            mlflow.log_metric("mine", epoch / 2, step=epoch)
+            mlflow.log_text(f"epoch {epoch}", f"{epoch}.txt")
+            trial.report({"score": 1})
 
+
+def test_with_no_mlflow_they_are_dropped_with_one_warning(here, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "made-up-1")
+    run = run_trial(logging_loop, here)
+    (warning,) = run.warnings
+    assert "not tracked" in warning and len(run.epochs) == 3 and not [*here.rglob("mlruns")]
+
+
+@pytest.mark.parametrize("store", ["closed port", "file on another machine"])
+def test_out_of_reach_none_is_lost_also_across_a_resume(here, store, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "made-up-1")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         port = f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}"
-        uri = port if store == "closed port" else f"sqlite:///{here}/absent.db"
-        run = run_trial(train, here, mlflow=None if store == "off" else RunAddress(uri, "name", "id", 0))
-    (warning,) = run.warnings
-    assert ("not tracked" if store == "off" else "cannot reach MLflow") in warning and "secret" not in warning
-    assert len(run.epochs) == 3 and not list(here.glob("*.db"))
+        address = RunAddress(
+            port if store == "closed port" else f"sqlite:///{here}/absent.db", "name", "id", 0
+        )
+        first = run_trial(logging_loop, here, halt_after=2, mlflow=address, compares_variables=True)
+        second = resume(logging_loop, first, mlflow=address, compares_variables=True)
+    (warning,) = first.warnings
+    assert "cannot reach MLflow" in warning and "secret" not in warning and not [*here.glob("*.db")]
+    assert first.steps + second.steps == [("mine", epoch, epoch / 2) for epoch in (1, 2, 3)]
+    assert sorted(path.read_text() for path in here.glob("files/**/?.txt")) == [
+        "epoch 1",
+        "epoch 2",
+        "epoch 3",
+    ]
+    client = MlflowClient((here / "files/mlruns").as_uri())
+    runs = client.search_runs([client.get_experiment_by_name("name").experiment_id])
+    assert [run.data.params for run in runs] == [{"kept": "1", "login": "***"}] * 2

@@ -10,7 +10,7 @@ from tune.compat import mlflow
 def test_mlflows_functions_are_where_they_are_patched():
     library = pytest.importorskip("mlflow")
     said = []
-    with mlflow.redirecting(None, said.append):
+    with mlflow.redirecting(mlflow.Attempt(say=said.append)):
         for module in (library, library.tracking.fluent):
             with module.start_run():
                 module.log_metric("loss", 1)

@@ -158,11 +158,11 @@ def test_what_would_leave_ranks_waiting_for_each_other_is_an_error(tmp_path, dev
     assert error in run.exited.error
 
 
-def test_shards_that_are_kept_as_plain_tensors_get_a_warning(tmp_path, device):
-    (warning,) = run_trial(
-        fail_on_one_rank, tmp_path, {"how": "own shards"}, workers=2, device=device
-    ).warnings
-    assert "The tensors in trial.state differ between the workers" in warning
+def test_a_trial_that_keeps_shards_as_plain_tensors_does_not_resume(tmp_path, device):
+    options = {"workers": 2, "device": device, "compares_variables": True}
+    first = run_trial(fail_on_one_rank, tmp_path, {"how": "own shards"}, halt_after=2, **options)
+    assert all("The tensors in trial.state differ between the workers" in one for one in first.warnings)
+    assert first.warnings and resume(fail_on_one_rank, first, **options).exited.lost == ("trial.state",)
 
 
 class DeepSpeedEngine(nn.Linear):

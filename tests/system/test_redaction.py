@@ -1,6 +1,7 @@
 """All credentials here are made up."""
 
 import json
+import re
 import shlex
 from urllib.parse import quote
 
@@ -46,8 +47,15 @@ from tune.tracking.store import Store
 def test_a_password_is_hidden_in_a_uri_and_in_text_around_it(uri, shown):
     shown = shown or uri
     assert redact_uri(uri) == redact_uri(shown) == shown
-    for hide in (redact, hide_passwords):
+    could_be_either = re.search(r"[^\]]:\d+/.*@", shown)  # as a port, or as the start of a password
+    for hide in [hide_passwords] + [redact] * (not could_be_either):
         assert hide(f"no '{uri}' for me@home") == f"no '{shown}' for me@home"
+
+
+@pytest.mark.parametrize("password", ["1234/abcd", "12?a", "2024#a"])
+def test_in_text_from_outside_a_password_that_reads_as_a_port_is_hidden(password):
+    assert redact(f"no https://ann:{password}@host/a") == "no https://ann:***@host/a"
+    assert redact("no https://host:5000/a for me@home") == "no https://host:5000/a for me@home"
 
 
 @pytest.mark.parametrize("start", ["https://ann:1234,a", "https://ann:2024#a", "redis://:7/a"])

@@ -52,8 +52,11 @@ def test_written_ones_reach_the_script_and_neither_mlflow_nor_the_report(here, s
         "runtime": {"env": {"S3_KEY": "made-up-3"}},
     }
     space |= {"params": {"x": {"uniform": [0, 1]}, "hub_token": "made-up-2"}, "mlflow": {"uri": store}}
+    code += "; open('args.bin', 'w').write(got); open('clean.txt', 'w').write('made')"
     assert sweep(code, **space).best.score == 3
-    assert not holding(here / "mlruns", "made-up") and "made-up" not in "".join(capfd.readouterr())
+    assert not holding(here / "mlruns", "made-up") and "made-up" not in (said := "".join(capfd.readouterr()))
+    assert "clean.txt" in holding(here / "mlruns", "made") and "was not given files/args.bin" in said
+    assert "not up to date" not in said
     assert [path.stat().st_mode & 0o77 for path in here.glob("sweeps/*/*")] == [0]
     assert holding(here, "made-up") == {
         "space.yaml",
@@ -61,6 +64,7 @@ def test_written_ones_reach_the_script_and_neither_mlflow_nor_the_report(here, s
         "next.yaml",
         "journal.jsonl",
         "summary.json",
+        "args.bin",
     }
 
 

@@ -39,6 +39,15 @@ CACHED = """
         noted("locked")
         return threading.Lock()
 
+    @tune.cache
+    def with_effect(words=None):
+        (settings if words is None else words)["size"] = 7
+        return 1
+
+    @tune.cache
+    def by_variable():
+        return int(os.environ.get("ROWS", 3))
+
     @functools.cache
     def plain():
         return 1
@@ -97,8 +106,19 @@ def test_a_result_that_depends_on_what_a_trial_has_set_is_not_given_to_another(r
     runs = [run(f"settings.update(rows={rows}) or len(by_setting())") for rows in (5, 5, 6)]
     assert [one.curve("score") for one in runs] == [[5], [5], [6]] and len(computed(tmp_path)) == 2
     assert "by_setting() can read settings, which differs" in runs[2].warnings[0]
+    assert [run(f"os.environ.update(ROWS='{n}') or by_variable()").curve("score") for n in "45"] == [[4], [5]]
     doubles = run("torch.set_default_dtype(torch.float64) or everything(10)[0][0].weight.element_size()")
     assert doubles.curve("score") + run("everything(10)[0][0].weight.element_size()").curve("score") == [8, 4]
+
+
+@pytest.mark.parametrize(
+    ("do", "named"),
+    [("with_effect() * settings['size']", "settings"), ("with_effect(w := {}) * w['size']", "argument_1")],
+)
+def test_a_function_that_changes_more_than_its_result_runs_in_each_trial(run, do, named):
+    runs = [run(do), run(do)]
+    assert [one.curve("score") for one in runs] == [[7], [7]]
+    assert f"with_effect() changes {named}, so each trial computes it" in runs[0].warnings[0]
 
 
 def test_what_cannot_be_stored_is_computed_in_each_trial_with_a_warning(run, tmp_path):

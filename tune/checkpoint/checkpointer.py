@@ -32,7 +32,7 @@ class Checkpointer:
         self._path = job.files.checkpoint
         self._stored = tensors.read(job.files.checkpoint) if job.files.checkpoint else {}
         self._regions = tensors.regions_in(self._stored)
-        self._loaded_any = self._ranks_checked = False
+        self._loaded_any = False
         # By the id of each optimizer that was loaded, the settings of its groups.
         self._loaded_groups: dict[int, list[dict[str, Any]]] = {}
         own = self._stored.pop(OWN_ENTRY, {})
@@ -42,6 +42,7 @@ class Checkpointer:
         self._stored_modes: dict[str, list[bool]] = own.get("modes", {})
         self._stored_frozen: dict[str, dict[str, str]] = own.get("frozen", {})
         self.stored_variables: dict[str, str] = own.get("variables", {})
+        self.stored_files: dict[str, str] | None = own.get("files")
         self._state: dict[str, Any] | None = None
 
     def __bool__(self) -> bool:
@@ -195,8 +196,11 @@ class Checkpointer:
     def models(self) -> dict[str, nn.Module]:
         return {name: thing for name, thing in self.things.items() if isinstance(thing, nn.Module)}
 
-    def snapshot(self, epoch: int, variables: Mapping[str, str]) -> Snapshot:
-        """Every rank takes one, since a sharded model's `state_dict` must be called on all of them."""
+    def snapshot(self, epoch: int, **digests: dict[str, str]) -> Snapshot:
+        """Every rank takes one, since a sharded model's `state_dict` must be called on all of them.
+
+        `digests` are those of the loop's `variables` and `files`, by which a resume is checked.
+        """
         models = {name: plain_state_dict(model) for name, model in self.models().items()}
         frozen = {
             k: v for name, state in models.items() for k, v in self._frozen.unchanged(name, state).items()
@@ -210,25 +214,24 @@ class Checkpointer:
         own = {"epoch": epoch, "state": entries.pop(OWN_ENTRY, {})}
         own["types"] = {name: kind for name, kind in types.items() if kind}
         own["modes"] = {name: [layer.training for layer in m.modules()] for name, m in self.models().items()}
-        own |= {"variables": dict(variables)} if variables else {}
+        own |= digests
         if self._dist_context.rank == 0 and (described := self._describe_adapters(models)):
             own["adapters"] = split(described, "the adapter", devices=False)[0]
         compared = sorted(models or entries)
         return Snapshot(entries | {OWN_ENTRY: own}, compared, frozen, self._frozen, self._dist_context)
 
-    def check_ranks_agree(self, snapshot: Snapshot) -> None:
-        """Warns of shards that were taken out of their DTensors, of which only rank 0's are stored."""
-        if self._ranks_checked or self._dist_context.size == 1:
-            return
-        self._ranks_checked = True
+    def unlike_on_ranks(self, snapshot: Snapshot) -> list[str]:
+        """What holds shards that were taken out of their DTensors, of which only rank 0's are stored."""
         own = snapshot.checksums(without=self.models()) if self.has_sharded_model() else {}
         ranks = self._dist_context.exchange(own)
-        for name in (name for name in own if any(rank.get(name) != own[name] for rank in ranks)):
+        names = sorted({name for one in ranks for name in one if one[name] != ranks[0].get(name)})
+        names = ["trial.state" if name == OWN_ENTRY else name for name in names]
+        for name in names:
             self._warn(
-                f"The tensors in {'trial.state' if name == OWN_ENTRY else name} differ between the workers, "
-                "and a checkpoint holds only rank 0's. If they are shards, keep them as DTensors, or a "
-                "resume will give every worker the same one."
+                f"The tensors in {name} differ between the workers, and a checkpoint holds only rank 0's. "
+                "If they are shards, keep them as DTensors, so that the trial can resume."
             )
+        return names
 
     def _describe_adapters(self, states: Mapping[str, Any]) -> dict[str, Any]:
         described = {}

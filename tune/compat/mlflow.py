@@ -1,7 +1,8 @@
 """Patches of MLflow, and uses of its private names. It is never imported here: the patches wait for that.
 
 They send a trainable's own MLflow calls to its trial's run. MLflow has no setting that keeps a script from
-starting a run of its own, or from failing when the store is away.
+starting a run of its own, or from failing when the store is away. Then the calls go to a store among the
+trial's files, and metrics go through the sweep as well.
 """
 
 import contextlib
@@ -13,66 +14,104 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 from tune.protocol.job import RunAddress
 from tune.system.environment import environment
-from tune.system.mlflow_settings import NO_TELEMETRY, few_tries, first_contact, one_try, sqlite_file
-from tune.system.redaction import redact_uri
+from tune.system.mlflow_settings import (
+    FILE_STORE,
+    NO_TELEMETRY,
+    few_tries,
+    first_contact,
+    one_try,
+    sqlite_file,
+)
+from tune.system.redaction import redact, redact_data, redact_uri
 
 _WRITING = ("log_", "set_tag", "delete_tag")
 _STORE_ERRORS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED", "RESOURCE_EXHAUSTED")
-_Waiting = Callable[[], contextlib.AbstractContextManager[None]]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What the redirected calls need of the attempt that makes them.
+
+    Attributes:
+        address: The trial's run. With None the calls are dropped.
+        own_store: The folder for a store of its own, should that run be out of reach.
+        say: Shows a warning.
+        log: Sends step metrics through the sweep.
+        is_repeating: Whether this epoch's metrics were logged when it was first trained.
+        waiting: The context for a wait that is not the trial's fault.
+        logging: The context for each call. The files that it reads do not steer the training.
+    """
+
+    address: RunAddress | None = None
+    own_store: Path = Path()
+    say: Callable[[str], None] = lambda text: None
+    log: Callable[[Mapping[str, Any], int], None] = lambda metrics, step: None
+    is_repeating: Callable[[], bool] = lambda: False
+    waiting: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+    logging: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
 
 class _Redirect:
-    """One attempt at a trial. Its run is looked up at the first call, so other trainables pay nothing."""
+    """Its run is looked up at the first call, so other trainables pay nothing."""
 
-    def __init__(
-        self,
-        address: RunAddress | None,
-        say: Callable[[str], None],
-        is_repeating: Callable[[], bool],
-        waiting: _Waiting,
-    ) -> None:
-        self._waiting = waiting
-        self._address, self._say, self.is_repeating = address, say, is_repeating
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
         self.run: Any = None
-        self.dropping = False
+        self.is_dropping = self.has_own_store = False
         self.nested = 0
 
     def attach(self, mlflow: Any) -> bool:
         """Returns whether calls can go ahead."""
-        if self.run is None and not self.dropping:
-            if self._address is None:
-                self.drop("This run is not tracked in MLflow")
-            else:
-                with self.guarded(always=True), self._waiting():
-                    self.run = _plain["start_run"](_find_run(mlflow, self._address))
-        return not self.dropping
+        if self.run is not None or self.is_dropping:
+            return not self.is_dropping
+        if (address := self.attempt.address) is None:
+            self.is_dropping = True
+            self.attempt.say("This run is not tracked in MLflow, so your own mlflow calls are dropped.")
+            return False
+        try:
+            with environment(few_tries(uploads=False)), self.attempt.waiting():
+                self.run = _plain["start_run"](_find_run(mlflow, address))
+        except Exception:
+            self._use_own_store(mlflow)
+        return True
 
-    @contextlib.contextmanager
-    def guarded(self, always: bool = False, uploads: bool = False) -> Iterator[None]:
+    def call(self, mlflow: Any, function: Callable[[], T], uploads: bool = False) -> T:
         """A store that is away must not fail a trial. A mistake in the call itself is still an error."""
         try:
             with environment(few_tries(uploads)):
-                yield
+                return function()
         except Exception as error:
-            if not always and getattr(error, "error_code", "") not in _STORE_ERRORS:
+            if self.has_own_store or getattr(error, "error_code", "") not in _STORE_ERRORS:
                 raise
-            assert self._address is not None
-            self.drop(f"A worker cannot reach MLflow at {redact_uri(self._address.uri)}")
+        self._use_own_store(mlflow)
+        return function()
 
-    def drop(self, cause: str) -> None:
-        self.dropping = True
-        self._say(f"{cause}, so your own mlflow calls are dropped. trial.log and trial.folder always work.")
+    def _use_own_store(self, mlflow: Any) -> None:
+        assert self.attempt.address is not None
+        self.has_own_store = True
+        self.leave()
+        self.attempt.say(
+            f"A worker cannot reach MLflow at {redact_uri(self.attempt.address.uri)}. Your own metrics get "
+            "there through the sweep. All else that you log goes to mlruns among the trial's files."
+        )
+        os.environ.update(FILE_STORE)
+        mlflow.set_tracking_uri(self.attempt.own_store.as_uri())
+        _plain["set_experiment"](self.attempt.address.experiment)
+        self.run, self.nested = _plain["start_run"](), 0
 
     def leave(self) -> None:
         if self.run is not None:
             for _ in range(self.nested):
-                with contextlib.suppress(Exception), environment(one_try() if self.dropping else {}):
+                with contextlib.suppress(Exception), environment(one_try() if self.has_own_store else {}):
                     _plain["end_run"]()
             # The sweep says how its trial ended, so this only has to make the run inactive here.
             with contextlib.suppress(Exception), environment(one_try()):
@@ -84,19 +123,10 @@ _plain: dict[str, Callable[..., Any]] = {}
 
 
 @contextlib.contextmanager
-def redirecting(
-    address: RunAddress | None,
-    say: Callable[[str], None],
-    is_repeating: Callable[[], bool] = lambda: False,
-    waiting: _Waiting = contextlib.nullcontext,
-) -> Iterator[None]:
-    """While `is_repeating`, metrics are dropped: they were logged when the epoch was first trained.
-
-    The wait for the trial's run to appear is made inside `waiting`.
-    """
+def redirecting(attempt: Attempt) -> Iterator[None]:
     global _current
     outer, watcher = _current, _ImportWatcher()
-    _current = redirect = _Redirect(address, say, is_repeating, waiting)
+    _current = redirect = _Redirect(attempt)
     if "mlflow" in sys.modules:
         _redirect(sys.modules["mlflow"])
     sys.meta_path.insert(0, watcher)
@@ -152,44 +182,53 @@ def _switch(mlflow: ModuleType, plain: Callable[..., Any], stand_in: Callable[..
     def call(*args: Any, **kwargs: Any) -> Any:
         if _current is None:
             return plain(*args, **kwargs)
-        return stand_in(mlflow, _current, plain, *args, **kwargs)
+        with _current.attempt.logging():
+            return stand_in(mlflow, _current, plain, *args, **kwargs)
 
     return call
 
 
 def _write(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if (plain.__name__.startswith("log_metric") and redirect.is_repeating()) or not redirect.attach(mlflow):
+    name = plain.__name__
+    if (name.startswith("log_metric") and redirect.attempt.is_repeating()) or not redirect.attach(mlflow):
         return None
-    if plain.__name__ in ("log_param", "log_params") and not redirect.nested:
+    if name.startswith(("log_param", "set_tag", "log_text", "log_dict")):
+        args, kwargs = redact_data((args, kwargs))
+    given = inspect.signature(plain).bind(*args, **kwargs).arguments
+    if name in ("log_param", "log_params") and not redirect.nested:
         # MLflow refuses a second value, or another spelling of one that the sweep has logged.
-        given, taken = inspect.signature(plain).bind(*args, **kwargs).arguments, redirect.run.data.params
         params = given["params"] if "params" in given else {given["key"]: given["value"]}
-        new = {key: value for key, value in params.items() if key not in taken}
-        taken.update(new)
-        with redirect.guarded():
-            _plain["log_params"](new)
+        taken = redirect.run.data.params
+        new = {key: redact(str(value)) for key, value in params.items() if key not in taken}
+        redirect.call(mlflow, lambda: _plain["log_params"](new))
+        redirect.run.data.params.update(new)
         return given.get("value")
-    with redirect.guarded(uploads=not plain.__name__.startswith(("log_metric", "set_", "delete_"))):
-        return plain(*args, **kwargs)
+    uploads = not name.startswith(("log_metric", "set_", "delete_"))
+    result = redirect.call(mlflow, lambda: plain(*args, **kwargs), uploads)
+    if redirect.has_own_store and name.startswith("log_metric") and not redirect.nested:
+        metrics = given["metrics"] if "metrics" in given else {given["key"]: given["value"]}
+        redirect.attempt.log({key: float(value) for key, value in metrics.items()}, given.get("step") or 0)
+    return result
 
 
 def _start(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if redirect.attach(mlflow):
-        with redirect.guarded():
-            if kwargs.get("nested"):
-                run = plain(*args, **kwargs | {"experiment_id": redirect.run.info.experiment_id})
-                redirect.nested += 1
-                return run
-            if kwargs.get("tags"):
-                mlflow.set_tags(kwargs["tags"])
-            return redirect.run
-    return _Dropped()
+    if not redirect.attach(mlflow):
+        return _Dropped()
+    if kwargs.get("nested"):
+        run = redirect.call(
+            mlflow, lambda: plain(*args, **kwargs | {"experiment_id": redirect.run.info.experiment_id})
+        )
+        redirect.nested += 1
+        return run
+    if kwargs.get("tags"):
+        mlflow.set_tags(kwargs["tags"])
+    return redirect.run
 
 
 def _end(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs: Any) -> None:
     if redirect.nested:
         redirect.nested -= 1
-        with redirect.guarded():
+        with contextlib.suppress(mlflow.MlflowException), environment(few_tries(uploads=False)):
             plain(*args, **kwargs)
 
 

@@ -38,8 +38,14 @@ if False:  # The source, which is only read.
 '''
 
 
-def as_trainable(function: Any, workdir: Path) -> tuple[str, Path | None]:
-    """The function's name for a space, and the folder that was written if it is in no module."""
+def as_trainable(
+    function: Any, workdir: Path, digests_of: Callable[[dict[str, Any]], dict[str, str]]
+) -> tuple[str, Path | None]:
+    """The function's name for a space, and the folder that was written if it is in no module.
+
+    The digest of the variables that it uses goes into the file, so that a resume sees a change to them as
+    one to the code. Their pickle would not do, since it differs from process to process.
+    """
     name = getattr(function, "__qualname__", "")
     module = sys.modules.get(getattr(function, "__module__", ""))
     file = getattr(module, "__file__", None)
@@ -59,7 +65,8 @@ def as_trainable(function: Any, workdir: Path) -> tuple[str, Path | None]:
             f"trainable: Python has no source for {pickler.unreadable}.\n"
             "  Define it in a file, or in a cell of Jupyter or IPython."
         )
-    source = "".join(pickler.lines)
+    variables = hashlib.sha256(ascii(digests_of(pickler.variables())).encode()).hexdigest()[:16]
+    source = "".join([*pickler.lines, f"\n# The digest of its variables: {variables}\n"])
     folder = workdir / FOLDER / hashlib.sha256(source.encode() + pickled.getbuffer()).hexdigest()[:12]
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -133,10 +140,13 @@ class _Pickler(cloudpickle.Pickler):
             self._add_source(value)
         return super().reducer_override(value)
 
+    def variables(self) -> dict[str, Any]:
+        """Those of the notebook that the pickled functions name."""
+        return {name: self._main[name] for name in self._names if name in self._main}
+
     def culprit(self) -> str | None:
         """The variable that cannot be pickled."""
-        for name in dict.fromkeys(self._names):
-            value = self._main.get(name)
+        for name, value in self.variables().items():
             if not (inspect.isroutine(value) or inspect.isclass(value)):
                 try:
                     _Pickler(io.BytesIO()).dump(value)

@@ -22,12 +22,11 @@ from tune.errors import CommandError
 from tune.script.parsing import numbers_in
 from tune.storage.script_files import LOGGED_ARTIFACTS, LOGGED_RUN
 from tune.system.environment import environment
-from tune.system.mlflow_settings import NO_TELEMETRY, QUIET, SQLITE
+from tune.system.mlflow_settings import FILE_STORE, NO_TELEMETRY, QUIET, SQLITE
 
 # Values that are logged one by one belong together, if they have one step and come within this time.
 _SECONDS_FOR_A_STEP = 0.2
 # A folder of plain files needs no set-up, for which a new SQLite store would take seconds in each trial.
-FILE_STORE = {"MLFLOW_ALLOW_FILE_STORE": "true"}
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """A sweep folder, opened for reading."""
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -72,7 +73,7 @@ class Record:
         """Reads the journal under this space."""
         self.launched_config = self._config = config
         self._budget = {}
-        hide(config.credentials)
+        hide([*config.credentials, *(os.environ.get(name, "") for name in config.secret_names)])
         self.reload()
 
     @classmethod

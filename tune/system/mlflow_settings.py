@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 SQLITE = "sqlite:///"
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true"}
+FILE_STORE = {"MLFLOW_ALLOW_FILE_STORE": "true"}
 # Left to itself a server starts sixteen processes, and fetches a catalogue of language models.
 LEAN_SERVER = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
 

@@ -7,6 +7,7 @@ comes from outside, and never in the paths, commands and addresses that must be 
 
 import contextlib
 import json
+import mmap
 import os
 import re
 import sys
@@ -52,7 +53,10 @@ def _password_patterns(in_user: str, in_query: str, after_port: str) -> tuple[re
 
 
 # In running text a space ends a URI, and so does a closing quote.
-_IN_TEXT = _password_patterns(r"\S", r"(?:[^\s&'\"]|['\"](?=\w))", r"[/?#,\"'\s]")
+_QUERY_IN_TEXT = r"(?:[^\s&'\"]|['\"](?=\w))"
+_IN_OUR_TEXT = _password_patterns(r"\S", _QUERY_IN_TEXT, r"[/?#,\"'\s]")
+# Text from outside is never read back, so there a port that may be a password's start is hidden too.
+_IN_TEXT = _password_patterns(r"\S", _QUERY_IN_TEXT, r"[,\"'\s]")
 # A web address's user with no password is a token.
 _IN_ONE_URI = (*_password_patterns(".", "[^&]", "/"), re.compile(r"(?<![\w+])https?://([^/:]+)@"))
 
@@ -110,7 +114,7 @@ def redact_data(value: Any) -> Any:
 
 def hide_passwords(text: str) -> str:
     """Hides only the passwords in URIs. For our own text, whose paths and commands must stay usable."""
-    return _hidden(text, _passwords_in(text, _IN_TEXT))
+    return _hidden(text, _passwords_in(text, _IN_OUR_TEXT))
 
 
 def redact_uri(uri: str) -> str:
@@ -140,6 +144,15 @@ def redact_log(path: Path, start: int = 0) -> None:
                 file.write(masked)
 
 
+def holds_a_secret(path: Path) -> bool:
+    """Whether a file of any kind has a credential's value. One that is a word or a number proves nothing."""
+    secrets = [os.fsencode(secret) for secret in _secrets() if not _is_word(secret)]
+    if not (secrets and path.stat().st_size):
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return any(content.find(secret) >= 0 for secret in secrets)
+
+
 def known_secrets() -> list[str]:
     return sorted(_secrets())
 
@@ -166,11 +179,15 @@ def _credentials_in(text: str, secrets: Iterable[str]) -> list[Span]:
     spans = _passwords_in(text, _IN_TEXT)
     for secret in (secret for secret in secrets if secret in text):
         pattern = re.escape(secret)
-        if len(secret) <= _LONGEST_WORD and (secret.isalpha() or secret.isdigit()):
+        if _is_word(secret):
             # Not as part of a longer word, a number, a path or a key: mlflow.db, 0.123456, mlflow=false.
             pattern = rf"(?:(?<!\w)(?<!\w[.-])|(?<=\\[nrt])){pattern}(?![\w/=]|[.-]\w)"
         spans += [found.span() for found in re.finditer(pattern, text)]
     return spans
+
+
+def _is_word(secret: str) -> bool:
+    return len(secret) <= _LONGEST_WORD and (secret.isalpha() or secret.isdigit())
 
 
 def _secrets(uri: str | None = None) -> frozenset[str]:

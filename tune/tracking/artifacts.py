@@ -32,14 +32,16 @@ _checkpoint_set = partial(FileSet, "checkpoints", _CHECKPOINTS)
 def of_sweep(record: Record, parent: Run) -> Iterator[FileSet]:
     folder, launches = record.folder, len(record.header.launches)
     given = [folder.space, folder.header]
-    yield FileSet("space", "tune.uploaded", str(launches), lambda: _shown(record, given))
+    yield FileSet("space", "tune.uploaded", str(launches), lambda: _shown(record, given), are_ours=True)
     if record.state.status == "running":
         return
     if folder.description.exists():
         files = [folder.report, folder.table, folder.best_space, folder.next_space]
         written = [path for path in files if path.exists()]
         times = str([path.stat().st_mtime_ns for path in written])
-        yield FileSet("report", "tune.presented", checksum(times), lambda: _shown(record, written))
+        yield FileSet(
+            "report", "tune.presented", checksum(times), lambda: _shown(record, written), are_ours=True
+        )
     best, kept = chosen_trial(record), chosen_checkpoint(record)
     mark, found = None, {}
     if best is not None:

@@ -2,7 +2,12 @@
 
 from typing import Literal, NamedTuple
 
-_VERBS = {"refused": "refused", "delayed": "did not take", "undeleted": "could not delete the outdated"}
+_VERBS = {
+    "refused": "refused",
+    "delayed": "did not take",
+    "withheld": "was not given",
+    "undeleted": "could not delete the outdated",
+}
 _MOST_NAMED = 3
 
 
@@ -17,8 +22,8 @@ class Progress(NamedTuple):
 class Problem(NamedTuple):
     """One thing that could not be brought up to date, while the rest was."""
 
-    # Refused and delayed things are missing in MLflow. An undeleted one is there, and outdated.
-    kind: Literal["refused", "delayed", "undeleted"]
+    # An undeleted thing is in MLflow, and outdated. The others are missing there.
+    kind: Literal["refused", "delayed", "withheld", "undeleted"]
     what: str
     cause: str
 

@@ -58,7 +58,7 @@ class Tracker:
 
     @property
     def up_to_date(self) -> bool:
-        return self.finished and all(problem.kind == "undeleted" for problem in self._problems)
+        return self.finished and all(problem.kind in ("undeleted", "withheld") for problem in self._problems)
 
     def __enter__(self) -> Self:
         if self._uri is not None:

@@ -16,6 +16,7 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 from tune.storage.integrity import DamagedFile, is_whole
 from tune.storage.layout import is_our_weights
+from tune.system.redaction import holds_a_secret
 from tune.tracking.failures import explain, is_refusal
 from tune.tracking.runs import Run, Runs, name_of
 from tune.tracking.status import Problem, Progress
@@ -43,6 +44,8 @@ class FileSet:
     files: Callable[[], Mapping[str, Source]]
     # Names at the top of the run's artifacts. What is there but not in `files` is deleted.
     replaces: Collection[str] = ()
+    # The sweep has written them, so they hold no credential.
+    are_ours: bool = False
 
 
 @dataclass
@@ -78,6 +81,10 @@ class _NotDeleted(Exception):
     """Its arguments are the paths that stay, and its cause says why."""
 
 
+class _Withheld(PermissionError):
+    """A file holds a credential. Hiding that could break the file, so it stays in the sweep's folder."""
+
+
 class Uploads:
     """The uploads of one writer. A file that failed is tried again after growing pauses."""
 
@@ -109,7 +116,7 @@ class Uploads:
             return
         files, repository = wanted.files(), runs.artifacts(run)
         tasks = [
-            _Task(path, _size(files[path]), partial(_upload, repository, files[path], path))
+            _Task(path, _size(files[path]), partial(_upload, repository, files[path], path, wanted.are_ours))
             for path in (_listed(run.tags.get(missing, "[]"), files) if is_marked else files)
         ]
         if wanted.replaces:
@@ -190,7 +197,7 @@ def _size(source: Source) -> int:
     return 0
 
 
-def _upload(repository: ArtifactRepository, source: Source, path: str) -> None:
+def _upload(repository: ArtifactRepository, source: Source, path: str, is_ours: bool) -> None:
     folder, name = posixpath.split(path)
     with TemporaryDirectory() as scratch:
         # An artifact takes its file's name, and after a crash a checkpoint is still named for its epoch.
@@ -199,6 +206,8 @@ def _upload(repository: ArtifactRepository, source: Source, path: str) -> None:
             named.symlink_to(source.resolve(strict=True))
             if is_our_weights(source) and not is_whole(source):
                 raise DamagedFile(source)
+            if not is_ours and holds_a_secret(source):
+                raise _Withheld
         else:
             named.write_text(source(), encoding="utf-8")
         repository.log_artifact(str(named), folder or None)
@@ -232,4 +241,6 @@ def _problem(job: _Job, task: _Task, error: BaseException) -> Problem:
         return Problem("undeleted", f"{', '.join(error.args[:3])} of {job.run_name}", explain(_cause(error)))
     size = f" ({task.size / 1e6:,.0f} MB)" if task.size >= 1e6 else ""
     what = f"{task.path or 'the list of files'} of {job.run_name}{size}"
+    if isinstance(error, _Withheld):
+        return Problem("withheld", what, "a file that holds a credential stays in the sweep's folder")
     return Problem("refused" if is_refusal(error) else "delayed", what, explain(error))

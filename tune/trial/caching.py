@@ -22,7 +22,7 @@ from filelock import FileLock
 from torch.serialization import default_restore_location
 
 from tune.checkpoint.resume.comparison import names_in
-from tune.checkpoint.resume.fingerprints import FUNCTOOLS_CACHE, Walk
+from tune.checkpoint.resume.fingerprints import FUNCTOOLS_CACHE, Walk, digests_of
 from tune.system.sources import is_users
 from tune.trial.seeds import seeded
 
@@ -38,6 +38,8 @@ _rank = 0
 # By the function and a digest of the call: a name for messages, and this process's copy of the result.
 _results: dict[tuple[Any, str], tuple[str, Any]] = {}
 _warnings: list[str] = []
+# Once the loop has begun: for each result that is new since, its digests before the loop could change it.
+_as_given: dict[tuple[Any, str], dict[str, str]] | None = None
 
 
 def cache(function: Callable[P, T]) -> Callable[P, T]:
@@ -80,6 +82,17 @@ def scratch() -> Path | None:
 def results() -> dict[str, Any]:
     """This process's copies, by a name for messages."""
     return {f"{name} {key}": result for (_, key), (name, result) in _results.items()}
+
+
+def watch_new_results() -> None:
+    global _as_given
+    _as_given = {}
+
+
+def changed_at_once() -> list[str]:
+    """The names of the results that the loop first asked for, and has changed. A resume would lack that."""
+    given = (_as_given or {}).items()
+    return [_results[call][0] for call, digests in given if digests_of({"": _results[call][1]}) != digests]
 
 
 def take_warnings() -> list[str]:
@@ -138,6 +151,8 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
             else:
                 result = compute()
         _results[function, key] = name, result
+        if _as_given is not None:
+            _as_given[function, key] = digests_of({"": result})
     return _results[function, key][1]
 
 
@@ -158,8 +173,17 @@ def _inputs(function: Callable[..., Any], name: str) -> dict[str, str] | None:
     if any(type(value).__module__ == "tune.trial.trial" for value in reached):
         _warnings.append(f"{name} can read the trial, so each trial computes it. Give it arguments instead.")
         return None
-    defaults = {"torch's default dtype": torch.get_default_dtype(), "device": torch.get_default_device()}
-    return {path: one.digest for path, one in found.items()} | {k: str(v) for k, v in defaults.items()}
+    return {path: one.digest for path, one in found.items()}
+
+
+def _surroundings(call: functools.partial[Any]) -> dict[str, str]:
+    """The digests of all that a call could change besides its result."""
+    arguments = {f"argument_{n}": value for n, value in enumerate(call.args, 1)} | call.keywords
+    return digests_of({"": call.func, **arguments})
+
+
+def _first_difference(one: dict[str, str], other: dict[str, str]) -> str:
+    return [*names_in([place for place, _ in sorted(one.items() ^ other.items())]), "a variable"][0]
 
 
 @contextlib.contextmanager
@@ -171,7 +195,7 @@ def _under_own_seed() -> Iterator[None]:
         yield
 
 
-def _stored(path: Path, name: str, compute: Callable[[], Any], inputs: dict[str, str]) -> Any:
+def _stored(path: Path, name: str, compute: functools.partial[Any], inputs: dict[str, str]) -> Any:
     """The trial that computes a result gets the stored copy too, so that all get the same.
 
     It goes round `torch.save` and `torch.load`, which an attempt watches for another trial's weights.
@@ -184,12 +208,18 @@ def _stored(path: Path, name: str, compute: Callable[[], Any], inputs: dict[str,
             with contextlib.suppress(Exception):  # such as a class that only its maker has imported
                 return _load(path)
         elif earlier is not None:
-            differing = names_in([place for place, _ in sorted(earlier.items() ^ inputs.items())])
             _warnings.append(
-                f"{name} can read {differing[0]}, which differs between trials, so tune.cache computes it "
-                "again. To compute it once, give it what it needs as arguments."
+                f"{name} can read {_first_difference(earlier, inputs)}, which differs between trials, so "
+                "tune.cache computes it again. To compute it once, give it what it needs as arguments."
             )
+        before = _surroundings(compute)
         result = compute()
+        if (after := _surroundings(compute)) != before:
+            _warnings.append(
+                f"{name} changes {_first_difference(before, after)}, so each trial computes it. "
+                "To compute it once, have it return all that it makes."
+            )
+            return result
         try:
             partial.unlink(missing_ok=True)
             with partial.open("wb") as file:  # given a path, torch would write its name into the file

@@ -16,6 +16,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from tune.checkpoint.checkpointer import Checkpointer
 from tune.checkpoint.resume.comparison import distance
+from tune.checkpoint.resume.files import OwnFiles
+from tune.checkpoint.resume.fingerprints import LOST
 from tune.checkpoint.resume.variables import LoopVariables
 from tune.checkpoint.snapshot import Snapshot
 from tune.distributed import fsdp
@@ -39,7 +41,7 @@ class Rejected(BaseException):
 
 
 class NotKept(BaseException):
-    """Gives up a resume, before it has trained. Its arguments are the variables that the checkpoint lacks."""
+    """Gives up a resume, before a wrong epoch is recorded. Its arguments are what the checkpoint lacks."""
 
 
 @dataclass
@@ -56,6 +58,8 @@ class _Part:
     keeps: bool
     # Why the loop could not go on from a checkpoint of this moment, and what to do about it.
     cannot_pause: tuple[str, str] | None
+    # Files that it has read, although they were not those of the checkpoint that it resumed from.
+    lost: list[str]
 
 
 class Epochs:
@@ -73,6 +77,9 @@ class Epochs:
         self._weights = WeightWatch(self.checkpointer.weights)
         self.variables = LoopVariables(self.checkpointer, dist_context, caching.results)
         self.variables.skipped += [self, channel]
+        is_checked = job.check.compares_variables and not job.trial.evaluating
+        self.files = OwnFiles(job.files.folder.files, self.checkpointer.stored_files if is_checked else None)
+        self.files.compare()
         # Some of the weights in the resume check's reference checkpoint.
         self._reference: list[float] = []
         # The epoch that the resume check is to be told of.
@@ -145,6 +152,8 @@ class Epochs:
         self.checkpointer.begin_training()
         if self._job.check.compares_variables and (lost := self.variables.start(self.current)):
             raise NotKept(*lost)
+        self.files.compare()
+        caching.watch_new_results()
         self._show_unscored(step=self.current - 1)
         self.own_seeds.settle()
         self._weights.restart()
@@ -159,7 +168,8 @@ class Epochs:
                 if not sys.is_finalizing():  # when a traceback has held it, and torch would abort
                     self._at_break = self._own_part(leaving=True), self._try_snapshot()
                 raise
-            self._end(self._own_part(leaving=False))
+            with self.files.unwatched():
+                self._end(self._own_part(leaving=False))
 
     def end_by_call(self) -> bool:
         if self._style == "loop":
@@ -212,6 +222,7 @@ class Epochs:
             trained=self._has_trained(leaving),
             keeps=bool(self.checkpointer),
             cannot_pause=self._why_it_cannot_pause(),
+            lost=self.files.lost(),
         )
 
     def _has_trained(self, leaving: bool) -> bool:
@@ -235,6 +246,9 @@ class Epochs:
                 f"only some ranks left the loop in epoch {self.current}. Every rank must break or return "
                 "together: decide from a value that they share, through trial.gather"
             )
+        if lost := [path for part in parts for path in part.lost]:
+            self._over = True
+            raise NotKept(*lost)
         self.checkpointer.check_loaded()
         halted = any(part.halted for part in parts)
         continues = not own.leaving and self.current < (self._job.epochs.last_epoch or self._objective.epochs)
@@ -277,7 +291,6 @@ class Epochs:
         can_pause = job.epochs.can_pause and is_judged and not (leaving or diverged)
         if checkpoint := bool((due or can_pause) and parts[0].keeps and not diverged):
             snapshot().write(job.files.folder.epoch_checkpoint(epoch))
-            self.checkpointer.check_ranks_agree(snapshot())
         elif parts[0].keeps and epoch == self._first:
             snapshot()  # so that what cannot be stored is refused now, and not after hours
         if self._dist_context.rank == 0:
@@ -342,8 +355,12 @@ class Epochs:
 
     def _snapshot(self) -> Snapshot:
         """No loop goes on from a break, or from a call of `end_epoch`."""
-        compared = self._job.check.compares_variables and self._style == "loop" and not self._over
-        return self.checkpointer.snapshot(self.current, self.variables.changed() if compared else {})
+        if not (self._job.check.compares_variables and self._style == "loop" and not self._over):
+            return self.checkpointer.snapshot(self.current)
+        changed = self.variables.changed() | dict.fromkeys(caching.changed_at_once(), LOST)
+        snapshot = self.checkpointer.snapshot(self.current, variables=changed, files=self.files.digests())
+        snapshot.variables.update(dict.fromkeys(self.checkpointer.unlike_on_ranks(snapshot), LOST))
+        return snapshot
 
     def _try_snapshot(self) -> Snapshot | Exception:
         try:

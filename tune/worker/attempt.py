@@ -11,7 +11,7 @@ from typing import Literal
 
 import torch
 
-from tune.compat.mlflow import redirecting
+from tune.compat import mlflow as own_mlflow
 from tune.compat.torch import sharing_the_process_group, watching_files
 from tune.distributed.context import DistContext, start_lone_group
 from tune.errors import CommandError, PortingError
@@ -71,12 +71,8 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
             torch.set_num_threads(job.program.threads)
             stack.enter_context(sharing_the_process_group(start_lone_group))
             stack.enter_context(watching_files(saves.after_save, saves.before_load))
-            is_repeating, stopped = (
-                lambda: bool(epochs and epochs.is_repeating),
-                lambda: clock.stopped(channel),
-            )
-            stack.enter_context(redirecting(job.trial.mlflow, say, is_repeating, stopped))
             epochs = Epochs(job, dist_context, channel)
+            stack.enter_context(own_mlflow.redirecting(_for_mlflow(job, rank, epochs, channel)))
             if job.trial.varies_seed:
                 stack.enter_context(epochs.own_seeds.watching())
             if rank == 0:
@@ -114,6 +110,18 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
     exited = replace(exited, unread=tuple(params.unread()), saved_to=tuple(saves.paths))
     channel.send(exited)
     return exited
+
+
+def _for_mlflow(job: Job, rank: int, epochs: Epochs, channel: Channel) -> own_mlflow.Attempt:
+    return own_mlflow.Attempt(
+        job.trial.mlflow,
+        own_store=job.files.folder.files.absolute() / (f"mlruns-{rank}" if rank else "mlruns"),
+        say=lambda text: channel.send(Warned(text)),
+        log=epochs.steps.add,
+        is_repeating=lambda: epochs.is_repeating,
+        waiting=lambda: clock.stopped(channel),
+        logging=epochs.files.unwatched,
+    )
 
 
 def _with_secrets(job: Job) -> Job:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from tune.compat.mlflow import redirecting
+from tune.compat import mlflow as own_mlflow
 from tune.compat.torch import sharing_the_process_group
 from tune.distributed.context import DistContext, start_lone_group
 from tune.protocol.job import Job
@@ -64,7 +64,7 @@ def capture(job: Job) -> Call:
         torch.compiler.set_stance("force_eager"),
         as_under_torchrun(dist_context, job.program.torchrun),
         sharing_the_process_group(start_lone_group),
-        redirecting(None, say=lambda text: None),
+        own_mlflow.redirecting(own_mlflow.Attempt()),
     ):
         train = load_trainable(job.program.trainable, job.program.workdir)
         for attempt in (replace(job, trial=replace(job.trial, evaluating=True)), job):

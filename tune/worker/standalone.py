@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from tune.compat import mlflow as own_mlflow
 from tune.compat import stdlib
 from tune.compat import torch as torch_compat
-from tune.compat.mlflow import redirecting
 from tune.distributed.context import ON_LOOPBACK, TORCHRUN_VARIABLES, DistContext
 from tune.errors import PortingError
 from tune.system.environment import environment
@@ -83,7 +83,7 @@ def watching_import(name: str, start_group: Callable[[], None]) -> Iterator[list
         stdlib.hiding_command_line(on_parse),
         register_optimizer_step_pre_hook(refuse_step),
         torch_compat.sharing_the_process_group(start_group),
-        redirecting(None, say=lambda text: None),
+        own_mlflow.redirecting(own_mlflow.Attempt()),
     ):
         try:
             yield warnings

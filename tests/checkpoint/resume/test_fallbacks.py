@@ -112,7 +112,7 @@ def test_the_user_can_vouch_for_the_checkpoint(sweep, here, capfd):
 
 
 def test_state_that_no_variable_leads_to_is_found_by_the_measured_check(sweep, here, capfd):
-    sweep(epoch="os.environ['N'] = os.environ.get('N', '') + '.'; x *= len(os.environ['N'])")
+    sweep(epoch="torch.calls = getattr(torch, 'calls', 0) + 1; x *= torch.calls")
     assert findings(here) == [(None, False)] and "epoch 2 gave other weights" in capfd.readouterr().err
 
 
@@ -172,6 +172,14 @@ def test_an_interrupted_trial_that_has_lost_a_counter_starts_again(sweep, here):
     epoch = f"{die}; steps += 1; x *= steps; trial.report({{'steps': steps}})"
     result = sweep(set_up="steps = 0", epoch=epoch, trials=1, first_trials=[], epochs=4, asha=False)
     assert result.best.curves["steps"] == {1: 1, 2: 2, 3: 3, 4: 4}
+
+
+def test_an_interrupted_trial_whose_file_is_ahead_of_its_checkpoint_starts_again(sweep, capfd):
+    die = "epoch == 3 and not Path('died').exists() and (Path('died').touch() or os._exit(1))"
+    epoch = f"{die}; trial.report({{'lines': len((trial.folder / 'trained').read_text().split())}})"
+    result = sweep(epoch=epoch, trials=1, first_trials=[], epochs=4, asha=False)
+    assert result.best.curves["lines"] == {1: 1, 2: 2, 3: 3, 4: 4}
+    assert "lacks trial.folder/trained" in capfd.readouterr().err
 
 
 def test_a_launch_runs_one_version_of_the_code(shared_ray, here):

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import random
 import textwrap
 
 import pytest
@@ -9,10 +10,11 @@ import torch
 
 from tests.harness import resume, run_trial
 from tune.checkpoint.resume.comparison import names_in
+from tune.checkpoint.resume.digests import of_buffer
 
 LOOP = """
-import collections, copy, dataclasses, functools, itertools, logging, random
-import numpy as np, pandas as pd, torch
+import collections, copy, dataclasses, functools, itertools, logging, os, random
+import numpy as np, pandas as pd, torch, tune
 from torch import nn
 from tqdm import tqdm
 from torch.utils.data import DataLoader, DistributedSampler
@@ -38,6 +40,7 @@ class Ema:
     def load_state_dict(self, state): vars(self).update(state)
 """
 EMA = "ema = Ema(); trial.keep(ema=ema)", "ema.calls += 1; ema.value += 1"
+ROW = "@dataclasses.dataclass\nclass Row:\n    x: object"
 COUNTER = "def counter():\n    n = 0\n    def tick():\n        nonlocal n; n += 1\n    return tick"
 # By the name that the warning gives, or what is harmless: the module's code, the set-up, and each epoch.
 LOSSY = {
@@ -81,6 +84,29 @@ LOSSY = {
     "optimizer.k": ("", "optimizer.k = 1", "optimizer.k += 1"),
     "bar": ("", "bar = tqdm(total=9)", "bar.update()"),
     "loader": ("", "loader = DataLoader([1], num_workers=1, persistent_workers=True)", "[*loader]"),
+    "bank": ("", "bank = torch.zeros(999, 999)", "bank.data[123, 457] += 1"),
+    "pairs": ("", "pairs = [[n, 'cat'] for n in range(300_000)]", "pairs[234_567][0] += 1"),
+    "rows": (ROW, "rows = [Row(torch.zeros(2)) for _ in range(999)]", "rows[501].x[1] += 1"),
+    "layers": ("", "layers = [nn.Dropout() for _ in range(300)]", "layers[151].p /= 2"),
+    "cycle": ("", "cycle = [0] * 300; cycle[0] = cycle", "cycle[1] += 1"),
+    "labels": ("", "labels = pd.DataFrame({'y': ['a'] * 9999})", "labels.loc[5001, 'y'] += 'b'"),
+    "objects": (ROW, "objects = np.array([Row(0), Row(0)])", "objects[1].x += 1"),
+    "mapped": (
+        "",
+        "mapped = np.memmap(trial.folder.parent / 'm', mode='w+', shape=10**6)",
+        "mapped[123_457] += 1",
+    ),
+    "os.environ": ("", "", "os.environ['PHASE'] = 'late'"),
+    "torch.backends": ("", "torch.backends.cudnn.benchmark = False", "torch.backends.cudnn.benchmark = True"),
+    "thaw": (
+        "",
+        "decay = torch.optim.lr_scheduler.StepLR(optimizer, 9); trial.keep(decay=decay); "
+        "gone = decay.last_epoch; thaw = gone + 5",
+        "decay.step(); print(epoch > thaw)",
+    ),
+    "low": ("", "", "low = min(low, 1) if 'low' in locals() else 2"),
+    "high": ("", "", "try: high += 1\n        except NameError: high = 0"),
+    "late()": ("@tune.cache\ndef late(): return [0]", "", "if epoch == 2: late()[0] += 1"),
 }
 HARMLESS = {
     "nothing": ("", "", ""),
@@ -99,6 +125,15 @@ HARMLESS = {
     "a cache that fills": ("@functools.cache\ndef data(n): return torch.ones(n)", "", "data(epoch)"),
     "a sampler's epoch": ("", "sampler = DistributedSampler([1], 1, 0)", "sampler.set_epoch(epoch)"),
     "a score from set-up that is not read again": ("", "before = model[0].weight.sum().item()", ""),
+    "a long list of examples": (ROW, "rows = [(Row(np.ones(2)), {n}, model) for n in range(999)]", "rows[0]"),
+    "a table": ("", "frame = pd.DataFrame({'x': [1.0] * 999, 'y': [['a']] * 999})", "frame.x.sum()"),
+    "a cached result that the loop asks for": ("@tune.cache\ndef late(): return [0]", "", "late()"),
+    "a library's own variable": ("", "os.environ.get('PHASE')", "os.environ.update({'A B': 'c'})"),
+    "integers that set-up does not take from kept things": (
+        "",
+        "size = len([*model.parameters()]); began = trial.epoch",
+        "print(size, began)",
+    ),
     "evaluation mode": ("", "", "model.eval()"),
     "a kept scheduler": (
         "",
@@ -126,7 +161,8 @@ def lost_by(folder, top, set_up, epoch, epochs="trial.epochs()", target="", **op
 
 
 @pytest.mark.parametrize("name", LOSSY)
-def test_it_is_named(tmp_path, name):
+def test_it_is_named(tmp_path, name, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
     lost = lost_by(tmp_path, *LOSSY[name])
     assert lost and (name.endswith(" ") or all(one.startswith(name) for one in lost)), lost
 
@@ -148,6 +184,48 @@ def test_it_raises_no_alarm(tmp_path, case):
 )
 def test_what_only_the_for_statement_holds_is_found(tmp_path, epochs, is_lost):
     assert lost_by(tmp_path, "", "", "", epochs, ", _") == ["the_zip_or_enumerate_around_the_loop"] * is_lost
+
+
+NOTES = "notes = trial.folder / 'notes'"
+APPEND = "with open(notes, 'a') as file: file.write('.')"
+IN_A_FORK = "if not os.fork(): os._exit(not notes.read_text())\n        os.wait()"
+
+
+@pytest.mark.parametrize(
+    ("set_up", "epoch", "is_ahead", "is_lost"),
+    [
+        (NOTES, f"{APPEND}\n        notes.read_text()", False, False),
+        (NOTES, f"{APPEND}\n        notes.read_text()", True, True),
+        (NOTES, f"{APPEND}\n        {IN_A_FORK}", True, True),
+        (NOTES, APPEND, True, False),
+        (NOTES, "notes.write_text(str(epoch)); notes.read_text()", True, False),
+        (f"{NOTES}; notes.write_text('')", f"{APPEND}\n        notes.read_text()", False, True),
+        (f"{NOTES}; notes.exists() and notes.read_text()", APPEND, True, True),
+    ],
+    ids=["in step", "ahead", "read by a fork", "only written", "written anew", "emptied", "read in set-up"],
+)
+def test_a_file_that_is_not_the_checkpoints_counts_if_it_is_read(tmp_path, set_up, epoch, is_ahead, is_lost):
+    path = tmp_path / f"loop_{next(_names)}.py"
+    path.write_text(LOOP.format(top="", set_up=set_up, epoch=epoch, epochs="trial.epochs()", target=""))
+    first = run_trial(str(path), tmp_path, halt_after=2, compares_variables=True)
+    if is_ahead:
+        (tmp_path / "files/notes").write_text("...")
+    again = resume(str(path), first, compares_variables=True)
+    assert (again.exited.lost, len(again.epochs)) == ((("trial.folder/notes",), 0) if is_lost else ((), 1))
+
+
+def test_a_tensors_digest_changes_with_any_element_and_is_the_same_for_a_copy():
+    draw = random.Random(0)
+    for dtype in (torch.uint8, torch.bool, torch.bfloat16, torch.float32, torch.int64, torch.complex128):
+        for size in (1, 7, 300, 601):
+            whole = torch.zeros(size + 1, 3, size, dtype=dtype)
+            for view in (whole, whole[1:], whole.permute(2, 0, 1), whole[:, 1], whole[0, 0, 0]):
+                before, place = of_buffer(view), tuple(map(draw.randrange, view.shape))
+                view.data[place] = 1
+                assert of_buffer(view) != before, (dtype, view.shape)
+                view.data[place] = 0
+                assert of_buffer(view) == before
+            assert of_buffer(whole) == of_buffer(whole.clone())
 
 
 def test_a_progress_bar_around_the_loop_raises_no_alarm(tmp_path):

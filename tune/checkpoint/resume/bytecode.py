@@ -1,7 +1,9 @@
 """What compiled code does with names. Unlike a reading of the source, it is exact and needs no file."""
 
 import dis
+from collections.abc import Iterable
 from functools import cache
+from itertools import takewhile
 from types import CodeType, FunctionType
 
 from tune.system.sources import is_users_class
@@ -16,6 +18,28 @@ def names_used_by(code: CodeType) -> tuple[str, ...]:
     """The globals, attributes and modules that it and the functions inside it name."""
     inner = (name for one in code.co_consts if isinstance(one, CodeType) for name in names_used_by(one))
     return tuple(dict.fromkeys([*code.co_names, *inner]))
+
+
+@cache
+def texts_in(code: CodeType) -> tuple[str, ...]:
+    """The constants in it and in the functions inside it that could be names."""
+    inner = (text for one in code.co_consts if isinstance(one, CodeType) for text in texts_in(one))
+    return (*(one for one in code.co_consts if isinstance(one, str) and one.isidentifier()), *inner)
+
+
+def computed_from(code: CodeType, offset: int, names: Iterable[str]) -> set[str]:
+    """The variables and attributes that the code before this offset assigns from any of these names."""
+    found, depends, has_stored = {*names}, False, False
+    for step in takewhile(lambda step: step.offset < offset, dis.get_instructions(code)):
+        named = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+        stores = step.opname.startswith("STORE_")
+        depends &= step.opname != "POP_TOP" and (stores or not has_stored)  # else a new statement begins
+        if stores and depends:
+            found.update(name for name in named if isinstance(name, str))
+        elif step.opname.startswith("LOAD_") and step.opname != "LOAD_CONST":
+            depends |= any(isinstance(name, str) and name in found for name in named)
+        has_stored = stores
+    return found
 
 
 @cache

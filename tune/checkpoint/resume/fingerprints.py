@@ -7,20 +7,14 @@ the user's functions name. It only reads: no method of the user's is called.
 import contextlib
 import functools
 import gc
-import hashlib
 import io
-import marshal
-import operator
+import os
 import random
 import sys
 import time
-import zlib
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from enum import Enum
-from itertools import islice
-from pathlib import PurePath
-from types import CodeType, FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,17 +22,15 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from tune.checkpoint.codec import GENERATORS, generator_state
-from tune.checkpoint.resume.bytecode import attributes_set_by, attributes_set_in, names_used_by
-from tune.checkpoint.tensors import sample
+from tune.checkpoint.resume import digests
+from tune.checkpoint.resume.bytecode import attributes_set_by, attributes_set_in, names_used_by, texts_in
+from tune.checkpoint.resume.digests import BUFFERS, CONTAINERS, PLAIN, by_type, hashed, is_table
 from tune.compat import torch as torch_compat
 from tune.system.sources import is_users, is_users_class
 
-# Up to these sizes all of a value is read, and beyond them a sample. That keeps the cost at milliseconds.
-_WHOLE_ELEMENTS, _SAMPLED_ELEMENTS = 2**16, 4096
-_WHOLE_ITEMS, _SAMPLED_ITEMS, _WHOLE_PLAIN_ITEMS = 256, 64, 200_000
+# The items of a longer container get one digest together, and no paths of their own.
+_MOST_NAMED_ITEMS = 256
 _MOST_VALUES = 500_000
-_PLAIN = (int, float, complex, str, bytes, type(None), range, Enum, PurePath, np.generic)
 # These only pass on what the loop tells them, or hold threads and locks.
 _LOGGERS = ("logging", "tensorboard", "torch.utils.tensorboard", "wandb", "mlflow")
 _WITHOUT_STATE = (*_LOGGERS, "threading", "_thread")
@@ -53,8 +45,6 @@ _CLOCKS = {clock: clock() for clock in (time.time, time.monotonic, time.perf_cou
 # A digest that equals no value's.
 LOST = "lost"
 FUNCTOOLS_CACHE: Any = type(functools.cache(len))
-# mypy does not take a class for hashable.
-_by_type: Any = functools.cache
 
 
 class Fingerprint(NamedTuple):
@@ -63,8 +53,6 @@ class Fingerprint(NamedTuple):
     digest: str
     # The path of the variable or the object from which the walk came to it.
     root: str
-    # For a tensor that is only sampled, a count of its changes in this process.
-    version: int = 0
     # Whether it is a float, a tensor or an array, as what is computed from weights or a rate would be.
     is_real: bool = False
 
@@ -112,7 +100,7 @@ class Walk:
         self, variables: Mapping[str, Any], searched: Iterable[Any] = (), scopes: Iterable[Any] = ()
     ) -> dict[str, Fingerprint]:
         """By path. `scopes` are pairs of code and its globals, of which those that it names are walked."""
-        for name, value in variables.items():
+        for name, value in {**variables, **_switches()}.items():
             self._add_root(name, value)
         for code, scope in scopes:
             self._add_globals(code, scope)
@@ -138,6 +126,11 @@ class Walk:
 
     def _add_globals(self, code: CodeType | None, scope: Mapping[str, Any]) -> None:
         """With no code, all of a module's."""
+        if code and {"environ", "getenv"}.intersection(names_used_by(code)):
+            # Not the others, which libraries set for themselves.
+            for name in texts_in(code):
+                digest = hashed(repr(os.environ.get(name)))
+                self._found[f"os.environ[{name!r}]"] = Fingerprint(digest, "")
         for name in names_used_by(code) if code else [*scope]:
             if name in scope and not name.startswith("__") and (id(scope), name) not in self.globals:
                 self.globals.add((id(scope), name))
@@ -159,8 +152,8 @@ class Walk:
         self.names[id(value)] = path, value
 
     def _visit(self, path: str, root: str, value: Any) -> None:
-        if isinstance(value, _PLAIN):
-            self._found[path] = Fingerprint(_hashed(repr(value)), root, is_real=_is_real(value))
+        if isinstance(value, PLAIN):
+            self._found[path] = Fingerprint(hashed(repr(value)), root, is_real=_is_real(value))
             return
         if id(value) in self._skipped or _has_no_state(type(value)):
             return
@@ -168,48 +161,68 @@ class Walk:
             self._found[path] = Fingerprint(f"as {self.seen[id(value)][0]}", root)
             return
         self.seen[id(value)] = path, value
-        version = 0
         try:
             digest, parts = self._describe(path, value)
             self._to_visit += ((path + step, root, part) for step, part in parts)
-            if isinstance(value, torch.Tensor) and id(value) not in self._restored:
-                version = torch_compat.changes_of(value) if value.numel() > _WHOLE_ELEMENTS else 0
+        except (RecursionError, ValueError):  # a long container that holds itself
+            digest = LOST if isinstance(value, CONTAINERS) else "unreadable"
         except Exception:  # such as SystemRandom, which has no state, or a dict that a thread is changing
             digest = "unreadable"
         is_new_number = _is_real(value) and id(value) not in self._restored
-        self._found[path] = Fingerprint(digest, root, version, is_new_number)
+        self._found[path] = Fingerprint(digest, root, is_new_number)
 
     def _describe(self, path: str, value: Any) -> tuple[str, Iterable[tuple[str, Any]]]:
         """The value's own digest, and its parts with the steps that lead to them."""
         kind = type(value)
         if isinstance(value, torch.Tensor) and id(value) in self._restored:
             return f"requires_grad {value.requires_grad}", ()
-        if isinstance(value, (torch.Tensor, np.ndarray, bytearray, *GENERATORS)) or _is_table(kind):
-            return _content_digest(value), ()
+        if is_table(kind) or (isinstance(value, np.ndarray) and value.dtype.hasobject):
+            return self._together(value)
+        if isinstance(value, BUFFERS):
+            return digests.of_buffer(value), ()
         if isinstance(value, ModuleType | type | FunctionType):
             return getattr(value, "__qualname__", value.__name__), self._parts_of_code(value)
         if isinstance(value, FUNCTOOLS_CACHE):
             held = [one for one in gc.get_referents(value) if self._in_caches and one is not vars(value)]
             for one in held:  # a cache that fills changes nothing, but a result that is changed does
                 for result in one.values() if isinstance(one, dict) else [one]:
-                    if not (isinstance(result, _PLAIN) or callable(result)) or isinstance(result, nn.Module):
+                    if not (isinstance(result, PLAIN) or callable(result)) or isinstance(result, nn.Module):
                         self._add_found(f"{path}()", result)
             return "a cache", [(" (function)", value.__wrapped__)]
         if isinstance(value, io.IOBase):
             return str(value.closed or value.writable() or value.tell()), ()
-        if isinstance(value, dict | list | tuple | deque | set | frozenset):
-            outline, parts = _items(value)
+        if isinstance(value, CONTAINERS):
+            outline, parts = self._items(value)
             if not is_users_class(kind):
                 return outline, parts
         else:
-            outline, parts = _outline(value), [(f" ({n})", one) for n, one in enumerate(_hidden_parts(value))]
+            outline = digests.outline(value)
+            parts = [(f" ({n})", one) for n, one in enumerate(_hidden_parts(value))]
         if isinstance(value, torch.optim.Optimizer):
             self.optimizers[path] = value
         attributes = self._own_attributes(value)
         if is_users_class(kind):
             self._add_found(kind.__name__, kind)
-        outline = _hashed(f"{outline} {sorted(attributes)}")
+        outline = hashed(f"{outline} {sorted(attributes)}")
         return outline, [*parts, *((f".{name}", part) for name, part in attributes.items())]
+
+    def _items(self, container: Any) -> tuple[str, list[tuple[str, Any]]]:
+        keys, items = digests.contents(container)
+        if len(items) > _MOST_NAMED_ITEMS:
+            return self._together(container)
+        labels = [repr(keys[n]) if keys and isinstance(keys[n], PLAIN) else str(n) for n in range(len(items))]
+        return hashed(str(labels)), [(f"[{label}]", item) for label, item in zip(labels, items, strict=True)]
+
+    def _together(self, container: Any) -> tuple[str, list[tuple[str, Any]]]:
+        """One digest for all of its data. Models, code and the like in it are its parts."""
+        digest, others = digests.of_data([*digests.contents(container)], self._is_data)
+        return digest, [(f"[{n}]", other) for n, other in enumerate(others)]
+
+    def _is_data(self, value: Any) -> bool:
+        if id(value) in self._restored or id(value) in self._skipped or _has_no_state(type(value)):
+            return False
+        is_special = isinstance(value, ModuleType | io.IOBase | torch.optim.Optimizer | DataLoader | Iterator)
+        return not (is_special or callable(value) or type(value).__module__.startswith("tune."))
 
     def _parts_of_code(self, value: Any) -> Iterable[tuple[str, Any]]:
         if isinstance(value, ModuleType):
@@ -234,7 +247,7 @@ class Walk:
 
     def _own_attributes(self, value: Any) -> dict[str, Any]:
         """Those that need digests. The others are searched."""
-        kind, attributes = type(value), _attributes(value)
+        kind, attributes = type(value), digests.attributes(value)
         is_restored = id(value) in self._restored or kind.__module__.startswith("tune.")
         for base in kind.__mro__:
             attributes.pop(_SET_ON_USE.get(base.__name__, ""), None)
@@ -254,7 +267,7 @@ class Walk:
 
     def _search(self, value: Any) -> None:
         kind = type(value)
-        if isinstance(value, _PLAIN) or id(value) in self._skipped or _has_no_state(kind):
+        if isinstance(value, PLAIN) or id(value) in self._skipped or _has_no_state(kind):
             return
         is_empty = kind in (dict, OrderedDict, set) and not value  # as most of a layer's tables of hooks are
         if is_empty or id(value) in self.seen or id(value) in self.searched:
@@ -266,17 +279,31 @@ class Walk:
         with contextlib.suppress(Exception):
             if isinstance(value, DataLoader) and torch_compat.has_persistent_workers(value):
                 self._found["persistent_workers"] = Fingerprint(LOST, "")
-            if isinstance(value, dict | list | tuple | deque | set | frozenset):
-                self._to_search += (part for _, part in _items(value)[1])
+            if isinstance(value, CONTAINERS):
+                items = digests.contents(value)[1]  # the items of a long one are of a kind
+                self._to_search += items[:: len(items) // _MOST_NAMED_ITEMS | 1] + items[-1:]
             elif isinstance(value, FunctionType):
                 self._to_search += _closure(value).values()
-            elif not isinstance(value, ModuleType | type | torch.Tensor | np.ndarray) and not _is_table(kind):
-                self._to_search += [*_attributes(value).values(), *_hidden_parts(value)]
+            elif not isinstance(value, ModuleType | type | torch.Tensor | np.ndarray) and not is_table(kind):
+                self._to_search += [*digests.attributes(value).values(), *_hidden_parts(value)]
 
 
-def _hashed(data: str | bytes) -> str:
-    content = data.encode(errors="backslashreplace") if isinstance(data, str) else data
-    return hashlib.blake2b(content, digest_size=8).hexdigest()
+def digests_of(variables: Mapping[str, Any]) -> dict[str, str]:
+    """By path, those of all that the variables lead to."""
+    return {path: found.digest for path, found in Walk().run(variables).items()}
+
+
+def _switches() -> dict[str, Any]:
+    """What a loop can set for its whole process, and changes what is computed."""
+    backends: Any = torch.backends
+    cudnn, matmuls = backends.cudnn, (backends.cuda.matmul, backends.mkldnn.matmul)
+    precisions = [one.fp32_precision for one in (*matmuls, cudnn.conv, cudnn.rnn)]
+    return {
+        "torch.set_default_dtype": str(torch.get_default_dtype()),
+        "torch.set_default_device": str(torch.get_default_device()),
+        "torch.use_deterministic_algorithms": torch.are_deterministic_algorithms_enabled(),
+        "torch.backends": str([precisions, cudnn.enabled, cudnn.benchmark, cudnn.deterministic]),
+    }
 
 
 def _is_real(value: Any) -> bool:
@@ -286,20 +313,15 @@ def _is_real(value: Any) -> bool:
     return isinstance(value, torch.Tensor | np.ndarray | np.floating)
 
 
-@_by_type
+@by_type
 def _has_no_state(kind: type) -> bool:
     return f"{kind.__module__}.".startswith(tuple(f"{package}." for package in _WITHOUT_STATE))
 
 
-@_by_type
+@by_type
 def _has_a_librarys_base(kind: type) -> bool:
     own = ("builtins", "abc", "typing")
     return any(not is_users_class(base) and base.__module__ not in own for base in kind.__mro__)
-
-
-@_by_type
-def _is_table(kind: type) -> bool:
-    return hasattr(kind, "iloc") and any(base.__module__.startswith("pandas") for base in kind.__mro__)
 
 
 def _is_users_module(module: Any) -> bool:
@@ -313,81 +335,12 @@ def _is_users_object(value: Any) -> bool:
     return is_users_class(type(value))
 
 
-def _content_digest(value: Any) -> str:
-    if isinstance(value, torch.Tensor):
-        count = _WHOLE_ELEMENTS + 1 if value.numel() <= _WHOLE_ELEMENTS else _SAMPLED_ELEMENTS
-        part = sample(value, count).to("cpu").clone(memory_format=torch.contiguous_format)
-        content = part.view(torch.uint8).numpy().tobytes() if len(part) else b""
-        return _hashed(f"{[*value.shape]} {value.requires_grad}".encode() + content)
-    if isinstance(value, GENERATORS):
-        state = generator_state(value)
-        if isinstance(state, dict):
-            state = [np.asarray(part).tolist() for part in state["state"].values()]
-        return _hashed(state.numpy().tobytes() if torch.is_tensor(state) else repr(state))
-    if _is_table(type(value)):
-        rows = value.iloc[:: len(value) // _WHOLE_ITEMS | 1]
-        return _hashed(f"{value.shape} {rows.to_numpy().tolist()}")
-    array = np.asarray(value)
-    if array.dtype.hasobject:
-        items = array.flat[:: array.size // _WHOLE_ELEMENTS | 1]
-        return _hashed(f"{array.shape} {[one for one in items if isinstance(one, _PLAIN)]}")
-    # Of a large file, each element would cost a read. No loop changes an array that is read-only.
-    if array.size > _WHOLE_ELEMENTS and (isinstance(value, np.memmap) or not array.flags.writeable):
-        return _hashed(str(array.shape).encode() + array.flat[:: array.size // _SAMPLED_ITEMS | 1].tobytes())
-    # An array has no count of its changes, as a tensor has, so all of it is read.
-    checksum, flags = 0, ("external_loop", "buffered", "zerosize_ok")
-    for piece in np.nditer(array, flags, buffersize=_WHOLE_ELEMENTS):  # type: ignore[arg-type]
-        checksum = zlib.crc32(np.ascontiguousarray(piece).view(np.uint8).data, checksum)
-    return f"{array.shape} {checksum}"
-
-
-def _items(container: Any) -> tuple[str, list[tuple[str, Any]]]:
-    """A digest of a container's size and keys, and its items. It goes round any override of the user's."""
-    base: Any = next(b for b in (dict, list, tuple, deque, set, frozenset) if isinstance(container, b))
-    size = base.__len__(container)
-    keys = [*islice(dict.keys(container), _WHOLE_PLAIN_ITEMS)] if base is dict else []
-    values = dict.values(container) if base is dict else base.__iter__(container)
-    items = [*islice(values, _WHOLE_PLAIN_ITEMS)]
-    if _are_plain(items) and _are_plain(keys):
-        return _hashed(marshal.dumps((size, keys, sorted(items, key=repr) if base is set else items), 2)), []
-    places = range(len(items)) if size <= _WHOLE_ITEMS else _spread(len(items))
-    labels = [repr(keys[n]) if keys and isinstance(keys[n], _PLAIN) else str(n) for n in places]
-    parts = [(f"[{label}]", items[n]) for label, n in zip(labels, places, strict=True)]
-    return _hashed(f"{size} {labels}"), parts
-
-
-def _are_plain(items: list[Any]) -> bool:
-    """Only a long list of them is worth one digest for all."""
-    return not items or (len(items) > _SAMPLED_ITEMS and {*map(type, items)} <= {int, float, str, bool})
-
-
-def _spread(size: int) -> list[int]:
-    return [*range(0, size - 1, size // _SAMPLED_ITEMS | 1), size - 1]
-
-
 def _closure(function: FunctionType) -> dict[str, Any]:
     cells = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # not bound yet
             cells[name] = cell.cell_contents
     return cells
-
-
-def _attributes(value: Any) -> dict[str, Any]:
-    found = {}
-    with contextlib.suppress(AttributeError, TypeError):
-        found = dict(object.__getattribute__(value, "__dict__"))
-    for name, slot in _slots(type(value)).items():
-        with contextlib.suppress(AttributeError):
-            found[name] = slot.__get__(value)
-    return {name: part for name, part in found.items() if not str(name).startswith("__")}
-
-
-@_by_type
-def _slots(kind: type) -> dict[str, Any]:
-    owners = (base for base in kind.__mro__ if "__slots__" in vars(base))
-    members = (member for base in owners for member in vars(base).items())
-    return {name: member for name, member in members if isinstance(member, MemberDescriptorType)}
 
 
 def _hidden_parts(value: Any) -> list[Any]:
@@ -398,18 +351,3 @@ def _hidden_parts(value: Any) -> list[Any]:
         return []
     parts = gc.get_referents(value)
     return [part for part in parts if type(part).__name__ not in ("code", "frame")]
-
-
-def _outline(value: Any) -> str:
-    """An object's type, and what it tells of a state that it holds outside Python."""
-    kind = type(value)
-    if isinstance(value, GeneratorType):
-        return f"generator {value.gi_running or (value.gi_frame and value.gi_frame.f_lasti)}"
-    is_native = not hasattr(value, "__dict__") and not _slots(kind) and not is_users_class(kind)
-    shown: Callable[[Any], object] = operator.length_hint if isinstance(value, Iterator) else repr
-    if kind.__module__ == "itertools" and kind.__name__ == "count":
-        shown = repr
-    package = kind.__module__.partition(".")[0]
-    is_small = (package == "torch" or package in sys.stdlib_module_names) and not callable(value)
-    text = str(shown(value)) if is_native and is_small else ""
-    return f"{kind.__name__} {'' if ' at 0x' in text else text}"

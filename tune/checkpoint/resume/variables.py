@@ -19,7 +19,7 @@ import torch
 from torch import nn
 
 from tune.checkpoint.checkpointer import Checkpointer
-from tune.checkpoint.resume.bytecode import future_of_locals
+from tune.checkpoint.resume.bytecode import computed_from, future_of_locals, texts_in
 from tune.checkpoint.resume.fingerprints import LOST, Fingerprint, Walk
 from tune.checkpoint.tensors import sample
 from tune.compat import torch as torch_compat
@@ -60,6 +60,8 @@ class LoopVariables:
         self._beside_loop: list[Any] = []
         self._bars: list[int] = []
         self._unread: set[str] = set()
+        # The names of the variables and attributes that set-up has computed from kept things.
+        self._derived: set[str] = set()
         self._unbound: set[tuple[int, str]] | None = None
         self._gradients: dict[str, _Gradients] = {}
 
@@ -70,6 +72,10 @@ class LoopVariables:
         self._unread = variables.keys() - _on_the_stack(only_read=True)[0].keys()
         bars = (one for one in variables.values() if type(one).__module__.startswith("tqdm"))
         self._bars = [id(bar) for bar in bars if getattr(bar, "iterable", bar) is self.loop()]
+        kept = {*map(id, self._checkpointer.things.values())}
+        self._derived = {*self._checkpointer.things, *(n for n, one in variables.items() if id(one) in kept)}
+        for frame in _users_frames():
+            self._derived = computed_from(frame.f_code, frame.f_lasti, self._derived)
         del variables
         self._first = self._read()
         self._roots = {"", *(found.root for found in self._first.values())}
@@ -88,10 +94,9 @@ class LoopVariables:
         self._roots |= new_roots
         self._late_roots |= new_roots
         for path, now in found.items():
-            if now != (first := self._first.get(path)):
-                is_unseen = now.root in self._late_roots or (first and first.digest == now.digest)
-                changed[path] = LOST if is_unseen else now.digest
-            elif path in self._stored or now.digest in (LOST, _SHARED) or self._may_be_derived(now):
+            if now != self._first.get(path):
+                changed[path] = LOST if now.root in self._late_roots else now.digest
+            elif path in self._stored or now.digest in (LOST, _SHARED) or self._may_be_derived(path, now):
                 changed[path] = now.digest
         pending = [path for path, gradients in self._gradients.items() if gradients.are_pending()]
         changed |= {f"{path.partition(' ')[0]}.gradients": LOST for path in pending}
@@ -109,9 +114,13 @@ class LoopVariables:
         uses_tensors = any(torch.is_tensor(value) for _, value in walk.seen.values())
         return uses_tensors or any(id(thing) in walk.seen or id(thing) in walk.searched for thing in kept)
 
-    def _may_be_derived(self, value: Fingerprint) -> bool:
-        """As a base rate that is read from the optimizer, or a copy of the first weights."""
-        return value.is_real and value.root not in self._unread and value.root not in self._late_roots
+    def _may_be_derived(self, path: str, value: Fingerprint) -> bool:
+        """As a base rate that is read from the optimizer, or a copy of the first weights.
+
+        An integer or a text may well differ at a resume, as a process id does, so its origin is looked at.
+        """
+        is_derived = value.is_real or path.rpartition(".")[2] in self._derived
+        return is_derived and value.root not in self._unread and value.root not in self._late_roots
 
     def _read(self) -> dict[str, Fingerprint]:
         variables, searched, scopes = _on_the_stack()
@@ -121,6 +130,8 @@ class LoopVariables:
         }
         if self._bound is None:
             self._bound = set(variables)
+        asked = {name for frame in _users_frames() for name in _asked_for(frame)}
+        missed = asked & variables.keys() - self._bound
         variables = {name: value for name, value in variables.items() if name in self._bound}
         restored = {*map(id, self.restored), *_restored_by_keep(self._checkpointer.things.values())}
         modules = [one for one in variables.values() if isinstance(one, nn.Module)]
@@ -132,6 +143,7 @@ class LoopVariables:
         if self._unbound is None:
             self._unbound = walk.unbound
         found |= {name: Fingerprint(LOST, "") for _, name in walk.globals & self._unbound}
+        found |= dict.fromkeys(missed, Fingerprint(LOST, ""))
         # Loading replaces these, and whatever else refers to one is then left with the old.
         for part in _parts_of([*self._checkpointer.things.values(), *walk.optimizers.values()]):
             if path := walk.seen.get(id(part), [""])[0]:
@@ -207,6 +219,25 @@ def _restored_by_keep(things: Iterable[Any]) -> Iterable[int]:
             yield from map(id, torch_compat.stored_tensors_of(layer))
 
 
+def _frames() -> list[FrameType]:
+    """The trainable's, and those of what it has called, from the outside in."""
+    callers = stack(sys._getframe(1))
+    frames = takewhile(lambda frame: not frame.f_code.co_filename.startswith(_CALLER), callers)
+    return [frame for frame in frames if not frame.f_code.co_filename.startswith(_CALLED)][::-1]
+
+
+def _users_frames() -> list[FrameType]:
+    return [frame for frame in _frames() if is_users(frame.f_code.co_filename)]
+
+
+def _asked_for(frame: FrameType) -> Iterable[str]:
+    """The locals whose absence it may notice without an error."""
+    code = frame.f_code
+    if {"NameError", "UnboundLocalError"}.intersection(code.co_names):
+        return future_of_locals(code, frame.f_lasti)[0]
+    return texts_in(code) if "locals" in code.co_names else ()
+
+
 def _on_the_stack(only_read: bool = False) -> tuple[dict[str, Any], list[Any], list[Any]]:
     """The locals of the user's running functions, those of libraries', and the scopes of the user's.
 
@@ -216,9 +247,7 @@ def _on_the_stack(only_read: bool = False) -> tuple[dict[str, Any], list[Any], l
     variables: dict[str, Any] = {}
     searched: list[Any] = []
     scopes = []
-    callers = stack(sys._getframe(1))
-    frames = takewhile(lambda frame: not frame.f_code.co_filename.startswith(_CALLER), callers)
-    for frame in reversed([frame for frame in frames if not frame.f_code.co_filename.startswith(_CALLED)]):
+    for frame in _frames():
         code, values = frame.f_code, _locals_of(frame)
         if not is_users(code.co_filename):
             searched += values.values()

@@ -1,9 +1,11 @@
 import contextlib
 import gc
 import os
+import runpy
 import shutil
 import signal
 import sys
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -28,6 +30,9 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
 )
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+if preloaded.STARTUP not in (paths := os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, preloaded.STARTUP]))
+runpy.run_path(f"{preloaded.STARTUP}/sitecustomize.py")
 # Run inside someone's Slurm job, the tests must neither spread over its nodes nor requeue it.
 for variable in [name for name in os.environ if name.startswith(("SLURM_", "SLURMD_"))]:
     del os.environ[variable]
@@ -36,9 +41,28 @@ for variable in [name for name in os.environ if name.startswith(("SLURM_", "SLUR
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
 
+preloaded.redirect_popen()
+
 GPU_TESTS = Path(__file__).parent / "gpu"
 # The product's own requirements. The tests in GPU_TESTS need none of them.
 MISSING = [name for name in ("ray", "mlflow", "optuna", "pydantic") if find_spec(name) is None]
+
+
+MEMORY, ROOM_FOR_ALL_TESTS = Path("/dev/shm"), 2**33
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """What the processes of one run share: a folder in memory, where a sync costs nothing, and servers."""
+    if hasattr(config, "workerinput") or sys.platform != "linux":
+        return
+    config.add_cleanup((stack := contextlib.ExitStack()).close)
+    has_room = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > ROOM_FOR_ALL_TESTS
+    if has_room and not config.option.basetemp and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:
+        config.option.basetemp = stack.enter_context(tempfile.TemporaryDirectory(dir=MEMORY))
+    # Not beside a GPU, where the tests of forks need processes that have seen no other.
+    if not Path("/dev/nvidiactl").exists():
+        os.environ[preloaded.FOLDER] = stack.enter_context(preloaded.serving())
 
 
 def wants_gpu_tests(config):
@@ -81,17 +105,6 @@ def pytest_collection_finish(session):
         harness.PRELOADED += harness.FRAMEWORKS
 
 
-@pytest.fixture(scope="session", autouse=True)
-def preloaded_pythons():
-    """Not beside a GPU, where the tests of forks need processes that have seen no other."""
-    if sys.platform != "linux" or Path("/dev/nvidiactl").exists():
-        yield
-        return
-    with preloaded.serving() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setenv(preloaded.FOLDER, folder)
-        yield
-
-
 @pytest.fixture(autouse=True)
 def pythons_by_mark(request, monkeypatch):
     if request.node.get_closest_marker("fresh") or request.node.get_closest_marker("cluster"):
@@ -125,7 +138,7 @@ def nothing_is_left_for_the_next_test():
 
 
 @pytest.fixture(scope="session")
-def shared_ray(preloaded_pythons):
+def shared_ray():
     """One Ray for every `tune.run` in the tests. Its CPUs are logical, so any machine will do."""
     from tests import harness
     from tune.backends.ray.embedded import embedded

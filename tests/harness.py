@@ -141,7 +141,7 @@ def resume(train, run, **options):
 def new_processes():
     """A multiprocessing context whose processes are forks of one that has only done the slow imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOADED)
+    context.set_forkserver_preload([*PRELOADED, "tests.startup.ready_to_fork"])
     with environment({"PYTHONHASHSEED": "0"}):
         multiprocessing.forkserver.ensure_running()
     return context

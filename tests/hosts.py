@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.preloaded import STARTUP
 from tests.sweeps import wait_for
 
 CHECKOUT = Path(__file__).parents[1]
@@ -49,7 +50,7 @@ class Host:
             "hosts": f"127.0.0.1 localhost\n127.0.1.1 {name}\n",
             "resolv.conf": "nameserver 127.0.0.1\n",
         }
-        steps = [f"hostname {name}", "ip link set lo up", "mount -t tmpfs none /dev/shm"]
+        steps = [f"hostname {name}", "ip link set lo up"]
         for file, text in files.items():
             (self.disk / file).write_text(text)
             steps.append(shlex.join(["mount", "--bind", str(self.disk / file), f"/etc/{file}"]))
@@ -61,7 +62,8 @@ class Host:
         if shared:
             (self.disk / "shared").mkdir()
             steps.append(shlex.join(["mount", "--bind", str(shared), str(self.disk / "shared")]))
-        steps += [shlex.join(["mount", "--rbind", str(self.disk), "/tmp"]), "mount -t tmpfs none /run"]
+        steps += [shlex.join(["mount", "--rbind", str(self.disk), "/tmp"])]
+        steps += [f"mount -t tmpfs none {folder}" for folder in ("/run", "/dev/shm")]
         # The first process reaps orphans, and ends with its input, so also when the tests are killed.
         script = " && ".join([*steps, "mkdir /run/sshd", "(echo ready; exec cat)"]) + "; exit"
         self._outer = subprocess.Popen(
@@ -91,6 +93,7 @@ class Host:
     def start(self, script, **env):
         log = self.disk / f"output-{uuid.uuid4().hex[:8]}.txt"
         env = {"PATH": f"{Path(sys.executable).parent}:{_PATH}", "HOME": HOME, "USER": USER, **_QUIET, **env}
+        env = {"PYTHONPATH": STARTUP} | env
         command = ["nsenter", f"--target={self.pid}", "-n", "-p", "-m", "-u", "-i"]
         command += ["bash", "-c", f"cd; {script}"]
         with log.open("w") as output:
@@ -133,7 +136,7 @@ class Host:
         venv = self.home / ".warmsweep/venv"
         self.run("python -m venv --without-pip ~/.warmsweep/venv")
         packages = next(venv.glob("lib/*/site-packages"))
-        (packages / "lent.pth").write_text(sysconfig.get_path("purelib"))
+        (packages / "lent.pth").write_text(f"{sysconfig.get_path('purelib')}\n{STARTUP}")
         for program, module in ("pip", "pip"), ("ray", "ray.scripts.scripts"):
             (venv / "bin" / program).write_text(
                 f'#!/bin/sh\nexec ~/.warmsweep/venv/bin/python -m {module} "$@"\n'

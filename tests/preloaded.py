@@ -15,18 +15,26 @@ import sys
 
 # The folder of the servers' sockets, and the server for programs that would get that of torch.
 FOLDER, TRAINING = "TESTS_PRELOADED", "TESTS_PRELOADED_TRAINING"
+STARTUP = os.path.join(os.path.dirname(__file__), "startup")  # noqa: PTH118, PTH120
 _TORCH = ["torch._dynamo", "tune.worker.template", "sklearn.datasets", "scipy.stats", "pandas", "optuna"]
 _TORCH += ["tune.backends.ray.backend", "tune.cli.single_run", "tune.search.samplers.curves"]
+_TORCH += ["tune.backends.local", "tune.worker.local", "tune.driver.evaluation", "torch.utils.tensorboard"]
+_RAY = ["ray.train.torch", "ray.tune", "ray.dag", "tune.backends.ray.worker", "tune.backends.ray.tuner"]
+_RAY += ["pydantic.v1", "starlette.datastructures", "IPython"]  # Ray looks for these
+_FRAMEWORKS = ["lightning", "transformers.trainer", "peft"]
 _MLFLOW = ["mlflow.store.tracking.sqlalchemy_store", "mlflow.pyfunc", "tune.tracking.mirror"]
 IMPORTS = {
     "torch": _TORCH,
-    "frameworks": [*_TORCH, "lightning", "transformers.trainer", "peft"],
+    "frameworks": [*_TORCH, *_FRAMEWORKS],
+    "ray-torch": [*_TORCH, *_RAY],
+    "ray-frameworks": [*_TORCH, *_RAY, *_FRAMEWORKS],
     "mlflow": _MLFLOW,
     "both": [*_MLFLOW, "torch._dynamo", "torch.export", "sklearn.datasets"],
 }
 PROGRAMS = {
-    **dict.fromkeys(("tune.sweep", "tune.train", "tune.evaluate", "tune.check", "tune.report"), "torch"),
-    **dict.fromkeys(("forking/server.py", "worker/supervisor.py"), "torch"),
+    **dict.fromkeys(("tune.train", "tune.evaluate", "tune.check", "tune.report"), "torch"),
+    **dict.fromkeys(("tune.sweep", "forking/server.py", "# with Ray preloaded"), "ray-torch"),
+    "worker/supervisor.py": "torch",
     "# in a preloaded Python": "torch",  # at the end of what follows -c
     **dict.fromkeys(("tune.tracking.writer", "mlflow", "uvicorn"), "mlflow"),
     "tune.tracking.registry_process": "both",
@@ -53,11 +61,10 @@ def serving():
                     pass_fds=[listener.fileno()], env=os.environ | settings, start_new_session=True,
                 )  # fmt: skip
                 servers.enter_context(server)
-        _redirect_popen()
         yield folder
 
 
-def _redirect_popen():
+def redirect_popen():
     import subprocess
 
     plain = subprocess.Popen.__init__
@@ -69,7 +76,7 @@ def _redirect_popen():
         kind = next((kind for name, kind in PROGRAMS.items() if program.endswith(name)), None)
         is_wanted = variables.get(FOLDER) and variables.get("PYTHONHASHSEED", "0") == "0"
         if kind and is_wanted and words[0] == sys.executable:
-            kind = variables.get(TRAINING, kind) if kind == "torch" else kind
+            kind = kind.replace("torch", variables.get(TRAINING, "torch"))
             args = [sys.executable, "-IS", __file__, f"{variables[FOLDER]}/{kind}", *words[1:]]
         plain(self, args, *more, **options)
 
@@ -113,11 +120,14 @@ def _serve(kind, listener):
 
     if listener not in select.select([0, listener], [], [])[0]:
         os._exit(0)
+    if kind.startswith("ray"):  # it reads these on import
+        os.environ.update(importlib.import_module("tune.backends.ray.compat").DRIVER_SETTINGS)
+        os.environ.update(importlib.import_module("tune.cluster.ray_compat").EMBEDDED_SETTINGS)
     for module in IMPORTS[kind]:
         importlib.import_module(module)
     gc.freeze()
     importlib.import_module("tune.system.process").use_huge_pages()
-    _redirect_popen()
+    redirect_popen()
     forks = {}  # by a descriptor that is readable once one has exited: its id and its stand-in
     while True:
         ready = select.select([0, listener, *forks, *(client for _, client in forks.values())], [], [])[0]
@@ -171,19 +181,27 @@ def _become(request, received):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables, PYTHONHASHSEED="0")
+    sys.dont_write_bytecode = bool(variables.get("PYTHONDONTWRITEBYTECODE"))
     tempfile.tempdir, sys.orig_argv = None, [sys.executable, *words]
     sys.path[:0] = [folder] * ("-P" not in words) + variables.get("PYTHONPATH", "").replace(
         ":", "\n"
     ).splitlines()
     sys.modules["numpy"].random.seed()
     sys.argv = [*itertools.dropwhile(_OPTIONS.__contains__, words)]
-    if words[0] == "-c":
-        sys.argv[0] = "-c"
-        exec(words[1], {"__name__": "__main__"})
-    elif "-m" in words[:2]:
-        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
-    else:
-        runpy.run_path(sys.argv[0], run_name="__main__")
+    exiting, code = sys.modules.get("tune.worker.exiting"), 0
+    try:
+        if words[0] == "-c":
+            sys.argv[0] = "-c"
+            exec(words[1], {"__name__": "__main__"})
+        elif "-m" in words[:2]:
+            runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as error:
+        if not (exiting and isinstance(code := error.code or 0, int)):
+            raise
+    if exiting:  # unloading the modules would copy every page that this fork shares
+        exiting.leave(exiting.OpenFiles(), code)
 
 
 if __name__ == "__main__":

@@ -157,6 +157,27 @@ class Command:
         return wait_for(met, timeout)
 
 
+_WITHOUT_RAY = """
+import sys
+from tune.backends.local import LocalBackend
+from tune.cli.arguments import run_command
+from tune.driver.run import run_sweep
+from tune.driver.setup import Request, open_sweep
+from tune.reporting.view import View
+
+def sweep(args):
+    with open_sweep(Request("sweep", args.text("space"), resume="last")) as handle:
+        return run_sweep(handle, LocalBackend("cpu"), View(), owns_process=True)
+
+run_command(sweep, "", ends_children=True)
+# in a preloaded Python"""
+
+
+def sweep_without_ray(cwd):
+    """A process that starts or resumes the sweep of space.yaml, for a test that interrupts it."""
+    return Command("-c", _WITHOUT_RAY, "space=space.yaml", cwd=cwd, program=sys.executable)
+
+
 def wait_for(condition, timeout=120):
     deadline = time.monotonic() + timeout
     while not (value := condition()):

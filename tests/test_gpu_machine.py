@@ -13,7 +13,8 @@ ABSENT = re.compile(
     r"ray\b|mlflow|optuna|pydantic|_?hypothesis|cloudpickle|(pytest_)?xdist|sklearn|scikit_learn|wandb|.*\.pth"
 )
 BOTH_RUNS = """
-import pytest
+import gc, pytest
+gc.set_threshold(100_000)
 on_the_cpu = "(trainer and outside) or lightning or meet_anew"
 raise SystemExit(pytest.main(["-m", "gpu"]) or pytest.main(["tests/gpu", "-m", "not gpu", "-k", on_the_cpu]))
 """

@@ -17,6 +17,7 @@ import torch
 from mlflow import MlflowClient
 
 from tests.docs.porting import EXAMPLES
+from tests.preloaded import STARTUP
 from tests.sweeps import Command, newest, summary
 from trainables.digits import network, splits
 from tune.system.invocation import job_command
@@ -62,7 +63,7 @@ def borrow_libraries(folder):
 
 def on_a_terminal(command, cwd):
     ours, theirs = pty.openpty()
-    env = os.environ | {"TERM": "xterm", "COLUMNS": "100", "PYTHONPATH": ""}
+    env = os.environ | {"TERM": "xterm", "COLUMNS": "100", "PYTHONPATH": STARTUP}
     with subprocess.Popen(
         command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs
     ) as run:
@@ -89,7 +90,7 @@ def from_wheel(clone, tmp_path_factory):
     python = folder / "env" / "bin" / "python"
     # By the environment's own Python, so that the `warmsweep` script starts that one.
     pip = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-deps", "--no-index"]
-    subprocess.run([*pip, wheel], check=True, env=os.environ | {"PYTHONPATH": ""})
+    subprocess.run([*pip, wheel], check=True, env=os.environ | {"PYTHONPATH": STARTUP})
     return borrow_libraries(folder / "env")
 
 
@@ -118,22 +119,22 @@ def test_from_a_wheel_the_winner_in_mlflow_reproduces_its_score(from_wheel, tmp_
     )
 
 
-def test_from_a_git_url_the_guides_own_loop_is_swept(clone, tmp_path):
+def test_from_a_git_url_the_guides_own_loop_is_checked_and_trained(clone, tmp_path):
     python, project = install(tmp_path / "env", f"git+{clone.as_uri()}"), tmp_path / "my project"
     project.mkdir()
-    options = {"cwd": project, "python": python, "env": {"PYTHONPATH": ""}}
+    options = {"cwd": project, "python": python, "env": {"PYTHONPATH": STARTUP}}
     Command("check", "space=lr.yaml", **options).finish()
 
     example = EXAMPLES["An argparse script"]
     (project / "train.py").write_text(example.after)
     (project / "space.yaml").write_text(example.space)
     commit_all(project)
-    Command("sweep", "space=space.yaml", "trials=6", "mlflow=false", **options).finish()
-    assert summary(project)["best"]["score"] < 0.1
+    Command("train", "space=space.yaml", "mlflow=false", **options).finish()
+    assert summary(project)["status"] == "completed"
     launch = json.loads((newest(project) / "sweep.json").read_text())["launches"][0]
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=project, text=True).strip()
     assert launch["git"] == {"commit": head, "dirty": False}
-    assert launch["command"] == "python -m tune.sweep space=space.yaml trials=6 mlflow=false"
+    assert launch["command"] == "python -m tune.train space=space.yaml mlflow=false"
     assert launch["packages"]["torch"].partition("+")[0] == torch.__version__.partition("+")[0]
 
 
@@ -174,7 +175,7 @@ def write(folder, files):
 
 def warmsweep(python, folder, *words, **env):
     command = Command(
-        *words, cwd=folder, program=python.with_name("warmsweep"), env={"PYTHONPATH": "", **env}
+        *words, cwd=folder, program=python.with_name("warmsweep"), env={"PYTHONPATH": STARTUP, **env}
     )
     command.finish()
     return command.output
@@ -185,7 +186,7 @@ def test_the_users_trainables_and_the_shipped_ones_are_both_found(from_wheel, tm
     write(
         tmp_path, {"trainables/mine.py": TRAINABLE, "space.yaml": SPACE.format("trainables.mine"), **package}
     )
-    options = {"cwd": tmp_path, "python": from_wheel, "env": {"PYTHONPATH": ""}}
+    options = {"cwd": tmp_path, "python": from_wheel, "env": {"PYTHONPATH": STARTUP}}
     for space in ("space.yaml", "lr.yaml"):
         Command("train", f"space={space}", "epochs=1", "mlflow=false", **options).finish()
     own_script = [from_wheel, "-E", "-c", "import trainables.mine"]
@@ -220,7 +221,7 @@ def once(params, trial):
         "space.yaml": SPACE.format("tune/mine.py:once"),
     }
     write(tmp_path, {**files, "tune/mine.py": "from .shared import train" + interrupts})
-    options = {"cwd": tmp_path, "program": from_wheel.with_name("warmsweep"), "env": {"PYTHONPATH": ""}}
+    options = {"cwd": tmp_path, "program": from_wheel.with_name("warmsweep"), "env": {"PYTHONPATH": STARTUP}}
     first = Command("train", "space=space.yaml", "mlflow=false", **options)
     first.finish(130)
     program, *words = shlex.split(re.search(r"^Resume +(.*)", first.output, re.M)[1])

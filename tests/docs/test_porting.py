@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+import tune
 from tests.docs.porting import EXAMPLES, LIGHTNING, TRAINER, write_script
 from tests.harness import resume, run_trial
 from tune.config import load_space
@@ -50,3 +51,10 @@ def test_the_script_after_learns_and_a_promoted_trial_ends_with_the_same_weights
     torch.testing.assert_close(
         promoted.checkpoint(6)["model"], straight.checkpoint(6)["model"], rtol=0, atol=0
     )
+
+
+def test_the_argparse_script_is_swept_to_a_good_score(shared_ray, here):
+    example = EXAMPLES["An argparse script"]
+    (here / "train.py").write_text(example.after)
+    (here / "space.yaml").write_text(example.space)
+    assert tune.run("space.yaml", trials=6, concurrency=2, mlflow=False).best.score < 0.1

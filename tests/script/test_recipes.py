@@ -1,12 +1,13 @@
-"""Scripts in four common styles, through the real command."""
+"""Scripts in four common styles, each in a sweep that is interrupted twice."""
 
 import os
 import signal
 
 import pytest
 
+import tune
 from tests.script.recipe_checks import NAMES, check_sweep, write_recipe
-from tests.sweeps import Command, journal, newest, wait_for
+from tests.sweeps import Command, journal, newest, sweep_without_ray, wait_for
 
 
 def contents(folder):
@@ -18,17 +19,26 @@ def contents(folder):
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[pytest.mark.frameworks] * (n == "trainer")) for n in NAMES]
 )
-def test_every_trial_scores_what_it_does_by_hand_also_after_ctrl_c_and_a_kill(tmp_path, name):
+def test_every_trial_scores_what_it_does_by_hand_also_after_ctrl_c_and_a_kill(
+    shared_ray, tmp_path, name, monkeypatch, capfd
+):
     write_recipe(name, project := tmp_path / "my project")
     before = contents(project)
     for kind, epochs, code in (signal.SIGINT, 2, 130), (signal.SIGKILL, 5, -9):
-        sweep = Command("sweep", "space=space.yaml", "resume=last", "concurrency=1", cwd=project)
+        if (name, kind) == ("lab", signal.SIGINT):  # how a signal reaches a slot is the same for all scripts
+            sweep = Command("sweep", "space=space.yaml", "concurrency=1", cwd=project)
+        else:
+            sweep = sweep_without_ray(project)
         sweep.wait_until(lambda: len(journal(project, "trained")) >= epochs)  # noqa: B023
         os.killpg(sweep.process.pid, kind)
         sweep.finish(code)
         wait_for(lambda: not sweep.processes())  # noqa: B023
-    output = Command("sweep", "resume=last", "concurrency=2", cwd=project).finish().output
-    assert "Warning" not in output and "By hand     python" in output and contents(project) == before
+    monkeypatch.chdir(project)
+    tune.run(resume="last", concurrency=2)
+    output, warnings = capfd.readouterr()
+    # A kill may come before TensorBoard has written the value of a checkpoint. That trial starts again.
+    assert all("between a checkpoint and its" in line for line in warnings.splitlines()), warnings
+    assert "By hand     python" in output and contents(project) == before
     if name in ("trainer", "lab"):  # they go on from their own checkpoints
         going_on = [event["number"] for event in journal(project, "started") if not event["from_start"]]
         assert len(going_on) > len({*going_on})

@@ -29,7 +29,7 @@ def describe_launch(
         workdir=workdir,
         git=describe_git(workdir),
         python=platform.python_version(),
-        packages=_packages(),
+        packages=dict(_packages(tuple(map(_changed_at, sys.path)))),
         code=code_of(config, workdir),
         mlflow_uri=mlflow_uri and redact_uri(mlflow_uri),
         slurm_job=slurm_job,
@@ -55,7 +55,13 @@ def describe_git(workdir: Path) -> Git | None:
         return None
 
 
-def _packages() -> dict[str, str]:
+def _changed_at(folder: str) -> tuple[str, int]:
+    """Installing a package into a folder changes its time."""
+    return folder, Path(folder).stat().st_mtime_ns if Path(folder).is_dir() else 0
+
+
+@lru_cache(maxsize=1)
+def _packages(_import_path: tuple[tuple[str, int], ...]) -> dict[str, str]:
     versions = {}
     for package in importlib.metadata.distributions():
         # Only the top of the file: parsing every package's whole description takes half a second.

@@ -45,12 +45,12 @@ def reading_places() -> dict[int, int]:
     }
 
 
-def leave(files: OpenFiles) -> NoReturn:
+def leave(files: OpenFiles, code: int = 0) -> NoReturn:
     _within(_SECONDS_FOR_THREADS, stdlib.wait_for_threads)
     for step in (stdlib.run_exit_handlers, gc.collect, logging.shutdown, files.note, files.flush):
         _within(_SECONDS_FOR_HANDLERS, step)
     _within(_SECONDS_FOR_THREADS, stdlib.end_child_processes)
-    os._exit(0)
+    os._exit(code)
 
 
 def _within(seconds: int, step: Callable[[], object]) -> None:

@@ -45,7 +45,7 @@ with embedded(num_cpus=5, num_gpus=2):
         tune.run("space.yaml", name=case, trials=trials, resources=resources,
                  **{"params.case": case, "params.at_once": trials})
     tune.run("plain/space.yaml", name="auto", output="sweeps", trials=1, torchrun=False)
-# in a preloaded Python"""
+# with Ray preloaded"""
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="the second logical GPU would be taken for real")

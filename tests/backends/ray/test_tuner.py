@@ -8,7 +8,7 @@ import signal
 import pytest
 
 import tune
-from tests.sweeps import Command, journal, wait_for, write_project
+from tests.sweeps import journal, sweep_without_ray, wait_for, write_project
 
 pytestmark = pytest.mark.usefixtures("shared_ray", "here")
 
@@ -216,7 +216,7 @@ def test_tunes_searchers_and_median_rule_resume_after_a_kill(here, searcher):
         here, TRAINS, trials=10, concurrency=1, sampler=f"ray.tune.search.{searcher}", scheduler=median
     )
     (here / "hold").touch()
-    sweep = Command("sweep", "space=space.yaml", cwd=here)
+    sweep = sweep_without_ray(here)
     sweep.wait_until(lambda: len(journal(here, "started")) == 5)
     sweep.process.send_signal(signal.SIGKILL)
     wait_for(lambda: not sweep.processes())

@@ -1,11 +1,6 @@
 """For each style of loop, a trial that was promoted, after other trials, has the curve that it has alone."""
 
-import gc
-import multiprocessing
-import os
 import re
-import runpy
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,8 +8,7 @@ import pytest
 import tune
 from tests import preloaded
 from tests.forks import sweep_in_forks
-from tests.harness import new_processes
-from tests.sweeps import journal
+from tests.sweeps import Command, journal
 
 pytestmark = pytest.mark.slow
 
@@ -36,23 +30,10 @@ SWEEP = {
 }
 
 
-def run_command(folder, words):
-    gc.freeze()
-    multiprocessing.set_start_method(None, force=True)  # as in a new process
-    sys.dont_write_bytecode = True  # it goes by whole seconds, and a style rewrites a file faster
-    os.chdir(folder)
-    sys.argv[1:] = words
-    runpy.run_module("tune.train", run_name="__main__")
-
-
 def alone(sweep, number, folder):
-    """`python -m tune.train` in a new process, which is a fork only to spare the import of torch."""
     words = [f"sweep={sweep}", f"trial={number}", f"output=alone-{number}"]
-    process = new_processes().Process(target=run_command, args=(folder, words))
-    process.start()
-    process.join(300)
-    process.kill()
-    assert process.exitcode == 0
+    # Bytecode goes by whole seconds, and a style rewrites a file faster.
+    Command("train", *words, cwd=folder, env={"PYTHONDONTWRITEBYTECODE": "1"}).finish()
     return tune.load(next(folder.glob(f"alone-{number}/*/*"))).trials[0]
 
 

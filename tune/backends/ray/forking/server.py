@@ -19,6 +19,8 @@ _EARLY = ("torch", "pandas", "pyarrow")
 # Ray reads its settings on import, so these wait for the environment that it gives its first process.
 _OURS = ("tune.backends.ray.worker", "tune.worker.template", "tune.backends.ray.relay")
 _LATE = ("ray.train.torch", "ray.tune", *_OURS)
+# Each of Ray's processes imports these if they are installed.
+_OPTIONAL = ("pydantic.v1", "starlette.datastructures")
 
 # These may go to every process of a job. The server must outlast them, to end its forks.
 _IGNORED = (signal.SIGHUP, signal.SIGTERM)
@@ -64,6 +66,9 @@ def _fork(client: socket.socket, clients: dict[int, socket.socket]) -> Request |
         environment[CLIENT] = os.environ[CLIENT]
         if _LATE[-1] not in sys.modules:
             os.environ.update(environment)
+            for module in _OPTIONAL:
+                with contextlib.suppress(ImportError):
+                    importlib.import_module(module)
             _preload(_LATE)
         if pid := os.fork():
             clients[pid] = client
@@ -85,7 +90,11 @@ def _become(request: Request) -> None:
     sys.modules["numpy"].random.seed()  # or all forks would draw the same numbers
     gc.enable()
     sys.argv = request["argv"]
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    with contextlib.suppress(SystemExit):
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    # Unloading the modules would copy every page that this fork shares.
+    exiting = importlib.import_module("tune.worker.exiting")
+    exiting.leave(exiting.OpenFiles())
 
 
 def _preload(modules: tuple[str, ...]) -> None:

@@ -47,7 +47,7 @@ def run_commands(page, here, instead=()):
                 settings = {
                     key: yaml.safe_load(value) for key, value in (word.split("=") for word in given.rest())
                 }
-                assert tune.run(source, resume=resume, mlflow=False, **settings).best, line
+                assert tune.run(source, resume=resume, mlflow=False, concurrency=1, **settings).best, line
             else:
                 untracked = ["mlflow=false"] if name in ("train", "report") else []
                 assert command(Args(words + untracked)) == 0, line
@@ -148,7 +148,7 @@ def test_the_resume_commands(shared_ray, here):
 
 
 def test_the_steering_commands(shared_ray, here):
-    tune.run("lr.yaml", trials=1, epochs=1, mlflow=False)
+    tune.run("lr.yaml", trials=1, epochs=1, concurrency=1, mlflow=False)
     run_commands("docs/steering.md", here)
     trials = tune.run(resume="last").trials
     assert len(trials) == 6 and trials[1].params["lr"] == 0.1

@@ -34,7 +34,7 @@ class Ordeal:
     def __init__(self, folder, workers, seed):
         self.folder, self.workers, self.random = folder, workers, random.Random(seed)
         self.seen, self.requests, self.processes_left = [], [], 0
-        self.here, self.budget = folder / "faults", []
+        self.here, self.budget, self.to_come = folder / "faults", [], []
 
     def run(self, faults, in_the_reruns=()):
         """Returns what the faults cost, and how often each feature came up."""
@@ -58,6 +58,7 @@ class Ordeal:
     def _suffer(self, faults, in_the_reruns):
         """The search goes on for as long as its faults last. Returns the number of trials that this took."""
         (self.here / "slow").touch()
+        self.to_come = [*faults, *in_the_reruns]
         self._launch()
         self._strike(faults)
         self._wait_until(
@@ -79,12 +80,16 @@ class Ordeal:
 
     def _strike(self, faults):
         for fault in faults:
+            self.to_come.remove(fault)
             getattr(self, f"_kill_{fault}")()
             self.seen += counts.events(self.here, "trained")
 
     def _launch(self):
         words = ["space=space.yaml", "resume=last", "trials=10000", f"mlflow={{uri: '{self.server.uri}'}}"]
-        self.sweep = Command("sweep", *words, cwd=self.here, env={preloaded.FOLDER: ""})
+        is_to_be_killed = {*self.to_come} - {"mlflow"}  # that takes real processes
+        self.sweep = Command(
+            "sweep", *words, cwd=self.here, env={preloaded.FOLDER: ""} if is_to_be_killed else {}
+        )
 
     def _steer(self, *words):
         self.requests += [word.partition("=")[0] for word in words]

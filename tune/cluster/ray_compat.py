@@ -10,6 +10,7 @@ EMBEDDED_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Nobody reads these metrics and task events, and no task could use a worker started in advance.
     "RAY_enable_metrics_collection": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "3600000",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",

@@ -57,3 +57,6 @@ def test_a_sweep_runs_where_ray_has_renamed_what_is_patched_for_speed(shared_ray
     code = "def train(params, trial): trial.report({'score': params['x']})"
     assert tune.run(write_project(here, code, trials=2, concurrency=1)).status == "completed"
     assert len(refused) == 2
+    for idle in ray.util.list_named_actors(all_namespaces=True):  # or it would poll until the tests end
+        if "Coordinator" in idle["name"]:
+            ray.kill(ray.get_actor(**idle))

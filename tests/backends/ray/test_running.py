@@ -299,9 +299,8 @@ def test_the_built_in_loop_imports_and_loads_its_data_once(shared_ray, here, cap
     assert result.best.epochs == 3
 
 
-@pytest.mark.slow
 @pytest.mark.fresh
-def test_sets_have_one_order_in_a_sweep_its_resume_a_single_run_and_an_evaluation(here):
+def test_sets_have_one_order_in_a_sweep_its_resume_a_single_run_and_an_evaluation(shared_ray, here):
     code = """
         def train(params, trial):
             trial.keep(model=nn.Linear(1, 1))
@@ -310,7 +309,7 @@ def test_sets_have_one_order_in_a_sweep_its_resume_a_single_run_and_an_evaluatio
         """
     write_project(here, code, trials=1, epochs=1)
     Command("sweep", "space=space.yaml", cwd=here, env={"PYTHONHASHSEED": "7"}).finish()
-    Command("sweep", "resume=last", "trials=2", "warm=false", cwd=here).finish()
+    tune.run(resume="last", trials=2, warm=False)
     (score,) = {trial.score for trial in tune.load(newest(here)).trials}
     assert (
         json.loads(Command("evaluate", "sweep=last", "json=true", cwd=here).finish().output.splitlines()[-1])[

@@ -200,7 +200,7 @@ def test_short_trials_do_not_make_tune_start_actor_after_actor(here, caplog):
 
 
 def test_a_launch_with_only_reruns_gives_tune_no_trial(here):
-    tune.run(write_project(here, TRAINS, trials=2, asha=False))
+    tune.run(write_project(here, TRAINS, trials=2, asha=False, concurrency=1))
     result = tune.run(resume="last", confirm={"top": 1, "seeds": 2})
     assert result.status == "completed" and len(list(result.folder.glob("reruns/trials/*"))) == 3
 

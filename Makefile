@@ -1,4 +1,7 @@
-PYTHON ?= python3
+# pyenv builds Python without optimizations. The system's is faster, and is taken if it has the same version.
+VERSION := -c 'import ensurepip, sys; print(sys.version_info[:2])' 2>/dev/null
+PYTHON ?= $(shell command -v python3 | grep -q pyenv && \
+	[ "$$(/usr/bin/python3 $(VERSION))" = "$$(python3 $(VERSION))" ] && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable

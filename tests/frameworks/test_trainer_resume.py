@@ -204,3 +204,18 @@ def test_a_second_train_is_named_in_the_error(here, new_trainer):
     assert (
         error.startswith("RuntimeError: trainer.train was called a second time") and "epochs()" not in error
     )
+
+
+@pytest.mark.parametrize(("noise", "resumable"), [(0, [True] * 4), (1, [False, False, False, True])])
+def test_with_batches_that_are_random_it_resumes_only_between_the_trainers_epochs(tmp_path, noise, resumable):
+    def collate(rows):
+        batch = torch.utils.data.default_collate(rows)
+        return batch | {"x": batch["x"] + torch.randn(len(rows), 1)} if noise else batch
+
+    def train(params, trial):
+        trainer = make_trainer(trial)
+        trainer.data_collator = collate
+        trainer.train()
+
+    run = run_trial(train, tmp_path, epochs=5, metric="eval_loss", mode="min")
+    assert [done.resumable for done in run.epochs[:4]] == resumable

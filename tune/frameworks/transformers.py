@@ -44,7 +44,7 @@ class TrialCallback(TrainerCallback):
         self._evaluated = False
         self._begun_at_step = 0
         self._seed: int | None = None
-        self._started = False
+        self._started = self._random_batches = False
         self._scored: Weights = {}
         self._best: Weights | None = None
 
@@ -131,6 +131,8 @@ class TrialCallback(TrainerCallback):
             self._begun_at_step = trainer.state.global_step
             return tell_callbacks(*event)
         self._started = True
+        by_steps = trainer.args.eval_strategy == IntervalStrategy.STEPS
+        self._random_batches = by_steps and transformers_state.has_random_batches(trainer)
         if "best_weights" in trial.state:
             self._best = self._copy_of_weights() | trial.state["best_weights"]
         transformers_state.restore(trainer, trial.state)
@@ -177,7 +179,7 @@ class TrialCallback(TrainerCallback):
         trainer, state = self._trainer, self._trial.state
         training = trainer.model.state_dict()
         scored, self._scored = training | self._scored, {}
-        state.update(transformers_state.capture(trainer))
+        state.update(transformers_state.capture(trainer, self._random_batches))
         # Both are stored only where they differ from the entry `model`.
         state["training_weights"] = differing(training, scored)
         if self._best is not None:

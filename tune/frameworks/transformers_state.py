@@ -3,25 +3,49 @@
 import contextlib
 import copy
 import dataclasses
+import random
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from transformers import Trainer, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_callback import ExportableState
 
+from tune.checkpoint.checkpointer import LACKS
 from tune.frameworks.transformers_compat import TIMINGS, resuming_without_weights
 from tune.frameworks.weights import load, same
+from tune.trial.seeds import seeded
+
+_LACKING = "no random numbers for the batches that the Trainer has made ahead, inside one of its epochs"
 
 
-def capture(trainer: Trainer) -> dict[str, Any]:
+def has_random_batches(trainer: Trainer) -> bool:
+    """Whether making a batch draws random numbers, as masking does. If that fails, it is taken to."""
+
+    def next_draws() -> tuple[float, ...]:
+        return random.random(), np.random.rand(), torch.rand(1, device="cpu").item()
+
+    loader = trainer.callback_handler.train_dataloader
+    with seeded(0):
+        untouched = next_draws()
+    with seeded(0), contextlib.suppress(Exception):
+        loader.collate_fn([*islice(loader.dataset, 2)])
+        return next_draws() != untouched
+    return True
+
+
+def capture(trainer: Trainer, random_batches: bool) -> dict[str, Any]:
     """The Trainer's progress, its logs and its callbacks' states, as entries of `trial.state`."""
     progress = dataclasses.replace(trainer.state, log_history=[], stateful_callbacks={})
     return {
         "trainer": dataclasses.asdict(progress),
+        "data": {LACKS: _LACKING} if random_batches and (trainer.state.epoch or 0) % 1 else {},
         "log_history": [_repeatable(logs) for logs in trainer.state.log_history],
         "callback_states": {
             name: [callback.state() for callback in callbacks]

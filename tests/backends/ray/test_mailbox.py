@@ -62,7 +62,7 @@ def test_it_is_private_and_leaves_nothing_behind():
         worker.ask((0, 0))
         worker.post("so both connections are being served")
     for waiting in (worker.take, mailbox.collect):
-        with pytest.raises(EOFError):
+        with pytest.raises((EOFError, ConnectionResetError)):  # the second if the question was still unread
             waiting()
     del worker, waiting
     wait_for(lambda: set(threading.enumerate()) <= before)

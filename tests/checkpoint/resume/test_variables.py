@@ -79,6 +79,11 @@ LOSSY = {
         "optimizer.param_groups[0]['lr'] = base / 2",
     ),
     "first": ("", "first = copy.deepcopy(model[0])", "first(torch.ones(2))"),
+    "copies": (
+        "def copied(model): return [model[0].bias.clone() for _ in range(300)]",
+        "copies = []; copies.extend(copied(model))",
+        "copies[0]",
+    ),
     "anchor": ("def note():\n    global anchor; anchor = 1", "", "note()"),
     "model._k": ("", "model._k = 1", "model._k += 1"),
     "optimizer.k": ("", "optimizer.k = 1", "optimizer.k += 1"),

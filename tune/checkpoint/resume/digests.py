@@ -122,12 +122,15 @@ def contents(value: Any) -> tuple[list[Any], list[Any]]:
     if isinstance(value, dict):
         return [*dict.keys(value)], [*dict.values(value)]
     if isinstance(value, CONTAINERS):
-        base: Any = next(base for base in CONTAINERS if isinstance(value, base))
-        return [], [*base.__iter__(value)]
+        return [], [*base_of(value).__iter__(value)]
     if is_table(type(value)):
         columns = [value] if value.ndim == 1 else [column for _, column in value.items()]
         return [], [one.to_numpy(copy=True) for one in (value.index, *columns)]
     return [], value.ravel().tolist() if isinstance(value, np.ndarray) and value.dtype.hasobject else []
+
+
+def base_of(container: Any) -> Any:
+    return next(base for base in CONTAINERS if isinstance(container, base))
 
 
 @by_type

@@ -310,6 +310,8 @@ def _is_real(value: Any) -> bool:
     """A clock's reading is not, since no two attempts have the same."""
     if isinstance(value, float):
         return not any(began <= value <= clock() for clock, began in _CLOCKS.items())
+    if isinstance(value, CONTAINERS):  # a long one may hold such values, which have no digests of their own
+        return digests.base_of(value).__len__(value) > _MOST_NAMED_ITEMS
     return isinstance(value, torch.Tensor | np.ndarray | np.floating)
 
 

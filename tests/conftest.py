@@ -138,14 +138,16 @@ def nothing_is_left_for_the_next_test():
 
 
 @pytest.fixture(scope="session")
-def shared_ray():
+def shared_ray(pytestconfig):
     """One Ray for every `tune.run` in the tests. Its CPUs are logical, so any machine will do."""
     from tests import harness
     from tune.backends.ray.embedded import embedded
     from tune.system.environment import environment
 
     with contextlib.ExitStack() as stack:
-        with environment({preloaded.TRAINING: "frameworks"} if "lightning" in harness.PRELOADED else {}):
+        kind = {preloaded.TRAINING: "frameworks"} if "lightning" in harness.PRELOADED else {}
+        # Not in a test's folder, which is removed: Ray could then start no more workers.
+        with environment(kind), contextlib.chdir(pytestconfig.rootpath):
             stack.enter_context(embedded(num_cpus=8))
         yield
 

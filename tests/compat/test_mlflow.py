@@ -2,6 +2,7 @@
 
 import os
 import socket
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from mlflow import MlflowClient
 
 import tune
 from tests.harness import resume, run_trial
+from tests.script.projects import files_in
 from tests.sweeps import write_project
 from tune.protocol.job import RunAddress
 
@@ -98,3 +100,24 @@ def test_out_of_reach_none_is_lost_also_across_a_resume(here, store, monkeypatch
     client = MlflowClient((here / "files/mlruns").as_uri())
     runs = client.search_runs([client.get_experiment_by_name("name").experiment_id])
     assert [run.data.params for run in runs] == [{"kept": "1", "login": "***"}] * 2
+
+
+def test_a_file_with_a_credential_is_not_sent_and_the_rest_of_its_folder_is(here, monkeypatch):
+    def train(params, trial):
+        import mlflow
+
+        Path("out/inner").mkdir(parents=True)
+        Path("out/inner/args.json").write_text(os.environ["MY_TOKEN"])
+        Path("out/inner/plot.txt").write_text("plot")
+        mlflow.log_artifact("out/inner/args.json")
+        mlflow.log_artifact("out/inner/plot.txt", "one")
+        mlflow.log_artifact("out", artifact_path="whole")
+        mlflow.log_artifacts(local_dir="out", artifact_path="contents")
+        trial.report({"score": 1})
+
+    monkeypatch.setenv("MY_TOKEN", "made-up-1")
+    run = run_trial(train, here, mlflow=RunAddress(f"sqlite:///{here}/absent.db", "name", "id", 0))
+    (artifacts,) = here.glob("files/mlruns/*/*/artifacts")
+    names = "one/plot.txt", "whole/out/inner/plot.txt", "contents/inner/plot.txt"
+    assert files_in(artifacts) == dict.fromkeys(names, "plot")
+    assert "args.json holds a credential, so it is not sent to MLflow." in run.warnings

@@ -1,6 +1,7 @@
 """What a trial sees of the project, and where its writes go."""
 
 import os
+import re
 import textwrap
 from pathlib import Path
 
@@ -169,13 +170,26 @@ def test_unwatched_a_write_to_linked_data_is_noticed_at_once(project, monkeypatc
     assert "writes to data/1/cache" in trial.error and "only be noticed" in capsys.readouterr().err
 
 
-def test_an_absolute_path_that_the_command_is_given_is_written_in_place(project, watched, capsys):
-    code = (
-        f"open(args['to'] + '/cache', 'a').write('.'); open({str(project / 'last')!r}, 'w'); print('score=1')"
-    )
+def test_an_absolute_path_that_the_command_is_given_is_written_in_place(project, watched):
+    code = "open(args['to'] + '/cache', 'a').write('.'); open(args['to'] + '/lock', 'w'); print('score=1')"
     assert sweep(code, command=f"python fit.py --to={project}/data ${{args}}").status == "completed"
     assert (project / "data/cache").read_text() == ".."
-    assert f"Several trials write {project}/last" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_given", [True, False])
+@pytest.mark.parametrize(
+    "save", ["to.write_text(str(x))", "Path('new').write_text(str(x)); os.rename('new', to)"]
+)
+def test_no_trial_overwrites_anothers_file_unless_that_is_shared(project, tmp_path, watched, is_given, save):
+    model = tmp_path / "disk/model" if is_given else project / "model"
+    code = f"to = Path({str(model)!r})\nfor _ in range(2): {save}\nprint('score =', to.read_text())"
+    command = f"python fit.py --to={model.parent} ${{args}}"
+    result = sweep(code, command=command, trials=3)
+    first, second = result.trials
+    assert (result.status, float(model.read_text())) == ("failed", first.params["x"])
+    assert "Another trial has written it" in second.error
+    named = re.search(r"shared: \[(.*)\]", second.error)[1]
+    assert sweep(shared=[named]).status == "completed"
 
 
 def test_shared_paths_are_used_in_place_and_need_not_exist(project, either_way):

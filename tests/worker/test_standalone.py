@@ -1,6 +1,7 @@
 """What scripts do when they run alone."""
 
 import argparse
+import contextlib
 import os
 import pickle
 import sys
@@ -26,6 +27,7 @@ from tune.init import init
 from tune.train import train as train_command
 from tune.trial import caching
 from tune.trial.arguments import parse
+from tune.worker.shared_saves import AnothersWeights, SharedSaves
 
 TRAIN = "def train(params, trial): trial.report({'score': 1})"
 
@@ -170,6 +172,28 @@ def test_a_trial_may_load_anothers_cache_but_not_its_weights(here, monkeypatch):
     first, second = (run_trial(train, here / str(n), number=n, may_fail=True).exited for n in (0, 1))
     assert first.error is None and not first.ends_sweep
     assert "it loads snapshot.pt, which another trial has saved" in second.error and second.ends_sweep
+
+
+def test_what_a_function_with_no_loop_saves_after_training_is_no_cache(here, monkeypatch):
+    def train(params, trial):
+        model = nn.Linear(1, 1)
+        if Path("best.pt").exists():
+            model.load_state_dict(torch.load("best.pt"))
+        torch.optim.SGD(model.parameters()).step()
+        torch.save(model.state_dict(), "best.pt")
+        trial.report({"score": len(torch.load("best.pt"))})
+
+    monkeypatch.setattr(caching, "_folder", here)
+    first, second = (run_trial(train, here / str(n), number=n, may_fail=True).exited for n in (0, 1))
+    assert first.error is None and "it loads best.pt, which another" in second.error and second.ends_sweep
+
+
+def test_a_file_that_another_trial_begins_to_overwrite_during_a_load_is_refused(here):
+    mine, theirs = (SharedSaves(here / name, here, lambda: True) for name in ("mine", "theirs"))
+    with mine.saving("best.pt"):
+        Path("best.pt").write_text("mine")
+    with contextlib.ExitStack() as still_saving, pytest.raises(AnothersWeights), mine.loading("best.pt"):
+        still_saving.enter_context(theirs.saving("best.pt"))
 
 
 def test_exit_0_completes_the_trial_with_its_checkpoint(tmp_path):

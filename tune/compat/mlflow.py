@@ -11,12 +11,14 @@ import importlib.abc
 import importlib.util
 import inspect
 import os
+import shutil
 import socket
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
@@ -30,7 +32,7 @@ from tune.system.mlflow_settings import (
     one_try,
     sqlite_file,
 )
-from tune.system.redaction import redact, redact_data, redact_uri
+from tune.system.redaction import holds_a_secret, redact, redact_data, redact_uri
 
 _WRITING = ("log_", "set_tag", "delete_tag")
 _STORE_ERRORS = ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED", "RESOURCE_EXHAUSTED")
@@ -195,6 +197,8 @@ def _write(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs
     if name.startswith(("log_param", "set_tag", "log_text", "log_dict")):
         args, kwargs = redact_data((args, kwargs))
     given = inspect.signature(plain).bind(*args, **kwargs).arguments
+    if name in ("log_artifact", "log_artifacts"):
+        return _send_files(mlflow, redirect, plain, given)
     if name in ("log_param", "log_params") and not redirect.nested:
         # MLflow refuses a second value, or another spelling of one that the sweep has logged.
         params = given["params"] if "params" in given else {given["key"]: given["value"]}
@@ -209,6 +213,25 @@ def _write(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs
         metrics = given["metrics"] if "metrics" in given else {given["key"]: given["value"]}
         redirect.attempt.log({key: float(value) for key, value in metrics.items()}, given.get("step") or 0)
     return result
+
+
+def _send_files(mlflow: Any, redirect: _Redirect, plain: Any, given: Mapping[str, Any]) -> None:
+    """Leaves out those that hold a credential. The rest of their folder goes as a tree of links."""
+    local, *others = given.items()
+    path = Path(local[1]).absolute()
+    withheld = {file for file in (path, *path.rglob("*")) if file.is_file() and holds_a_secret(file)}
+    for file in withheld:
+        redirect.attempt.say(f"{file.name} holds a credential, so it is not sent to MLflow.")
+    if path in withheld:
+        return
+    with TemporaryDirectory() as scratch:
+        if withheld:
+            path = shutil.copytree(
+                path,
+                Path(scratch, path.name),
+                copy_function=lambda file, link: Path(file) in withheld or Path(link).symlink_to(file),
+            )
+        redirect.call(mlflow, lambda: plain(str(path), **dict(others)), uploads=True)
 
 
 def _start(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -103,17 +103,18 @@ def copy_module_versions(source: Mapping[Any, Any], target: Any) -> None:
 
 
 def watching_files(
-    after_save: Callable[[Any], None], before_load: Callable[[Any], None]
+    saving: Callable[[Any], AbstractContextManager[None]],
+    loading: Callable[[Any], AbstractContextManager[None]],
 ) -> AbstractContextManager[None]:
     """Tells of the files of `torch.save` and `torch.load`. torch has no hook for that."""
 
     def save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-        torch.serialization.save(obj, f, *args, **kwargs)
-        after_save(f)
+        with saving(f):
+            torch.serialization.save(obj, f, *args, **kwargs)
 
     def load(f: Any, *args: Any, **kwargs: Any) -> Any:
-        before_load(f)
-        return torch.serialization.load(f, *args, **kwargs)
+        with loading(f):
+            return torch.serialization.load(f, *args, **kwargs)
 
     return patched(torch, save=save, load=load)
 

@@ -38,7 +38,7 @@ class Controller:
         self.attempts: dict[int, Attempt] = {}
         # A free slot goes to the first of these that has something to start.
         self._sources: list[Source] = [Repairs(search), ResumeCheck(search), search]
-        self._sources += [reruns] if reruns else []
+        self._sources += [reruns, ResumeCheck(reruns)] if reruns else []
         self._ids = itertools.count()
         self._losses: Counter[tuple[str, Path]] = Counter()
         self._gpu_advice = GpuAdvice(self.record.config, search.checks.say, wanted=not search.is_single)

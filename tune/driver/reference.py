@@ -60,7 +60,9 @@ class Reference:
     def _take_checkpoint(self, attempt: Attempt, saved: ReferenceSaved) -> None:
         own = attempt.job.files.folder
         # A trial that changes what another has lost would fail before the comparison, as that one did.
-        if not self.is_needed or self._resuming.lost_names.intersection(names_in(saved.changed)):
+        is_lossy = self._resuming.lost_names.intersection(names_in(saved.changed))
+        is_wanted = self._giver in (None, attempt) and (attempt.job.check.scratch or not is_lossy)
+        if not (self.is_needed and is_wanted):
             own.reference_checkpoint.unlink()
             return
         self._giver, self.trial = attempt, attempt.job.trial.number

@@ -62,7 +62,7 @@ class RerunTrials(Trials):
         retry_failed: bool,
         listener: Callable[[Reruns, Event], None],
     ) -> None:
-        self._search, self._reruns, self.has_begun = search, Reruns(search.record), False
+        self._search, self._reruns = search, Reruns(search.record)
         if retry_failed:
             self._reruns.void = {run.number for run in self._reruns.state.finished if run.status == "failed"}
         recorder = Recorder(self._reruns, partial(listener, self._reruns))
@@ -106,6 +106,7 @@ class RerunTrials(Trials):
         self._keep_the_best()
 
     def close(self) -> None:
+        self.reference.clear()
         self._reruns.reload()
         unfinished = bool(owed(self._search.record, self._reruns))
         self.recorder.write(Closed("interrupted" if unfinished else "completed"))
@@ -118,7 +119,6 @@ class RerunTrials(Trials):
         self._search.close()
         self._reruns.folder.path.mkdir(exist_ok=True)
         self._reruns.folder.journal.touch()
-        self.has_begun = True
         self.open(round(time.time(), 3))
         self.stop_reason = self.stop_reason or self.resuming.endless_restart()
         # An earlier launch may have begun reruns that the search, extended since, is no longer owed.

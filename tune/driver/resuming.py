@@ -31,6 +31,8 @@ class Resuming:
         self._assumed = False
         # For each trial that has failed after a resume and is being tried from the start, its error.
         self._retries: dict[int, str] = {}
+        # The trials with which the measured check could not be made.
+        self.unchecked: set[int] = set()
 
     @property
     def is_trusted(self) -> bool:
@@ -68,8 +70,10 @@ class Resuming:
         start = checkpoints.way_back(folder, training)
         if start is None or trial.number in self._retries:
             return True
-        if trial.paused and (self.is_exact is None or not trial.can_pause):
-            return True  # as the measured check's reference, or because a plug-in has paused it anywhere
+        if self.is_exact is None and (trial.paused or trial.number in self.unchecked):
+            return True  # and may then be the measured check's reference
+        if trial.paused and not trial.can_pause:
+            return True  # a plug-in has paused it anywhere
         if self._record.header.kind == "sweep" and not trial.paused and _loop_is_over(trial):
             return True  # only the code after its loop is left, and no resume leads there
         if self.is_trusted:
@@ -79,6 +83,11 @@ class Resuming:
             self._warn(resume_warning(cause, "interrupted trials train"))
             return True
         return self.is_exact is False or self.has_lost_state(trial.number)
+
+    def awaits_check(self, trial: TrialState) -> bool:
+        """Whether a trial that is not running will go on from its checkpoint if the measured check passes."""
+        is_due = self.is_exact is None and self._search._record.header.kind == "sweep"
+        return is_due and bool(trial.attempts) and not (trial.between_repeats or self.starts_again(trial))
 
     def has_lost_state(self, number: int) -> bool:
         return self._current(self._record.state.lost_state.get(number)) is not None
@@ -99,6 +108,11 @@ class Resuming:
             subject = "this run trains" if self._record.header.kind == "single" else "such trials train"
             self._warn(resume_warning(lacks(names), subject))
 
+    def on_no_reference(self, number: int, cause: str) -> None:
+        self.unchecked.add(number)
+        what = f"The resume check could not be made with trial {number}: {cause.splitlines()[0].rstrip('.')}"
+        self._warn(f"{what}. So that trial trains again from the start.")
+
     def retry(self, number: int, error: str) -> None:
         self._retries[number] = error
 
@@ -110,7 +124,10 @@ class Resuming:
 
     def endless_restart(self) -> StopReason | None:
         """For the start of a launch: ends a sweep in which a trial never gets back to where it was."""
-        for trial in self._record.state.unfinished.values():
+        state = self._record.state
+        for trial in state.unfinished.values():
+            if state.launches_in_vain > _MOST_LAUNCHES_IN_VAIN and self.awaits_check(trial):
+                return StopReason("failed", f"Trial {trial.number} got no further. {self.advice(trial)}")
             if len(trial.restarted_in) >= _MOST_LAUNCHES_IN_VAIN and self.starts_again(trial):
                 cause = f"Trial {trial.number} was interrupted {len(trial.restarted_in) + 1} times"
                 return StopReason("failed", f"{cause}. {self.advice(trial)}")
@@ -125,6 +142,11 @@ class Resuming:
             return f"A command starts again each time. If it can resume, write resume_args. Or {more_time}."
         if not trial.training.epochs:
             return f"It has never finished an epoch. Make the epochs shorter, or {more_time}."
+        if self.awaits_check(trial):
+            return (
+                "It waits for the resume check, which takes three epochs or more. Give the sweep time for "
+                "that, or write checkpoints.trust=true, and resume it."
+            )
         state = self._record.state
         finding = self._current(state.lost_state.get(trial.number)) or self._current(state.resume_check)
         cause = f", since {finding.reason}" if finding and finding.reason else ""

@@ -140,8 +140,9 @@ def run_sweep(
                 # Else the job's script would go on to its next line.
                 signals.wait_for_more(seen, _SECONDS_FOR_SLURM_TO_SIGNAL)
             else:
-                for trial in (t for t in record.state.unfinished.values() if stuck and t.restarted_in):
-                    view.warn(f"Trial {trial.number} got no further. {search.resuming.advice(trial)}")
+                for trial in record.state.unfinished.values() if stuck else ():
+                    if trial.restarted_in or search.resuming.awaits_check(trial):
+                        view.warn(f"Trial {trial.number} got no further. {search.resuming.advice(trial)}")
                 view.note("Unless Slurm requeues the job itself, resume the sweep in a new job.")
             if watch.job_is_ending and not owns_process:
                 # The caller would wait for a Ray that Slurm has ended, until it is killed too.

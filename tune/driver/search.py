@@ -34,8 +34,6 @@ class Search(Trials):
         new_trials = NewTrials(self.record, self.algorithms, retry_failed, self._failures.probes)
         self.queue = Queue(self.record, self.algorithms, new_trials)
         self._began = time.monotonic() - self.record.state.seconds
-        # The trials whose first epoch was trained by this launch, and so with the present code.
-        self.begun_here: set[int] = set()
         self.is_closed = False
 
     @property
@@ -87,8 +85,6 @@ class Search(Trials):
         if self.stop_reason or self.is_closed or not (turn := self.take_turn(slot)):
             return None
         attempt = TrialAttempt(self, *turn)
-        if not attempt.trial.epochs:
-            self.begun_here.add(attempt.trial.number)
         is_observed = attempt.job.check.observe_from is not None
         if is_observed and attempt.job.epochs.replaces and not self.resuming.lost_names:
             self.reference.expect_from(attempt)

@@ -84,7 +84,6 @@ class TrainableChecks:
     def after_attempt(self, number: int, exits: Sequence[Exited]) -> None:
         """Warns of a file that two trials write."""
         fix = "Remove the save, or use trial.folder."
-        fix = "Give the command a relative path, or ${trial.folder}." if self._config.command else fix
         for file in (file for exited in exits for file in exited.saved_to):
             if self._savers.setdefault(file, number) != number:
                 self.say(f"Several trials write {file}. They overwrite each other. {fix}")

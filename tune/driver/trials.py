@@ -51,7 +51,10 @@ class Trials:
     ) -> None:
         self.recorder, self.record = recorder, recorder.record
         self.is_single = self.record.header.kind == "single"
+        self.has_begun = False
         self.stop_reason: StopReason | None = None
+        # The trials whose first epoch was trained by this launch, and so with the present code.
+        self.begun_here: set[int] = set()
         self.checks = TrainableChecks(self.record.config, warn)
         self.resuming = Resuming(recorder, self.checks.say, search_resuming)
         self.algorithms = Algorithms(self.record, settings.workdir)
@@ -61,6 +64,7 @@ class Trials:
     def open(self, launched_at: float, requests: Sequence[Steered] = ()) -> None:
         """Takes over the record, and finishes what a crash left between an epoch and its effects."""
         self.recorder.write(Launched(time=launched_at), *requests)
+        self.has_begun = True
         for trial in list(self.record.state.unfinished.values()):
             self._settle(trial)
 
@@ -69,13 +73,15 @@ class Trials:
 
     def take_turn(self, slot: int) -> tuple[TrialState, bool] | None:
         """Records the start of the queue's next trial. Returns it, and whether it begins again."""
-        turn = self.queue.take(promote=not self.reference.under_way)
+        turn = self.queue.take(promote=not self.reference.under_way, waits=self.resuming.awaits_check)
         if turn is None:
             return None
         known = None if isinstance(turn, Proposed) else self.record.state.trials[turn.number]
         from_start = known is not None and self.resuming.starts_again(known)
         if known and not known.between_repeats and (lost := loss_warning(self.record, known, known.training)):
             self.checks.say(lost)
+        if not (known and known.epochs):
+            self.begun_here.add(turn.number)
         started = Started(turn.number, slot, from_start, known.repeats_done if known else 0)
         self.recorder.write(*([started] if isinstance(turn, TrialState) else [turn, started]))
         return self.record.state.trials[turn.number], from_start

@@ -4,11 +4,12 @@ import contextlib
 import re
 import shlex
 import shutil
-import tarfile
+import subprocess
 import tempfile
 import webbrowser
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import IO
 from urllib.parse import urlsplit
 
 from tune.cluster.node import PYTHON_FILE
@@ -29,18 +30,19 @@ def fetch(head: Head, job: str, view: View) -> None:
     target.path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.path.parent.parent, prefix=".") as scratch:
         copy = SweepFolder(Path(scratch, "deep", "copy"))  # where resume=last does not look
-        with head.running(f"tar -C {shlex.quote(str(source))} -cf - .") as stream:
-            try:
-                with tarfile.open(fileobj=stream, mode="r|") as archive:
-                    archive.extractall(copy.path, filter="data")
-            except tarfile.TarError as error:
-                raise SweepError(f"{head.login}:{source} could not be copied: {error}") from None
+        copy.path.mkdir(parents=True)
+        left_out = [f"--exclude=./{path.name}" for path in (copy.project, copy.resume_check)]
+        with head.running(shlex.join(["tar", "-C", str(source), *left_out, "-cf", "-", "."])) as stream:
+            error = _unpack(stream, copy.path)
+        if error or not copy.journal.exists():
+            raise SweepError(f"{head.login}:{source} could not be copied: {error or 'it has no journal'}")
         if target.journal.exists() and not copy.journal.read_bytes().startswith(_whole_lines(target.journal)):
             raise InputError(f"{target.path} has trials that the cluster's copy lacks. Move it away first.")
         # What the user has added beside the sweep's own files stays.
         target.summary.unlink(missing_ok=True)
-        shutil.rmtree(target.trials, ignore_errors=True)
-        shutil.copytree(copy.path, target.path, copy_function=shutil.move, dirs_exist_ok=True)
+        for replaced in (target.trials, target.reruns):
+            shutil.rmtree(replaced, ignore_errors=True)
+        shutil.copytree(copy.path, target.path, symlinks=True, copy_function=shutil.move, dirs_exist_ok=True)
     view.say(terminal.ending(Record.as_it_stands(target.path), None))
     view.say([labelled("report", "tune.report", f"sweep={formatting.path(target.path)}", "mlflow=false")])
 
@@ -74,6 +76,16 @@ def steer_on_head(cluster: str, job: str, words: Sequence[str], view: View) -> i
     folder = _folder_of(head, job)
     with jobs_on(head, view) as jobs:
         return jobs.run("tune.steer", [f"sweep={folder}", *words])
+
+
+def _unpack(archive: IO[bytes], folder: Path) -> str | None:
+    """Returns what went wrong. Before Python 3.11.4, `tarfile` cannot keep an archive inside its folder."""
+    words = ["tar", "-C", str(folder), "--no-same-owner", "-xf", "-"]
+    with subprocess.Popen(words, stdin=subprocess.PIPE) as tar:
+        assert tar.stdin is not None
+        with contextlib.suppress(BrokenPipeError), tar.stdin:
+            shutil.copyfileobj(archive, tar.stdin)
+    return f"tar exited with {tar.returncode}" if tar.returncode else None
 
 
 def _folder_of(head: Head, job: str) -> PurePosixPath:

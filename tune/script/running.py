@@ -37,6 +37,7 @@ from tune.space import plain
 from tune.storage.script_files import Index, read_indexes
 from tune.system.mlflow_settings import NO_TELEMETRY
 from tune.system.redaction import redact, redact_data
+from tune.trial import caching
 from tune.worker.supervised import describe_exit
 
 log = logging.getLogger("tune.trial")
@@ -106,7 +107,6 @@ class _Attempt:
         self._waiting: list[list[Reading]] = [[] for _ in range(ranks.size)]
         self._speaker = 0 if ranks.size == 1 else None
         self._failure: CommandError | None = None
-        self._saved_to: dict[str, None] = {}
         # When it was told to leave, how many evaluations it had made by then, and when it got its signal.
         self._left_at, self._seen_by_then, self._signalled_at = 0.0, 0, 0.0
 
@@ -120,7 +120,7 @@ class _Attempt:
         if rank == 0:
             log.info("%s", shlex.join(map(redact, words)))
         words[0] = _find(words[0], variables["PATH"], workspace.cwd)
-        workspace.allow([*variables.values(), *words])
+        workspace.allow(words, variables.values())
         if not workspace.is_watched:
             self._look(is_new=False)
         with Process(
@@ -139,7 +139,6 @@ class _Attempt:
         return Exited(
             "halted" if self._left_at else "returned",
             rank,
-            saved_to=tuple(self._saved_to),
             unscored=self._reporter.unscored,
             downloads=self._saver.downloads(),
         )
@@ -293,6 +292,7 @@ class _Attempt:
         except Unprotected as error:
             path, why = error.args
             name = os.path.relpath(path, self._job.program.workdir)
+            name = path if name.startswith("../..") else name
             what = f"the command writes to {name}, which all trials see. {why}."
             fix = f"If they are meant to use it together, write shared: [{name}]. Else write elsewhere."
             raise CommandError(f"{what}\n    {fix}", ends_sweep=True) from None
@@ -368,7 +368,7 @@ class _Attempt:
                     self._listener.notice(path, named[1], is_new=change.kind in ("truncate", "rename"))
                     self._saver.before(change, path, source if source and workspace.name_of(source) else None)
                 elif change.kind in ("truncate", "rename") and not workspace.is_shared(path):
-                    self._saved_to |= {path: None} if len(self._saved_to) < 100 else {}
+                    workspace.claim(path, caching.scratch() or workspace.scratch)
         except OSError as error:
             return error.errno or errno.EIO
         except RecursionError:

@@ -6,6 +6,7 @@ own. Where commands cannot be watched, small files are real copies, and `changed
 
 import contextlib
 import errno
+import hashlib
 import itertools
 import os
 import shutil
@@ -44,12 +45,13 @@ class Workspace:
         self._own = (f"{self.files}/", f"{self._tree}/")
         self._data = {*project.data} if project else set()
         self._allowed: set[str] = set()
+        self._given: set[str] = set()
         self._looked_at: dict[str, Version | None] = {}
 
     @property
     def watched(self) -> list[str]:
         """The places under which the command must ask."""
-        around = [str(self._tree), str(self.project.root), *self._data] if self.project else []
+        around = [str(self._tree), str(self.project.root), *self._data, *self._given] if self.project else []
         return [str(self.files), *around] if self.is_watched else []
 
     def build(self) -> None:
@@ -67,13 +69,33 @@ class Workspace:
         """The driver would do so too, but it would keep all other trials waiting meanwhile."""
         shutil.rmtree(self._tree, ignore_errors=True)
 
-    def allow(self, texts: Iterable[str]) -> None:
+    def allow(self, words: Iterable[str], variables: Iterable[str]) -> None:
         """An absolute path that the user has given the command is meant to be written to in place."""
         root = self.project.root if self.project else self.cwd
-        paths = (
-            os.path.realpath(path) for text in texts if (path := text.rpartition("=")[2]).startswith("/")
-        )
-        self._allowed = {path for path in paths if not root.is_relative_to(path)}
+
+        def paths_in(texts: Iterable[str]) -> set[str]:
+            paths = (path for text in texts if (path := text.rpartition("=")[2]).startswith("/"))
+            return {path for path in map(os.path.realpath, paths) if not root.is_relative_to(path)}
+
+        self._given = paths_in(words)
+        self._allowed = self._given | paths_in(variables)
+
+    def claim(self, path: str, claims: Path) -> None:
+        """For a file that is replaced in place. An empty one, such as a lock, belongs to no trial.
+
+        Args:
+            path: The file.
+            claims: Where the trials of this machine say who wrote which file last.
+
+        Raises:
+            Unprotected: Another trial has written it, and might lose its model or read this one's.
+        """
+        claim = claims / f"written-{hashlib.sha256(os.fsencode(path)).hexdigest()}"
+        own, writer = os.fsencode(self.files), claim.read_bytes() if claim.exists() else b""
+        if writer not in (b"", own) and os.path.isfile(path) and os.path.getsize(path):
+            raise Unprotected(path, "Another trial has written it. Only a relative path is a trial's own")
+        claims.mkdir(exist_ok=True)
+        claim.write_bytes(own)
 
     def pinned(self, path: str) -> Path:
         """A path in the workspace, as it was at the launch."""

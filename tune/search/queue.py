@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import cached_property
@@ -119,7 +120,7 @@ class Queue:
         self.set_aside: set[int] = set()
 
     def __len__(self) -> int:
-        return len(self._interrupted()) + len(self._promotions()) + len(self.source)
+        return len(self.interrupted) + len(self._promotions()) + len(self.source)
 
     @property
     def sweep(self) -> SweepView:
@@ -129,6 +130,12 @@ class Queue:
     def paused(self) -> list[TrialState]:
         return [trial for trial in self._record.state.unfinished.values() if trial.paused]
 
+    @property
+    def interrupted(self) -> list[TrialState]:
+        unfinished = self._record.state.unfinished.values()
+        idle = [trial for trial in unfinished if trial.status != "running" and not trial.paused]
+        return [trial for trial in idle if trial.number not in self.set_aside]
+
     def review(self) -> list[tuple[TrialState, Decision]]:
         """The scheduler's present decision on each paused trial that it names."""
         paused = self.paused
@@ -137,16 +144,18 @@ class Queue:
     def next_promotion(self) -> Decided | None:
         return next(iter(self._promotions()), None)
 
-    def take(self, promote: bool) -> TrialState | Decided | Proposed | None:
-        """A trial to start. A promotion or a new trial must be recorded before the next call."""
-        if begun := self._interrupted():
-            return begun[0]
-        return (self.next_promotion() if promote else None) or self.source.propose()
+    def take(
+        self, promote: bool, waits: Callable[[TrialState], bool]
+    ) -> TrialState | Decided | Proposed | None:
+        """A trial to start. A promotion or a new trial must be recorded before the next call.
 
-    def _interrupted(self) -> list[TrialState]:
-        unfinished = self._record.state.unfinished.values()
-        idle = [trial for trial in unfinished if trial.status != "running" and not trial.paused]
-        return [trial for trial in idle if trial.number not in self.set_aside]
+        Args:
+            promote: Whether it may be a promotion.
+            waits: Whether an interrupted trial cannot start yet.
+        """
+        if begun := next((trial for trial in self.interrupted if not waits(trial)), None):
+            return begun
+        return (self.next_promotion() if promote else None) or self.source.propose()
 
     def _promotions(self) -> list[Decided]:
         return [

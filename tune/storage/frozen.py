@@ -57,7 +57,7 @@ def drop_unused(sweep: SweepFolder) -> None:
     """Removes the files that no trial lists. A worker lists a tensor before it looks for its file."""
     if not (stored := [*sweep.frozen.glob("*.pt")]):
         return
-    places = sweep.trials, SweepFolder(sweep.reruns).trials, sweep.resume_check
+    places = [place for one in (sweep, SweepFolder(sweep.reruns)) for place in (one.trials, one.resume_check)]
     trials = [TrialFolder(path) for place in places for path in place.glob("*")]
     trials += [TrialFolder(path) for trial in trials for path in trial.repeats.glob("*")]
     needed = set().union(*map(needed_by, trials))

@@ -79,6 +79,8 @@ class SweepState:
     # The lead after each end of a trial or of a launch.
     leads: list[Lead | None] = field(default_factory=list)
     launches: int = 0
+    # Those since the latest epoch, with the present one.
+    launches_in_vain: int = 0
     # The latest finding on all resumes, and by number, on those of single trials.
     resume_check: Checked | None = None
     lost_state: dict[int, Checked] = field(default_factory=dict)
@@ -162,6 +164,7 @@ class SweepState:
         if isinstance(event, events.Launched):
             self.abandon()
             self.status, self.reason, self.launches = "running", None, self.launches + 1
+            self.launches_in_vain += 1
             for trial in self.unfinished.values():
                 trial.status = "waiting" if trial.paused else trial.status
         elif self.latest and self.status != "completed":  # reruns take none of the search's time
@@ -194,8 +197,10 @@ class SweepState:
                 self.abandon()
                 self.status, self.reason = status, reason
                 self._note_lead(self.best, event.time)
-                for trial in self.unfinished.values() if status == "failed" else ():
-                    trial.restarted_in.clear()  # the user has been told, and may have given it more time
+                if status == "failed":  # the user has been told, and may have given it more time
+                    self.launches_in_vain = 0
+                    for trial in self.unfinished.values():
+                        trial.restarted_in.clear()
         return None
 
     def abandon(self) -> None:
@@ -262,6 +267,7 @@ class SweepState:
             self._enter_rung(trial, reached, running_score.rung_points[reached])
         trial.pending_rung = None if event.last else rung
         trial.restarted_in.clear()
+        self.launches_in_vain = 0
 
     def _replace(self, trial: TrialState, event: events.Replaced) -> None:
         """The decisions that were taken on the old epochs stay. All later ones go by the new."""

@@ -106,6 +106,10 @@ class Epochs:
         return self._style is None
 
     @property
+    def has_begun_training(self) -> bool:
+        return self._stepped_in_setup or not self.in_setup
+
+    @property
     def is_repeating(self) -> bool:
         """Whether it is training an epoch that is already recorded, and stays so."""
         return (

@@ -54,7 +54,7 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
         look_up(params, length)  # the sweep reads it, so the loop need not
     epochs: Epochs | None = None
     saves = SharedSaves(
-        job.files.folder.path, caching.scratch(), lambda: bool(epochs and not epochs.in_setup)
+        job.files.folder.path, caching.scratch(), lambda: bool(epochs and epochs.has_begun_training)
     )
 
     def say(text: str) -> None:
@@ -70,7 +70,7 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
                 say(warning)
             torch.set_num_threads(job.program.threads)
             stack.enter_context(sharing_the_process_group(start_lone_group))
-            stack.enter_context(watching_files(saves.after_save, saves.before_load))
+            stack.enter_context(watching_files(saves.saving, saves.loading))
             epochs = Epochs(job, dist_context, channel)
             stack.enter_context(own_mlflow.redirecting(_for_mlflow(job, rank, epochs, channel)))
             if job.trial.varies_seed:

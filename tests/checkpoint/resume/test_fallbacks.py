@@ -9,6 +9,8 @@ import torch
 import tune
 from tests.forks import sweep_in_forks
 from tests.sweeps import journal, newest, write_project
+from tune.storage.record import Record
+from tune.storage.reruns import Reruns
 from tune.storage.steps import read_steps
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.slow]
@@ -56,6 +58,12 @@ def project(here, code=LOOP, params=None, set_up="", epoch="", end="", **setting
 
 def extra_epochs(here, result):
     return len((here / "trained").read_text().split()) - sum(trial.epochs for trial in result.trials)
+
+
+def reruns_of(result):
+    reruns = Reruns(Record.as_it_stands(result.folder))
+    reruns.refresh()
+    return reruns.state.trials
 
 
 def findings(here):
@@ -172,6 +180,61 @@ def test_an_interrupted_trial_that_has_lost_a_counter_starts_again(sweep, here):
     epoch = f"{die}; steps += 1; x *= steps; trial.report({{'steps': steps}})"
     result = sweep(set_up="steps = 0", epoch=epoch, trials=1, first_trials=[], epochs=4, asha=False)
     assert result.best.curves["steps"] == {1: 1, 2: 2, 3: 3, 4: 4}
+
+
+# It lies in a library's globals, where no variable of the loop leads.
+HIDDEN = "torch.calls = getattr(torch, 'calls', 0) + 1; x *= torch.calls"
+ONE_TRIAL = {"trials": 1, "first_trials": [], "epochs": 5, "asha": False}
+
+
+def once(what, when="epoch == 4"):
+    return f"{when} and not Path('once').exists() and (Path('once').touch() or {what})"
+
+
+@pytest.mark.parametrize(("state", "is_exact", "cost"), [("pass", True, 3), (HIDDEN, False, 7)])
+def test_an_interrupted_trial_resumes_only_after_the_measured_check(sweep, here, state, is_exact, cost):
+    result = sweep(epoch=f"{once('os._exit(1)')}; {state}", **ONE_TRIAL)
+    assert findings(here) == [(None, is_exact)] and extra_epochs(here, result) == 1 + cost
+    assert result.best.curves == sweep_in_forks("space.yaml").best.curves
+
+
+def test_so_does_one_of_an_earlier_launch_beside_a_new_trial(sweep, here, shared_ray):
+    stop = once(f"os.kill({os.getpid()}, signal.SIGINT) or time.sleep(60)")
+    settings = ONE_TRIAL | {"trials": 2, "sampler": "random"}
+    assert sweep(epoch=f"{stop}; {HIDDEN}", **settings).status == "interrupted"
+    resumed = [trial.curves for trial in tune.run("space.yaml", resume="last", concurrency=2).trials]
+    assert findings(here) == [(None, False)]
+    assert resumed == [trial.curves for trial in sweep_in_forks("space.yaml").trials]
+
+
+def test_so_does_a_run_of_confirm(sweep, here):
+    die = once("os._exit(1)", "epoch == 4 and trial.seed != 0")
+    settings = ONE_TRIAL | {"confirm": {"top": 1, "seeds": 2}, "seed": 0}
+    result = sweep(epoch=f"{die}; {HIDDEN}", **settings)
+    assert (here / "once").exists() and findings(here) == [(None, False)]
+    assert not [*result.folder.rglob(".check")]
+    again = sweep_in_forks("space.yaml")
+    scores = [[run.score for run in reruns_of(one)] for one in (result, again)]
+    assert scores[0] == scores[1] and all(scores[0][:2])
+
+
+def test_a_trial_that_always_dies_does_not_keep_the_others_from_resuming(sweep, here, capfd):
+    epoch = f"epoch == 2 and trial.number == 0 and os._exit(1); {once('os._exit(1)')}"
+    result = sweep(epoch=epoch, **ONE_TRIAL | {"trials": 2})
+    assert [trial.status for trial in result.trials] == ["failed", "completed"]
+    assert findings(here) == [(None, True)] and "from epoch 4" in (result.best.folder / "log.txt").read_text()
+    assert "The resume check could not be made with trial 0" in capfd.readouterr().err
+
+
+def test_launches_that_are_too_short_for_the_check_end_the_sweep_with_advice(sweep, here):
+    stop = "epoch == int(Path('last').read_text()) and (os.kill(%d, signal.SIGINT) or time.sleep(60))"
+    (here / "last").write_text("4")
+    sweep(epoch=stop % os.getpid(), **ONE_TRIAL)
+    (here / "last").write_text("2")
+    assert [sweep_in_forks(resume="last").status for _ in range(3)] == ["interrupted"] * 2 + ["failed"]
+    assert "It waits for the resume check" in journal(here, "closed")[-1]["reason"]
+    (here / "last").write_text("9")
+    assert sweep_in_forks(resume="last").status == "completed"
 
 
 def test_an_interrupted_trial_whose_file_is_ahead_of_its_checkpoint_starts_again(sweep, capfd):

@@ -112,6 +112,7 @@ def test_a_file_with_a_credential_is_not_sent_and_the_rest_of_its_folder_is(here
         mlflow.log_artifact("out/inner/args.json")
         mlflow.log_artifact("out/inner/plot.txt", "one")
         mlflow.log_artifact("out", artifact_path="whole")
+        mlflow.MlflowClient().log_artifacts(mlflow.active_run().info.run_id, "out", "contents")
         mlflow.log_artifacts(local_dir="out", artifact_path="contents")
         trial.report({"score": 1})
 

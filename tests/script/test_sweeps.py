@@ -97,7 +97,7 @@ def test_an_edit_during_the_sweep_reaches_only_trials_that_share_the_start_folde
 ):
     (here / "lib").mkdir()
     (here / "lib/scale.py").write_text("SCALE = 1")
-    edit = f"open({str(here / 'lib/scale.py')!r}, 'w').write('SCALE = 2 ')"
+    edit = f"open({str(here / 'lib/scale.py')!r}, 'r+').write('SCALE = 2 ')"
     result = sweep(f"from lib.scale import SCALE\n{edit}\nprint('score =', SCALE)", trials=3, shared=shared)
     assert [trial.score for trial in result.trials] == scores
     assert capsys.readouterr().err.count("lib/scale.py has changed") == 1

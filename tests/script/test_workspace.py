@@ -178,7 +178,12 @@ def test_an_absolute_path_that_the_command_is_given_is_written_in_place(project,
 
 @pytest.mark.parametrize("is_given", [True, False])
 @pytest.mark.parametrize(
-    "save", ["to.write_text(str(x))", "Path('new').write_text(str(x)); os.rename('new', to)"]
+    "save",
+    [
+        "to.unlink(missing_ok=True); to.write_text(str(x))",
+        "to.write_text(str(x))",
+        "Path('new').write_text(str(x)); os.rename('new', to)",
+    ],
 )
 def test_no_trial_overwrites_anothers_file_unless_that_is_shared(project, tmp_path, watched, is_given, save):
     model = tmp_path / "disk/model" if is_given else project / "model"
@@ -187,7 +192,7 @@ def test_no_trial_overwrites_anothers_file_unless_that_is_shared(project, tmp_pa
     result = sweep(code, command=command, trials=3)
     first, second = result.trials
     assert (result.status, float(model.read_text())) == ("failed", first.params["x"])
-    assert "Another trial has written it" in second.error
+    assert "Another trial has written model" in second.error
     named = re.search(r"shared: \[(.*)\]", second.error)[1]
     assert sweep(shared=[named]).status == "completed"
 

@@ -189,7 +189,7 @@ def test_what_a_function_with_no_loop_saves_after_training_is_no_cache(here, mon
 
 
 def test_a_file_that_another_trial_begins_to_overwrite_during_a_load_is_refused(here):
-    mine, theirs = (SharedSaves(here / name, here, lambda: True) for name in ("mine", "theirs"))
+    mine, theirs = (SharedSaves(here / name, name, here, lambda: True) for name in ("mine", "theirs"))
     with mine.saving("best.pt"):
         Path("best.pt").write_text("mine")
     with contextlib.ExitStack() as still_saving, pytest.raises(AnothersWeights), mine.loading("best.pt"):

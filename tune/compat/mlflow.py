@@ -175,6 +175,8 @@ def _redirect(mlflow: Any) -> None:
         _plain[name] = getattr(mlflow, name)
         for module in (mlflow, fluent):
             setattr(module, name, _switch(mlflow, _plain[name], stand_in))
+    for name in ("log_artifact", "log_artifacts", "log_model_artifact", "log_model_artifacts"):
+        setattr(mlflow.MlflowClient, name, _switch(mlflow, getattr(mlflow.MlflowClient, name), _send_files))
     model = importlib.import_module("mlflow.models").Model
     model.log = classmethod(_switch(mlflow, model.log.__func__, _write))
 
@@ -197,8 +199,6 @@ def _write(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs
     if name.startswith(("log_param", "set_tag", "log_text", "log_dict")):
         args, kwargs = redact_data((args, kwargs))
     given = inspect.signature(plain).bind(*args, **kwargs).arguments
-    if name in ("log_artifact", "log_artifacts"):
-        return _send_files(mlflow, redirect, plain, given)
     if name in ("log_param", "log_params") and not redirect.nested:
         # MLflow refuses a second value, or another spelling of one that the sweep has logged.
         params = given["params"] if "params" in given else {given["key"]: given["value"]}
@@ -215,10 +215,11 @@ def _write(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs
     return result
 
 
-def _send_files(mlflow: Any, redirect: _Redirect, plain: Any, given: Mapping[str, Any]) -> None:
+def _send_files(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs: Any) -> None:
     """Leaves out those that hold a credential. The rest of their folder goes as a tree of links."""
-    local, *others = given.items()
-    path = Path(local[1]).absolute()
+    given = inspect.signature(plain).bind(*args, **kwargs).arguments
+    local = "local_path" if "local_path" in given else "local_dir"
+    path = Path(given[local]).absolute()
     withheld = {file for file in (path, *path.rglob("*")) if file.is_file() and holds_a_secret(file)}
     for file in withheld:
         redirect.attempt.say(f"{file.name} holds a credential, so it is not sent to MLflow.")
@@ -231,7 +232,7 @@ def _send_files(mlflow: Any, redirect: _Redirect, plain: Any, given: Mapping[str
                 Path(scratch, path.name),
                 copy_function=lambda file, link: Path(file) in withheld or Path(link).symlink_to(file),
             )
-        redirect.call(mlflow, lambda: plain(str(path), **dict(others)), uploads=True)
+        plain(**given | {local: str(path)})
 
 
 def _start(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs: Any) -> Any:

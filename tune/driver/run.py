@@ -20,7 +20,7 @@ from tune.driver.signals import Signals
 from tune.errors import InputError, SweepError
 from tune.reporting.view import View
 from tune.search.stop_reasons import DISK_FULL, StopReason
-from tune.storage.events import Ended, Event, Saved, Trained
+from tune.storage.events import Checked, Ended, Event, Saved, Trained
 from tune.storage.recorder import Recorder
 from tune.storage.reruns import Reruns
 from tune.system.files import is_disk_full
@@ -157,6 +157,8 @@ def run_sweep(
 def _is_progress(event: Event) -> bool:
     if isinstance(event, Saved):
         return event.is_progress
+    if isinstance(event, Checked):
+        return event.passed
     return isinstance(event, Trained) or (isinstance(event, Ended) and event.status != "interrupted")
 
 

@@ -85,7 +85,7 @@ class Search(Trials):
         if self.stop_reason or self.is_closed or not (turn := self.take_turn(slot)):
             return None
         attempt = TrialAttempt(self, *turn)
-        is_observed = attempt.job.check.observe_from is not None
+        is_observed = attempt.job.check.observe_from is not None and not self.reference.under_way
         if is_observed and attempt.job.epochs.replaces and not self.resuming.lost_names:
             self.reference.expect_from(attempt)
         return attempt

@@ -144,6 +144,11 @@ class TrialSpec:
     varies_seed: bool = False
     mlflow: RunAddress | None = None
 
+    @property
+    def identity(self) -> str:
+        """The same in all attempts at one training, on any node, and in no other."""
+        return f"{self.number} {self.repeat} {self.seed}"
+
 
 @dataclass(frozen=True)
 class EpochPlan:

@@ -367,8 +367,8 @@ class _Attempt:
                 elif named:
                     self._listener.notice(path, named[1], is_new=change.kind in ("truncate", "rename"))
                     self._saver.before(change, path, source if source and workspace.name_of(source) else None)
-                elif change.kind in ("truncate", "rename") and not workspace.is_shared(path):
-                    workspace.claim(path, caching.scratch() or workspace.scratch)
+                elif change.kind in ("truncate", "rename", "remove") and not workspace.is_shared(path):
+                    workspace.claim(path, self._job.trial.identity, caching.scratch() or workspace.scratch)
         except OSError as error:
             return error.errno or errno.EIO
         except RecursionError:

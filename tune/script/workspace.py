@@ -80,22 +80,25 @@ class Workspace:
         self._given = paths_in(words)
         self._allowed = self._given | paths_in(variables)
 
-    def claim(self, path: str, claims: Path) -> None:
-        """For a file that is replaced in place. An empty one, such as a lock, belongs to no trial.
+    def claim(self, path: str, identity: str, claims: Path) -> None:
+        """For a file that is replaced or removed in place. An empty one, such as a lock, belongs to no trial.
 
         Args:
             path: The file.
+            identity: The training's.
             claims: Where the trials of this machine say who wrote which file last.
 
         Raises:
             Unprotected: Another trial has written it, and might lose its model or read this one's.
         """
         claim = claims / f"written-{hashlib.sha256(os.fsencode(path)).hexdigest()}"
-        own, writer = os.fsencode(self.files), claim.read_bytes() if claim.exists() else b""
-        if writer not in (b"", own) and os.path.isfile(path) and os.path.getsize(path):
-            raise Unprotected(path, "Another trial has written it. Only a relative path is a trial's own")
+        writer = claim.read_text("utf-8") if claim.exists() else ""
+        if writer not in ("", identity) and os.path.isfile(path) and os.path.getsize(path):
+            given = next((one for one in self._given if path.startswith(f"{one}/")), path)
+            why = f"Another trial has written {os.path.basename(path)}. Only a relative path is a trial's own"
+            raise Unprotected(given, why)
         claims.mkdir(exist_ok=True)
-        claim.write_bytes(own)
+        claim.write_text(identity, "utf-8")
 
     def pinned(self, path: str) -> Path:
         """A path in the workspace, as it was at the launch."""

@@ -79,7 +79,7 @@ class SweepState:
     # The lead after each end of a trial or of a launch.
     leads: list[Lead | None] = field(default_factory=list)
     launches: int = 0
-    # Those since the latest epoch, with the present one.
+    # Those in a row that were cut short before any epoch, with the present one.
     launches_in_vain: int = 0
     # The latest finding on all resumes, and by number, on those of single trials.
     resume_check: Checked | None = None
@@ -197,10 +197,10 @@ class SweepState:
                 self.abandon()
                 self.status, self.reason = status, reason
                 self._note_lead(self.best, event.time)
-                if status == "failed":  # the user has been told, and may have given it more time
+                if status != "interrupted":
                     self.launches_in_vain = 0
-                    for trial in self.unfinished.values():
-                        trial.restarted_in.clear()
+                for trial in self.unfinished.values() if status == "failed" else ():
+                    trial.restarted_in.clear()  # the user has been told, and may have given it more time
         return None
 
     def abandon(self) -> None:

@@ -127,6 +127,7 @@ class Staging:
 
     def _is_shared(self, path: Path) -> bool:
         hidden = path.relative_to(self._folder.path).parts[0].startswith(".")
+        hidden |= path.is_relative_to(SweepFolder(self._folder.reruns).resume_check)
         return not (hidden or path == self._folder.journal or path.suffix == PARTIAL_SUFFIX)
 
 

@@ -12,6 +12,7 @@ from typing import Literal
 import torch
 
 from tune.compat import mlflow as own_mlflow
+from tune.compat.scratch_writes import sparing_files
 from tune.compat.torch import sharing_the_process_group, watching_files
 from tune.distributed.context import DistContext, start_lone_group
 from tune.errors import CommandError, PortingError
@@ -53,8 +54,9 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
     if length := job.epochs.objective.epochs_from:
         look_up(params, length)  # the sweep reads it, so the loop need not
     epochs: Epochs | None = None
+    notes = None if job.check.scratch else caching.scratch()
     saves = SharedSaves(
-        job.files.folder.path, caching.scratch(), lambda: bool(epochs and epochs.has_begun_training)
+        job.files.folder.path, job.trial.identity, notes, lambda: bool(epochs and epochs.has_begun_training)
     )
 
     def say(text: str) -> None:
@@ -71,6 +73,8 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
             torch.set_num_threads(job.program.threads)
             stack.enter_context(sharing_the_process_group(start_lone_group))
             stack.enter_context(watching_files(saves.saving, saves.loading))
+            if job.check.scratch:
+                stack.enter_context(sparing_files(job.files.folder.path))
             epochs = Epochs(job, dist_context, channel)
             stack.enter_context(own_mlflow.redirecting(_for_mlflow(job, rank, epochs, channel)))
             if job.trial.varies_seed:

@@ -20,12 +20,13 @@ class SharedSaves:
 
     Args:
         own: The trial's folder.
+        identity: The training's.
         notes: Where the trials of this machine say who wrote which file. None for a trial that runs alone.
         is_training: Whether the loop has begun, or an optimizer has stepped.
     """
 
-    def __init__(self, own: Path, notes: Path | None, is_training: Callable[[], bool]) -> None:
-        self._own, self._notes, self._is_training = own, notes, is_training
+    def __init__(self, own: Path, identity: str, notes: Path | None, is_training: Callable[[], bool]) -> None:
+        self._own, self._identity, self._notes, self._is_training = own, identity, notes, is_training
         self.paths: dict[str, None] = {}
 
     @contextlib.contextmanager
@@ -42,7 +43,7 @@ class SharedSaves:
         try:
             yield
         finally:
-            if (path := self._outside(file)) and self._writer(path) not in (None, str(self._own)):
+            if (path := self._outside(file)) and self._writer(path) not in (None, self._identity):
                 raise AnothersWeights(
                     f"it loads {os.path.relpath(path)}, which another trial has saved. Put the file in "
                     "trial.folder. Or if all trials are to start from it, compute it under tune.cache."
@@ -53,7 +54,7 @@ class SharedSaves:
             with contextlib.suppress(OSError):
                 version = Version.of(path)  # by its inode, so that a rename keeps the note
                 note = self._notes / f"saving-{os.getpid()}"
-                note.write_text(f"{version if is_done else ''}\n{self._own}", "utf-8")
+                note.write_text(f"{version if is_done else ''}\n{self._identity}", "utf-8")
                 note.replace(self._notes / f"saved-{version.inode}")
 
     def _writer(self, path: Path) -> str | None:

@@ -198,7 +198,33 @@ def test_an_interrupted_trial_resumes_only_after_the_measured_check(sweep, here,
     assert result.best.curves == sweep_in_forks("space.yaml").best.curves
 
 
-def test_so_does_one_of_an_earlier_launch_beside_a_new_trial(sweep, here, shared_ray):
+def test_the_check_leaves_the_files_that_a_trial_keeps_outside_its_folder(sweep, here):
+    code = """
+        import shutil
+        import safetensors.torch
+
+        def train(params, trial):
+            trial.keep(model=(model := nn.Linear(1, 1)))
+            for epoch in trial.epochs():
+                %s
+                model.bias.data.fill_(epoch)
+                if epoch <= 3:  # its best
+                    torch.save(epoch, "plain.pt")
+                    torch.save(epoch, "partial"), os.replace("partial", "moved.pt")
+                    shutil.copyfile("plain.pt", "copied.pt"), Path("text").write_text(str(epoch))
+                    safetensors.torch.save_file(model.state_dict(), "model.safetensors")
+                    Path("new.pt").unlink(missing_ok=True), torch.save(epoch, "new.pt")
+                    assert {torch.load(file) for file in Path().glob("*.pt")} == {epoch}
+                trial.report({"score": min(epoch, 3)})
+            bias = safetensors.torch.load_file("model.safetensors")["bias"].item()
+            assert {bias, int(Path("text").read_text()), *map(torch.load, Path().glob("*.pt"))} == {3}
+        """
+    result = sweep(code % once("os._exit(1)"), **ONE_TRIAL)
+    assert result.best.status == "completed" and findings(here) == [(None, True)]
+    assert "from epoch 4" in (result.best.folder / "log.txt").read_text() and not journal(here, "restarted")
+
+
+def test_a_trial_of_an_earlier_launch_is_checked_beside_a_new_one(sweep, here, shared_ray):
     stop = once(f"os.kill({os.getpid()}, signal.SIGINT) or time.sleep(60)")
     settings = ONE_TRIAL | {"trials": 2, "sampler": "random"}
     assert sweep(epoch=f"{stop}; {HIDDEN}", **settings).status == "interrupted"
@@ -207,7 +233,7 @@ def test_so_does_one_of_an_earlier_launch_beside_a_new_trial(sweep, here, shared
     assert resumed == [trial.curves for trial in sweep_in_forks("space.yaml").trials]
 
 
-def test_so_does_a_run_of_confirm(sweep, here):
+def test_an_interrupted_run_of_confirm_is_checked_too(sweep, here):
     die = once("os._exit(1)", "epoch == 4 and trial.seed != 0")
     settings = ONE_TRIAL | {"confirm": {"top": 1, "seeds": 2}, "seed": 0}
     result = sweep(epoch=f"{die}; {HIDDEN}", **settings)

@@ -15,7 +15,7 @@ test: .venv/.dev
 	$(PYTEST) -m "not cluster"
 
 cluster: .venv/.dev
-	$(BIN)/python -m pytest -m cluster
+	$(BIN)/python -m pytest -m cluster tests/cluster
 
 quick: .venv/.dev
 	$(PYTEST) -m "not slow"

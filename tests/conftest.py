@@ -107,7 +107,7 @@ def pytest_collection_finish(session):
 
 @pytest.fixture(autouse=True)
 def pythons_by_mark(request, monkeypatch):
-    if request.node.get_closest_marker("fresh") or request.node.get_closest_marker("cluster"):
+    if request.node.get_closest_marker("fresh"):
         monkeypatch.delenv(preloaded.FOLDER, raising=False)
     elif request.node.get_closest_marker("frameworks"):
         monkeypatch.setenv(preloaded.TRAINING, "frameworks")

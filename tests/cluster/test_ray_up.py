@@ -15,7 +15,7 @@ import torch
 import tune
 from tests.hosts import CHECKOUT
 from tests.lab import GPUS, HEAD, lab_in
-from tests.script.recipe_checks import NAMES, check_sweep, write_recipe
+from tests.script.recipe_checks import RECIPES, check_sweep, write_recipe
 from tests.sweeps import journal, newest, summary, wait_for, write_project, write_wheel
 from trainables.digits import network, splits
 
@@ -156,7 +156,7 @@ def test_a_sharded_trial_is_promoted_across_hosts_with_no_shared_disk(lab):
     )
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_for_a_script_on_both_hosts(lab, tmp_path, name):
     write_recipe(name, project := lab.head.home / name)
     lab.head.run(f"cd {name} && RAY_ADDRESS=auto ~/.warmsweep/venv/bin/python -m tune.sweep space=space.yaml")

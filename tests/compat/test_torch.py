@@ -1,5 +1,6 @@
 """What we lean on in torch."""
 
+import contextlib
 import traceback
 from collections import OrderedDict
 
@@ -40,7 +41,11 @@ def test_a_state_dict_carries_its_modules_versions():
 
 def test_a_watched_save_still_saves(tmp_path):
     seen = []
-    with compat.watching_files(seen.append, seen.append):
+
+    def watch(file):
+        return contextlib.nullcontext(seen.append(file))
+
+    with compat.watching_files(watch, watch):
         torch.save([1], tmp_path / "a.pt")
         assert torch.load(tmp_path / "a.pt") == [1]
     assert seen == [tmp_path / "a.pt"] * 2

@@ -22,6 +22,7 @@ from tune.reporting import script_results
 from tune.storage.record import Record
 
 NAMES = ("nanogpt", "trainer", "cleanrl", "lab")
+RECIPES = [pytest.param(name, marks=[pytest.mark.frameworks] * (name == "trainer")) for name in NAMES]
 SMALL = {"trials": 3, "sampler": "random", "mlflow": False, "resources": {"gpus": 0}}
 
 

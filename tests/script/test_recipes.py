@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import tune
-from tests.script.recipe_checks import NAMES, check_sweep, write_recipe
+from tests.script.recipe_checks import RECIPES, check_sweep, write_recipe
 from tests.sweeps import Command, journal, newest, sweep_without_ray, wait_for
 
 
@@ -16,9 +16,7 @@ def contents(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.frameworks] * (n == "trainer")) for n in NAMES]
-)
+@pytest.mark.parametrize("name", RECIPES)
 def test_every_trial_scores_what_it_does_by_hand_also_after_ctrl_c_and_a_kill(
     shared_ray, tmp_path, name, monkeypatch, capfd
 ):

@@ -233,7 +233,7 @@ def test_a_package_on_the_import_path_is_that_of_the_launch(here, monkeypatch):
     (here / "src/mine").mkdir(parents=True)
     (here / "src/mine/__init__.py").write_text("SCORE = 1")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(here / "src"), os.environ.get("PYTHONPATH", "")]))
-    edit = f"Path({str(here / 'src/mine/__init__.py')!r}).write_text('SCORE = 22')"
+    edit = f"open({str(here / 'src/mine/__init__.py')!r}, 'r+').write('SCORE = 22')"
     result = sweep(textwrap.dedent(f"import mine\n{edit}\nprint('score =', mine.SCORE)"))
     assert [trial.score for trial in result.trials] == [1, 1] and Path("src/mine/__init__.py").read_text()[
         -2:

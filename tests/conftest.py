@@ -90,7 +90,7 @@ def pytest_pycollect_makemodule(module_path, parent):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"shared_ray", "empty_store"} & set(item.fixturenames):
+        if {"shared_ray", "empty_store", "browser"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
     # Files are dealt to the test processes in this order, so the long ones must not come last.
     slow = {item.path for item in items if item.get_closest_marker("slow")}

@@ -139,6 +139,7 @@ def test_the_commands_import_nothing_heavy(command):
     assert not imported & {"torch", "ray", "optuna", "mlflow", "numpy"}
 
 
+@pytest.mark.slow
 def test_bad_input_exits_2_with_no_traceback():
     done = python("-m", "tune.check", "space=s.yaml", "trails=3")
     assert (done.returncode, done.stdout) == (2, "")

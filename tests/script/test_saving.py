@@ -20,6 +20,8 @@ from tune.script.timeline import Mark, Save, Timeline
 from tune.storage.script_files import Evaluated
 from tune.worker.attempt import attempt
 
+pytestmark = pytest.mark.slow
+
 LOOP = """
 best = -9
 for epoch in range(1, 7):
@@ -66,7 +68,6 @@ def test_each_file_goes_by_its_own_order(here, watched, capsys):
     assert files_in(folder.parent / "files") == {"model": "6", "after": "6"}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("saves_first", [False, True])
 def test_with_epochs_that_take_time_a_save_at_the_start_misleads_nothing(
     here, either_way, capsys, saves_first

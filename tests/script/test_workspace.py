@@ -11,6 +11,8 @@ from tests.script.projects import files_in, sweep
 from tune.packaging.project import pin
 from tune.script import workspace
 
+pytestmark = pytest.mark.slow
+
 LARGE = "x" * 2**21
 
 

@@ -225,13 +225,14 @@ def _send_files(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **k
         redirect.attempt.say(f"{file.name} holds a credential, so it is not sent to MLflow.")
     if path in withheld:
         return
+
+    def link_unless_withheld(file: str, link: str) -> None:
+        if Path(file) not in withheld:
+            Path(link).symlink_to(file)
+
     with TemporaryDirectory() as scratch:
         if withheld:
-            path = shutil.copytree(
-                path,
-                Path(scratch, path.name),
-                copy_function=lambda file, link: Path(file) in withheld or Path(link).symlink_to(file),
-            )
+            path = shutil.copytree(path, Path(scratch, path.name), copy_function=link_unless_withheld)
         plain(**given | {local: str(path)})
 
 

@@ -40,7 +40,7 @@ class ResumeCheck:
 
     def _promoted(self) -> TrialState | None:
         promotion = self._trials.queue.next_promotion()
-        return promotion and self._trials.record.state.trials[promotion.number]
+        return self._trials.record.state.trials[promotion.number] if promotion else None
 
     def _needs_a_copy(self, promoted: TrialState) -> bool:
         """A promotion can train straight on, and be the reference itself.

@@ -95,8 +95,8 @@ class Workspace:
         writer = claim.read_text("utf-8") if claim.exists() else ""
         if writer not in ("", identity) and os.path.isfile(path) and os.path.getsize(path):
             given = next((one for one in self._given if path.startswith(f"{one}/")), path)
-            why = f"Another trial has written {os.path.basename(path)}. Only a relative path is a trial's own"
-            raise Unprotected(given, why)
+            why = f"Another trial has written {os.path.basename(path)} there"
+            raise Unprotected(given, f"{why}. With a relative path, each would have its own")
         claims.mkdir(exist_ok=True)
         claim.write_text(identity, "utf-8")
 

@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import re
 import runpy
 import shutil
 import signal
@@ -70,7 +71,12 @@ def wants_gpu_tests(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """`-m gpu` imports only files with GPU tests, so that it runs where little but torch is installed."""
+    """`-m gpu` imports only files with GPU tests, so that it runs where little but torch is installed.
+
+    `make quick` is spared the imports of the files that are slow as a whole.
+    """
+    if config.option.markexpr == "not slow" and collection_path.suffix == ".py":
+        return bool(re.search(rb"^pytestmark = .*mark\.slow", collection_path.read_bytes(), re.M)) or None
     if not wants_gpu_tests(config) or collection_path.is_relative_to(GPU_TESTS):
         return None
     files = collection_path.rglob("test_*.py") if collection_path.is_dir() else [collection_path]

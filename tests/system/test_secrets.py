@@ -88,6 +88,12 @@ def test_a_named_one_is_never_stored(here, monkeypatch, capfd):
     assert "${secret:MINE} is not set" in trial.error
 
 
+def test_a_named_one_is_hidden_however_short_it_is(here, monkeypatch):
+    monkeypatch.setenv("MINE", "zq!7")
+    result = sweep("print(sys.argv, 'score=1')", command="python fit.py --pin=${secret:MINE} ${args}")
+    assert "--pin=***" in (result.best.folder / "log.txt").read_text() and not holding(here, "zq!7")
+
+
 @pytest.mark.slow
 def test_a_trainables_print_is_hidden_before_it_is_written(here, monkeypatch):
     monkeypatch.setenv("MINE", "made-up-4")

@@ -73,7 +73,7 @@ class Record:
         """Reads the journal under this space."""
         self.launched_config = self._config = config
         self._budget = {}
-        hide([*config.credentials, *(os.environ.get(name, "") for name in config.secret_names)])
+        hide(config.credentials, (os.environ.get(name, "") for name in config.secret_names))
         self.reload()
 
     @classmethod

@@ -40,6 +40,7 @@ _BLOCK_BYTES = 2**20
 
 Span = tuple[int, int]
 _known: dict[str, None] = {}
+_named: dict[str, None] = {}
 
 
 def _password_patterns(in_user: str, in_query: str, after_port: str) -> tuple[re.Pattern[str], ...]:
@@ -69,9 +70,15 @@ def names_a_secret(variable: str) -> bool:
     return surely_names_a_secret(variable) or _LIKELY_NAME.search(variable) is not None
 
 
-def hide(values: Iterable[str]) -> None:
-    """From now on this process hides these too: the credentials that a space has, or names."""
-    _known.update(dict.fromkeys(values))
+def hide(written: Iterable[str], named: Iterable[str] = ()) -> None:
+    """From now on this process hides these too.
+
+    Args:
+        written: The values in a space that look like credentials.
+        named: Those of `${secret:NAME}`, which are credentials however short they are.
+    """
+    _known.update(dict.fromkeys(written))
+    _named.update(dict.fromkeys(filter(str.strip, named)))
 
 
 def secret_names(data: Any) -> set[str]:
@@ -159,7 +166,7 @@ def known_secrets() -> list[str]:
 
 def _copy_hiding() -> None:
     """As a program, this file copies its input without credentials. The first line lists them."""
-    hide(json.loads(sys.stdin.buffer.readline()))
+    hide((), json.loads(sys.stdin.buffer.readline()))
     rest = b""
     while block := sys.stdin.buffer.read1(_BLOCK_BYTES):  # type: ignore[union-attr]
         rest += block
@@ -187,11 +194,13 @@ def _credentials_in(text: str, secrets: Iterable[str]) -> list[Span]:
 
 
 def _is_word(secret: str) -> bool:
-    return len(secret) <= _LONGEST_WORD and (secret.isalpha() or secret.isdigit())
+    is_plain = secret.isalpha() or secret.isdigit()
+    return len(secret) < _SHORTEST_SECRET or (len(secret) <= _LONGEST_WORD and is_plain)
 
 
 def _secrets(uri: str | None = None) -> frozenset[str]:
-    return _secrets_in((*os.environ.items(), ("", uri or ""), *(("SECRET", value) for value in _known)))
+    known = (("SECRET", value) for value in _known | _named)
+    return _secrets_in((*os.environ.items(), ("", uri or ""), *known)).union(_named)
 
 
 @lru_cache(maxsize=4)

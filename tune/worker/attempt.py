@@ -133,7 +133,7 @@ def _with_secrets(job: Job) -> Job:
     program, command = job.program, job.program.command
     names = secret_names([job.trial.params, command and [command.words, command.resume_args]])
     secrets = {name: with_secrets(f"${{secret:{name}}}", program.secrets) for name in names}
-    hide([*program.hidden, *secrets.values()])
+    hide(program.hidden, secrets.values())
     if not secrets:
         return job
     trial = replace(job.trial, params=with_secrets(job.trial.params, secrets))

@@ -143,7 +143,7 @@ class Launcher:
                 process.end()
             outcome = process.outcome
             if exited is None:  # a password in an address that its native code has printed is still there
-                hide([*job.program.hidden, *job.program.secrets.values()])
+                hide(job.program.hidden, job.program.secrets.values())
                 redact_log(job.files.folder.log)
             if outcome == ENDED:
                 return exited or Exited("killed", self._spec.placement.rank)

@@ -40,7 +40,7 @@ def run_job(
         faulthandler.enable(2)  # so that the log of a crash shows where
         with logging_to(path, rank):
             log.info("running on %s, %s", socket.gethostname(), placement.devices[0])
-    hide([*job.program.hidden, *job.program.secrets.values()])
+    hide(job.program.hidden, job.program.secrets.values())
     with (
         hiding_native_output() if logs_output and not job.program.command else contextlib.nullcontext(),
         dumping_stacks_after(None if job.program.command else job.epochs.seconds_left, path, rank),

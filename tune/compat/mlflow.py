@@ -223,17 +223,17 @@ def _send_files(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **k
     withheld = {file for file in (path, *path.rglob("*")) if file.is_file() and holds_a_secret(file)}
     for file in withheld:
         redirect.attempt.say(f"{file.name} holds a credential, so it is not sent to MLflow.")
-    if path in withheld:
-        return
 
     def link_unless_withheld(file: str, link: str) -> None:
         if Path(file) not in withheld:
             Path(link).symlink_to(file)
 
-    with TemporaryDirectory() as scratch:
-        if withheld:
-            path = shutil.copytree(path, Path(scratch, path.name), copy_function=link_unless_withheld)
-        plain(**given | {local: str(path)})
+    if not withheld:
+        plain(*args, **kwargs)
+    elif path not in withheld:
+        with TemporaryDirectory() as scratch:
+            links = shutil.copytree(path, Path(scratch, path.name), copy_function=link_unless_withheld)
+            plain(**given | {local: str(links)})
 
 
 def _start(mlflow: Any, redirect: _Redirect, plain: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -74,7 +74,7 @@ class _Overlay:
 
 @contextlib.contextmanager
 def sparing_files(folder: Path) -> Iterator[None]:
-    """Meanwhile no file outside `folder` is overwritten or removed. New ones are made as ever."""
+    """Meanwhile these functions overwrite and delete no file outside `folder`. New ones are made as ever."""
     overlay = _Overlay(folder)
     with contextlib.ExitStack() as stack:
         for owner, wrap, names in [

@@ -72,11 +72,11 @@ class CheckAttempt(Attempt):
             shutil.copytree(start.files, folder.files, symlinks=True)
         # The record tells when training begins, so the weights need no watching.
         first = next((done.epoch for done in trial.trainings[0].epochs if done.trained), 1)
-        epochs = replace(job.epochs, replaces=False, last_epoch=None, watch_weights=False)
+        last = job.epochs.objective.epochs
         scratch = Job(
             job.program,
             replace(job.trial, mlflow=None),
-            replace(epochs, recorded_epochs=epochs.objective.epochs),
+            replace(job.epochs, recorded_epochs=last, replaces=False, last_epoch=None, watch_weights=False),
             replace(job.files, folder=folder, checkpoint=start.reference_checkpoint if resumes else None),
             replace(job.check, scratch=True, observe_from=0 if resumes else first),
         )

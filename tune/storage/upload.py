@@ -26,6 +26,8 @@ from tune.system.files import PARTIAL_SUFFIX, Version, versions_in
 _MOST_SEGMENTS = 200
 _DELETIONS_AT_ONCE = 8
 
+_CHECK_OF_RERUNS = SweepFolder(SweepFolder(Path()).reruns).resume_check.parts
+
 
 class Staged(NamedTuple):
     """A file as it was when it joined a batch."""
@@ -126,8 +128,8 @@ class Staging:
         return [path for path in self._known if str(path).startswith(prefix)]
 
     def _is_shared(self, path: Path) -> bool:
-        hidden = path.relative_to(self._folder.path).parts[0].startswith(".")
-        hidden |= path.is_relative_to(SweepFolder(self._folder.reruns).resume_check)
+        parts = path.relative_to(self._folder.path).parts
+        hidden = parts[0].startswith(".") or parts[:2] == _CHECK_OF_RERUNS
         return not (hidden or path == self._folder.journal or path.suffix == PARTIAL_SUFFIX)
 
 

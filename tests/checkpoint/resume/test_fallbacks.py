@@ -33,6 +33,8 @@ LOOP = """
             trial.report({"score": params["x"] - trial.unwrap(model).weight.abs().sum() / 1000})
         # end
     """
+# It lies in a library's globals, where no variable of the loop leads.
+HIDDEN = "torch.calls = getattr(torch, 'calls', 0) + 1; x *= torch.calls"
 FALLING = [{"x": x / 10} for x in range(9, 0, -1)]
 
 
@@ -120,7 +122,7 @@ def test_the_user_can_vouch_for_the_checkpoint(sweep, here, capfd):
 
 
 def test_state_that_no_variable_leads_to_is_found_by_the_measured_check(sweep, here, capfd):
-    sweep(epoch="torch.calls = getattr(torch, 'calls', 0) + 1; x *= torch.calls")
+    sweep(epoch=HIDDEN)
     assert findings(here) == [(None, False)] and "epoch 2 gave other weights" in capfd.readouterr().err
 
 
@@ -176,14 +178,12 @@ def test_a_failure_before_any_parameter_is_read_needs_no_probes(sweep):
 
 
 def test_an_interrupted_trial_that_has_lost_a_counter_starts_again(sweep, here):
-    die = "trial.epoch == 3 and not Path('died').exists() and (Path('died').touch() or os._exit(1))"
+    die = once("os._exit(1)", "trial.epoch == 3")
     epoch = f"{die}; steps += 1; x *= steps; trial.report({{'steps': steps}})"
     result = sweep(set_up="steps = 0", epoch=epoch, trials=1, first_trials=[], epochs=4, asha=False)
     assert result.best.curves["steps"] == {1: 1, 2: 2, 3: 3, 4: 4}
 
 
-# It lies in a library's globals, where no variable of the loop leads.
-HIDDEN = "torch.calls = getattr(torch, 'calls', 0) + 1; x *= torch.calls"
 ONE_TRIAL = {"trials": 1, "first_trials": [], "epochs": 5, "asha": False}
 
 
@@ -264,7 +264,7 @@ def test_launches_that_are_too_short_for_the_check_end_the_sweep_with_advice(swe
 
 
 def test_an_interrupted_trial_whose_file_is_ahead_of_its_checkpoint_starts_again(sweep, capfd):
-    die = "epoch == 3 and not Path('died').exists() and (Path('died').touch() or os._exit(1))"
+    die = once("os._exit(1)", "epoch == 3")
     epoch = f"{die}; trial.report({{'lines': len((trial.folder / 'trained').read_text().split())}})"
     result = sweep(epoch=epoch, trials=1, first_trials=[], epochs=4, asha=False)
     assert result.best.curves["lines"] == {1: 1, 2: 2, 3: 3, 4: 4}

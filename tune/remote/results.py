@@ -22,6 +22,9 @@ from tune.reporting.view import View
 from tune.storage.layout import SweepFolder
 from tune.storage.record import Record
 
+# It follows the archive, since tar takes one that ends between two files for complete.
+_WHOLE = b"whole"
+
 
 def fetch(head: Head, job: str, view: View) -> None:
     """Copies the sweep's folder to where it would be had the sweep run here."""
@@ -31,8 +34,11 @@ def fetch(head: Head, job: str, view: View) -> None:
     with tempfile.TemporaryDirectory(dir=target.path.parent.parent, prefix=".") as scratch:
         copy = SweepFolder(Path(scratch, "deep", "copy"))  # where resume=last does not look
         copy.path.mkdir(parents=True)
-        left_out = [f"--exclude=./{path.name}" for path in (copy.project, copy.resume_check)]
-        with head.running(shlex.join(["tar", "-C", str(source), *left_out, "-cf", "-", "."])) as stream:
+        scratch_folders = copy.project, copy.resume_check, SweepFolder(copy.reruns).resume_check
+        left_out = [f"--exclude=./{path.relative_to(copy.path)}" for path in scratch_folders]
+        pack = shlex.join(["tar", "-C", str(source), *left_out, "-cf", "-", "."])
+        # tar exits with 1 if a file has changed meanwhile, as those of a running sweep do.
+        with head.running(f"{pack}; test $? -le 1 && printf {_WHOLE.decode()}") as stream:
             error = _unpack(stream, copy.path)
         if error or not copy.journal.exists():
             raise SweepError(f"{head.login}:{source} could not be copied: {error or 'it has no journal'}")
@@ -81,11 +87,16 @@ def steer_on_head(cluster: str, job: str, words: Sequence[str], view: View) -> i
 def _unpack(archive: IO[bytes], folder: Path) -> str | None:
     """Returns what went wrong. Before Python 3.11.4, `tarfile` cannot keep an archive inside its folder."""
     words = ["tar", "-C", str(folder), "--no-same-owner", "-xf", "-"]
+    end = b""
     with subprocess.Popen(words, stdin=subprocess.PIPE) as tar:
         assert tar.stdin is not None
         with contextlib.suppress(BrokenPipeError), tar.stdin:
-            shutil.copyfileobj(archive, tar.stdin)
-    return f"tar exited with {tar.returncode}" if tar.returncode else None
+            while block := archive.read(2**20):
+                end = (end + block)[-len(_WHOLE) :]
+                tar.stdin.write(block)
+    if tar.returncode:
+        return f"tar exited with {tar.returncode}"
+    return None if (end + archive.read()).endswith(_WHOLE) else "only a part of it arrived"
 
 
 def _folder_of(head: Head, job: str) -> PurePosixPath:

@@ -52,13 +52,14 @@ class _Overlay:
 
     def renaming(self, plain: Callable[..., None]) -> Callable[..., None]:
         def rename(src: Any, dst: Any, **folders: Any) -> None:
-            source = src if folders else self.to_read(src)
-            target = dst if folders else self.to_replace(dst)
-            if source is src and target is dst:
-                plain(src, dst, **folders)
-            else:  # the folder may be on another disk
-                shutil.copyfile(source, target)
-                Path(source).unlink()
+            if folders:
+                return plain(src, dst, **folders)
+            source, target = self.to_read(src), self.to_replace(dst)
+            if self.to_replace(src) is src and target is dst:
+                return plain(src, dst)
+            with io.FileIO(source) as old, io.FileIO(target, "w") as new:  # they may be on different disks
+                shutil.copyfileobj(old, new)
+            return Path(src).unlink()
 
         return rename
 
@@ -71,6 +72,17 @@ class _Overlay:
 
         return remove
 
+    def removing_trees(self, plain: Callable[..., None]) -> Callable[..., None]:
+        def remove_tree(path: Any, *args: Any, **kwargs: Any) -> None:
+            files = [] if "dir_fd" in kwargs else [one for one in Path(path).rglob("*") if one.is_file()]
+            if all(self.to_replace(file) is file for file in files):
+                return plain(path, *args, **kwargs)
+            for file in files:
+                file.unlink()
+            return None
+
+        return remove_tree
+
 
 @contextlib.contextmanager
 def sparing_files(folder: Path) -> Iterator[None]:
@@ -82,6 +94,7 @@ def sparing_files(folder: Path) -> Iterator[None]:
             (io, overlay.opening, ["open"]),
             (os, overlay.renaming, ["rename", "replace"]),
             (os, overlay.removing, ["remove", "unlink"]),
+            (shutil, overlay.removing_trees, ["rmtree"]),
             (torch, overlay.saving, ["save"]),
             (sys.modules.get("safetensors.torch"), overlay.saving, ["serialize_file"]),
         ]:

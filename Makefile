@@ -3,7 +3,7 @@ VERSION := -c 'import ensurepip, sys; print(sys.version_info[:2])' 2>/dev/null
 PYTHON ?= $(shell command -v python3 | grep -q pyenv && \
 	[ "$$(/usr/bin/python3 $(VERSION))" = "$$(python3 $(VERSION))" ] && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: sweep test cluster quick lint docs
@@ -15,7 +15,7 @@ test: .venv/.dev
 	$(PYTEST) -m "not cluster"
 
 cluster: .venv/.dev
-	$(BIN)/python -m pytest -m cluster tests/cluster
+	$(PYTEST) -m cluster tests/cluster
 
 quick: .venv/.dev
 	$(PYTEST) -m "not slow"

@@ -50,6 +50,7 @@ MISSING = [name for name in ("ray", "mlflow", "optuna", "pydantic") if find_spec
 
 
 MEMORY, ROOM_FOR_ALL_TESTS = Path("/dev/shm"), 2**33
+SHARED_RAY = contextlib.ExitStack()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -94,14 +95,29 @@ def pytest_pycollect_makemodule(module_path, parent):
     return None
 
 
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Each file stays in one test process, but all that need the shared Ray go to the same one."""
     for item in items:
-        if {"shared_ray", "empty_store", "browser"} & set(item.fixturenames):
+        if {"shared_ray", "one_slot", "empty_store", "browser"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
-    # Files are dealt to the test processes in this order, so the long ones must not come last.
+        if hasattr(config, "workerinput"):
+            file = item.nodeid.partition("::")[0]
+            item.add_marker(pytest.mark.xdist_group("ray" if needs_ray(item) else file))
+    # Groups are dealt out in this order, so the long ones must not come last.
     slow = {item.path for item in items if item.get_closest_marker("slow")}
-    cluster = {item.path for item in items if item.get_closest_marker("cluster")}
-    items.sort(key=lambda item: (item.path not in cluster, item.path not in slow))
+    items.sort(key=lambda item: (not needs_ray(item), item.path not in slow))
+
+
+def needs_ray(item):
+    return "shared_ray" in item.fixturenames
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(nextitem):
+    """Its tests come first, and even an idle Ray takes 4% of a core."""
+    if nextitem and not needs_ray(nextitem):
+        SHARED_RAY.close()
 
 
 def pytest_collection_finish(session):
@@ -117,6 +133,12 @@ def pythons_by_mark(request, monkeypatch):
         monkeypatch.delenv(preloaded.FOLDER, raising=False)
     elif request.node.get_closest_marker("frameworks"):
         monkeypatch.setenv(preloaded.TRAINING, "frameworks")
+
+
+@pytest.fixture(autouse=True)
+def outside_the_checkout(tmp_path_factory, monkeypatch):
+    """In a repository, each launch would ask git about every file."""
+    monkeypatch.chdir(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture(autouse=True)
@@ -150,12 +172,20 @@ def shared_ray(pytestconfig):
     from tune.backends.ray.embedded import embedded
     from tune.system.environment import environment
 
-    with contextlib.ExitStack() as stack:
+    with SHARED_RAY as stack:
         kind = {preloaded.TRAINING: "frameworks"} if "lightning" in harness.PRELOADED else {}
         # Not in a test's folder, which is removed: Ray could then start no more workers.
         with environment(kind), contextlib.chdir(pytestconfig.rootpath):
             stack.enter_context(embedded(num_cpus=8))
         yield
+
+
+@pytest.fixture
+def one_slot(monkeypatch):
+    """`tune.run` gets a real template and real forks, but no Ray, which costs two seconds for each sweep."""
+    from tests.forks import ForkingBackend
+
+    monkeypatch.setattr("tune.api.RayBackend", lambda keep_ray: ForkingBackend())
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,9 @@ from tune.worker.messages import Placement, TemplateSpec
 
 
 def launcher_for(trainable, folder, **spec):
-    program = Program(str(trainable), folder, spec.pop("hash_seed", 0), torchrun=spec.pop("torchrun", True))
+    program = spec.pop("program", None) or Program(
+        str(trainable), folder, spec.pop("hash_seed", 0), torchrun=spec.pop("torchrun", True)
+    )
     spec = {"placement": Placement(has_group=True), "log": folder / "import.txt"} | spec
     spec = {"cache": folder / "cache", "sources": PinnedSources(folder / "sources")} | spec
     return Launcher(TemplateSpec(program, **spec))
@@ -43,11 +45,13 @@ class ForkingBackend:
     def run(self, context):
         from tune.backends.local import DirectChannel
 
-        controller = context.controller
+        controller, record = context.controller, context.controller.record
         context.begin()
-        folder = Path(tempfile.mkdtemp(dir=Path.cwd(), prefix="."))  # as each launch has its own
-        own = {"cache": folder / "cache", "sources": PinnedSources(folder / "sources")}
-        with launcher_for(controller.record.config.trainable, Path.cwd(), **own) as launcher:
+        program = Program.of(record.config, context.handle.launch.workdir, record.header.hash_seed)
+        with (
+            tempfile.TemporaryDirectory(dir=Path.cwd(), prefix=".") as scratch,
+            launcher_for(None, Path(scratch), program=program) as launcher,
+        ):
             while attempt := controller.start(slot=0):
                 channel = DirectChannel(controller, attempt)
                 channel.send(launcher.run(attempt.job, channel))
@@ -55,9 +59,12 @@ class ForkingBackend:
     def interrupt(self):
         raise KeyboardInterrupt
 
+    def release(self):
+        """Nothing outlasts `run`."""
+
 
 def sweep_in_forks(space=None, resume=None, **overrides):
-    """As `tune.run` with one slot."""
+    """As `tune.run` with one slot, but it returns also after an interruption."""
     import tune
     from tune.driver.run import run_sweep
     from tune.driver.setup import Request, open_sweep

@@ -21,10 +21,14 @@ CHECKOUT = Path(__file__).parents[1]
 HOME, USER = "/tmp/home", "tester"
 _PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 _UNSHARE = shlex.split("unshare --net --pid --mount --uts --ipc --fork --kill-child --mount-proc")
-_QUIET = {
+_SETTINGS = {
+    "HOME": HOME,
+    "USER": USER,
+    "PYTHONPATH": STARTUP,
     "RAY_USAGE_STATS_ENABLED": "0",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "RAY_worker_niceness": "0",
 }
 
 
@@ -92,8 +96,7 @@ class Host:
 
     def start(self, script, **env):
         log = self.disk / f"output-{uuid.uuid4().hex[:8]}.txt"
-        env = {"PATH": f"{Path(sys.executable).parent}:{_PATH}", "HOME": HOME, "USER": USER, **_QUIET, **env}
-        env = {"PYTHONPATH": STARTUP} | env
+        env = _SETTINGS | {"PATH": f"{Path(sys.executable).parent}:{_PATH}"} | env
         command = ["nsenter", f"--target={self.pid}", "-n", "-p", "-m", "-u", "-i"]
         command += ["bash", "-c", f"cd; {script}"]
         with log.open("w") as output:
@@ -142,7 +145,8 @@ class Host:
                 f'#!/bin/sh\nexec ~/.warmsweep/venv/bin/python -m {module} "$@"\n'
             )
             (venv / "bin" / program).chmod(0o755)
-        (venv / "pip.conf").write_text("[install]\nno-index = true\nno-build-isolation = false\n")
+        options = "no-index = true\nno-deps = true\nno-build-isolation = false"
+        (venv / "pip.conf").write_text(f"[install]\n{options}\n")
 
 
 class Running:

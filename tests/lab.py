@@ -38,7 +38,8 @@ def lab_in(folder):
             host.lend_packages()
             # One slot on each host, on any machine.
             resources = json.dumps({"CPU": 1, "GPU": GPUS})
-            (host.home / ".bashrc").write_text(f"export RAY_OVERRIDE_RESOURCES='{resources}'\n")
+            settings = f"RAY_OVERRIDE_RESOURCES='{resources}' RAY_worker_niceness=0"
+            (host.home / ".bashrc").write_text(f"export {settings}\n")
         shutil.copy(key, head.home / ".ssh")
         _clone(laptop.home / "clone")
         yield Lab(laptop, head, worker, key)

@@ -19,9 +19,10 @@ STARTUP = os.path.join(os.path.dirname(__file__), "startup")  # noqa: PTH118, PT
 _TORCH = ["torch._dynamo", "tune.worker.template", "sklearn.datasets", "scipy.stats", "pandas", "optuna"]
 _TORCH += ["tune.backends.ray.backend", "tune.cli.single_run", "tune.search.samplers.curves"]
 _TORCH += ["tune.backends.local", "tune.worker.local", "tune.driver.evaluation", "torch.utils.tensorboard"]
+_TORCH += ["rich._emoji_codes", "torch.utils.serialization"]
 _RAY = ["ray.train.torch", "ray.tune", "ray.dag", "tune.backends.ray.worker", "tune.backends.ray.tuner"]
 _RAY += ["pydantic.v1", "starlette.datastructures", "IPython"]  # Ray looks for these
-_FRAMEWORKS = ["lightning", "transformers.trainer", "peft"]
+_FRAMEWORKS = ["lightning", "transformers.trainer", "peft", "omegaconf"]
 _MLFLOW = ["mlflow.store.tracking.sqlalchemy_store", "mlflow.pyfunc", "tune.tracking.mirror"]
 IMPORTS = {
     "torch": _TORCH,
@@ -114,8 +115,8 @@ def _stand_in(address, words):
 
 def _serve(kind, listener):
     """Returns in each fork, with its request and its descriptors."""
-    import gc
     import importlib
+    import runpy
     import select
 
     if listener not in select.select([0, listener], [], [])[0]:
@@ -125,8 +126,10 @@ def _serve(kind, listener):
         os.environ.update(importlib.import_module("tune.cluster.ray_compat").EMBEDDED_SETTINGS)
     for module in IMPORTS[kind]:
         importlib.import_module(module)
-    gc.freeze()
-    importlib.import_module("tune.system.process").use_huge_pages()
+    if kind.startswith("ray"):  # each takes a second, for usage statistics that are off
+        sys.modules["ray.air._internal.usage"].tag_callbacks = bool
+        sys.modules["ray._private.services"].start_api_server = lambda *_, **__: (None, None)
+    runpy.run_path(f"{STARTUP}/ready_to_fork.py")
     redirect_popen()
     forks = {}  # by a descriptor that is readable once one has exited: its id and its stand-in
     while True:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.hosts import CHECKOUT, USER, Host, require_hosts, wire
+from tests.preloaded import STARTUP
 from tests.sweeps import wait_for
 
 ADDRESSES = {"one": "10.67.0.1", "two": "10.67.0.2"}
 SHARED = "/tmp/shared"
-_VARIABLES = {"SLURM_CONF": "/tmp/slurm/slurm.conf", "PYTHONPATH": str(CHECKOUT), "RAY_worker_niceness": "0"}
+_VARIABLES = {"SLURM_CONF": "/tmp/slurm/slurm.conf", "PYTHONPATH": f"{CHECKOUT}:{STARTUP}"}
 _NODES = "\n".join(
     f"NodeName={name} NodeAddr={address} CPUs=4 RealMemory=16000 Gres=gpu:2"
     for name, address in ADDRESSES.items()

@@ -179,10 +179,11 @@ def sweep_without_ray(cwd):
 
 
 def wait_for(condition, timeout=120):
-    deadline = time.monotonic() + timeout
+    deadline, before = time.monotonic() + timeout, time.thread_time()
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
+        time.sleep(min(max(0.05, 30 * (time.thread_time() - before)), 0.25))  # asking must not take the CPU
+        before = time.thread_time()
     return value
 
 

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import tune
+from tests import preloaded
 from tests.docs.test_pages import blocks
 from tests.forks import attempts
 from tests.sweeps import Command, journal, newest, simulate, wait_for
@@ -49,6 +50,7 @@ def test_the_page_runs_in_a_kernel(here, monkeypatch):
 
     try:
         definitions, sweep, resume = blocks("docs/notebooks.md", "python")
+        run(f"__import__('runpy').run_path({preloaded.__file__!r})['redirect_popen']()")
         run(definitions)
         outputs = run(sweep)
         (first,), updates = shown(outputs, "display_data"), shown(outputs, "update_display_data")

@@ -40,7 +40,7 @@ def run_section(heading, folder, other=""):
 
 
 def test_from_a_range_that_misses_to_a_confirmed_and_registered_model(
-    shared_ray, here, store, capsys, monkeypatch
+    one_slot, here, store, capsys, monkeypatch
 ):
     too_low = {"params.lr": {"loguniform": [1e-5, 1e-3]}, "params.momentum": 0.9, "params.width": 64}
     first = tune.run("lr.yaml", trials=14, epochs=4, concurrency=1, **too_low)

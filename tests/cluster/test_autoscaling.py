@@ -106,9 +106,8 @@ def test_an_autoscaler_grows_from_zero_and_shrinks_again(tmp_path):
         project = write_project(host.home / "project", code, trials=2, resources={"gpus": 1}).parent
         options = "--num-cpus=0 --num-gpus=0 --include-dashboard=false --node-ip-address=10.66.0.2"
         options += " --autoscaling-config=~/ray_bootstrap_config.yaml"
-        # A node gives up if its start takes 15 seconds, so on a busy machine Ray's own processes go first.
         host.run(
-            f"setsid --wait nice -n -10 ~/.warmsweep/venv/bin/ray start --head {options}",
+            f"setsid --wait ~/.warmsweep/venv/bin/ray start --head {options}",
             PYTHONPATH=CHECKOUT, RAY_FAKE_CLUSTER="1", AUTOSCALER_UPDATE_INTERVAL_S="1",
             RAY_enable_autoscaler_v2="1", RAY_CLOUD_INSTANCE_ID=head,
         )  # fmt: skip

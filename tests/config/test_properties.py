@@ -3,6 +3,7 @@ import os
 import random
 from contextlib import suppress
 from decimal import Decimal
+from unittest import mock
 
 import pytest
 import yaml
@@ -141,7 +142,8 @@ noise = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 
 
 def use(source, arguments=()):
-    with suppress(InputError):
+    # A shorter preview takes the same path.
+    with suppress(InputError), mock.patch("tune.check.plan._SIMULATED_TRIALS", 12):
         space = load_space(source, arguments)
         list(describe(space, 2))
         assert load_space(space.to_data()) == space

@@ -74,7 +74,7 @@ def test_the_reference_is_that_of_the_code_and_the_site_builds(tmp_path):
     assert "asha.adaptive" in (tmp_path / "search/search_index.json").read_text()
 
 
-def test_the_tutorial(shared_ray, here, capsys):
+def test_the_tutorial(one_slot, here, capsys):
     """With fewer trials and seeds."""
     for block in blocks("docs/tutorial.md", "python") + blocks("docs/tutorial.md", "yaml"):
         (here / block.split()[1]).write_text(block.replace("trials: 20", "trials: 3"))
@@ -137,17 +137,17 @@ def test_the_python_example(shared_ray, here):
     assert names["again"].best == names["result"].best and names["weights"]["0.weight"].shape == (64, 64)
 
 
-def test_the_commands(shared_ray, here):
+def test_the_commands(one_slot, here):
     run_commands("docs/commands.md", here)
     assert "0.weight" in torch.load(here / "weights.pt")
 
 
-def test_the_resume_commands(shared_ray, here):
+def test_the_resume_commands(one_slot, here):
     run_commands("docs/resuming.md", here)
     assert (len(list(here.glob("sweeps/lr/*"))), len(summary(here)["trials"])) == (1, 5)
 
 
-def test_the_steering_commands(shared_ray, here):
+def test_the_steering_commands(one_slot, here):
     tune.run("lr.yaml", trials=1, epochs=1, concurrency=1, mlflow=False)
     run_commands("docs/steering.md", here)
     trials = tune.run(resume="last").trials

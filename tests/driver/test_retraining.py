@@ -262,7 +262,7 @@ TRAINABLE = """
     """
 
 
-def test_real_training_ends_with_the_weights_that_it_would_have_had(shared_ray, here, capfd, monkeypatch):
+def test_real_training_ends_with_the_weights_that_it_would_have_had(one_slot, here, capfd, monkeypatch):
     monkeypatch.setattr("sys.argv", ["train"])
 
     def train_alone(**resume):

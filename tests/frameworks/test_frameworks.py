@@ -180,8 +180,9 @@ def assert_reproduced(trial, folder):
     assert again["score"] == pytest.approx(trial.score, rel=1e-5)
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize(("lightning", "per_epoch"), [(True, 4), (False, 3)])
-def test_many_trials_on_one_worker_waste_no_step_and_do_not_grow_it(shared_ray, here, lightning, per_epoch):
+def test_many_trials_on_one_worker_waste_no_step_and_do_not_grow_it(one_slot, here, lightning, per_epoch):
     result = tune.run(write_both(here, lightning, trials=25, epochs=2, sampler="random", asha={"factor": 9}))
     assert {trial.status for trial in result.trials} == {"stopped", "completed"}
     for trial in result.trials:

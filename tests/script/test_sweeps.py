@@ -237,7 +237,6 @@ def test_a_torchrun_script_on_two_workers(shared_ray, here):
 
 
 @pytest.mark.slow
-@pytest.mark.fresh
 def test_no_script_outlives_a_killed_driver_and_the_sweep_resumes(here):
     (here / "run.sh").write_text(
         'test -z "$(ls "$1")" || exit 1; touch "$1/model"; echo score=1\n'

@@ -92,9 +92,7 @@ def stored(s3, uri):
 
 
 @slow
-def test_the_guides_sweep_is_resumed_loaded_and_reported_on_other_machines(
-    shared_ray, s3, bucket, move, here
-):
+def test_the_guides_sweep_is_resumed_loaded_and_reported_on_other_machines(one_slot, s3, bucket, move, here):
     results = []
     for command, trials in zip(
         re.findall(r"^python -m tune.sweep (.*s3://.*)", GUIDE, re.M), (3, 5), strict=True

@@ -33,7 +33,7 @@ def test_a_folder_of_format_1_opens_whole(tmp_path):
     assert findings.test.epochs[0].values["test/accuracy"] == pytest.approx(0.9331, abs=1e-4)
 
 
-def test_a_killed_sweep_of_format_1_promotes_a_trial_from_its_stored_checkpoint(shared_ray, here):
+def test_a_killed_sweep_of_format_1_promotes_a_trial_from_its_stored_checkpoint(one_slot, here):
     folder = shutil.copytree(FORMAT_1.with_name("format-1-killed"), here / "moved")
     journal = (folder / "journal.jsonl").read_bytes()
     assert [trial.epochs for trial in tune.load(folder).trials] == [1, 1, 0]
@@ -46,7 +46,7 @@ def test_a_killed_sweep_of_format_1_promotes_a_trial_from_its_stored_checkpoint(
     assert result.best.score > result.best.curves["val/accuracy"][1] + 0.1
 
 
-def test_a_killed_sweep_of_format_2_opens_and_promotes_from_its_stored_checkpoint(shared_ray, here):
+def test_a_killed_sweep_of_format_2_opens_and_promotes_from_its_stored_checkpoint(one_slot, here):
     folder = shutil.copytree(FORMAT_1.with_name("format-2-killed"), here / "moved")
     record = Record.as_it_stands(folder)
     assert record.state.resume_check.passed and record.config.callbacks[0].type.endswith("CSVLoggerCallback")

@@ -92,7 +92,7 @@ def test_a_wrong_uri_is_said_before_any_training(shared_ray, here):
 
 @pytest.mark.fresh
 def test_a_frozen_server_holds_nothing_up_and_is_caught_up_later(
-    shared_ray, here, server, client, capfd, monkeypatch
+    one_slot, here, server, client, capfd, monkeypatch
 ):
     secrets = {"MLFLOW_TRACKING_TOKEN": "token-secret", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
     for name, value in (secrets | {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}).items():
@@ -246,7 +246,7 @@ LOGS_ITSELF = """
 
 
 def test_a_sweep_that_is_throttled_loses_nothing_and_registers_its_model(
-    shared_ray, here, server, proxy, client, capfd, monkeypatch
+    one_slot, here, server, proxy, client, capfd, monkeypatch
 ):
     client.create_registered_model("net", description="Theirs.")
     uri = server.uri_for("ann", proxy)

@@ -5,7 +5,7 @@ import tune
 from tests.servers import Postgres
 
 
-def test_a_sweep_is_tracked_in_postgresql_and_its_password_is_stored_nowhere(shared_ray, here, capfd):
+def test_a_sweep_is_tracked_in_postgresql_and_its_password_is_stored_nowhere(one_slot, here, capfd):
     with Postgres() as database:
         result = tune.run("lr.yaml", trials=4, epochs=3, concurrency=1, mlflow={"uri": database.uri})
         client = MlflowClient(database.uri)

@@ -76,6 +76,7 @@ def attempt(job: Job, dist_context: DistContext, channel: Channel, reraise: bool
             if job.check.scratch:
                 stack.enter_context(sparing_files(job.files.folder.path))
             epochs = Epochs(job, dist_context, channel)
+            stack.callback(epochs.files.close)
             stack.enter_context(own_mlflow.redirecting(_for_mlflow(job, rank, epochs, channel)))
             if job.trial.varies_seed:
                 stack.enter_context(epochs.own_seeds.watching())

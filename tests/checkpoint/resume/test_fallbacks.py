@@ -39,17 +39,8 @@ FALLING = [{"x": x / 10} for x in range(9, 0, -1)]
 
 
 @pytest.fixture
-def sweep(here, request):
-    """Only several slots or ranks need Ray."""
-
-    def run(code=LOOP, **settings):
-        space = project(here, code, **settings)
-        if settings.keys() & {"concurrency", "resources", "mlflow"}:
-            request.getfixturevalue("shared_ray")
-            return tune.run(space)
-        return sweep_in_forks(space)
-
-    return run
+def sweep(here):
+    return lambda code=LOOP, **settings: sweep_in_forks(project(here, code, **settings))
 
 
 def project(here, code=LOOP, params=None, set_up="", epoch="", end="", **settings):
@@ -78,17 +69,25 @@ def findings(here):
         ({"params": {"x": {"uniform": [0, 1], "default": 0}}, "trials": 10}, 1),
         ({"asha": {"grace": 2}}, 1),
         ({}, 2),
-        ({"concurrency": 3}, 2),
-        ({"resources": {"workers": 2}}, 2),
         ({"asha": {"promote": False}}, 0),
     ],
-    ids=["baseline", "grace", "no trial goes straight on", "three slots", "two ranks", "no promotion"],
+    ids=["baseline", "grace", "no trial goes straight on", "no promotion"],
 )
 def test_the_check_costs_an_epoch_or_two_and_leaves_no_trace(sweep, here, capfd, settings, cost):
-    result = sweep(**settings)
-    # With several slots, a trial may happen to pass its rung at once.
-    assert extra_epochs(here, result) in ({1, 2} if "concurrency" in settings else {cost})
-    assert findings(here) == [(None, True)] * bool(cost) and capfd.readouterr().err == ""
+    assert_checked(here, sweep(**settings), {cost}, capfd)
+
+
+# With several slots, a trial may happen to pass its rung at once.
+@pytest.mark.parametrize(
+    ("settings", "costs"), [({"concurrency": 3}, {1, 2}), ({"resources": {"workers": 2}}, {2})], ids=str
+)
+def test_it_costs_no_more_with_several_slots_or_ranks(shared_ray, here, capfd, settings, costs):
+    assert_checked(here, tune.run(project(here, **settings)), costs, capfd)
+
+
+def assert_checked(here, result, costs, capfd):
+    assert extra_epochs(here, result) in costs
+    assert findings(here) == [(None, True)] * any(costs) and capfd.readouterr().err == ""
     for trial in result.trials:
         assert (trial.folder / "files/trained").read_text().split() == [
             str(n + 1) for n in range(trial.epochs)
@@ -126,9 +125,11 @@ def test_state_that_no_variable_leads_to_is_found_by_the_measured_check(sweep, h
     assert findings(here) == [(None, False)] and "epoch 2 gave other weights" in capfd.readouterr().err
 
 
-def test_ranks_that_keep_different_states_are_found_out(sweep, here, capfd):
+def test_ranks_that_keep_different_states_are_found_out(shared_ray, here, capfd):
     own = "rng = torch.Generator().manual_seed(trial.rank); trial.keep(rng=rng)"
-    sweep(set_up=own, epoch="x += torch.rand(8, 4, generator=rng)", resources={"workers": 2})
+    tune.run(
+        project(here, set_up=own, epoch="x += torch.rand(8, 4, generator=rng)", resources={"workers": 2})
+    )
     assert findings(here) == [(0, False)] and "lacks rng" in capfd.readouterr().err
 
 
@@ -214,10 +215,16 @@ def test_the_check_leaves_the_files_that_a_trial_keeps_outside_its_folder(sweep,
                     shutil.copyfile("plain.pt", "copied.pt"), Path("text").write_text(str(epoch))
                     safetensors.torch.save_file(model.state_dict(), "model.safetensors")
                     Path("new.pt").unlink(missing_ok=True), torch.save(epoch, "new.pt")
-                    assert {torch.load(file) for file in Path().glob("*.pt")} == {epoch}
+                    shutil.rmtree("best", ignore_errors=True), os.makedirs("best", exist_ok=True)
+                    torch.save(epoch, "best/model")
+                    if Path("rotated.pt").exists():
+                        os.rename("rotated.pt", f"before-{os.getpid()}")
+                    torch.save(epoch, "rotated.pt")
+                    assert {*map(torch.load, ["best/model", *Path().glob("*.pt")])} == {epoch}
                 trial.report({"score": min(epoch, 3)})
             bias = safetensors.torch.load_file("model.safetensors")["bias"].item()
-            assert {bias, int(Path("text").read_text()), *map(torch.load, Path().glob("*.pt"))} == {3}
+            saved = map(torch.load, ["best/model", *Path().glob("*.pt")])
+            assert {bias, int(Path("text").read_text()), *saved} == {3}
         """
     result = sweep(code % once("os._exit(1)"), **ONE_TRIAL)
     assert result.best.status == "completed" and findings(here) == [(None, True)]

@@ -55,6 +55,10 @@ class OwnFiles:
         path = os.fsdecode(self._read[:].partition(b"\0")[0])
         return [f"trial.folder/{os.path.relpath(path, self._folder)}"] if path else []
 
+    def close(self) -> None:
+        """The hook outlives the attempt, and would go on looking up each file that the process opens."""
+        self._is_paused = True
+
     @contextlib.contextmanager
     def unwatched(self) -> Iterator[None]:
         """For while the sweep's own code reads them."""

@@ -15,7 +15,7 @@ test: .venv/.dev
 	$(PYTEST) -m "not cluster"
 
 cluster: .venv/.dev
-	$(PYTEST) -m cluster tests/cluster
+	$(PYTEST) --loadscope-reorder -m cluster tests/cluster
 
 quick: .venv/.dev
 	$(PYTEST) -m "not slow"

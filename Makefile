@@ -3,7 +3,7 @@ VERSION := -c 'import ensurepip, sys; print(sys.version_info[:2])' 2>/dev/null
 PYTHON ?= $(shell command -v python3 | grep -q pyenv && \
 	[ "$$(/usr/bin/python3 $(VERSION))" = "$$(python3 $(VERSION))" ] && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+PYTEST := $(BIN)/python -m pytest --dist loadgroup
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: sweep test cluster quick lint docs
@@ -11,14 +11,15 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 sweep: .venv/.product
 	$(BIN)/python -m tune.sweep space=lr.yaml
 
+# Three processes, so that two cores have work while a test waits.
 test: .venv/.dev
-	$(PYTEST) -m "not cluster"
+	$(PYTEST) -n 3 --no-loadscope-reorder -m "not cluster"
 
 cluster: .venv/.dev
-	$(PYTEST) --loadscope-reorder -m cluster tests/cluster
+	$(PYTEST) -n 2 -m cluster tests/cluster
 
 quick: .venv/.dev
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -n 2 -m "not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

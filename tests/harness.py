@@ -1,5 +1,6 @@
 """Runs a trainable in this process, or on real gloo or NCCL ranks, with no Ray and no sweep folder."""
 
+import contextlib
 import gc
 import multiprocessing
 import multiprocessing.forkserver
@@ -142,7 +143,8 @@ def new_processes():
     """A multiprocessing context whose processes are forks of one that has only done the slow imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([*PRELOADED, "tests.startup.ready_to_fork"])
-    with environment({"PYTHONHASHSEED": "0"}):
+    # The server looks for those modules in the current folder.
+    with environment({"PYTHONHASHSEED": "0"}), contextlib.chdir(Path(__file__).parents[1]):
         multiprocessing.forkserver.ensure_running()
     return context
 

@@ -74,7 +74,8 @@ class _Overlay:
 
     def removing_trees(self, plain: Callable[..., None]) -> Callable[..., None]:
         def remove_tree(path: Any, *args: Any, **kwargs: Any) -> None:
-            files = [] if "dir_fd" in kwargs else [one for one in Path(path).rglob("*") if one.is_file()]
+            inside = [] if "dir_fd" in kwargs else Path(os.fsdecode(path)).rglob("*")
+            files = [one for one in inside if one.is_file() and not one.is_symlink()]
             if all(self.to_replace(file) is file for file in files):
                 return plain(path, *args, **kwargs)
             for file in files:

@@ -231,6 +231,15 @@ def test_the_check_leaves_the_files_that_a_trial_keeps_outside_its_folder(sweep,
     assert "from epoch 4" in (result.best.folder / "log.txt").read_text() and not journal(here, "restarted")
 
 
+def test_a_loop_that_needs_a_deleted_folder_to_be_gone_starts_again_and_keeps_its_files(sweep, here):
+    save = "shutil.rmtree('best', ignore_errors=True), os.mkdir('best'), torch.save(epoch, 'best/model')"
+    result = sweep(
+        set_up="import shutil", epoch=f"{once('os._exit(1)')}; epoch <= 3 and ({save})", **ONE_TRIAL
+    )
+    assert (result.best.status, result.best.epochs, torch.load("best/model")) == ("completed", 5, 3)
+    assert journal(here, "restarted")
+
+
 def test_a_trial_of_an_earlier_launch_is_checked_beside_a_new_one(sweep, here, shared_ray):
     stop = once(f"os.kill({os.getpid()}, signal.SIGINT) or time.sleep(60)")
     settings = ONE_TRIAL | {"trials": 2, "sampler": "random"}

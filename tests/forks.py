@@ -15,9 +15,11 @@ from tune.worker.messages import Placement, TemplateSpec
 
 
 def launcher_for(trainable, folder, **spec):
-    program = spec.pop("program", None) or Program(
-        str(trainable), folder, spec.pop("hash_seed", 0), torchrun=spec.pop("torchrun", True)
-    )
+    program = Program(str(trainable), folder, spec.pop("hash_seed", 0), torchrun=spec.pop("torchrun", True))
+    return _launcher(program, folder, **spec)
+
+
+def _launcher(program, folder, **spec):
     spec = {"placement": Placement(has_group=True), "log": folder / "import.txt"} | spec
     spec = {"cache": folder / "cache", "sources": PinnedSources(folder / "sources")} | spec
     return Launcher(TemplateSpec(program, **spec))
@@ -50,7 +52,7 @@ class ForkingBackend:
         program = Program.of(record.config, context.handle.launch.workdir, record.header.hash_seed)
         with (
             tempfile.TemporaryDirectory(dir=Path.cwd(), prefix=".") as scratch,
-            launcher_for(None, Path(scratch), program=program) as launcher,
+            _launcher(program, Path(scratch)) as launcher,
         ):
             while attempt := controller.start(slot=0):
                 channel = DirectChannel(controller, attempt)

@@ -27,7 +27,7 @@ def example(heading, language):
 
 
 def run_section(heading, folder, other=""):
-    """In this process, so that the commands share its Ray."""
+    """In this process, so that the commands use the test's backend."""
     for line in example(heading, "sh").replace("OTHER", str(other)).splitlines():
         _, _, module, *arguments = shlex.split(line.replace("FOLDER", str(folder)), comments=True)
         if module == "tune.sweep":

@@ -142,7 +142,7 @@ noise = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 
 
 def use(source, arguments=()):
-    # A shorter preview takes the same path.
+    # The preview's simulation would take most of the time.
     with suppress(InputError), mock.patch("tune.check.plan._SIMULATED_TRIALS", 12):
         space = load_space(source, arguments)
         list(describe(space, 2))

@@ -31,7 +31,7 @@ def blocks(page, language):
 
 
 def run_commands(page, here, instead=()):
-    """In this process, so that they share its Ray."""
+    """In this process, so that they use the test's backend."""
     for line in "".join(blocks(page, "sh")).splitlines():
         if line.startswith("python -m tune."):
             _, _, module, *words = shlex.split(line.replace("FOLDER", str(newest(here))), comments=True)

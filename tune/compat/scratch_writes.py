@@ -57,7 +57,8 @@ class _Overlay:
             source, target = self.to_read(src), self.to_replace(dst)
             if self.to_replace(src) is src and target is dst:
                 return plain(src, dst)
-            with io.FileIO(source) as old, io.FileIO(target, "w") as new:  # they may be on different disks
+            # A copy, as they may be on different disks. The patched `open` no longer sees the source.
+            with io.FileIO(source) as old, io.FileIO(target, "w") as new:
                 shutil.copyfileobj(old, new)
             return Path(src).unlink()
 

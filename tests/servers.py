@@ -25,11 +25,18 @@ import requests
 from tests import preloaded
 from tests.sweeps import wait_for
 
+_RESERVED = []
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+
+def reserved_port():
+    """A port that refuses connections until a server listens there, and that the system gives to no other.
+
+    A port that was merely free could be given out again, before its server starts or while it is down.
+    """
+    _RESERVED.append(holder := socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # as servers do, so they may share it
+    holder.bind(("", 0))
+    return holder.getsockname()[1]
 
 
 class MlflowServer:
@@ -37,7 +44,7 @@ class MlflowServer:
         """`command` is one that takes `--port`, in place of a server on the folder's mlflow.db."""
         store = ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
         self._command = command or [sys.executable, "-m", "mlflow", "server", "--workers", "1", *store]
-        self._folder, self._port, self._process = folder, free_port(), None
+        self._folder, self._port, self._process = folder, reserved_port(), None
         self.uri, self._env = f"http://127.0.0.1:{self._port}", os.environ | dict(env)
 
     def __enter__(self):
@@ -189,7 +196,7 @@ class S3Server(_Server):
     _STOP = signal.SIGKILL
 
     def __init__(self, folder):
-        self.folder, self._port = folder, free_port()
+        self.folder, self._port = folder, reserved_port()
         self._weed = shutil.which("weed") or shutil.which("weed", path=Path(sys.prefix, "seaweedfs", "bin"))
         if not self._weed:
             pytest.skip("needs the program weed, from conda-forge's seaweedfs")
@@ -211,9 +218,9 @@ class S3Server(_Server):
             for key, actions in rights.items()
         ]
         (self.folder / "keys.json").write_text(json.dumps({"identities": identities}))
-        ports = {"s3.port": self._port, "s3.port.grpc": free_port(), "s3.port.iceberg": 0}
+        ports = {"s3.port": self._port, "s3.port.grpc": reserved_port(), "s3.port.iceberg": 0}
         for part in ("master", "volume", "filer"):
-            ports |= {f"{part}.port": free_port(), f"{part}.port.grpc": free_port()}
+            ports |= {f"{part}.port": reserved_port(), f"{part}.port.grpc": reserved_port()}
         options = {"dir": ".", "ip": "127.0.0.1", "s3": "true", "s3.config": "keys.json", **ports}
         options |= {"master.telemetry": "false", "master.volumeSizeLimitMB": 100, "volume.max": 100}
         options |= {"master.peers": "none", "s3.localSocket": "s3.sock", "filer.localSocket": "filer.sock"}
@@ -335,7 +342,7 @@ class Postgres(_Server):
         found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
         if not found:
             pytest.skip("needs the PostgreSQL server")
-        self._programs, self._port = Path(found).resolve().parent, free_port()
+        self._programs, self._port = Path(found).resolve().parent, reserved_port()
         self.uri = f"postgresql+psycopg2://tester:not-so-secret@127.0.0.1:{self._port}/postgres"
 
     def __enter__(self):

@@ -5,7 +5,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import RestException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from tests.servers import Proxy, free_port
+from tests.servers import Proxy, reserved_port
 from tune.system.mlflow_settings import client_environment, is_busy
 from tune.tracking.failures import explain, is_refusal
 
@@ -24,7 +24,7 @@ def errors(url):
 def test_a_refusal_is_told_from_a_busy_or_absent_server(monkeypatch, retries):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", retries)
     assert client_environment()["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] == retries
-    absent = f"http://127.0.0.1:{free_port()}"
+    absent = f"http://127.0.0.1:{reserved_port()}"
     for error in errors(absent):
         assert (explain(error), is_busy(error), is_refusal(error)) == ("nothing answers there", False, False)
     with Proxy(absent) as proxy:

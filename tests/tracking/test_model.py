@@ -19,7 +19,7 @@ from torch import nn
 import tune
 from tests.harness import changed
 from tests.loop import toy
-from tests.servers import free_port
+from tests.servers import reserved_port
 from tests.sweeps import wait_for, write_project
 from tune.backends.local import LocalBackend
 from tune.driver.run import run_sweep
@@ -72,7 +72,7 @@ def test_the_winner_loads_and_serves_without_the_users_code(here, store, capsys)
         shutil.rmtree(here / folder)
 
     # The second epoch's weights of x=2, without dropout.
-    environment, port = os.environ | {"MLFLOW_TRACKING_URI": store}, free_port()
+    environment, port = os.environ | {"MLFLOW_TRACKING_URI": store}, reserved_port()
     environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), environment["PATH"]])
     serve = [
         "-m",

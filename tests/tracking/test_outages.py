@@ -15,7 +15,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import RestException
 
 import tune
-from tests.servers import MlflowWithUsers, Proxy, UnityCatalog, free_port
+from tests.servers import MlflowWithUsers, Proxy, UnityCatalog, reserved_port
 from tests.sweeps import Command, journal, newest, saved_by, simulate, summary, wait_for, write_project
 from tune.cli.arguments import Args
 from tune.report import report
@@ -81,7 +81,7 @@ def test_two_sweeps_start_at_once_on_a_new_store(here):
 def test_a_wrong_uri_is_said_before_any_training(shared_ray, here):
     space = write_project(here, GATED)
     wrong = {
-        f"http://127.0.0.1:{free_port()}": "nothing answers there",
+        f"http://127.0.0.1:{reserved_port()}": "nothing answers there",
         "localhost:5000": "neither a server nor",
     }
     for uri, message in wrong.items():

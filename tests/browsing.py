@@ -56,7 +56,10 @@ class Tab:
             "dialog", lambda dialog: (self.errors.append(f"a dialog: {dialog.message}"), dialog.dismiss())
         )
         # Asked for its providers, MLflow's assistant would have the server look for them.
-        page.route("**/mlflow/assistant/**", lambda route: route.fulfill(status=404))
+        # Not with `page.route`, which turns off the browser's cache.
+        devtools = page.context.new_cdp_session(page)
+        devtools.send("Network.enable")
+        devtools.send("Network.setBlockedURLs", {"urls": ["*/mlflow/assistant/*"]})
         page.on("request", lambda request: self.requests.append(request))
 
     @property

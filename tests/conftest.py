@@ -62,8 +62,10 @@ def pytest_configure(config):
     has_room = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > ROOM_FOR_ALL_TESTS
     if has_room and not config.option.basetemp and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:
         config.option.basetemp = stack.enter_context(tempfile.TemporaryDirectory(dir=MEMORY))
-    # Not beside a GPU, where the tests of forks need processes that have seen no other.
-    if not Path("/dev/nvidiactl").exists():
+    # The servers import the whole product. They do not suit a GPU, whose tests of forks need new processes.
+    if MISSING or Path("/dev/nvidiactl").exists():
+        os.environ.pop(preloaded.FOLDER, None)
+    else:
         os.environ[preloaded.FOLDER] = stack.enter_context(preloaded.serving())
 
 
@@ -106,7 +108,8 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.xdist_group("ray" if needs_ray(item) else file))
     # Groups are dealt out in this order, so the long ones must not come last.
     slow = {item.path for item in items if item.get_closest_marker("slow")}
-    items.sort(key=lambda item: (not needs_ray(item), item.path not in slow))
+    fresh = {item.path for item in items if item.get_closest_marker("fresh")}
+    items.sort(key=lambda item: (not needs_ray(item), item.path not in fresh, item.path not in slow))
 
 
 def needs_ray(item):

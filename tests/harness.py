@@ -15,6 +15,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from tests import preloaded
 from tune.distributed.context import DistContext
 from tune.protocol.job import EpochPlan, Files, Job, Program, TrialSpec
 from tune.protocol.messages import CONTINUE, STOP, EpochDone, Exited, StepsLogged, Warned
@@ -143,8 +144,19 @@ def new_processes():
     """A multiprocessing context whose processes are forks of one that has only done the slow imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([*PRELOADED, "tests.startup.ready_to_fork"])
-    # The server looks for those modules in the current folder.
-    with environment({"PYTHONHASHSEED": "0"}), contextlib.chdir(Path(__file__).parents[1]):
+    plain, folder = multiprocessing.util.spawnv_passfds, os.environ.get(preloaded.FOLDER)
+
+    def spawn(program, words, descriptors):
+        if folder and "forkserver" in words[-1]:
+            kind = "ray-frameworks" if "lightning" in PRELOADED else "ray-torch"
+            words = preloaded.in_place_of(f"{folder}/{kind}", words[-2:])
+        return plain(program, words, descriptors)
+
+    with (
+        environment({"PYTHONHASHSEED": "0"}),
+        contextlib.chdir(Path(__file__).parents[1]),  # where the server looks for those modules
+        mock.patch("multiprocessing.util.spawnv_passfds", spawn),
+    ):
         multiprocessing.forkserver.ensure_running()
     return context
 

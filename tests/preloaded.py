@@ -1,21 +1,32 @@
 """Starts the product's own Python programs as forks of a process that has made the slow imports.
 
-Importing torch or MLflow takes longer than most tests. So `subprocess.Popen` starts this file in place of
-such a program. It has a server fork the program, with its descriptors, variables and folder, passes signals
-on, and exits as the program does. A test that is about a process's start, its place among the processes or
-its imports has the mark `fresh`, and gets real ones.
+Importing torch or MLflow takes longer than most tests. So `subprocess.Popen` starts `stand_in.py` in place of
+such a program, and a server forks the program with the stand-in's descriptors, variables and folder.
+A test that is about a process's start, its place among the processes or its imports has the mark `fresh`,
+and gets real ones. Users' scripts are real ones too, unless a test sets `SCRIPTS`.
 """
 
 import contextlib
-import json
+import fcntl
+import importlib
+import itertools
+import marshal
 import os
+import runpy
+import select
 import signal
 import socket
+import subprocess
 import sys
+import tempfile
+import traceback
+from pathlib import Path
 
 # The folder of the servers' sockets, and the server for programs that would get that of torch.
 FOLDER, TRAINING = "TESTS_PRELOADED", "TESTS_PRELOADED_TRAINING"
-STARTUP = os.path.join(os.path.dirname(__file__), "startup")  # noqa: PTH118, PTH120
+SCRIPTS = "TESTS_PRELOADED_SCRIPTS"
+_HERE = Path(__file__).parent
+STARTUP = str(_HERE / "startup")
 _TORCH = ["torch._dynamo", "tune.worker.template", "sklearn.datasets", "scipy.stats", "pandas", "optuna"]
 _TORCH += ["tune.backends.ray.backend", "tune.cli.single_run", "tune.search.samplers.curves"]
 _TORCH += ["tune.backends.local", "tune.worker.local", "tune.driver.evaluation", "torch.utils.tensorboard"]
@@ -41,15 +52,12 @@ PROGRAMS = {
     "tune.tracking.registry_process": "both",
 }
 _OPTIONS = ("-P", "-m", "-c")
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+_FOR_SCRIPTS = [sys.executable, "-I", "-S"]
 
 
 @contextlib.contextmanager
 def serving():
     """Yields the value of `FOLDER`. Each server makes its imports when it is first asked."""
-    import subprocess
-    import tempfile
-
     settings = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, contextlib.ExitStack() as servers:
         for kind in IMPORTS:
@@ -57,7 +65,7 @@ def serving():
                 listener.bind(f"{folder}/{kind}")
                 listener.listen(100)
                 server = subprocess.Popen(
-                    [sys.executable, "-P", __file__, "serve", kind, str(listener.fileno())],
+                    [sys.executable, "-P", __file__, kind, str(listener.fileno())],
                     stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
                     pass_fds=[listener.fileno()], env=os.environ | settings, start_new_session=True,
                 )  # fmt: skip
@@ -65,60 +73,32 @@ def serving():
         yield folder
 
 
-def redirect_popen():
-    import subprocess
+def in_place_of(server, words):
+    """The command that runs Python with these words, as a fork of the server at that address."""
+    return [sys.executable, "-IS", str(_HERE / "stand_in.py"), server, *words]
 
+
+def redirect_popen():
     plain = subprocess.Popen.__init__
 
     def start(self, args, *more, **options):
         variables = os.environ if options.get("env") is None else options["env"]
         words = [*map(str, args)] if isinstance(args, list) else []
+        if words[:3] == _FOR_SCRIPTS and os.environ.get(SCRIPTS):  # it is given no variables
+            variables, words = os.environ, [words[0], *words[3:]]
         program = next((word for word in words[1:] if word not in _OPTIONS), "")
         kind = next((kind for name, kind in PROGRAMS.items() if program.endswith(name)), None)
         is_wanted = variables.get(FOLDER) and variables.get("PYTHONHASHSEED", "0") == "0"
         if kind and is_wanted and words[0] == sys.executable:
             kind = kind.replace("torch", variables.get(TRAINING, "torch"))
-            args = [sys.executable, "-IS", __file__, f"{variables[FOLDER]}/{kind}", *words[1:]]
+            args = in_place_of(f"{variables[FOLDER]}/{kind}", words[1:])
         plain(self, args, *more, **options)
 
     subprocess.Popen.__init__ = start
 
 
-def _stand_in(address, words):
-    listed = map(int, os.listdir("/proc/self/fd"))  # noqa: PTH208
-    descriptors = [number for number in listed if os.path.exists(f"/proc/self/fd/{number}")]  # noqa: PTH110
-    signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
-    server = socket.socket(socket.AF_UNIX)
-    server.connect(address)
-    socket.send_fds(server, [b"."], descriptors)
-    request = [words, dict(os.environ), os.getcwd(), descriptors]  # noqa: PTH109
-    server.sendall(json.dumps(request).encode() + b"\n")
-    for number in descriptors:
-        if number != 2:
-            os.close(number)  # so that the other end of a pipe sees the program close it
-    answers = server.makefile()
-    pid = int(answers.readline())
-
-    def pass_on(kind, _frame):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, kind)
-
-    for kind in _PASSED_ON:
-        signal.signal(kind, pass_on)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _PASSED_ON)
-    if (code := int(answers.readline())) < 0:
-        with contextlib.suppress(OSError):
-            signal.signal(-code, signal.SIG_DFL)
-        signal.raise_signal(-code)
-    os._exit(code)
-
-
 def _serve(kind, listener):
     """Returns in each fork, with its request and its descriptors."""
-    import importlib
-    import runpy
-    import select
-
     if listener not in select.select([0, listener], [], [])[0]:
         os._exit(0)
     if kind.startswith("ray"):  # it reads these on import
@@ -148,10 +128,10 @@ def _serve(kind, listener):
             os._exit(0)
         if listener in ready:
             client, received = listener.accept()[0], []
-            with contextlib.suppress(OSError, ValueError):  # it was killed meanwhile
+            with contextlib.suppress(OSError, EOFError):  # it was killed meanwhile
                 received = socket.recv_fds(client, 1, 100)[1]
-                with client.makefile() as lines:
-                    request = json.loads(lines.readline())
+                with client.makefile("rb") as sent:
+                    request = marshal.load(sent)
                 if not (pid := os.fork()):
                     for inherited in (listener, client, *(other for _, other in forks.values())):
                         inherited.close()
@@ -165,11 +145,6 @@ def _serve(kind, listener):
 
 
 def _become(request, received):
-    import fcntl
-    import itertools
-    import runpy
-    import tempfile
-
     words, variables, folder, descriptors = request
     os.setsid()
     aside = [fcntl.fcntl(number, fcntl.F_DUPFD, max(descriptors) + 1) for number in received]
@@ -186,11 +161,11 @@ def _become(request, received):
     os.environ.update(variables, PYTHONHASHSEED="0")
     sys.dont_write_bytecode = bool(variables.get("PYTHONDONTWRITEBYTECODE"))
     tempfile.tempdir, sys.orig_argv = None, [sys.executable, *words]
-    sys.path[:0] = [folder] * ("-P" not in words) + variables.get("PYTHONPATH", "").replace(
-        ":", "\n"
-    ).splitlines()
+    sys.path[:0] = filter(None, [folder * ("-P" not in words), *variables.get("PYTHONPATH", "").split(":")])
     sys.modules["numpy"].random.seed()
     sys.argv = [*itertools.dropwhile(_OPTIONS.__contains__, words)]
+    if sys.argv[0].endswith("supervisor.py"):
+        os.posix_spawn = _fork_script
     exiting, code = sys.modules.get("tune.worker.exiting"), 0
     try:
         if words[0] == "-c":
@@ -207,8 +182,17 @@ def _become(request, received):
         exiting.leave(exiting.OpenFiles(), code)
 
 
+def _fork_script(_path, words, variables, *, file_actions, **_):
+    """`os.posix_spawn` for a script's supervisor. Only its own forks have its seccomp filter."""
+    if pid := os.fork():
+        return pid
+    try:
+        outputs = [descriptor for _, descriptor, _ in file_actions[1:]]
+        _become([words[1:], variables, str(Path.cwd()), [0, 1, 2]], [os.open(os.devnull, 0), *outputs])
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
+
+
 if __name__ == "__main__":
-    if sys.argv[1] == "serve":
-        _become(*_serve(sys.argv[2], socket.socket(fileno=int(sys.argv[3]))))
-    else:
-        _stand_in(sys.argv[1], sys.argv[2:])
+    _become(*_serve(sys.argv[1], socket.socket(fileno=int(sys.argv[2]))))

@@ -22,7 +22,6 @@ from typing import NamedTuple
 import pytest
 import requests
 
-from tests import preloaded
 from tests.sweeps import wait_for
 
 _RESERVED = []
@@ -63,12 +62,9 @@ class MlflowServer:
             )  # fmt: skip
         wait_for(self._answers, timeout=300)
 
-    def send(self, kind):
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, kind)
-
     def kill(self):
-        self.send(signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
     def _answers(self):
@@ -88,7 +84,6 @@ class MlflowWithUsers(MlflowServer):
         settings |= {"admin_username": "admin", "auth_cache_ttl_seconds": 3600}  # hashing is slow
         (folder / "auth.ini").write_text("[mlflow]\n" + "".join(f"{k} = {v}\n" for k, v in settings.items()))
         env = {"MLFLOW_AUTH_CONFIG_PATH": str(folder / "auth.ini"), "MLFLOW_FLASK_SERVER_SECRET_KEY": "any"}
-        env[preloaded.FOLDER] = ""  # a test freezes it, which a stand-in could not pass on
         super().__init__(folder, env=env | {"MLFLOW_AUTH_ADMIN_PASSWORD": self.PASSWORD})
         self._command += ["--app-name", "basic-auth"]
         self.folder = folder

@@ -15,6 +15,7 @@ import torch
 import yaml
 
 import tune
+from tests import preloaded
 from tests.forks import attempts
 from tests.harness import run_trial
 from tests.sweeps import newest, summary
@@ -74,8 +75,9 @@ def test_the_reference_is_that_of_the_code_and_the_site_builds(tmp_path):
     assert "asha.adaptive" in (tmp_path / "search/search_index.json").read_text()
 
 
-def test_the_tutorial(one_slot, here, capsys):
+def test_the_tutorial(one_slot, here, capsys, monkeypatch):
     """With fewer trials and seeds."""
+    monkeypatch.setenv(preloaded.SCRIPTS, "1")
     for block in blocks("docs/tutorial.md", "python") + blocks("docs/tutorial.md", "yaml"):
         (here / block.split()[1]).write_text(block.replace("trials: 20", "trials: 3"))
     run_commands(

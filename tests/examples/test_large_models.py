@@ -23,7 +23,7 @@ from tune.storage.frozen import drop_unused
 SCORE = """
 from trainables.lora import loss_of, tokens
 print(loss_of(model.eval(), tokens("distilbert/distilgpt2", "val")[:2]).item())
-"""
+# in a preloaded Python"""
 
 
 @pytest.mark.frameworks

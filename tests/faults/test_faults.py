@@ -143,17 +143,22 @@ def _group_of(process):
         return os.getpgid(process.pid)
 
 
-@pytest.mark.fresh
+SLOW_TO_CLOSE = """
+import runpy, sys, time
+
+def hook(event, args):
+    if event == "open" and "summary.json" in str(args[0]):
+        open("closing", "w").close()
+        time.sleep(3600)
+
+sys.addaudithook(hook)
+runpy.run_module("tune.sweep", run_name="__main__")
+# with Ray preloaded"""
+
+
 def test_a_second_signal_does_not_wait(here):
     write_project(here, "def train(params, trial):\n    signal.pause()", mlflow=False)
-    (here / "sitecustomize.py").write_text(
-        "import sys, time\n"
-        "def hook(event, args):\n"
-        "    if event == 'open' and 'summary.json' in str(args[0]):\n"
-        "        open('closing', 'w').close(); time.sleep(3600)\n"
-        "sys.addaudithook(hook)"
-    )
-    sweep = Command("sweep", "space=space.yaml", cwd=here, env={"PYTHONPATH": _python_path(here)})
+    sweep = Command("-c", SLOW_TO_CLOSE, "space=space.yaml", cwd=here, program=sys.executable)
     sweep.wait_until(lambda: journal(here, "launched"))
     sweep.process.send_signal(signal.SIGINT)
     sweep.wait_until((here / "closing").exists)
@@ -161,10 +166,6 @@ def test_a_second_signal_does_not_wait(here):
     sweep.process.send_signal(signal.SIGINT)
     sweep.finish(130)
     wait_for(lambda: not sweep.processes())
-
-
-def _python_path(folder):
-    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
 
 @pytest.mark.parametrize("fills", ["checkpoint", "journal"])

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 import tune
+from tests import preloaded
 from tests.script.recipe_checks import RECIPES, check_sweep, write_recipe
 from tests.sweeps import Command, journal, newest, sweep_without_ray, wait_for
 
@@ -22,6 +23,8 @@ def test_every_trial_scores_what_it_does_by_hand_also_after_ctrl_c_and_a_kill(
 ):
     write_recipe(name, project := tmp_path / "my project")
     before = contents(project)
+    # In the last launch, and in each of the lab's, the scripts are new processes.
+    monkeypatch.setenv(preloaded.SCRIPTS, "" if name == "lab" else "1")
     for kind, epochs, code in (signal.SIGINT, 2, 130), (signal.SIGKILL, 5, -9):
         if (name, kind) == ("lab", signal.SIGINT):  # how a signal reaches a slot is the same for all scripts
             sweep = Command("sweep", "space=space.yaml", "concurrency=1", cwd=project)
@@ -31,6 +34,7 @@ def test_every_trial_scores_what_it_does_by_hand_also_after_ctrl_c_and_a_kill(
         os.killpg(sweep.process.pid, kind)
         sweep.finish(code)
         wait_for(lambda: not sweep.processes())  # noqa: B023
+    monkeypatch.delenv(preloaded.SCRIPTS)
     monkeypatch.chdir(project)
     tune.run(resume="last", concurrency=2)
     output, warnings = capfd.readouterr()

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import signal
 import threading
 import time
 from collections import Counter
@@ -90,24 +89,22 @@ def test_a_wrong_uri_is_said_before_any_training(shared_ray, here):
     assert not list(here.glob("sweeps/*/*"))
 
 
-@pytest.mark.fresh
 def test_a_frozen_server_holds_nothing_up_and_is_caught_up_later(
-    one_slot, here, server, client, capfd, monkeypatch
+    one_slot, here, server, proxy, client, capfd, monkeypatch
 ):
     secrets = {"MLFLOW_TRACKING_TOKEN": "token-secret", "MLFLOW_HTTP_REQUEST_TIMEOUT": "5"}
     for name, value in (secrets | {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}).items():
         monkeypatch.setenv(name, value)
     with ThreadPoolExecutor() as threads, ExitStack() as at_end:
-        at_end.callback(server.send, signal.SIGCONT)
-        uri, experiments = server.uri_for("admin"), [client.create_experiment("frozen")]
+        at_end.callback((thawed := threading.Event()).set)
+        uri, experiments = server.uri_for("admin", proxy), [client.create_experiment("frozen")]
         space = write_project(here, GATED, name="frozen", asha=False, concurrency=1)
 
         def freeze_in_mid_sweep():
             try:
                 wait_for(lambda: journal(here, "trained"), timeout=300)
                 wait_for(lambda: client.search_runs(experiments, "metrics.loss = 1 and status = 'RUNNING'"))
-                server.send(signal.SIGSTOP)
-                time.sleep(0.1)
+                proxy.before = lambda method, path: not thawed.wait()
             finally:
                 (here / "go").touch()
 
@@ -118,7 +115,7 @@ def test_a_frozen_server_holds_nothing_up_and_is_caught_up_later(
         printed = "".join(capfd.readouterr())
         assert "python -m tune.report sweep=" in printed
 
-        server.send(signal.SIGCONT)
+        thawed.set()
         assert (
             "is not stored with the sweep"
             in Command("report", f"sweep={newest(here)}", cwd=here).finish(1).output

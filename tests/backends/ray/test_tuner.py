@@ -178,25 +178,30 @@ def wandb_history(path):
             }
 
 
-def test_a_callback_that_raises_ends_the_sweep_and_loses_nothing(here, capfd):
+@pytest.fixture
+def tunes_log(caplog):
+    logger = logging.getLogger("ray.tune.execution.tune_controller")
+    logger.addHandler(caplog.handler)
+    with caplog.at_level(logging.DEBUG, logger.name):
+        yield caplog
+    logger.removeHandler(caplog.handler)
+
+
+def test_a_callback_that_raises_ends_the_sweep_and_loses_nothing(here, capfd, tunes_log):
     (here / "spy.py").write_text(SPY)
     broken = tune.run(
         write_project(here, TRAINS, **PROMOTED, callbacks=[{"type": "spy.py:Spy", "raises_at": 2}])
     )
     out = capfd.readouterr().out
     assert broken.status == "failed" and "spy.py:Spy raised AssertionError" in out and "spy.py:12" in out
+    # Tune does that after ten seconds, to a relay that still waits for a result.
+    assert "CLEANING UP" in tunes_log.text and "Forcefully killing" not in tunes_log.text
     assert [trial.epochs for trial in tune.run(resume="last", callbacks=[]).trials] == [3, 1, 1]
 
 
-def test_short_trials_do_not_make_tune_start_actor_after_actor(here, caplog):
-    logger = logging.getLogger("ray.tune.execution.tune_controller")
-    logger.addHandler(caplog.handler)
-    try:
-        with caplog.at_level(logging.DEBUG, logger.name):
-            tune.run(write_project(here, TRAINS, trials=30, concurrency=2))
-    finally:
-        logger.removeHandler(caplog.handler)
-    assert 1 <= len({line for line in caplog.messages if line.startswith("Scheduled new ACTOR")}) <= 3
+def test_short_trials_do_not_make_tune_start_actor_after_actor(here, tunes_log):
+    tune.run(write_project(here, TRAINS, trials=30, concurrency=2))
+    assert 1 <= len({line for line in tunes_log.messages if line.startswith("Scheduled new ACTOR")}) <= 3
 
 
 def test_a_launch_with_only_reruns_gives_tune_no_trial(here):

@@ -124,6 +124,14 @@ class Experiment:
                     return trial
         return None
 
+    def abort_if_due(self) -> bool:
+        """Whether Tune is to stop now. It would wait ten seconds for a relay that waits for a result."""
+        with self.dispatcher.changed:
+            if aborted := self.dispatcher.aborted:
+                for link in self._links.values():
+                    self.dispatcher.pool.post(END, link.trial_id)
+        return aborted
+
     def _on_start(self, job: Job) -> None:
         if not _is_tunes(job) or job.trial.number in self._ended:
             return
@@ -219,7 +227,7 @@ class _Abort(_Part, tune.Stopper):
         return False
 
     def stop_all(self) -> bool:
-        return self._experiment.dispatcher.aborted
+        return self._experiment.abort_if_due()
 
 
 def run_tuner(

@@ -1,6 +1,7 @@
 """Resumes. A compiled model."""
 
 import torch
+import torch._inductor.compile_fx  # else each attempt spends a second on that
 from common import batches, error, net, update
 
 

@@ -6,6 +6,7 @@ has no hook that can change a file's path, so the functions that replace a file 
 
 import builtins
 import contextlib
+import errno
 import io
 import os
 import shutil
@@ -25,6 +26,9 @@ class _Overlay:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
         self._places: dict[str, str] = {}
+        self._own_folders = {self._folder}
+        # By descriptor, since `shutil.rmtree` names a file by that of its folder.
+        self._opened: dict[int | None, Path] = {}
 
     def to_read(self, file: Any) -> Any:
         if not (self._places and isinstance(file, str | os.PathLike)):
@@ -34,18 +38,34 @@ class _Overlay:
 
     def to_replace(self, file: Any) -> Any:
         if isinstance(file, str | os.PathLike) and (path := os.path.realpath(file)) not in self._places:
-            # An empty one may be a temporary file, which another program is to read.
-            has_content = Path(path).is_file() and Path(path).stat().st_size > 0
-            is_kept = has_content and not Path(path).is_relative_to(self._folder)
             own = self._folder / f"replaced-{os.getpid()}-{len(self._places)}-{Path(path).name}"
-            self._places[path] = str(own) if is_kept else path
+            self._places[path] = str(own) if self._is_spared(Path(path)) else path
         return self.to_read(file)
 
     def opening(self, plain: Callable[..., Any]) -> Callable[..., Any]:
         def open_file(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+            if {"a", "x"} & {*mode}:
+                self._note_if_new(file)
             return plain(self.to_replace(file) if "w" in mode else self.to_read(file), mode, *args, **kwargs)
 
         return open_file
+
+    def opening_descriptors(self, plain: Callable[..., int]) -> Callable[..., int]:
+        def open_descriptor(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+            whole = self._whole(path, dir_fd)
+            if flags & os.O_CREAT:
+                self._note_if_new(whole)
+            self._opened[descriptor := plain(path, flags, mode, dir_fd=dir_fd)] = whole
+            return descriptor
+
+        return open_descriptor
+
+    def making_folders(self, plain: Callable[..., None]) -> Callable[..., None]:
+        def make_folder(path: Any, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
+            plain(path, mode, dir_fd=dir_fd)
+            self._own_folders.add(self._whole(path, dir_fd).resolve())
+
+        return make_folder
 
     def saving(self, plain: Callable[..., Any]) -> Callable[..., Any]:
         return lambda obj, f, *args, **kwargs: plain(obj, self.to_replace(f), *args, **kwargs)
@@ -65,41 +85,66 @@ class _Overlay:
         return rename
 
     def removing(self, plain: Callable[..., None]) -> Callable[..., None]:
-        def remove(path: Any, **folder: Any) -> None:
-            if folder or (place := self.to_replace(path)) is path:
-                plain(path, **folder)
+        def remove(path: Any, *, dir_fd: int | None = None) -> None:
+            whole = self._whole(path, dir_fd)
+            if whole.is_symlink():  # what it leads to must stay in sight
+                goes_with_folder = dir_fd is not None
+                if self._is_in_own_folder(whole) or not (
+                    goes_with_folder or self._is_spared(whole.resolve())
+                ):
+                    plain(path, dir_fd=dir_fd)
+            elif (place := self.to_replace(whole)) is whole:
+                plain(path, dir_fd=dir_fd)
             elif Path(place).exists():
                 plain(place)
 
         return remove
 
-    def removing_trees(self, plain: Callable[..., None]) -> Callable[..., None]:
-        def remove_tree(path: Any, *args: Any, **kwargs: Any) -> None:
-            inside = [] if "dir_fd" in kwargs else Path(os.fsdecode(path)).rglob("*")
-            files = [one for one in inside if one.is_file() and not one.is_symlink()]
-            if all(self.to_replace(file) is file for file in files):
-                return plain(path, *args, **kwargs)
-            for file in files:
-                file.unlink()
-            return None
+    def removing_folders(self, plain: Callable[..., None]) -> Callable[..., None]:
+        def remove_folder(path: Any, *, dir_fd: int | None = None) -> None:
+            try:
+                plain(path, dir_fd=dir_fd)
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY:  # else it holds spared files
+                    raise
 
-        return remove_tree
+        return remove_folder
+
+    def _is_spared(self, path: Path) -> bool:
+        # An empty one may be a temporary file, which another program is to read.
+        has_content = path.is_file() and path.stat().st_size > 0
+        is_own = self._places.get(str(path)) == str(path) or self._is_in_own_folder(path)
+        return has_content and not is_own
+
+    def _is_in_own_folder(self, path: Path) -> bool:
+        folder = path.parent.resolve()
+        return not self._own_folders.isdisjoint([folder, *folder.parents])
+
+    def _note_if_new(self, file: Any) -> None:
+        if isinstance(file, str | os.PathLike) and not Path(file).exists():
+            self.to_replace(file)
+
+    def _whole(self, path: Any, dir_fd: int | None) -> Path:
+        return (self._opened.get(dir_fd, Path()) / os.fsdecode(path)).absolute()
 
 
 @contextlib.contextmanager
 def sparing_files(folder: Path) -> Iterator[None]:
     """Meanwhile these functions overwrite and delete no file outside `folder`. New ones are made as ever."""
     overlay = _Overlay(folder)
+    patches: list[tuple[Any, Callable[[Any], Any], list[str]]] = [
+        (builtins, overlay.opening, ["open"]),
+        (io, overlay.opening, ["open"]),
+        (os, overlay.renaming, ["rename", "replace"]),
+        (os, overlay.removing, ["remove", "unlink"]),
+        (os, overlay.removing_folders, ["rmdir"]),
+        (os, overlay.making_folders, ["mkdir"]),
+        (os, overlay.opening_descriptors, ["open"]),
+        (torch, overlay.saving, ["save"]),
+        (sys.modules.get("safetensors.torch"), overlay.saving, ["serialize_file"]),
+    ]
     with contextlib.ExitStack() as stack:
-        for owner, wrap, names in [
-            (builtins, overlay.opening, ["open"]),
-            (io, overlay.opening, ["open"]),
-            (os, overlay.renaming, ["rename", "replace"]),
-            (os, overlay.removing, ["remove", "unlink"]),
-            (shutil, overlay.removing_trees, ["rmtree"]),
-            (torch, overlay.saving, ["save"]),
-            (sys.modules.get("safetensors.torch"), overlay.saving, ["serialize_file"]),
-        ]:
+        for owner, wrap, names in patches:
             if owner is not None:
                 stack.enter_context(patched(owner, **{name: wrap(getattr(owner, name)) for name in names}))
         yield

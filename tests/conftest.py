@@ -170,7 +170,7 @@ def nothing_is_left_for_the_next_test():
 
 @pytest.fixture(scope="session")
 def shared_ray(pytestconfig):
-    """One Ray for every `tune.run` in the tests. Its CPUs are logical, so any machine will do."""
+    """One Ray, shared by the tests that need one. Its CPUs are logical, so any machine will do."""
     from tests import harness
     from tune.backends.ray.embedded import embedded
     from tune.system.environment import environment

@@ -139,14 +139,15 @@ class Host:
         venv = self.home / ".warmsweep/venv"
         self.run("python -m venv --without-pip ~/.warmsweep/venv")
         packages = next(venv.glob("lib/*/site-packages"))
-        (packages / "lent.pth").write_text(f"{sysconfig.get_path('purelib')}\n{STARTUP}")
+        # A login has no PYTHONPATH, and Debian's own sitecustomize would come before one on this path.
+        start = f"import runpy; runpy.run_path('{STARTUP}/sitecustomize.py')"
+        (packages / "lent.pth").write_text(f"{sysconfig.get_path('purelib')}\n{start}")
         for program, module in ("pip", "pip"), ("ray", "ray.scripts.scripts"):
             (venv / "bin" / program).write_text(
                 f'#!/bin/sh\nexec ~/.warmsweep/venv/bin/python -m {module} "$@"\n'
             )
             (venv / "bin" / program).chmod(0o755)
-        options = "no-index = true\nno-deps = true\nno-build-isolation = false"
-        (venv / "pip.conf").write_text(f"[install]\n{options}\n")
+        (venv / "pip.conf").write_text("[install]\nno-index = true\nno-build-isolation = false\n")
 
 
 class Running:

@@ -7,6 +7,7 @@ and gets real ones. Users' scripts are real ones too, unless a test sets `SCRIPT
 """
 
 import contextlib
+import ctypes
 import fcntl
 import importlib
 import itertools
@@ -25,6 +26,11 @@ from pathlib import Path
 # The folder of the servers' sockets, and the server for programs that would get that of torch.
 FOLDER, TRAINING = "TESTS_PRELOADED", "TESTS_PRELOADED_TRAINING"
 SCRIPTS = "TESTS_PRELOADED_SCRIPTS"
+# Tells the processes of one `Command`. A server has a blank one, which each fork overwrites.
+MARK, _NO_MARK = "TEST_MARK", "-" * 32
+_MARK_AT_START = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))(
+    MARK.encode()
+)
 _HERE = Path(__file__).parent
 STARTUP = str(_HERE / "startup")
 _TORCH = ["torch._dynamo", "tune.worker.template", "sklearn.datasets", "scipy.stats", "pandas", "optuna"]
@@ -58,7 +64,7 @@ _FOR_SCRIPTS = [sys.executable, "-I", "-S"]
 @contextlib.contextmanager
 def serving():
     """Yields the value of `FOLDER`. Each server makes its imports when it is first asked."""
-    settings = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+    settings = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", MARK: _NO_MARK}
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, contextlib.ExitStack() as servers:
         for kind in IMPORTS:
             with socket.socket(socket.AF_UNIX) as listener:
@@ -157,6 +163,8 @@ def _become(request, received):
     sys.stdout = sys.__stdout__ = open(1, "w", buffering=1, closefd=False)  # noqa: SIM115
     sys.stderr = sys.__stderr__ = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
     os.chdir(folder)
+    # /proc shows the variables of the process's start, and not those that are set later.
+    ctypes.memmove(_MARK_AT_START, variables.get(MARK, _NO_MARK).encode(), len(_NO_MARK))
     os.environ.clear()
     os.environ.update(variables, PYTHONHASHSEED="0")
     sys.dont_write_bytecode = bool(variables.get("PYTHONDONTWRITEBYTECODE"))

@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 import yaml
 
+from tests.preloaded import MARK
 from tests.simulation import SimulatedBackend
 from tune.driver.controller import Controller
 from tune.driver.jobs import JobSettings
@@ -115,7 +116,7 @@ class Command:
         self.cwd, self._mark = Path(cwd), uuid.uuid4().hex
         self._log = self.cwd / f"output-{self._mark}.txt"
         # Ray's processes overwrite their environment with their title, unless told not to.
-        env = os.environ | {"RAY_ADDRESS": "local", "TEST_MARK": self._mark, "SPT_NOENV": "1"} | dict(env)
+        env = os.environ | {"RAY_ADDRESS": "local", MARK: self._mark, "SPT_NOENV": "1"} | dict(env)
         start = [program, name] if program else [python, "-m", f"tune.{name}"]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
@@ -136,7 +137,7 @@ class Command:
 
     def processes(self):
         found = psutil.process_iter(["environ", "status", "cmdline"])
-        marked = [p for p in found if (p.info["environ"] or {}).get("TEST_MARK") == self._mark]
+        marked = [p for p in found if (p.info["environ"] or {}).get(MARK) == self._mark]
         return [p for p in marked if p.info["status"] != psutil.STATUS_ZOMBIE]
 
     def listeners(self):

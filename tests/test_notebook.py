@@ -24,12 +24,15 @@ print([p.pid for p in found if p.info == {"name": "raylet", "ppid": os.getpid()}
 
 
 @pytest.mark.slow
-def test_the_page_runs_in_a_kernel(here, monkeypatch):
-    from jupyter_client.manager import start_new_kernel
+def test_the_page_runs_in_a_kernel(here, monkeypatch, tmp_path_factory):
+    from jupyter_client.manager import KernelManager
 
     for name in ("JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
         monkeypatch.setenv(name, str(here / ".jupyter"))
-    manager, kernel = start_new_kernel(cwd=here, startup_timeout=300)
+    # Not by ports, which another test could take between their choice and the kernel's start.
+    manager = KernelManager(transport="ipc", ip=str(tmp_path_factory.mktemp("kernel") / "ipc"))
+    manager.start_kernel(cwd=here)
+    (kernel := manager.client()).start_channels()
 
     def run(cell, on_output=lambda message: None, ends="ok"):
         outputs = []
@@ -49,6 +52,7 @@ def test_the_page_runs_in_a_kernel(here, monkeypatch):
         return [content for kind, content in outputs if kind == wanted]
 
     try:
+        kernel.wait_for_ready(timeout=300)
         definitions, sweep, resume = blocks("docs/notebooks.md", "python")
         run(f"__import__('runpy').run_path({preloaded.__file__!r})['redirect_popen']()")
         run(definitions)

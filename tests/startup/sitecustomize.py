@@ -10,6 +10,6 @@ gc.set_threshold(1_000_000)
 atexit.register(gc.freeze)
 
 # A node of Ray's gives up if its agents take 15 seconds to start, so on a busy machine they go first.
-if any(word.endswith(("/dashboard/agent.py", "/agent/main.py")) for word in sys.argv):
+if any(word.endswith(("/dashboard/agent.py", "/agent/main.py")) for word in sys.orig_argv):
     with contextlib.suppress(PermissionError):
-        os.nice(-10)
+        os.setpriority(os.PRIO_PROCESS, 0, -10)

@@ -1,7 +1,6 @@
 """A trainable's own MLflow calls."""
 
 import os
-import socket
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,7 @@ from mlflow import MlflowClient
 import tune
 from tests.harness import resume, run_trial
 from tests.script.projects import files_in
+from tests.servers import reserved_port
 from tests.sweeps import write_project
 from tune.protocol.job import RunAddress
 
@@ -81,14 +81,10 @@ def test_with_no_mlflow_they_are_dropped_with_one_warning(here, monkeypatch):
 def test_out_of_reach_none_is_lost_also_across_a_resume(here, store, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "made-up-1")
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        port = f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}"
-        address = RunAddress(
-            port if store == "closed port" else f"sqlite:///{here}/absent.db", "name", "id", 0
-        )
-        first = run_trial(logging_loop, here, halt_after=2, mlflow=address, compares_variables=True)
-        second = resume(logging_loop, first, mlflow=address, compares_variables=True)
+    closed = f"http://me:secret@127.0.0.1:{reserved_port()}"
+    address = RunAddress(closed if store == "closed port" else f"sqlite:///{here}/absent.db", "name", "id", 0)
+    first = run_trial(logging_loop, here, halt_after=2, mlflow=address, compares_variables=True)
+    second = resume(logging_loop, first, mlflow=address, compares_variables=True)
     (warning,) = first.warnings
     assert "cannot reach MLflow" in warning and "secret" not in warning and not [*here.glob("*.db")]
     assert first.steps + second.steps == [("mine", epoch, epoch / 2) for epoch in (1, 2, 3)]

@@ -88,10 +88,7 @@ class _Overlay:
         def remove(path: Any, *, dir_fd: int | None = None) -> None:
             whole = self._whole(path, dir_fd)
             if whole.is_symlink():  # what it leads to must stay in sight
-                goes_with_folder = dir_fd is not None
-                if self._is_in_own_folder(whole) or not (
-                    goes_with_folder or self._is_spared(whole.resolve())
-                ):
+                if not self._is_spared_link(whole, goes_with_folder=dir_fd is not None):
                     plain(path, dir_fd=dir_fd)
             elif (place := self.to_replace(whole)) is whole:
                 plain(path, dir_fd=dir_fd)
@@ -112,9 +109,14 @@ class _Overlay:
 
     def _is_spared(self, path: Path) -> bool:
         # An empty one may be a temporary file, which another program is to read.
-        has_content = path.is_file() and path.stat().st_size > 0
-        is_own = self._places.get(str(path)) == str(path) or self._is_in_own_folder(path)
-        return has_content and not is_own
+        return path.is_file() and path.stat().st_size > 0 and not self._is_in_own_folder(path)
+
+    def _is_spared_link(self, link: Path, goes_with_folder: bool) -> bool:
+        if self._is_in_own_folder(link):
+            return False
+        target = link.resolve()
+        is_to_own_file = self._places.get(str(target)) == str(target)
+        return goes_with_folder or (self._is_spared(target) and not is_to_own_file)
 
     def _is_in_own_folder(self, path: Path) -> bool:
         folder = path.parent.resolve()

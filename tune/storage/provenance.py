@@ -29,7 +29,7 @@ def describe_launch(
         workdir=workdir,
         git=describe_git(workdir),
         python=platform.python_version(),
-        packages=dict(_packages(tuple(map(_changed_at, sys.path)))),
+        packages=describe_packages(),
         code=code_of(config, workdir),
         mlflow_uri=mlflow_uri and redact_uri(mlflow_uri),
         slurm_job=slurm_job,
@@ -55,21 +55,25 @@ def describe_git(workdir: Path) -> Git | None:
         return None
 
 
-def _changed_at(folder: str) -> tuple[str, int]:
-    """Installing a package into a folder changes its time."""
-    return folder, Path(folder).stat().st_mtime_ns if Path(folder).is_dir() else 0
+def describe_packages() -> dict[str, str]:
+    """The version of each package. Of two with one name, that is the one which an import finds."""
+    versions: dict[str, str] = {}
+    for folder in filter(Path.exists, map(Path, reversed(sys.path))):
+        versions |= _packages_in(folder.absolute(), folder.stat().st_mtime_ns)
+    return dict(sorted(versions.items()))
 
 
-@lru_cache(maxsize=1)
-def _packages(_import_path: tuple[tuple[str, int], ...]) -> dict[str, str]:
+@lru_cache
+def _packages_in(folder: Path, _changed_at: int) -> dict[str, str]:
+    """Installing a package changes the folder's time, so the folder is then read again."""
     versions = {}
-    for package in importlib.metadata.distributions():
+    for package in importlib.metadata.distributions(path=[str(folder)]):
         # Only the top of the file: parsing every package's whole description takes half a second.
         top = (package.read_text("METADATA") or package.read_text("PKG-INFO") or "")[:2000]
         fields = dict(reversed(re.findall(r"^(Name|Version): (\S+)", top, re.MULTILINE)))
         if len(fields) == 2:
             versions[fields["Name"].lower()] = fields["Version"]
-    return dict(sorted(versions.items()))
+    return versions
 
 
 def code_of(config: SweepConfig, workdir: Path) -> dict[str, str]:

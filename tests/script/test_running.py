@@ -186,7 +186,17 @@ def test_any_one_rank_may_print_and_one_that_fails_ends_all(tmp_path):
     code = (
         "import os, time\n"
         "if os.environ['RANK'] == '0': time.sleep(600)\n"
-        "print('score=1\\nscore=2'); raise SystemExit(3)"
+        "print('score=1\\nscore=2'); time.sleep(5); raise SystemExit(3)"
     )
     done = run(python(code), tmp_path, workers=2, may_fail=True)
     assert done.curve("score") == [1, 2] and "rank 1 exited with code 3" in done.exited.error
+
+
+@pytest.mark.slow
+def test_the_scores_are_those_of_rank_0_though_another_prints_first(tmp_path):
+    code = (
+        "import os, time\n"
+        "rank = int(os.environ['RANK']); time.sleep(0 if rank else 0.4)\n"
+        "for epoch in 1, 2, 3: print(f'score={epoch + 100 * rank}')"
+    )
+    assert run(python(code), tmp_path, workers=2).curve("score") == [1, 2, 3]

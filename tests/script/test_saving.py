@@ -78,7 +78,8 @@ def test_with_epochs_that_take_time_a_save_at_the_start_misleads_nothing(
         trials=1,
         epochs=4,
     )
-    assert files_in(named(capsys, here)[0]) == {"model": "3"}
+    folder, said = named(capsys, here)
+    assert files_in(folder) == {"model": "3"}, said
 
 
 def test_what_was_saved_only_at_the_end_comes_with_its_own_score(here, watched, capsys):

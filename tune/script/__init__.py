@@ -6,6 +6,7 @@
 | `process.py`, `environment.py`, `seccomp.py` | Its process, and what holds that up before it writes |
 | `workspace.py` | The trial's own copy of the project |
 | `listening.py`, `output.py`, `logs.py`, `parsing.py` | Values, from the output or from a log |
+| `speaker.py` | Which rank's values count |
 | `curve.py`, `reporting.py` | Epochs from those values, and their way to the driver |
 | `saving.py`, `timeline.py` | The versions of its files, and which evaluation each is of |
 

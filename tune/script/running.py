@@ -10,7 +10,7 @@ import shutil
 import sys
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
@@ -31,6 +31,7 @@ from tune.script.parsing import AmbiguousMetric, Reading
 from tune.script.process import Change, Process, locked, wait_for_earlier
 from tune.script.reporting import Reporter
 from tune.script.saving import Saver
+from tune.script.speaker import Speaker
 from tune.script.timeline import Mark
 from tune.script.workspace import Unprotected, Workspace, make_shared
 from tune.space import plain
@@ -44,6 +45,8 @@ log = logging.getLogger("tune.trial")
 
 # How long a rank waits for news before it hears from the others.
 _SECONDS_FOR_A_ROUND = 0.05
+# How long rank 0 may lag before another rank's metrics count: two seconds or more.
+_ROUNDS_FOR_RANK_0 = 40
 # A command that is to stop may be about to save. It gets a moment and a share of an epoch to begin.
 _GRACE_SHARE, _SHORTEST_GRACE, _USUAL_GRACE, _SECONDS_TO_SAVE = 0.02, 0.05, 0.3, 600
 # One that is to go on later must not be ended between two files of a checkpoint.
@@ -104,8 +107,7 @@ class _Attempt:
         if not job.files.goes_on:
             self._keep(None)
         self._changes: list[Change] = []
-        self._waiting: list[list[Reading]] = [[] for _ in range(ranks.size)]
-        self._speaker = 0 if ranks.size == 1 else None
+        self._speaker = Speaker(objective.metric, ranks.size, _ROUNDS_FOR_RANK_0)
         self._failure: CommandError | None = None
         # When it was told to leave, how many evaluations it had made by then, and when it got its signal.
         self._left_at, self._seen_by_then, self._signalled_at = 0.0, 0, 0.0
@@ -237,7 +239,7 @@ class _Attempt:
             news: list[_News] = self._ranks.exchange(self._listen(process))
             has_ended = all(one.has_ended for one in news)
             with self._explaining():
-                for reading in self._spoken(news, has_ended):
+                for reading in self._speaker.hear([one.readings for one in news], has_ended):
                     self._take(self._curve.read(reading))
             if failure := next((one.failure for one in news if one.failure), None):
                 raise failure
@@ -296,21 +298,6 @@ class _Attempt:
             what = f"the command writes to {name}, which all trials see. {why}."
             fix = f"If they are meant to use it together, write shared: [{name}]. Else write elsewhere."
             raise CommandError(f"{what}\n    {fix}", ends_sweep=True) from None
-
-    def _spoken(self, news: Sequence[_News], has_ended: bool) -> list[Reading]:
-        """Rank 0 speaks for all, unless it is still silent when another is an evaluation further."""
-        metric = self._job.epochs.objective.metric
-        for rank, one in enumerate(news):
-            if self._speaker in (None, rank):
-                self._waiting[rank] = [*self._waiting[rank][-1000:], *one.readings]
-        if self._speaker is None:
-            counts = (sum(metric in one.values for one in own) for own in self._waiting)
-            ahead = (rank for rank, count in enumerate(counts) if count > (0 if has_ended or not rank else 1))
-            self._speaker = next(ahead, None)
-        if self._speaker is None:
-            return []
-        readings, self._waiting[self._speaker] = self._waiting[self._speaker], []
-        return readings
 
     def _take(self, events: Iterable[Event]) -> None:
         for event in events:
